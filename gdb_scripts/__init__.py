@@ -1,0 +1,1 @@
+"""Code that runs inside gdb, on gdb's own Python: the standard library only."""

@@ -1,0 +1,3 @@
+from gdbprof.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""A module for each command. Only here is anything printed."""

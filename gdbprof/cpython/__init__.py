@@ -1,0 +1,1 @@
+"""Read CPython's structures, given only a memory to read from and a layout."""

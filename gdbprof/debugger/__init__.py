@@ -1,0 +1,1 @@
+"""Drive the gdb that knows how to unwind and name native code."""

@@ -1,0 +1,1 @@
+"""The process that stops a thread, copies it and lets it go."""

@@ -1,0 +1,1 @@
+"""The SQLite file that every run writes and every report reads."""

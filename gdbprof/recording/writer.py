@@ -1,0 +1,177 @@
+"""Write a recording.
+
+Everything that repeats is interned. New rows wait in memory until `commit`, which adds them in
+one short transaction, so a reader or a SIGKILL always finds a whole prefix of the run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from gdbprof.errors import CannotWrite
+from gdbprof.frames import Frame, Merge, NativeStack, PythonStack, Reason, Site
+from gdbprof.recording.schema import APPLICATION_ID, FORMAT_VERSION, TABLES
+from gdbprof.samples import RunFacts, Status, Thread
+
+Row = tuple[object, ...]
+MAX_REMEMBERED = 150_000  # rows of one table; past it they are forgotten, and stored again if seen
+
+
+class _Table:
+    """Gives each distinct row an id, and keeps the new ones until they are stored."""
+
+    def __init__(self) -> None:
+        self._ids: dict[Row, int] = {}
+        self._last = 0
+        self.new: list[Row] = []
+
+    def id(self, row: Row) -> int:
+        found = self._ids.get(row)
+        if found is None:
+            if len(self._ids) >= MAX_REMEMBERED:
+                self._ids.clear()
+            found = self._ids[row] = self._last = self._last + 1
+            self.new.append((found, *row))
+        return found
+
+
+def _signed(address: int) -> int:
+    """SQLite's integers are signed, and a damaged stack can hold any 64 bits."""
+    return address - (1 << 64) if address >> 63 else address
+
+
+def _value(reason: Reason | None) -> str | None:
+    return reason.value if reason else None
+
+
+class RecordingWriter:
+    def __init__(self, path: Path, facts: RunFacts) -> None:
+        self.path = path
+        names = "processes threads statuses texts frames stacks sites"
+        names += " native_stacks python_stacks verdicts merges"
+        self._tables = {name: _Table() for name in names.split()}
+        self._frame_ids: dict[Frame, int] = {}
+        self._samples: list[Row] = []
+        with self._writing():
+            # A journal left by a killed run would be rolled back into the new file.
+            for stale in (path, path.with_name(path.name + "-journal")):
+                stale.unlink(missing_ok=True)
+            path.touch()
+            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            # A rollback journal works on the network file systems of clusters; WAL does not.
+            self._db.executescript(
+                f"PRAGMA synchronous = OFF; BEGIN; PRAGMA application_id = {APPLICATION_ID};"
+                f"PRAGMA user_version = {FORMAT_VERSION}; {TABLES}"
+            )
+            self._store_facts(facts)
+            self._db.execute("COMMIT")
+
+    def thread_id(self, thread: Thread) -> int:
+        process = self._tables["processes"].id(dataclasses.astuple(thread.process))
+        return self._tables["threads"].id((process, thread.tid, thread.name))
+
+    def status_id(self, status: Status) -> int:
+        row = status.state.value, status.syscall, status.gil.value, status.collecting
+        return self._tables["statuses"].id(row)
+
+    def merge_id(self, merge: Merge, native: NativeStack, python: PythonStack) -> int:
+        native_id = python_id = 0
+        intern = self._tables["native_stacks"].id
+        for site, sp, cfa, holds in native.frames:
+            held = " ".join(map(str, holds)) if holds else None
+            native_id = intern((native_id, self._site_id(site), _signed(sp), cfa - sp, held))
+        intern = self._tables["python_stacks"].id
+        for anchor, frames, idle in python.runs:
+            python_id = intern((python_id, _signed(anchor), self._stack_id(frames), idle))
+        verdict = self._tables["verdicts"].id(
+            (
+                merge.quality.value,
+                _value(merge.reason),
+                _value(native.cut),
+                native.in_greenlet,
+                python.proof.value,
+                _value(python.damage),
+            )
+        )
+        stack, parents = self._stack_id(merge.frames), self._stack_id(python.parents)
+        return self._tables["merges"].id((stack, verdict, native_id, python_id, parents))
+
+    def add_sample(
+        self, time: float, tick: int, thread: int, status: int, merge: int, pause: float = 0.0
+    ) -> None:
+        """`thread`, `status` and `merge` are ids that this writer gave."""
+        self._samples.append((round(time * 1e6), tick, thread, status, merge, round(pause * 1e6)))
+
+    def commit(self, facts: RunFacts) -> None:
+        """Store what was added. If a reader holds the file, it waits for the next commit."""
+        batches = {name: table.new for name, table in self._tables.items()}
+        batches["samples"] = self._samples
+        with self._writing():
+            self._db.execute(f"PRAGMA busy_timeout = {30_000 if facts.complete else 200}")
+            try:
+                self._db.execute("BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError as error:
+                if "locked" in str(error) and not facts.complete:
+                    return
+                raise
+            with self._db:
+                for name, rows in batches.items():
+                    if rows:
+                        slots = ",".join("?" * len(rows[0]))
+                        self._db.executemany(f"INSERT INTO {name} VALUES ({slots})", rows)
+                self._store_facts(facts)
+        for rows in batches.values():
+            rows.clear()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _store_facts(self, facts: RunFacts) -> None:
+        rows = [(name, json.dumps(value)) for name, value in dataclasses.asdict(facts).items()]
+        self._db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
+
+    def _text_id(self, text: str) -> int:
+        return self._tables["texts"].id((text,)) if text else 0
+
+    def _new_frame_id(self, frame: Frame) -> int:
+        if len(self._frame_ids) >= MAX_REMEMBERED:
+            self._frame_ids.clear()
+        text = self._text_id
+        found = self._frame_ids[frame] = self._tables["frames"].id(
+            (
+                frame.kind.value,
+                text(frame.name),
+                text(frame.file),
+                frame.line,
+                frame.first_line,
+                text(frame.library),
+                text(frame.full_name),
+                frame.inlined,
+                frame.plumbing,
+            )
+        )
+        return found
+
+    def _stack_id(self, frames: Iterable[Frame]) -> int:
+        intern, known, node = self._tables["stacks"].id, self._frame_ids.get, 0
+        for frame in frames:
+            node = intern((node, known(frame) or self._new_frame_id(frame)))
+        return node
+
+    def _site_id(self, site: Site) -> int:
+        library, stack = self._text_id(site.library), self._stack_id(site.frames)
+        return self._tables["sites"].id((library, _signed(site.offset), stack, site.role.value))
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise CannotWrite(self.path, error.strerror or str(error)) from None
+        except sqlite3.Error as error:
+            raise CannotWrite(self.path, str(error)) from None

@@ -1,0 +1,1 @@
+"""Run a probe and an unwinder, and turn their snapshots into samples."""

@@ -1,0 +1,1 @@
+"""Generated tables of CPython's offsets, and the tool that generates them."""
