@@ -1,0 +1,73 @@
+"""What one pass over some recordings tells: their health, and where the selected samples fell."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from gdbprof.frames import Quality
+from gdbprof.output.profile import Batch, Part, Profile
+from gdbprof.recording.reader import Columns, Verdict
+from gdbprof.samples import Gil, RunFacts, State, Status
+
+
+@dataclass(slots=True)
+class Overview:
+    runs: list[RunFacts] = field(default_factory=list)
+    # Of the selected samples:
+    nodes: Counter[int] = field(default_factory=Counter)
+    verdicts: Counter[Verdict] = field(default_factory=Counter)
+    samples: int = 0
+    seconds: float = 0.0
+    # Of all samples:
+    statuses: Counter[Status] = field(default_factory=Counter)
+    pauses: Counter[int] = field(default_factory=Counter)  # microseconds, without the zeros
+
+    def add(self, part: Part, batch: Batch, everything: Columns) -> None:
+        _, verdict_ids, verdicts = part.recording.merges
+        self.nodes.update(batch.nodes)
+        self.samples += len(batch.nodes)
+        self.seconds += len(batch.nodes) * part.facts.period
+        for verdict, count in Counter(map(verdict_ids.__getitem__, batch.merges)).items():
+            self.verdicts[verdicts[verdict]] += count
+        for status, count in Counter(everything.statuses).items():
+            self.statuses[part.recording.statuses[status]] += count
+        self.pauses.update(filter(None, everything.pauses))
+
+    def of_quality(self, quality: Quality) -> int:
+        return sum(n for verdict, n in self.verdicts.items() if verdict.quality is quality)
+
+    def with_gil(self, gil: Gil) -> int:
+        return sum(
+            count
+            for status, count in self.statuses.items()
+            if status.gil is gil and status.state is not State.SUSPENDED
+        )
+
+    @property
+    def gil_wait_share(self) -> float:
+        """Of the time in which threads ran or wanted the GIL, the part spent waiting for it."""
+        active = sum(
+            count
+            for status, count in self.statuses.items()
+            if status.state is State.RUNNING or status.gil is Gil.WAITING
+        )
+        return self.with_gil(Gil.WAITING) / active if active else 0.0
+
+    def pause_at(self, quantile: float) -> float:
+        """In seconds, among the samples for which a thread was stopped."""
+        left = quantile * self.pauses.total()
+        for pause in sorted(self.pauses):
+            left -= self.pauses[pause]
+            if left <= 0:
+                return pause / 1e6
+        return 0.0
+
+
+def survey(profile: Profile) -> Overview:
+    overview = Overview()
+    for part in profile.parts():
+        overview.runs.append(part.facts)
+        for batch, everything in part.batches_among_all():
+            overview.add(part, batch, everything)
+    return overview

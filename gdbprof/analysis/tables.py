@@ -1,0 +1,79 @@
+"""Own and total samples of each function, line or library.
+
+Own samples are those in which it is the innermost frame shown. Total samples are those in which
+it appears at all, counted once however often it recurses.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from gdbprof.frames import Kind
+from gdbprof.output.display import Label, short_file
+from gdbprof.output.tree import CallTree
+
+
+class Row(NamedTuple):
+    label: Label
+    own: int
+    total: int
+
+
+def function_of(label: Label) -> Label:
+    return label._replace(line=0)
+
+
+def line_of(label: Label) -> Label:
+    return label
+
+
+def library_of(label: Label) -> Label:
+    """The ELF file of native code, and the top package or module of Python code."""
+    if label.kind is Kind.MARKER:
+        return label
+    if label.kind is Kind.PYTHON:
+        file = short_file(label.file) if label.file.startswith("/") else label.file
+        return Label(Kind.PYTHON, file.partition("/")[0] or "[no file]")
+    return Label(Kind.NATIVE, label.library or "[no library]")
+
+
+GROUPINGS: dict[str, Callable[[Label], Label]] = {
+    "function": function_of,
+    "line": line_of,
+    "library": library_of,
+}
+
+
+def tabulate(tree: CallTree, counts: Mapping[int, int], by: str = "function") -> list[Row]:
+    """A row for each group that has samples, the highest own count first."""
+    groups: dict[Label, int] = {}
+    group_of = [groups.setdefault(GROUPINGS[by](label), len(groups)) for label in tree.labels]
+    own: Counter[int] = Counter()
+    for node, count in counts.items():
+        own[group_of[tree.label_ids[node]]] += count
+    totals = _totals(tree, counts, group_of, len(groups))
+    rows = [Row(label, own[i], totals[i]) for label, i in groups.items() if totals[i]]
+    return sorted(rows, key=lambda row: (-row.own, -row.total, row.label))
+
+
+def _totals(
+    tree: CallTree, counts: Mapping[int, int], group_of: list[int], groups: int
+) -> list[int]:
+    """Walk the tree depth first, and count a node only if no caller is of the same group."""
+    below, parents, label_ids = tree.totals(counts), tree.parents, tree.label_ids
+    first_child, next_sibling = tree.children(below)
+    totals, on_path = [0] * groups, [0] * groups
+    node = first_child[0]
+    while node:
+        group = group_of[label_ids[node]]
+        if not on_path[group]:
+            totals[group] += below[node]
+        on_path[group] += 1
+        following = first_child[node]
+        while node and not following:
+            on_path[group_of[label_ids[node]]] -= 1
+            following, node = next_sibling[node], parents[node]
+        node = following
+    return totals

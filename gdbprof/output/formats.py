@@ -1,0 +1,79 @@
+"""The output formats. Each is a module with `write(profile, out)`, imported when it is used."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gdbprof.errors import GdbprofError
+from gdbprof.output.display import Display
+from gdbprof.output.files import writing
+from gdbprof.output.selection import Selection
+from gdbprof.recording.schema import SUFFIX
+
+
+class Format(NamedTuple):
+    endings: tuple[str, ...]  # of the file names that ask for it; the first is the usual one
+    how_to_open: str  # with {} for the file
+
+
+DEFAULT_FORMAT = "speedscope"
+FORMATS = {
+    "speedscope": Format(
+        (".speedscope.json", ".json", ".speedscope"),
+        "Drop it on https://www.speedscope.app, or run: npx speedscope {}",
+    ),
+    "html": Format((".html", ".htm"), "Open it in a browser: xdg-open {}"),
+    "flamegraph": Format((".svg",), "Open it in a browser: xdg-open {}"),
+    "raw": Format((".txt", ".raw", ".folded", ".collapsed"), "It has a line for each stack."),
+    "chrometrace": Format((".trace.json", ".trace"), "Open it at https://ui.perfetto.dev"),
+    "pprof": Format((".pb.gz", ".pprof", ".pprof.gz"), "Run: go tool pprof -http : {}"),
+    "table": Format((".table.txt", ".table"), "It is plain text."),
+}
+
+
+def format_for(path: Path | None, named: str | None) -> str:
+    """The format that was named, else the one with the longest ending that fits the path."""
+    if named is not None:
+        if named not in FORMATS:
+            raise GdbprofError(f"There is no format {named!r}.", f"Use {', '.join(FORMATS)}.")
+        return named
+    name = path.name.lower() if path else ""
+    fits = [
+        (len(ending), format)
+        for format, about in FORMATS.items()
+        for ending in about.endings
+        if name.endswith(ending)
+    ]
+    return max(fits)[1] if fits else DEFAULT_FORMAT
+
+
+def suffix_of(format: str) -> str:
+    return FORMATS[format].endings[0]
+
+
+def check_output(output: Path, recordings: Sequence[Path]) -> None:
+    """Refuse an output that would take the place of a recording."""
+    is_input = os.path.exists(output) and any(
+        os.path.exists(path) and output.samefile(path) for path in recordings
+    )
+    # `-o run-*.gdbprof`, with the output's name forgotten, must not cost the first recording.
+    if is_input or (output.suffix == SUFFIX and os.path.exists(output)):
+        raise GdbprofError(
+            f"The output would overwrite the recording {output}.", "Name another file with -o."
+        )
+
+
+def render(
+    recordings: Sequence[Path], format: str, output: Path, display: Display, selection: Selection
+) -> None:
+    """Write the selected samples of the recordings as one file."""
+    from gdbprof.output.profile import Profile
+
+    module = importlib.import_module(f"gdbprof.output.{format_for(output, format)}")
+    check_output(output, recordings)
+    with writing(output) as out:
+        module.write(Profile(recordings, display, selection), out)

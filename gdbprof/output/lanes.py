@@ -1,0 +1,73 @@
+"""Name the threads of a recording.
+
+A recording has a new row for a thread whenever its name or its process's details change. Here
+they become one lane again, under the last name that the thread had.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gdbprof.frames import Kind
+from gdbprof.output.display import Display, Label
+from gdbprof.output.selection import Selection
+from gdbprof.recording.reader import Recording
+from gdbprof.samples import Process
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Lane:
+    """One thread, or the suspended tasks of one thread, which are many at each moment."""
+
+    source: str  # names its recording, if there are several
+    process: Process
+    tid: int
+    name: str
+    suspended: bool
+    roots: tuple[Label, ...]  # frames to put above each of its stacks
+
+    @property
+    def title(self) -> str:
+        thread = f"{self.name} ({self.tid})" if self.name else f"thread {self.tid}"
+        return f"{thread}, suspended tasks" if self.suspended else thread
+
+
+class Lanes:
+    def __init__(
+        self, recording: Recording, source: str, display: Display, selection: Selection
+    ) -> None:
+        self._recording = recording
+        self._source = source
+        self._display = display
+        self._selection = selection
+        self._lanes: dict[tuple[object, ...], Lane] = {}
+        self._processes = {process.pid: process for process in recording.processes.values()}
+        self._names: dict[tuple[int, str, int], list[str]] = {}
+        for thread in recording.threads.values():
+            key = thread.process.pid, thread.process.command, thread.tid
+            self._names.setdefault(key, []).extend([thread.name] if thread.name else [])
+
+    def lane(self, thread_id: int, suspended: bool) -> Lane | None:
+        """None if the thread is not selected. Any name that it ever had can select it."""
+        thread = self._recording.threads[thread_id]
+        process, tid = thread.process, thread.tid
+        key = process.pid, process.command, tid
+        names = self._names[key]
+        if not self._selection.takes_process(process):
+            return None
+        if not self._selection.takes_thread(tid, names):
+            return None
+        name = names[-1] if names else ""
+        lane = Lane(self._source, process, tid, name, suspended, self._roots(process, tid, name))
+        return self._lanes.setdefault((*key, suspended), lane)
+
+    def _roots(self, process: Process, tid: int, name: str) -> tuple[Label, ...]:
+        names = [self._source] if self._display.ranks else []
+        if self._display.processes or self._recording.facts.subprocesses:
+            family = {process.pid: process}
+            while process.parent in self._processes and process.parent not in family:
+                process = family[process.parent] = self._processes[process.parent]
+            names += [f'process {p.pid}:"{p.command}"' for p in reversed(family.values())]
+        if self._display.threads:
+            names.append(f"thread ({tid}): {name}" if name else f"thread ({tid})")
+        return tuple(Label(Kind.MARKER, name) for name in names)

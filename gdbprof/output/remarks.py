@@ -1,0 +1,108 @@
+"""Sentences about a profile's health, shared by the summary, the tables and the HTML page."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+
+from gdbprof.analysis.overview import Overview
+from gdbprof.frames import Quality
+from gdbprof.output.selection import Selection
+from gdbprof.samples import Gil, RunFacts, State
+
+RATE_HELD = 0.95  # the share of ticks that must be delivered
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def hertz(rate: float) -> str:
+    return f"{rate:.0f} Hz" if rate >= 100 else f"{rate:.3g} Hz"
+
+
+def extent(overview: Overview) -> str:
+    runs = overview.runs
+    text = f"{plural(overview.samples, 'sample')} in {max(run.duration for run in runs):,.1f} s"
+    if rates := sorted(run.achieved_rate for run in runs if run.ticks):
+        low, high = hertz(rates[0]), hertz(rates[-1])
+        text += f" at {low}" if low == high else f" at {low} to {high}"
+    return f"{text}, from {len(runs)} recordings" if len(runs) > 1 else text
+
+
+def qualities(overview: Overview) -> str:
+    return ", ".join(f"{overview.of_quality(quality):,} {quality.value}" for quality in Quality)
+
+
+def gil_waiting(overview: Overview) -> str | None:
+    if overview.with_gil(Gil.WAITING):
+        return f"threads waited for it {overview.gil_wait_share:.1%} of their active time"
+    if overview.with_gil(Gil.HELD) or overview.with_gil(Gil.NEITHER):
+        return "no thread was seen waiting for it"
+    if overview.with_gil(Gil.ABSENT):
+        return "none: this is a free-threaded build"
+    return None
+
+
+def warnings(runs: Sequence[RunFacts]) -> list[str]:
+    """What a reader must know before trusting the profile; each thing once, for many ranks."""
+    found: dict[str, int] = {}
+    for run in runs:
+        for text in _warnings(run):
+            found[text] = found.get(text, 0) + 1
+    texts = [
+        text if len(runs) == 1 else f"{text} ({count} of {len(runs)} recordings)"
+        for text, count in found.items()
+    ]
+    if slow := [run for run in runs if run.missed and run.achieved_rate < RATE_HELD * run.rate]:
+        worst = min(slow, key=lambda run: run.achieved_rate / run.rate)
+        where = f" in {len(slow)} of {len(runs)} recordings; at worst" if len(runs) > 1 else ":"
+        texts.insert(
+            0,
+            f"The rate of {hertz(worst.rate)} was not held{where} {hertz(worst.achieved_rate)} was"
+            f" achieved, with {worst.missed:,} of {worst.ticks + worst.missed:,} ticks skipped.",
+        )
+    if max(run.period for run in runs) > 1.1 * min(run.period for run in runs):
+        texts.append(
+            "The recordings differ in rate, so shares of samples give more weight to the faster."
+        )
+    return texts
+
+
+def _warnings(run: RunFacts) -> list[str]:
+    found = list(dict.fromkeys(run.notes))
+    if run.exit_code is not None and run.exit_code < 0:
+        found.append(f"The target was killed by {_signal_name(-run.exit_code)}.")
+    if not run.complete:
+        found.append("The recording is unfinished: it is still being written, or was cut off.")
+    return found
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def why_empty(overview: Overview, selection: Selection) -> str:
+    """Why no sample was selected, and what to try."""
+    statuses = overview.statuses
+    if selection.gil or selection.gil_wait:
+        if overview.with_gil(Gil.ABSENT):
+            return "This is a free-threaded build, with no GIL: leave out --gil and --gil-wait."
+        if statuses and all(status.gil is Gil.UNKNOWN for status in statuses):
+            return "The state of the GIL is not known here: leave out --gil and --gil-wait."
+    if any(map(selection.takes_status, statuses)):
+        return "No sample passes the filters on thread, process, time and frame."
+    if statuses and selection.gil_wait and not selection.gil:
+        return "No thread was seen waiting for the GIL."
+    if selection.gil and any(selection.idle or s.state is State.RUNNING for s in statuses):
+        return "No thread was seen holding the GIL: leave out --gil."
+    if not any(run.ticks for run in overview.runs):
+        return "The run ended before its first sample. Record for longer, or raise --rate."
+    if any(run.idle for run in overview.runs) and not selection.idle:
+        return "No thread was running. Add --idle to see where they slept."
+    if selection.idle and all(run.idle for run in overview.runs):
+        return "No thread could be sampled."
+    return "No thread was running. Record with --idle to see where they sleep."

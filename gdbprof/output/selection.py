@@ -1,0 +1,61 @@
+"""Which samples count."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gdbprof.errors import GdbprofError
+from gdbprof.samples import Gil, Process, State, Status
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """A pattern is a regular expression found anywhere in a name, or a whole name, or an id."""
+
+    idle: bool = False
+    gil: bool = False
+    gil_wait: bool = False
+    threads: tuple[str, ...] = ()
+    processes: tuple[str, ...] = ()
+    start: float = 0.0  # seconds since the run began
+    end: float = math.inf
+    frame: str = ""  # only stacks that show a frame like this
+    without_frame: str = ""  # and none like this
+
+    def __post_init__(self) -> None:
+        for pattern in (*self.threads, *self.processes, self.frame, self.without_frame):
+            try:
+                re.compile(pattern)
+            except (re.error, OverflowError) as error:
+                raise GdbprofError(
+                    f"The pattern {pattern!r} is not a regular expression: {error}.",
+                    "Write .* for any text, and put a backslash before ( ) [ ] + * or ?.",
+                ) from None
+
+    def takes_status(self, status: Status) -> bool:
+        # A thread waits for the GIL asleep, so asking for waiters is asking for sleepers.
+        if self.gil_wait and status.gil is Gil.WAITING:
+            return True
+        if (self.gil or self.gil_wait) and not (self.gil and status.gil is Gil.HELD):
+            return False
+        return self.idle or status.state is State.RUNNING
+
+    def takes_thread(self, tid: int, names: Iterable[str]) -> bool:
+        return _picks(self.threads, tid, list(names))
+
+    def takes_process(self, process: Process) -> bool:
+        return _picks(self.processes, process.pid, [process.command])
+
+
+def matches(pattern: str, name: str) -> bool:
+    return pattern == name or re.search(pattern, name) is not None
+
+
+def _picks(patterns: Sequence[str], number: int, names: Sequence[str]) -> bool:
+    return not patterns or any(
+        pattern == str(number) if pattern.isdecimal() else any(matches(pattern, n) for n in names)
+        for pattern in patterns
+    )

@@ -1,0 +1,96 @@
+"""speedscope's file format: a sampled profile for each thread, in time order, weighted in seconds.
+
+The file is written piece by piece, because as one Python object it would not fit in memory.
+"""
+
+from __future__ import annotations
+
+import json
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache
+from itertools import groupby, islice
+from typing import BinaryIO
+
+from gdbprof.output.display import Label
+from gdbprof.output.lanes import Lane
+from gdbprof.output.profile import Part, Profile
+from gdbprof.output.text import printable
+
+SCHEMA = "https://www.speedscope.app/file-format-schema.json"
+
+
+def write(profile: Profile, out: BinaryIO) -> None:
+    tree = profile.tree
+    frames: dict[Label, int] = {}
+
+    def index(label: Label) -> str:
+        return str(frames.setdefault(label, len(frames)))
+
+    spelled = tree.speller(lambda label_id: index(tree.labels[label_id]), ",")
+    head = {"$schema": SCHEMA, "exporter": "gdbprof", "name": printable(profile.paths[0].stem)}
+    out.write(f'{json.dumps(head)[:-1]}, "profiles": ['.encode())
+    sizes: list[int] = []
+    for part in profile.parts():
+        for lane, nodes in _nodes_by_lane(part).items():
+            out.write(b",\n" if sizes else b"\n")
+            sizes.append(0 if lane.suspended else len(nodes))
+            # Suspended tasks take turns within each tick, so their order would say nothing.
+            runs = Counter(nodes).items() if lane.suspended else _runs(nodes)
+            prefix = "".join(index(root) + "," for root in lane.roots)
+            name = _name(lane, part, several=len(profile.paths) > 1)
+            _write_profile(out, name, runs, prefix, spelled, part.facts.period)
+    if not sizes:  # the viewer takes a file without profiles for one of another format
+        _write_profile(out, "no samples", [], "", spelled, 0.0)
+    busiest = sizes.index(max(sizes)) if sizes else 0
+    shared = json.dumps({"frames": [_frame(label) for label in frames]})
+    out.write(f'],\n"activeProfileIndex": {busiest},\n"shared": {shared}}}\n'.encode())
+
+
+def _nodes_by_lane(part: Part) -> dict[Lane, array[int]]:
+    nodes: dict[Lane, array[int]] = defaultdict(lambda: array("i"))
+    for batch in part.batches():
+        for lane, node in zip(batch.lanes, batch.nodes, strict=True):
+            nodes[lane].append(node)
+    return nodes
+
+
+def _runs(nodes: Iterable[int]) -> Iterable[tuple[int, int]]:
+    return ((node, len(list(run))) for node, run in groupby(nodes))
+
+
+def _write_profile(
+    out: BinaryIO,
+    name: str,
+    runs: Iterable[tuple[int, int]],
+    prefix: str,
+    spelled: Callable[[int], str],
+    period: float,
+) -> None:
+    head = {"type": "sampled", "name": name, "unit": "seconds", "startValue": 0}
+    out.write(f'{json.dumps(head)[:-1]}, "samples": ['.encode())
+    counts: list[int] = []
+    runs = iter(runs)
+    while chunk := list(islice(runs, 256)):
+        stacks = f"],[{prefix}".join([spelled(node) for node, _ in chunk])
+        out.write(f"{',' if counts else ''}[{prefix}{stacks}]".encode())
+        counts += [count for _, count in chunk]
+    weights = ",".join(map(cache(lambda count: f"{count * period:.9g}"), counts))
+    out.write(f'], "weights": [{weights}], "endValue": {sum(counts) * period:.9g}}}'.encode())
+
+
+def _name(lane: Lane, part: Part, several: bool) -> str:
+    words = [lane.source] if several else []
+    if part.facts.subprocesses:
+        words.append(f"process {lane.process.pid}")
+    return printable(", ".join([*words, lane.title]))
+
+
+def _frame(label: Label) -> dict[str, object]:
+    frame: dict[str, object] = {"name": printable(label.name)}
+    if label.file or label.library:
+        frame["file"] = printable(label.file or label.library)
+    if label.line:
+        frame["line"] = label.line
+    return frame

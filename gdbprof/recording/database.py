@@ -1,0 +1,144 @@
+"""Query the SQLite file of a recording, which may be damaged, foreign or still growing.
+
+Each query is a transaction of its own and takes at most a page of rows, so the writer never
+waits for long. The file itself is never changed.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sqlite3
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from gdbprof.errors import GdbprofError
+from gdbprof.recording.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX, TABLES
+
+Row = tuple[Any, ...]
+PAGE_ROWS = 8192
+LOCK_TIMEOUT = 10.0  # seconds; the writer holds its lock for milliseconds
+
+
+class NotARecording(GdbprofError):
+    def __init__(self, path: Path) -> None:
+        beside = path.parent / (path.stem + SUFFIX)
+        super().__init__(
+            problem=f"{path} is not a gdbprof recording.",
+            remedy=f"Did you mean {beside}?"
+            if beside != path and os.path.isfile(beside)
+            else f"`gdbprof record` writes one beside its output, as NAME{SUFFIX}.",
+        )
+
+
+class DamagedRecording(GdbprofError):
+    def __init__(self, path: Path, damage: str) -> None:
+        super().__init__(
+            problem=f"The recording {path} is damaged: {damage}.",
+            remedy="If it is a copy, copy it again once recording has ended; else record again.",
+        )
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        try:
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise NotARecording(path)
+            self._db = _connect(path, "ro")
+        except (OSError, sqlite3.Error) as error:
+            cause = error.strerror if isinstance(error, OSError) else "Permission denied"
+            raise GdbprofError(
+                f"Cannot read {path}: {cause}.",
+                f"Name a {SUFFIX} file that `gdbprof record` wrote and that you may read.",
+            ) from None
+        try:
+            self._check_format()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+        if self._scratch:
+            self._scratch.cleanup()
+
+    def query(self, sql: str, arguments: Sequence[int] = ()) -> list[Row]:
+        try:
+            return self._db.execute(sql, arguments).fetchall()
+        except UnicodeDecodeError:  # SQLite's own message quotes a damaged schema
+            raise DamagedRecording(self.path, "its list of tables is unreadable") from None
+        except sqlite3.Error as error:
+            message = str(error)
+        if "readonly" in message and not self._scratch:
+            self._roll_back_in_a_copy()
+            return self.query(sql, arguments)
+        if "not a database" in message:
+            raise NotARecording(self.path)
+        if "locked" in message:
+            raise GdbprofError(
+                f"The recording {self.path} is locked by another process.",
+                "If the gdbprof that writes it is stopped, let it go on; then try again.",
+            )
+        raise DamagedRecording(self.path, message)
+
+    def pages(
+        self, table: str, columns: str, after: int = 0, last: int | None = None
+    ) -> Iterator[list[Row]]:
+        """The rows whose ids are above `after`, up to `last`. Ids count from 1 without gaps."""
+        if last is None:
+            last = self.query(f"SELECT coalesce(max(rowid), 0) FROM {table}")[0][0]
+        sql = f"SELECT {columns} FROM {table} WHERE rowid > ? AND rowid <= ? ORDER BY rowid"
+        for start in range(after, last, PAGE_ROWS):
+            end = min(start + PAGE_ROWS, last)
+            page = self.query(sql, (start, end))
+            if len(page) != end - start:
+                raise DamagedRecording(self.path, f"rows of `{table}` are missing")
+            yield page
+
+    def _check_format(self) -> None:
+        if self.query("PRAGMA application_id")[0][0] != APPLICATION_ID:
+            raise NotARecording(self.path)
+        version = self.query("PRAGMA user_version")[0][0]
+        if version > FORMAT_VERSION:
+            raise GdbprofError(
+                f"{self.path} is a recording of format {version}, and this gdbprof reads"
+                f" format {FORMAT_VERSION}.",
+                "Upgrade gdbprof to read it.",
+            )
+        if version < 1:
+            raise DamagedRecording(self.path, "it has no format version")
+        # A view or a virtual table in a table's place would run the file's SQL, maybe for ever.
+        real = self.query("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")
+        for table in re.findall(r"CREATE TABLE (\w+)", TABLES):
+            if (table,) not in real:
+                raise DamagedRecording(self.path, f"it has no table `{table}`")
+
+    def _roll_back_in_a_copy(self) -> None:
+        """A writer killed in a commit leaves a journal, and undoing that commit is a write."""
+        try:
+            self._scratch = tempfile.TemporaryDirectory(prefix="gdbprof-")
+            original, copy = self.path.resolve(), Path(self._scratch.name, "copy")
+            shutil.copyfile(f"{original}-journal", f"{copy}-journal")
+            shutil.copyfile(original, copy)
+        except OSError as error:
+            raise GdbprofError(
+                f"{self.path} was cut off in a write, and copying it to mend it failed:"
+                f" {error.strerror}.",
+                "Keep its -journal file beside it, and set TMPDIR to a folder with room for both.",
+            ) from None
+        self._db.close()
+        self._db = _connect(copy, "rw")
+
+
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    uri = f"file://{quote(os.fsencode(path.absolute()))}?mode={mode}"
+    db = sqlite3.connect(uri, uri=True, timeout=LOCK_TIMEOUT, isolation_level=None)
+    db.execute("PRAGMA trusted_schema = OFF")
+    return db

@@ -1,0 +1,292 @@
+"""Read a recording.
+
+The reader sees the run as it stood when the file was opened, until `refresh`. Samples are
+streamed; the tables that they refer to are loaded on first use, and checked as they load.
+Equal frames or stacks may have different ids, so add them up by value.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import os
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from gdbprof import frames as data
+from gdbprof.frames import Frame, NativeStack, PythonStack, Quality, Reason
+from gdbprof.recording import cells
+from gdbprof.recording.database import DamagedRecording, Database, Row
+from gdbprof.samples import Gil, Process, RunFacts, Sample, State, Status, Thread
+
+T = TypeVar("T")
+
+
+class Columns(NamedTuple):
+    """Some thousand samples in the order of writing, column by column. Times are microseconds."""
+
+    times: Sequence[int]
+    ticks: Sequence[int]
+    threads: Sequence[int]
+    statuses: Sequence[int]
+    merges: Sequence[int]
+    pauses: Sequence[int]
+
+
+class Verdict(NamedTuple):
+    quality: Quality
+    reason: Reason | None
+
+
+class StackTree(NamedTuple):
+    """Every stack, indexed by its id; 0 is the empty one. A parent's id is below its child's."""
+
+    parents: array[int]
+    frame_ids: array[int]
+    frames: dict[int, Frame]
+
+
+class Merges(NamedTuple):
+    """The stack and the verdict of every merge, indexed by its id; item 0 is unused."""
+
+    stacks: array[int]
+    verdict_ids: array[int]
+    verdicts: dict[int, Verdict]
+
+
+def open_recording(path: str | os.PathLike[str]) -> Recording:
+    """Open a recording, which may still be growing. Use the result in a `with` statement."""
+    database = Database(Path(path))
+    try:
+        return Recording(database)
+    except BaseException:
+        database.close()
+        raise
+
+
+class Recording:
+    facts: RunFacts
+    sample_count: int
+
+    def __init__(self, database: Database) -> None:
+        self.path = database.path
+        self.processes: dict[int, Process] = {}
+        self.threads: dict[int, Thread] = {}
+        self.statuses: dict[int, Status] = {}
+        self._db = database
+        self._texts = [""]
+        self._tree = StackTree(array("i", [0]), array("i", [0]), {})
+        self._merges = Merges(array("i", [0]), array("i", [0]), {})
+        self._stacks_loaded = False
+        self.refresh()
+
+    def __enter__(self) -> Recording:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def refresh(self) -> None:
+        """Take in what the writer has committed since."""
+        # One query, so that the facts and the count are of the same commit.
+        count = "SELECT coalesce(max(rowid), 0) FROM samples"
+        rows = self._db.query(f"SELECT name, value, ({count}) FROM facts")
+        with self._checking("facts"):
+            self.facts = cells.facts(row[:2] for row in rows)
+            self.sample_count = max(cells.integer(rows[0][2]), 0)
+        # A row comes after those that it refers to, so fix the ends from the referring side.
+        last_thread = self._last("threads")
+        self._load("processes", "pid, command, parent, python, layout", self.processes, _process)
+        self._load("threads", "process, tid, name", self.threads, self._thread, last_thread)
+        self._load("statuses", "state, syscall, gil, collecting", self.statuses, _status)
+        self._stacks_loaded = False
+
+    @property
+    def tree(self) -> StackTree:
+        self._load_stacks()
+        return self._tree
+
+    @property
+    def merges(self) -> Merges:
+        self._load_stacks()
+        return self._merges
+
+    def columns(self, after: int = 0) -> Iterator[Columns]:
+        """The samples from number `after` on, as checked ids: the quick way through many."""
+        last_merge = len(self.merges.stacks) - 1
+        names = "time, tick, thread, status, merge, pause"
+        for page in self._db.pages("samples", names, after, self.sample_count):
+            with self._checking("samples"):
+                columns = Columns(*cells.integer_columns(page))
+                cells.check_ids(columns.threads, 1, len(self.threads))
+                cells.check_ids(columns.statuses, 1, len(self.statuses))
+                cells.check_ids(columns.merges, 1, last_merge)
+            yield columns
+
+    def samples(self, after: int = 0) -> Iterator[Sample]:
+        stacks, verdict_ids, verdicts = self.merges
+        stack = lru_cache(maxsize=1024)(self.stack)
+        for columns in self.columns(after):
+            for time, tick, thread, status, merge, pause in zip(*columns, strict=True):
+                quality, reason = verdicts[verdict_ids[merge]]
+                who, doing = self.threads[thread], self.statuses[status]
+                frames = stack(stacks[merge])
+                yield Sample(time / 1e6, tick, who, doing, frames, quality, reason, pause / 1e6)
+
+    def stack(self, stack_id: int) -> tuple[Frame, ...]:
+        parents, frame_ids, frames = self.tree
+        with self._checking("stacks"):
+            cells.item(parents, stack_id)
+        found = []
+        while stack_id:
+            found.append(frames[frame_ids[stack_id]])
+            stack_id = parents[stack_id]
+        return tuple(reversed(found))
+
+    def merge_counts(self) -> list[tuple[int, Quality, Reason | None, int]]:
+        """Each merge's id, quality, reason and number of samples, the commonest first."""
+        counts: Counter[int] = Counter()
+        for columns in self.columns():
+            counts.update(columns.merges)
+        _, verdict_ids, verdicts = self.merges
+        return [(merge, *verdicts[verdict_ids[merge]], n) for merge, n in counts.most_common()]
+
+    def evidence(self, merge_id: int) -> tuple[NativeStack, PythonStack]:
+        """The two stacks that a merge was made from."""
+        self._load_stacks()
+        with self._checking("merges"):
+            columns = "verdict, native_stack, python_stack, parents"
+            verdict, native, python, parents = self._row("merges", columns, merge_id)
+            columns = "cut, in_greenlet, proof, damage"
+            cut, in_greenlet, proof, damage = self._row("verdicts", columns, verdict)
+            frames = self._chain("native_stacks", "site, sp, size, holds", native, self._native)
+            runs = self._chain("python_stacks", "anchor, stack, idle", python, self._run)
+            return (
+                NativeStack(frames, cells.reason(cut), bool(in_greenlet)),
+                PythonStack(runs, data.Proof(proof), cells.reason(damage), self.stack(parents)),
+            )
+
+    def _load_stacks(self) -> None:
+        if self._stacks_loaded:
+            return
+        last = {table: self._last(table) for table in ("merges", "stacks", "frames")}
+        parents, frame_ids, frames = self._tree
+        stacks, verdict_ids, verdicts = self._merges
+        with self._checking("texts"):
+            for page in self._db.pages("texts", "text", len(self._texts) - 1):
+                self._texts.extend(cells.text(text) for (text,) in page)
+        columns = "kind, name, file, line, first_line, library, full_name, inlined, plumbing"
+        self._load("frames", columns, frames, self._frame, last["frames"])
+        self._load("verdicts", "quality, reason", verdicts, _verdict)
+        with self._checking("stacks"):
+            for page in self._db.pages("stacks", "parent, frame", len(parents) - 1, last["stacks"]):
+                above, frame = cells.integer_columns(page)
+                ids = range(len(parents), len(parents) + len(page))
+                if min(above) < 0 or not all(map(operator.lt, above, ids)):
+                    raise ValueError("a stack's parent does not come before it")
+                cells.check_ids(frame, 1, len(frames))
+                parents.extend(above)
+                frame_ids.extend(frame)
+        with self._checking("merges"):
+            for page in self._db.pages("merges", "stack, verdict", len(stacks) - 1, last["merges"]):
+                stack, verdict = cells.integer_columns(page)
+                cells.check_ids(stack, 0, len(parents) - 1)
+                cells.check_ids(verdict, 1, len(verdicts))
+                stacks.extend(stack)
+                verdict_ids.extend(verdict)
+        self._stacks_loaded = True
+
+    def _last(self, table: str) -> int:
+        last = self._db.query(f"SELECT coalesce(max(rowid), 0) FROM {table}")[0][0]
+        with self._checking(table):
+            return cells.integer(last)
+
+    def _load(
+        self,
+        table: str,
+        columns: str,
+        into: dict[int, T],
+        decode: Callable[[Row], T],
+        last: int | None = None,
+    ) -> None:
+        with self._checking(table):
+            for page in self._db.pages(table, columns, len(into), last):
+                into.update(enumerate(map(decode, page), len(into) + 1))
+
+    def _row(self, table: str, columns: str, row_id: object) -> Row:
+        sql = f"SELECT {columns} FROM {table} WHERE rowid = ?"
+        rows = self._db.query(sql, [cells.integer(row_id)])
+        if not rows:
+            raise ValueError(f"`{table}` has no row {row_id}")
+        return rows[0]
+
+    def _chain(
+        self, table: str, columns: str, row_id: int, decode: Callable[[Row], T]
+    ) -> tuple[T, ...]:
+        found = []
+        with self._checking(table):
+            while row_id != 0:
+                row = self._row(table, f"parent, {columns}", row_id)
+                if cells.integer(row[0]) >= row_id:
+                    raise ValueError("a stack's parent does not come before it")
+                found.append(decode(row[1:]))
+                row_id = row[0]
+        return tuple(reversed(found))
+
+    def _thread(self, row: Row) -> Thread:
+        if row[0] not in self.processes:
+            raise ValueError("it refers to a process that does not exist")
+        return Thread(self.processes[row[0]], cells.integer(row[1]), cells.text(row[2]))
+
+    def _frame(self, row: Row) -> Frame:
+        kind, name, file, line, first_line, library, full_name, inlined, plumbing = row
+        return Frame(
+            data.Kind(kind),
+            cells.item(self._texts, name),
+            cells.item(self._texts, file),
+            cells.integer(line),
+            cells.integer(first_line),
+            cells.item(self._texts, library),
+            cells.item(self._texts, full_name),
+            bool(inlined),
+            bool(plumbing),
+        )
+
+    def _native(self, row: Row) -> data.NativeFrame:
+        library, offset, stack, role = self._row("sites", "library, offset, stack, role", row[0])
+        path = cells.item(self._texts, library)
+        site = data.Site(path, cells.address(offset), self.stack(stack), data.Role(role))
+        sp = cells.address(row[1])
+        holds = tuple(map(int, cells.text(row[3] or "").split()))
+        return data.NativeFrame(site, sp, sp + cells.integer(row[2]), holds)
+
+    def _run(self, row: Row) -> data.Run:
+        return data.Run(cells.address(row[0]), self.stack(row[1]), bool(row[2]))
+
+    @contextlib.contextmanager
+    def _checking(self, table: str) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise DamagedRecording(self.path, f"in `{table}`, {str(error)[:200]}") from None
+
+
+def _process(row: Row) -> Process:
+    pid, command, parent, python, layout = row
+    number, text = cells.integer, cells.text
+    return Process(number(pid), text(command), number(parent), text(python), text(layout))
+
+
+def _status(row: Row) -> Status:
+    return Status(State(row[0]), cells.text(row[1]), Gil(row[2]), bool(row[3]))
+
+
+def _verdict(row: Row) -> Verdict:
+    return Verdict(Quality(row[0]), cells.reason(row[1]))
