@@ -1,0 +1,34 @@
+"""`gdbprof compare`: tell whether two profiles of one program agree."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+from gdbprof.analysis import comparison
+from gdbprof.cli.verdict import EXIT_STATUS, Criteria, print_report, verdict_options
+from gdbprof.output.comparison import as_json, report
+
+
+@click.command()
+@click.argument("a", type=click.Path(path_type=Path, readable=False))
+@click.argument("b", type=click.Path(path_type=Path, readable=False))
+@verdict_options
+def compare(a: Path, b: Path, criteria: Criteria) -> None:
+    """Tell whether two profiles of one program agree.
+
+    Each may be a recording, a speedscope file, Austin's MOJO, or collapsed stacks from py-spy,
+    Austin, profiling.sampling or perf, and may be packed with gzip.
+
+    Exit status: 0 agree, 1 error, 2 usage, 3 disagree, 4 too few samples.
+
+    \b
+    Examples:
+      gdbprof compare run.gdbprof py-spy.txt
+      gdbprof compare --margin 3 --json austin.mojo py-spy.json
+    """
+    found = comparison.compare(a, b, margin=criteria.margin, tolerance=criteria.tolerance)
+    print_report(as_json(found) if criteria.json else report(found, criteria.limit))
+    sys.exit(EXIT_STATUS[found.verdict])

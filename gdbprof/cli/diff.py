@@ -1,0 +1,70 @@
+"""`gdbprof diff`: show what changed between two profiles."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from gdbprof.analysis.comparison.alignment import align
+from gdbprof.analysis.comparison.judgement import judge
+from gdbprof.cli.terminal import show
+from gdbprof.cli.verdict import EXIT_STATUS, Criteria, print_report, verdict_options
+from gdbprof.errors import GdbprofError
+from gdbprof.foreign.detect import read_profile
+from gdbprof.output import difference
+from gdbprof.output.comparison import as_json
+from gdbprof.output.files import writing
+from gdbprof.output.text import printable
+
+
+@click.command()
+@click.argument("before", type=click.Path(path_type=Path, readable=False))
+@click.argument("after", type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="Write a differential flame graph to this SVG file; - is stdout, in place of the table.",
+)
+@click.option("--check", is_flag=True, help="Exit with 3 on a change, 4 on too few samples.")
+@verdict_options
+def diff(before: Path, after: Path, output: Path | None, check: bool, criteria: Criteria) -> None:
+    """Show what changed between two profiles, and what is only noise.
+
+    It reads every format that `compare` reads.
+
+    \b
+    Examples:
+      gdbprof diff before.gdbprof after.gdbprof
+      gdbprof diff before.gdbprof after.gdbprof -o change.svg
+      gdbprof diff --check --tolerance 5 main.gdbprof branch.gdbprof
+    """
+    to_stdout = str(output) in ("-", "/dev/stdout")
+    if to_stdout and criteria.json:
+        raise click.UsageError("The flame graph and --json cannot both go to stdout.")
+    if output:
+        _check_output(output, (before, after))
+    alignment = align(read_profile(before), read_profile(after), ("BEFORE", "AFTER"))
+    found = judge(alignment, criteria.margin, criteria.tolerance)
+    if output:
+        with writing(output) as out:
+            out.write(difference.draw(alignment).encode())
+    if not to_stdout:
+        print_report(as_json(found) if criteria.json else difference.report(found, criteria.limit))
+        if sys.stderr.isatty() and not criteria.json:
+            wrote = f"Wrote {output}. Open it in a browser."
+            show(printable(wrote if output else "For a flame graph, add -o diff.svg."), sys.stderr)
+    sys.exit(EXIT_STATUS[found.verdict] if check else 0)
+
+
+def _check_output(output: Path, inputs: tuple[Path, Path]) -> None:
+    if os.path.realpath(output) in map(os.path.realpath, inputs):
+        raise GdbprofError(f"{output} is one of the two profiles.", "Name another file with -o.")
+    if output.suffix.lower() not in ("", ".svg"):
+        raise GdbprofError(
+            f"The flame graph is an SVG file, and {output} does not end in .svg.",
+            "Name it so. For the table or JSON, redirect stdout.",
+        )
