@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
+from gdbprof.analysis.ranks import Rank, rank_of
+from gdbprof.analysis.tables import Row, hottest_first, tabulate
 from gdbprof.frames import Quality
+from gdbprof.output.display import Label
 from gdbprof.output.profile import Batch, Part, Profile
 from gdbprof.recording.reader import Columns, Verdict
 from gdbprof.samples import Gil, RunFacts, State, Status
@@ -15,7 +18,9 @@ from gdbprof.samples import Gil, RunFacts, State, Status
 class Overview:
     runs: list[RunFacts] = field(default_factory=list)
     # Of the selected samples:
-    nodes: Counter[int] = field(default_factory=Counter)
+    rows: list[Row] = field(default_factory=list)
+    ranks: list[Rank] = field(default_factory=list)
+    holders: Counter[int] = field(default_factory=Counter)  # for contention: nodes, not rows
     verdicts: Counter[Verdict] = field(default_factory=Counter)
     samples: int = 0
     seconds: float = 0.0
@@ -25,7 +30,6 @@ class Overview:
 
     def add(self, part: Part, batch: Batch, everything: Columns) -> None:
         _, verdict_ids, verdicts = part.recording.merges
-        self.nodes.update(batch.nodes)
         self.samples += len(batch.nodes)
         self.seconds += len(batch.nodes) * part.facts.period
         for verdict, count in Counter(map(verdict_ids.__getitem__, batch.merges)).items():
@@ -64,10 +68,25 @@ class Overview:
         return 0.0
 
 
-def survey(profile: Profile) -> Overview:
+def survey(profile: Profile, by: str = "function") -> Overview:
     overview = Overview()
+    own: Counter[Label] = Counter()
+    total: Counter[Label] = Counter()
     for part in profile.parts():
         overview.runs.append(part.facts)
+        # Rows add up without a common tree. Only contention lists whole stacks.
+        if not profile.selection.contention:
+            profile.start_afresh()
+        nodes: Counter[int] = Counter()
         for batch, everything in part.batches_among_all():
             overview.add(part, batch, everything)
+            nodes.update(batch.nodes)
+        if profile.selection.contention:
+            overview.holders.update(nodes)
+            continue
+        rows = tabulate(profile.tree, nodes, by)
+        own.update({row.label: row.own for row in rows})
+        total.update({row.label: row.total for row in rows})
+        overview.ranks.append(rank_of(part.name, part.facts, rows))
+    overview.rows = hottest_first(Row(label, own[label], total[label]) for label in total)
     return overview

@@ -7,7 +7,7 @@ it appears at all, counted once however often it recurses.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from gdbprof.frames import Kind
@@ -54,7 +54,10 @@ def tabulate(tree: CallTree, counts: Mapping[int, int], by: str = "function") ->
     for node, count in counts.items():
         own[group_of[tree.label_ids[node]]] += count
     totals = _totals(tree, counts, group_of, len(groups))
-    rows = [Row(label, own[i], totals[i]) for label, i in groups.items() if totals[i]]
+    return hottest_first(Row(label, own[i], totals[i]) for label, i in groups.items() if totals[i])
+
+
+def hottest_first(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: (-row.own, -row.total, row.label))
 
 

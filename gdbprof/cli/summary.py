@@ -7,15 +7,13 @@ import shlex
 import sys
 from pathlib import Path
 
-import click
-
+from gdbprof.cli.terminal import show, styled
 from gdbprof.output.display import Display
 from gdbprof.output.formats import FORMATS
 from gdbprof.output.selection import Selection
 from gdbprof.output.text import printable
 
 HOTTEST = 5
-_COLOURS = {"python": "blue", "cython": "green", "native": "yellow", "marker": "magenta"}
 
 
 def print_summary(
@@ -23,14 +21,12 @@ def print_summary(
 ) -> None:
     # `record` imports this module before its first sample, and needs these after its last.
     from gdbprof.analysis.overview import survey
-    from gdbprof.analysis.tables import tabulate
     from gdbprof.frames import Quality
     from gdbprof.output import remarks
     from gdbprof.output.profile import Profile
     from gdbprof.samples import Gil
 
-    profile = Profile([recording], display, selection)
-    overview = survey(profile)
+    overview = survey(Profile([recording], display, selection))
     name = printable(shlex.quote(str(recording)))
     lines = [_line("Sampled", remarks.extent(overview))]
     if overview.samples:
@@ -46,34 +42,28 @@ def print_summary(
             waiting += f" (who held it: gdbprof report --contention {name})"
         lines.append(_line("GIL", waiting))
     if overview.samples:
-        lines.append(_line("Hottest", click.style("   own   total", dim=True)))
-    for label, own, total in tabulate(profile.tree, overview.nodes)[:HOTTEST]:
+        lines.append(_line("Hottest", styled("   own   total", "dim")))
+    for label, own, total in overview.rows[:HOTTEST]:
         if own:
             shares = f"{own / overview.samples:6.1%}  {total / overview.samples:6.1%}"
-            text = click.style(_clipped(printable(label.text)), fg=_COLOURS[label.kind.value])
+            text = styled(_clipped(printable(label.text)), label.kind.value)
             lines.append(_line("", f"{shares}  {text}"))
     notes = remarks.warnings(overview.runs)
     if not overview.samples:
         notes.append(remarks.why_empty(overview, selection))
-    lines += [_line("Note", printable(note), "yellow") for note in notes]
+    lines += [_line("Note", printable(note), "warning") for note in notes]
     if output is not None and output != recording:
         lines.append(_line("Wrote", printable(str(output))))
         if os.path.isfile(output) and not str(output).startswith("/dev/"):
             how = FORMATS[format].how_to_open.format(shlex.quote(str(output)))
             lines.append(_line("", printable(how)))
     lines.append(_line("Recording", f"{name} (other views: gdbprof report {name})"))
-    # One write, so that the summaries of a job's ranks do not interleave.
-    click.echo("\n".join(lines), err=True, color=_wants_colour())
+    show("\n".join(lines), sys.stderr)
 
 
-def _line(heading: str, text: str, colour: str | None = None) -> str:
-    return f"{click.style(f'{heading:<10}', bold=True, fg=colour)} {text}"
+def _line(heading: str, text: str, style: str = "heading") -> str:
+    return f"{styled(f'{heading:<10}', style)} {text}"
 
 
 def _clipped(text: str, width: int = 120) -> str:
     return text if len(text) <= width else f"{text[: width - 41]}…{text[-40:]}"
-
-
-def _wants_colour() -> bool:
-    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return sys.stderr.isatty() and not plain

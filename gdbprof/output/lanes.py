@@ -19,7 +19,7 @@ from gdbprof.samples import Process
 class Lane:
     """One thread, or the suspended tasks of one thread, which are many at each moment."""
 
-    source: str  # names its recording, if there are several
+    source: str  # names its recording
     process: Process
     tid: int
     name: str
@@ -61,6 +61,13 @@ class Lanes:
         lane = Lane(self._source, process, tid, name, suspended, self._roots(process, tid, name))
         return self._lanes.setdefault((*key, suspended), lane)
 
+    def holder_label(self, thread_id: int) -> Label:
+        thread = self._recording.threads[thread_id]
+        names = self._names[thread.process.pid, thread.process.command, thread.tid]
+        # Without the id, so that a thread's namesakes in other ranks add up.
+        name = names[-1] if names else _thread_frame(thread.tid, "")
+        return Label(Kind.MARKER, f"[GIL held by {name}]")
+
     def _roots(self, process: Process, tid: int, name: str) -> tuple[Label, ...]:
         names = [self._source] if self._display.ranks else []
         if self._display.processes or self._recording.facts.subprocesses:
@@ -69,5 +76,9 @@ class Lanes:
                 process = family[process.parent] = self._processes[process.parent]
             names += [f'process {p.pid}:"{p.command}"' for p in reversed(family.values())]
         if self._display.threads:
-            names.append(f"thread ({tid}): {name}" if name else f"thread ({tid})")
+            names.append(_thread_frame(tid, name))
         return tuple(Label(Kind.MARKER, name) for name in names)
+
+
+def _thread_frame(tid: int, name: str) -> str:
+    return f"thread ({tid}): {name}" if name else f"thread ({tid})"

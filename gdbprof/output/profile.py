@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gdbprof.frames import Frame
+from gdbprof.analysis.contention import Holders
+from gdbprof.frames import Frame, Kind
 from gdbprof.output.display import Display, Label, is_shown, label_of, stand_in
 from gdbprof.output.lanes import Lane, Lanes
 from gdbprof.output.selection import Selection, matches
@@ -23,6 +24,9 @@ from gdbprof.recording.reader import Columns, Recording, open_recording
 from gdbprof.samples import State
 
 _WANTED, _UNWANTED = 1, 2
+_NO_HOLDER = Label(Kind.MARKER, "[GIL changing hands, or its holder not sampled]")
+
+_Blame = Callable[[Columns, Sequence[Lane | None]], tuple[Sequence[int], Iterable[int]]]
 
 
 class Batch(NamedTuple):
@@ -41,9 +45,28 @@ class Profile:
         self.paths = paths
         self.display = display
         self.selection = selection
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Drop the tree. Between parts, this keeps memory to what one recording needs."""
         self.tree = CallTree()
         self._label_marks = bytearray()
         self._node_marks = bytearray(1)
+
+    @property
+    def title(self) -> str:
+        """The command that was profiled."""
+        with open_recording(self.paths[0]) as recording:
+            first = recording.processes.get(1)
+            title = first.command if first and first.command else self.paths[0].stem
+        return title if len(self.paths) == 1 else f"{title} ({len(self.paths)} recordings)"
+
+    def delays(self) -> list[float]:
+        """For each part, how long after the first it began, if all are one job running at once."""
+        runs = [part.facts for part in self.parts()]
+        starts = [run.started for run in runs]
+        together = max(starts) < min(run.started + run.duration for run in runs)
+        return [start - min(starts) if together else 0.0 for start in starts]
 
     def parts(self) -> Iterator[Part]:
         """Each part can be read until the next one is asked for."""
@@ -65,6 +88,17 @@ class Profile:
                     own = counts_of(lane)
                     own[node] = own.get(node, 0) + n
         return counts
+
+    def rooted_counts(self) -> tuple[CallTree, Counter[int]]:
+        """A tree with the root frames in it, and the samples of each of its nodes."""
+        counts = self.counts()
+        if list(counts) == [()]:
+            return self.tree, counts[()]
+        rooted, own = CallTree(), Counter[int]()
+        for roots, below in counts.items():
+            copy = rooted.grafter(self.tree, rooted.add(roots))
+            own.update({copy(node): count for node, count in below.items()})
+        return rooted, own
 
     def passes_frame_patterns(self, node: int) -> bool:
         tree, wanted, unwanted = self.tree, self.selection.frame, self.selection.without_frame
@@ -111,19 +145,39 @@ class Part:
                 return None
             return lanes.lane(thread, status.state is State.SUSPENDED)
 
+        blame = self._blamer(lanes) if selection.contention else None
         for page in recording.columns(after):
             chosen = list(map(lane_of, page.threads, page.statuses))
-            nodes = list(map(node_of, page.merges))
+            merges, nodes = (
+                blame(page, chosen) if blame else (page.merges, map(node_of, page.merges))
+            )
+            nodes = list(nodes)
             keep: list[Any] = chosen
             if min(page.times) < start or max(page.times) >= end:
                 keep = [k and start <= t < end for k, t in zip(keep, page.times, strict=True)]
             if selection.frame or selection.without_frame:
                 passes = profile.passes_frame_patterns
                 keep = [k and passes(node) for k, node in zip(keep, nodes, strict=True)]
-            columns: list[Any] = [page.times, page.ticks, chosen, page.statuses, page.merges, nodes]
+            columns: list[Any] = [page.times, page.ticks, chosen, page.statuses, merges, nodes]
             if not all(keep):
                 columns = [list(compress(column, keep)) for column in columns]
             yield Batch(*columns), page
+
+    def _blamer(self, lanes: Lanes) -> _Blame:
+        """A function that gives a page's waiters the merges and nodes of the GIL's holders."""
+        tree, holders, nodes = self._profile.tree, Holders(self.recording), self.merge_nodes()
+        under = cache(lambda thread: tree.grafter(tree, tree.add([lanes.holder_label(thread)])))
+        nobody = tree.add([_NO_HOLDER])
+
+        def blame(page: Columns, chosen: Sequence[Lane | None]) -> tuple[list[int], list[int]]:
+            merges, blamed = list(page.merges), [nobody] * len(chosen)
+            for row in compress(range(len(chosen)), chosen):
+                if holder := holders.blocking(page.threads[row], page.ticks[row]):
+                    merges[row] = holder.merge
+                    blamed[row] = under(holder.thread)(nodes[holder.merge])
+            return merges, blamed
+
+        return blame
 
     def merge_nodes(self) -> Sequence[int]:
         """For each of the recording's merges, its node in the profile's tree."""

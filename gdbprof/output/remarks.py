@@ -5,8 +5,9 @@ from __future__ import annotations
 import signal
 from collections.abc import Sequence
 
-from gdbprof.analysis.overview import Overview
+from gdbprof.analysis.overview import Overview, survey
 from gdbprof.frames import Quality
+from gdbprof.output.profile import Profile
 from gdbprof.output.selection import Selection
 from gdbprof.samples import Gil, RunFacts, State
 
@@ -85,17 +86,25 @@ def _signal_name(number: int) -> str:
         return f"signal {number}"
 
 
+def nothing_selected(profile: Profile) -> str | None:
+    """Why the profile is empty, or None as soon as one sample is found."""
+    if any(any(part.batches()) for part in profile.parts()):
+        return None
+    return why_empty(survey(profile), profile.selection)
+
+
 def why_empty(overview: Overview, selection: Selection) -> str:
     """Why no sample was selected, and what to try."""
     statuses = overview.statuses
-    if selection.gil or selection.gil_wait:
+    waiters = selection.gil_wait or selection.contention
+    if selection.gil or waiters:
         if overview.with_gil(Gil.ABSENT):
-            return "This is a free-threaded build, with no GIL: leave out --gil and --gil-wait."
+            return "This is a free-threaded build, with no GIL to hold or wait for."
         if statuses and all(status.gil is Gil.UNKNOWN for status in statuses):
-            return "The state of the GIL is not known here: leave out --gil and --gil-wait."
+            return "The recording does not show the state of the GIL."
     if any(map(selection.takes_status, statuses)):
         return "No sample passes the filters on thread, process, time and frame."
-    if statuses and selection.gil_wait and not selection.gil:
+    if statuses and waiters and not selection.gil:
         return "No thread was seen waiting for the GIL."
     if selection.gil and any(selection.idle or s.state is State.RUNNING for s in statuses):
         return "No thread was seen holding the GIL: leave out --gil."

@@ -18,6 +18,7 @@ class Selection:
     idle: bool = False
     gil: bool = False
     gil_wait: bool = False
+    contention: bool = False  # the waiters for the GIL, each shown with its holder's stack
     threads: tuple[str, ...] = ()
     processes: tuple[str, ...] = ()
     start: float = 0.0  # seconds since the run began
@@ -35,7 +36,19 @@ class Selection:
                     "Write .* for any text, and put a backslash before ( ) [ ] + * or ?.",
                 ) from None
 
+    @property
+    def subject(self) -> str:
+        """What the samples are of, in words."""
+        if self.contention:
+            return "GIL waits, charged to the holder"
+        if self.gil or self.gil_wait:
+            verbs = ["holding"] * self.gil + ["waiting for"] * self.gil_wait
+            return f"threads {' or '.join(verbs)} the GIL"
+        return "running and sleeping threads" if self.idle else "running threads"
+
     def takes_status(self, status: Status) -> bool:
+        if self.contention:
+            return status.gil is Gil.WAITING
         # A thread waits for the GIL asleep, so asking for waiters is asking for sleepers.
         if self.gil_wait and status.gil is Gil.WAITING:
             return True

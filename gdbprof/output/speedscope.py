@@ -6,8 +6,7 @@ The file is written piece by piece, because as one Python object it would not fi
 from __future__ import annotations
 
 import json
-from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import groupby, islice
@@ -17,6 +16,7 @@ from gdbprof.output.display import Label
 from gdbprof.output.lanes import Lane
 from gdbprof.output.profile import Part, Profile
 from gdbprof.output.text import printable
+from gdbprof.output.timeline import tracks
 
 SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 
@@ -33,7 +33,7 @@ def write(profile: Profile, out: BinaryIO) -> None:
     out.write(f'{json.dumps(head)[:-1]}, "profiles": ['.encode())
     sizes: list[int] = []
     for part in profile.parts():
-        for lane, nodes in _nodes_by_lane(part).items():
+        for lane, (_, _, nodes) in tracks(part).items():
             out.write(b",\n" if sizes else b"\n")
             sizes.append(0 if lane.suspended else len(nodes))
             # Suspended tasks take turns within each tick, so their order would say nothing.
@@ -46,14 +46,6 @@ def write(profile: Profile, out: BinaryIO) -> None:
     busiest = sizes.index(max(sizes)) if sizes else 0
     shared = json.dumps({"frames": [_frame(label) for label in frames]})
     out.write(f'],\n"activeProfileIndex": {busiest},\n"shared": {shared}}}\n'.encode())
-
-
-def _nodes_by_lane(part: Part) -> dict[Lane, array[int]]:
-    nodes: dict[Lane, array[int]] = defaultdict(lambda: array("i"))
-    for batch in part.batches():
-        for lane, node in zip(batch.lanes, batch.nodes, strict=True):
-            nodes[lane].append(node)
-    return nodes
 
 
 def _runs(nodes: Iterable[int]) -> Iterable[tuple[int, int]]:

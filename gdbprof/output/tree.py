@@ -45,6 +45,22 @@ class CallTree:
             parent = self.child(parent, self.label_id(label))
         return parent
 
+    def grafter(self, source: CallTree, onto: int) -> Callable[[int], int]:
+        """A function that copies a stack of `source` below the node `onto`, and gives the copy."""
+        copies = {0: onto}
+
+        def copy(node: int) -> int:
+            missing = []
+            while node not in copies:
+                missing.append(node)
+                node = source.parents[node]
+            above = copies[node]
+            for node in reversed(missing):
+                above = copies[node] = self.child(above, self.label_id(source.label(node)))
+            return above
+
+        return copy
+
     def label(self, node: int) -> Label:
         return self.labels[self.label_ids[node]]
 

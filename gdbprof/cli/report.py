@@ -1,0 +1,216 @@
+"""`gdbprof report`: show recordings as a table, or write them in any format."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+from gdbprof.analysis.tables import GROUPINGS
+from gdbprof.cli.display import display_options
+from gdbprof.cli.terminal import show, styled
+from gdbprof.errors import CannotWrite, GdbprofError
+from gdbprof.output import remarks, table
+from gdbprof.output.display import Display
+from gdbprof.output.files import writing
+from gdbprof.output.formats import FORMATS, check_output, format_for, render, suffix_of
+from gdbprof.output.profile import Profile
+from gdbprof.output.selection import Selection
+from gdbprof.output.text import printable
+from gdbprof.recording.reader import open_recording
+from gdbprof.recording.schema import SUFFIX
+from gdbprof.samples import RunFacts
+
+
+@click.command()
+@click.argument("recordings", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="The file; - is stdout.")
+@click.option(
+    "-f",
+    "--format",
+    "named_format",
+    type=click.Choice(list(FORMATS)),
+    help="By default the ending of -o decides, and without -o a table is printed.",
+)
+@click.option("--by", type=click.Choice(list(GROUPINGS)), help="A table's rows (function).")
+@click.option("--sort", type=click.Choice(["own", "total"]), default="own", help="Their order.")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=f"Their number ({table.DEFAULT_ROWS}); 0 shows all.",
+)
+@click.option("--contention", is_flag=True, help="Show what held the GIL while others waited.")
+@click.option("--by-rank", is_flag=True, help="Keep recordings apart; by default they are summed.")
+@click.option("--from", "start", type=float, default=0, metavar="SECONDS", help="Start here.")
+@click.option("--to", "end", type=float, default=math.inf, metavar="SECONDS", help="End here.")
+@click.option(
+    "--process",
+    "processes",
+    metavar="PATTERN",
+    multiple=True,
+    help="Count only processes with this pid, or a command that matches. May be repeated.",
+)
+@click.option("--frame", default="", metavar="PATTERN", help="Count only stacks with such a frame.")
+@click.option("--without-frame", default="", metavar="PATTERN", help="Leave out such stacks.")
+@display_options
+def report(
+    recordings: tuple[Path, ...],
+    output: Path | None,
+    named_format: str | None,
+    by: str | None,
+    sort: str,
+    limit: int | None,
+    contention: bool,
+    by_rank: bool,
+    start: float,
+    end: float,
+    processes: tuple[str, ...],
+    frame: str,
+    without_frame: str,
+    display: Display,
+    selection: Selection,
+) -> None:
+    """Show recordings as a table, or write them in another format.
+
+    A recording may still be growing. Several, or a folder of them, are merged. A PATTERN is a
+    regular expression, found anywhere in the name.
+
+    \b
+    Examples:
+      gdbprof report run.gdbprof
+      gdbprof report run.gdbprof --by line --frame parse --from 10 --to 30
+      gdbprof report run.gdbprof -o run.html
+      gdbprof report run.gdbprof --contention
+      gdbprof report run-*.gdbprof --by-rank -o job.svg
+    """
+    if not 0 <= start < end:
+        raise GdbprofError(
+            f"No time lies from {start:g} s to {end:g} s.",
+            "Give --from and --to as seconds since the run began, the smaller first.",
+        )
+    if contention and (selection.gil or selection.gil_wait):
+        raise GdbprofError(
+            "--contention already joins the GIL's waiters with its holders.",
+            "Leave out --gil and --gil-wait.",
+        )
+    format = format_for(output, named_format) if output or named_format else "table"
+    if format != "table" and (by or limit is not None or _given("sort")):
+        raise GdbprofError(
+            f"--by, --sort and --limit shape a table, and the format here is {format}.",
+            "Leave them out, or add -f table.",
+        )
+    paths = _expand(recordings)
+    runs = [_facts(path) for path in paths]
+    selection = dataclasses.replace(
+        selection,
+        idle=selection.idle if _given("idle") else all(run.idle for run in runs),
+        contention=contention,
+        processes=processes,
+        start=start,
+        end=end,
+        frame=frame,
+        without_frame=without_frame,
+    )
+    display = dataclasses.replace(display, ranks=by_rank)
+    if by == "line":
+        display = dataclasses.replace(display, function=False, nolineno=False)
+    for lack in _lacks(runs, display, selection):
+        _note(lack)
+    if format == "table":
+        rows = (5 if contention else table.DEFAULT_ROWS) if limit is None else limit or None
+        lines = table.report(Profile(paths, display, selection), by or "function", sort, rows)
+        _put_table(list(lines), output, paths)
+    else:
+        stem = paths[0].stem if len(paths) == 1 else "merged"
+        _put_file(paths, runs, format, output or Path(stem + suffix_of(format)), display, selection)
+
+
+def _given(parameter: str) -> bool:
+    source = click.get_current_context().get_parameter_source(parameter)
+    return source is ParameterSource.COMMANDLINE
+
+
+def _expand(arguments: Sequence[Path]) -> list[Path]:
+    """Each recording once. Those of a folder come in natural order: run-2 before run-10."""
+    paths: dict[str, Path] = {}
+    for argument in arguments:
+        found = [argument]
+        if os.path.isdir(argument):
+            found = sorted(argument.glob(f"*{SUFFIX}"), key=_natural)
+            if not found:
+                raise GdbprofError(
+                    f"The folder {argument} holds no recording.", f"Name a {SUFFIX} file."
+                )
+        for path in found:
+            paths.setdefault(os.path.realpath(path), path)
+    return list(paths.values())
+
+
+def _natural(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
+
+
+def _facts(path: Path) -> RunFacts:
+    with open_recording(path) as recording:
+        return recording.facts
+
+
+def _lacks(runs: Sequence[RunFacts], display: Display, selection: Selection) -> Iterator[str]:
+    which = "This recording was" if len(runs) == 1 else "Some of these recordings were"
+    if not all(run.idle for run in runs):
+        if selection.idle:
+            yield f"{which} made without --idle: the only sleepers are threads waiting for the GIL."
+        elif any(run.idle for run in runs) and not _given("idle"):
+            yield f"{which} made without --idle, so sleeping threads are left out of all."
+    wants_native = display.native and (_given("native") or display.interpreter_frames)
+    if wants_native and not all(run.native for run in runs):
+        yield f"{which} made with --no-native, without native frames."
+
+
+def _put_table(lines: Sequence[table.Line], output: Path | None, paths: Sequence[Path]) -> None:
+    if output is not None:
+        check_output(output, paths)
+        with writing(output) as out:
+            out.write(table.plain(lines).encode())
+        return
+    try:
+        show("\n".join("".join(styled(*span) for span in line) for line in lines), sys.stdout)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CannotWrite("the table", error.strerror or str(error)) from None
+
+
+def _put_file(
+    paths: Sequence[Path],
+    runs: Sequence[RunFacts],
+    format: str,
+    output: Path,
+    display: Display,
+    selection: Selection,
+) -> None:
+    render(paths, format, output, display, selection)
+    for warning in remarks.warnings(runs):
+        _note(warning)
+    if reason := remarks.nothing_selected(Profile(paths, display, selection)):
+        _note(f"The output is empty. {reason}")
+    # A name that we chose has to be told, even to a script's log.
+    if os.path.isfile(output) and output.parent != Path("/dev"):
+        if sys.stderr.isatty():
+            how = FORMATS[format].how_to_open.format(shlex.quote(str(output)))
+            show(printable(f"Wrote {output}. {how}"), sys.stderr)
+        elif not _given("output"):
+            show(printable(f"Wrote {output}."), sys.stderr)
+
+
+def _note(text: str) -> None:
+    show(f"{styled('Note:', 'warning')} {printable(text)}", sys.stderr)

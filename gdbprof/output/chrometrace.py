@@ -1,0 +1,117 @@
+"""The Trace Event format, for Perfetto and chrome://tracing: a slice for each run of a frame.
+
+Slices lie on the run's real clock. A sample lasts until its thread's sample of the next tick, or
+for one period if there is none. Each slice says how many samples it covers.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import islice
+from typing import BinaryIO
+
+from gdbprof.output.lanes import Lane
+from gdbprof.output.profile import Part, Profile
+from gdbprof.output.text import printable
+from gdbprof.output.timeline import Track, side_by_side, tracks
+from gdbprof.output.tree import CallTree
+
+_SPARE_IDS = 1 << 22  # above every pid that Linux gives
+
+
+class _Ids:
+    """Keeps a pid or tid unless it is taken, as it is after an exec or on another host."""
+
+    def __init__(self) -> None:
+        self._taken: set[int] = set()
+
+    def new(self, wanted: int) -> int:
+        given = _SPARE_IDS + len(self._taken) if wanted in self._taken else wanted
+        self._taken.add(given)
+        return given
+
+
+def write(profile: Profile, out: BinaryIO) -> None:
+    out.write(b'{"displayTimeUnit": "ms", "traceEvents": [')
+    events, separator = _events(profile), "\n"
+    while chunk := list(islice(events, 4096)):
+        out.write((separator + ",\n".join(chunk)).encode())
+        separator = ",\n"
+    out.write(b"\n]}\n")
+
+
+def _events(profile: Profile) -> Iterator[str]:
+    tree, pids, tids = profile.tree, _Ids(), _Ids()
+
+    @cache
+    def named(label_id: int) -> str:
+        label = tree.labels[label_id]
+        return f'{{"name":{json.dumps(printable(label.text))},"cat":"{label.kind.value}","ph":"B"'
+
+    for delay, part in zip(profile.delays(), profile.parts(), strict=True):
+        offset = round(1e6 * delay)
+        period = max(1, round(1e6 * part.facts.period))
+        processes: dict[tuple[int, str], int] = {}
+        for lane, title, track in _titled_tracks(part):
+            key = lane.process.pid, lane.process.command
+            if key not in processes:
+                processes[key] = pids.new(lane.process.pid)
+                source = f"{lane.source}: " if len(profile.paths) > 1 else ""
+                yield _name("process_name", processes[key], 0, source + lane.process.command)
+            pid, tid = processes[key], tids.new(lane.tid)
+            yield _name("thread_name", pid, tid, title)
+            yield from _slices(
+                tree, track, named, f',"pid":{pid},"tid":{tid},"ts":', offset, period
+            )
+
+
+def _titled_tracks(part: Part) -> Iterator[tuple[Lane, str, Track]]:
+    # Threads go first, so that they are the ones to keep their ids.
+    for lane, track in sorted(tracks(part).items(), key=lambda item: item[0].suspended):
+        if lane.suspended:
+            for number, dealt in enumerate(side_by_side(track), 1):
+                yield lane, f"{lane.title} {number}", dealt
+        else:
+            yield lane, lane.name or lane.title, track
+
+
+def _name(kind: str, pid: int, tid: int, name: str) -> str:
+    arguments = {"name": printable(name)}
+    return json.dumps({"name": kind, "ph": "M", "pid": pid, "tid": tid, "args": arguments})
+
+
+def _slices(
+    tree: CallTree, track: Track, named: Callable[[int], str], at: str, offset: int, period: int
+) -> Iterator[str]:
+    parents, label_ids = tree.parents, tree.label_ids
+    top = 0  # the node of the innermost open slice
+    opened: list[int] = []  # for each open slice, the number of samples before it
+    for time, index, node in _changes(track, period):
+        when, common, new = f"{at}{time + offset}", node, []
+        while common != top:  # of two different nodes, the higher is no ancestor of the other
+            if common > top:
+                new.append(common)
+                common = parents[common]
+            else:
+                yield f'{{"ph":"E"{when},"args":{{"samples":{index - opened.pop()}}}}}'
+                top = parents[top]
+        for begun in reversed(new):
+            yield f"{named(label_ids[begun])}{when}}}"
+            opened.append(index)
+        top = node
+
+
+def _changes(track: Track, period: int) -> Iterator[tuple[int, int, int]]:
+    """The time, the number of samples before it, and the stack from then on (0 in a gap)."""
+    last_time, last_tick, last_node = -1, 0, 0
+    for index, (stored_time, tick, node) in enumerate(zip(*track, strict=True)):
+        time = max(stored_time, last_time + 1)
+        if last_node and tick > last_tick + 1 and time > last_time + period:
+            yield last_time + period, index, 0
+            last_node = 0
+        if node != last_node:
+            yield time, index, node
+        last_time, last_tick, last_node = time, tick, node
+    yield last_time + period, len(track.nodes), 0

@@ -1,0 +1,154 @@
+"""pprof's gzipped protocol buffer, which Pyroscope and Parca read too.
+
+Protocol buffers that follow one another read as one, so samples are written in pieces and the
+tables that they refer to come last.
+"""
+
+from __future__ import annotations
+
+import gzip
+from collections import Counter
+from functools import cache
+from typing import Any, BinaryIO
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from gdbprof.output.display import Label
+from gdbprof.output.lanes import Lane
+from gdbprof.output.profile import Part, Profile
+from gdbprof.output.text import printable
+from gdbprof.samples import Gil, Status
+
+# The fields of pprof's schema that are written here: number, type, name; * is repeated.
+_MESSAGES = {
+    "ValueType": "1 int64 type, 2 int64 unit",
+    "Label": "1 int64 key, 2 int64 str",
+    "Sample": "1 *uint64 location_id, 2 *int64 value, 3 *Label label",
+    "Mapping": "1 uint64 id, 5 int64 filename, 7 bool has_functions, 8 bool has_filenames,"
+    " 9 bool has_line_numbers",
+    "Line": "1 uint64 function_id, 2 int64 line",
+    "Location": "1 uint64 id, 2 uint64 mapping_id, 4 *Line line",
+    "Function": "1 uint64 id, 2 int64 name, 4 int64 filename",
+    "Profile": "1 *ValueType sample_type, 2 *Sample sample, 3 *Mapping mapping,"
+    " 4 *Location location, 5 *Function function, 6 *string string_table, 9 int64 time_nanos,"
+    " 10 int64 duration_nanos, 11 ValueType period_type, 12 int64 period",
+}
+_PIECE = 2000  # samples
+_MOST_COUNTED = 300_000  # distinct samples held at once; readers add up those that repeat
+_LARGEST = (1 << 63) - 1
+
+
+@cache
+def profile_message() -> Any:
+    """The class of pprof's top message, built here so that no protoc version is baked in."""
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="pprof", package="pprof", syntax="proto3")
+    for message_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=message_name)
+        for number, written_type, name in map(str.split, fields.split(",")):
+            kind = written_type.lstrip("*")
+            added = message.field.add(name=name, number=int(number))
+            added.label = field.LABEL_OPTIONAL if kind == written_type else field.LABEL_REPEATED
+            if kind in _MESSAGES:
+                added.type, added.type_name = field.TYPE_MESSAGE, f".pprof.{kind}"
+            else:
+                added.type = getattr(field, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(file.SerializeToString())
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("pprof.Profile"))
+
+
+def write(profile: Profile, out: BinaryIO) -> None:
+    with gzip.GzipFile("", "wb", compresslevel=3, fileobj=out, mtime=0) as packed:
+        writer = _Writer(profile, packed)
+        for part in profile.parts():
+            writer.add(part)
+        writer.finish()
+
+
+class _Writer:
+    def __init__(self, profile: Profile, out: gzip.GzipFile) -> None:
+        self._profile = profile
+        self._out = out
+        self._strings = {"": 0}
+        self._tail = profile_message()()
+
+    def add(self, part: Part) -> None:
+        facts, tail = part.facts, self._tail
+        tail.period = tail.period or _nanoseconds(facts.period)
+        tail.time_nanos = min(tail.time_nanos or _LARGEST, _nanoseconds(facts.started))
+        tail.duration_nanos = max(tail.duration_nanos, _nanoseconds(facts.duration))
+        counts: Counter[tuple[Lane, int, int]] = Counter()
+        for batch in part.batches():
+            counts.update(zip(batch.lanes, batch.statuses, batch.nodes, strict=True))
+            if len(counts) > _MOST_COUNTED:
+                self._write_samples(part, counts)
+                counts.clear()
+        self._write_samples(part, counts)
+
+    def finish(self) -> None:
+        tail, text = self._tail, self._string
+        selection = self._profile.selection
+        clock = "wall" if selection.idle or selection.gil_wait or selection.contention else "cpu"
+        tail.sample_type.add(type=text("samples"), unit=text("count"))
+        tail.sample_type.add(type=text(clock), unit=text("nanoseconds"))
+        tail.period_type.CopyFrom(tail.sample_type[1])
+        mappings = {"python": 1}  # pprof takes the first for the program
+        functions: dict[Label, int] = {}
+        for label_id, label in enumerate(self._profile.tree.labels):
+            function = functions.setdefault(label._replace(line=0), len(functions) + 1)
+            mapping = mappings.setdefault(label.library or "python", len(mappings) + 1)
+            location = tail.location.add(id=label_id + 1, mapping_id=mapping)
+            location.line.add(function_id=function, line=label.line)
+        for label, function in functions.items():
+            tail.function.add(id=function, name=text(label.name), filename=text(label.place))
+        for library, mapping in mappings.items():
+            known = {"has_functions": True, "has_filenames": True, "has_line_numbers": True}
+            tail.mapping.add(id=mapping, filename=text(library), **known)
+        tail.string_table.extend(self._strings)
+        self._out.write(tail.SerializeToString())
+
+    def _write_samples(self, part: Part, counts: Counter[tuple[Lane, int, int]]) -> None:
+        tree, message, period = self._profile.tree, profile_message(), part.facts.period
+        parents, label_ids = tree.parents, tree.label_ids
+
+        @cache
+        def template(lane: Lane, status: int) -> tuple[Any, list[int]]:
+            sample = message().sample.add()
+            for key, value in self._tags(lane, part.recording.statuses[status]).items():
+                if value:
+                    sample.label.add(key=self._string(key), str=self._string(value))
+            return sample, [tree.label_id(root) + 1 for root in reversed(lane.roots)]
+
+        piece = message()
+        for written, ((lane, status, node), count) in enumerate(counts.items(), 1):
+            tagged, roots = template(lane, status)
+            locations = []
+            while node:
+                locations.append(label_ids[node] + 1)
+                node = parents[node]
+            sample = piece.sample.add()
+            sample.CopyFrom(tagged)
+            sample.location_id.extend(locations + roots)
+            sample.value.extend((count, _nanoseconds(count * period)))
+            if written % _PIECE == 0 or written == len(counts):
+                self._out.write(piece.SerializeToString())
+                piece = message()
+
+    def _tags(self, lane: Lane, status: Status) -> dict[str, str]:
+        return {
+            "recording": lane.source if len(self._profile.paths) > 1 else "",
+            "pid": str(lane.process.pid),
+            "tid": str(lane.tid),
+            "thread": lane.name,
+            "state": status.state.value,
+            "syscall": status.syscall,
+            "gil": "" if status.gil is Gil.UNKNOWN else status.gil.value,
+        }
+
+    def _string(self, text: str) -> int:
+        return self._strings.setdefault(printable(text), len(self._strings))
+
+
+def _nanoseconds(seconds: float) -> int:
+    return min(round(seconds * 1e9), _LARGEST)

@@ -1,0 +1,179 @@
+"""Text reports: a table by function, line or library, the ranks of a job, and GIL contention.
+
+A report is lines of spans, each with a style's name that a terminal may turn into colour.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import median
+from typing import BinaryIO, NamedTuple
+
+from gdbprof.analysis.intervals import wilson
+from gdbprof.analysis.overview import Overview, survey
+from gdbprof.analysis.ranks import FEWEST_RANKS, Outlier, Rank, outliers
+from gdbprof.analysis.tables import Row
+from gdbprof.output import remarks
+from gdbprof.output.display import Label
+from gdbprof.output.profile import Profile
+from gdbprof.output.text import printable
+
+DEFAULT_ROWS = 25
+_BAR = 10  # cells
+_HOLDER_FRAMES = 8
+_SPREAD_ROWS = 8
+
+
+class Span(NamedTuple):
+    text: str
+    style: str = ""  # "heading", "dim", "warning" or a frame's kind
+
+
+Line = Sequence[Span]
+
+
+def write(profile: Profile, out: BinaryIO) -> None:
+    out.write(plain(report(profile)).encode())
+
+
+def plain(lines: Iterable[Line]) -> str:
+    return "".join("".join(span.text for span in line) + "\n" for line in lines)
+
+
+def report(
+    profile: Profile, by: str = "function", sort: str = "own", limit: int | None = DEFAULT_ROWS
+) -> Iterator[Line]:
+    """`limit` bounds each list; None shows all."""
+    overview = survey(profile, by)
+    yield [Span(printable(profile.title), "heading")]
+    yield [Span(f"{remarks.extent(overview)}, of {profile.selection.subject}")]
+    if overview.samples:
+        yield [Span(f"Stacks: {remarks.qualities(overview)}")]
+    if waiting := remarks.gil_waiting(overview):
+        yield [Span(f"GIL: {waiting}")]
+    for warning in remarks.warnings(overview.runs):
+        yield [Span("Note: ", "warning"), Span(printable(warning))]
+    yield []
+    if not overview.samples:
+        yield [Span(remarks.why_empty(overview, profile.selection))]
+    elif profile.selection.contention:
+        yield from _holders(profile, overview, limit)
+    else:
+        rows = overview.rows
+        if sort == "total":
+            rows = sorted(rows, key=lambda row: -row.total)
+        yield from _rows(rows, overview, by, limit)
+        if len(overview.ranks) > 1:
+            yield from _spread(overview, by)
+            yield from _out_of_line(overview.ranks, limit)
+            if profile.display.ranks:
+                yield from _each_rank(overview.ranks, by)
+
+
+def _name(label: Label) -> list[Span]:
+    name = Span(printable(label.name), label.kind.value)
+    return [name, Span(f" ({printable(label.place)})", "dim")] if label.place else [name]
+
+
+def _interval(count: int, samples: int) -> str:
+    low, high = wilson(count, samples)
+    return f"{100 * low:.1f}-{100 * high:.1f}"
+
+
+def _bar(share: float) -> str:
+    cells, eighths = divmod(round(share * _BAR * 8), 8)
+    return ("█" * cells + " ▏▎▍▌▋▊▉"[eighths].strip()).ljust(_BAR)
+
+
+def _more(hidden: int) -> Iterator[Line]:
+    if hidden > 0:
+        yield [Span(f"… and {hidden:,} more (--limit 0 shows all)", "dim")]
+
+
+def _rows(rows: Sequence[Row], overview: Overview, by: str, limit: int | None) -> Iterator[Line]:
+    samples = overview.samples
+    columns = f"{'':{_BAR}} {'own':>6} {'95% range':>10} {'samples':>9} {'seconds':>9}"
+    yield [Span(f"{columns}  {'total':>6} {'95% range':>10}  {by}", "heading")]
+    for label, own, total in rows[:limit]:
+        yield [
+            Span(_bar(own / samples), label.kind.value),
+            Span(f" {own / samples:6.1%}"),
+            Span(f" {_interval(own, samples):>10}", "dim"),
+            Span(f" {own:9,} {overview.seconds * own / samples:9,.2f}  {total / samples:6.1%}"),
+            Span(f" {_interval(total, samples):>10}  ", "dim"),
+            *_name(label),
+        ]
+    yield from _more(len(rows) - len(rows[:limit]))
+
+
+def _holders(profile: Profile, overview: Overview, limit: int | None) -> Iterator[Line]:
+    tree, counts, samples = profile.tree, overview.holders, overview.samples
+    yield [Span(f"Threads waited {overview.seconds:,.2f} s for the GIL, held by:", "heading")]
+    for node, count in counts.most_common(limit):
+        holder, *stack = (tree.labels[label_id] for label_id in tree.path(node))
+        yield []
+        yield [
+            Span(f"{overview.seconds * count / samples:9,.2f} s {count / samples:6.1%}", "heading"),
+            Span(f" {_interval(count, samples):>10}  ", "dim"),
+            *_name(holder),
+        ]
+        for label in reversed(stack[-_HOLDER_FRAMES:]):
+            yield [Span(" " * 12), *_name(label)]
+        if len(stack) > _HOLDER_FRAMES:
+            callers = remarks.plural(len(stack) - _HOLDER_FRAMES, "more caller")
+            yield [Span(f"{'':12}… {callers}", "dim")]
+    yield from _more(len(counts) - (limit or len(counts)))
+
+
+def _spread(overview: Overview, by: str) -> Iterator[Line]:
+    ranks = [rank for rank in overview.ranks if rank.samples]
+    width = max(len(printable(rank.name)) for rank in ranks)
+    yield []
+    yield [Span("Own share in each recording", "heading")]
+    yield [Span(f"{'lowest':>7} {'median':>7} {'highest':>7}  {'in':{width}}  {by}", "heading")]
+    for row in overview.rows[:_SPREAD_ROWS]:
+        shares = [rank.share(row.label, own=True) for rank in ranks]
+        if row.own:
+            highest = printable(ranks[shares.index(max(shares))].name)
+            numbers = f"{min(shares):7.1%} {median(shares):7.1%} {max(shares):7.1%}"
+            yield [Span(f"{numbers}  {highest:{width}}  "), *_name(row.label)]
+
+
+def _out_of_line(ranks: Sequence[Rank], limit: int | None) -> Iterator[Line]:
+    if len(ranks) < FEWEST_RANKS:
+        return
+    by_rank: dict[str, list[Outlier]] = {}
+    for outlier in outliers(ranks):
+        by_rank.setdefault(outlier.rank.name, []).append(outlier)
+    yield []
+    if not by_rank:
+        yield [Span(f"None of the {len(ranks)} recordings is out of line with the rest.")]
+        return
+    yield [Span(f"Out of line: {len(by_rank)} of {len(ranks)}", "warning")]
+    for findings in list(by_rank.values())[:limit]:
+        yield [Span(_where(findings[0].rank), "heading")]
+        for _, label, own, value, typical in sorted(findings, key=lambda o: o.value < o.typical):
+            if label is None:
+                yield [Span(f"  {value:,.2f} s sampled, against a median of {typical:,.2f} s")]
+            else:
+                words = (
+                    f"{value:6.1%} {'own' if own else 'total'}, against a median of {typical:.1%}"
+                )
+                yield [Span(f"  {words}: "), *_name(label)]
+    yield from _more(len(by_rank) - (limit or len(by_rank)))
+
+
+def _each_rank(ranks: Sequence[Rank], by: str) -> Iterator[Line]:
+    width = max(len(_where(rank)) for rank in ranks)
+    yield []
+    yield [Span(f"{'':{width}} {'samples':>9} {'seconds':>9} {'own':>6}  hottest {by}", "heading")]
+    for rank in sorted(ranks, key=lambda rank: rank.facts.rank or 0):
+        line = [Span(f"{_where(rank):{width}} {rank.samples:9,} {rank.seconds:9,.2f}")]
+        for row in heapq.nlargest(1, rank.rows.values(), key=lambda row: row.own):
+            line += [Span(f" {row.own / rank.samples:6.1%}  "), *_name(row.label)]
+        yield line
+
+
+def _where(rank: Rank) -> str:
+    return printable(f"{rank.name} on {rank.facts.host}" if rank.facts.host else rank.name)

@@ -1,0 +1,71 @@
+"""Each lane's samples in the order of time."""
+
+from __future__ import annotations
+
+import operator
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count, groupby
+from typing import NamedTuple
+
+from gdbprof.output.lanes import Lane
+from gdbprof.output.profile import Part
+
+
+class Track(NamedTuple):
+    times: array[int]  # microseconds
+    ticks: array[int]
+    nodes: array[int]
+
+
+def _empty_track() -> Track:
+    return Track(array("q"), array("q"), array("i"))
+
+
+def tracks(part: Part) -> dict[Lane, Track]:
+    found: dict[Lane, Track] = defaultdict(_empty_track)
+    for batch in part.batches():
+        for lane, time, tick, node in zip(
+            batch.lanes, batch.times, batch.ticks, batch.nodes, strict=True
+        ):
+            times, ticks, nodes = found[lane]
+            times.append(time)
+            ticks.append(tick)
+            nodes.append(node)
+    return {lane: _in_order(track) for lane, track in found.items()}
+
+
+def _in_order(track: Track) -> Track:
+    ticks = track.ticks
+    if all(map(operator.le, ticks, ticks[1:])):
+        return track
+    order = sorted(range(len(ticks)), key=ticks.__getitem__)
+    return Track(*(array(column.typecode, map(column.__getitem__, order)) for column in track))
+
+
+def side_by_side(track: Track) -> list[Track]:
+    """Deal suspended tasks, many a tick, onto tracks with one sample a tick.
+
+    Tasks have no identity here, so a track keeps a stack for as long as that stack is seen.
+    """
+    dealt: list[Track] = []
+    held: dict[int, list[int]] = {}  # for each node, the tracks that showed it at the last tick
+    for tick, group in groupby(zip(*track, strict=True), key=operator.itemgetter(1)):
+        samples = [
+            (time, node, held[node].pop() if held.get(node) else None) for time, _, node in group
+        ]
+        free = _free_slots({slot for _, _, slot in samples})
+        held = {}
+        for time, node, kept in samples:
+            slot = next(free) if kept is None else kept
+            if slot == len(dealt):
+                dealt.append(_empty_track())
+            for column, value in zip(dealt[slot], (time, tick, node), strict=True):
+                column.append(value)
+            held.setdefault(node, []).append(slot)
+    return dealt
+
+
+def _free_slots(taken: set[int | None]) -> Iterator[int]:
+    return (slot for slot in count() if slot not in taken)
