@@ -14,6 +14,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
+from gdbprof.analysis.overview import survey
 from gdbprof.analysis.tables import GROUPINGS
 from gdbprof.cli.display import display_options
 from gdbprof.cli.terminal import show, styled
@@ -21,7 +22,7 @@ from gdbprof.errors import CannotWrite, GdbprofError
 from gdbprof.output import remarks, table
 from gdbprof.output.display import Display
 from gdbprof.output.files import writing
-from gdbprof.output.formats import FORMATS, check_output, format_for, render, suffix_of
+from gdbprof.output.formats import FORMATS, check_output, format_for, suffix_of, write_profile
 from gdbprof.output.profile import Profile
 from gdbprof.output.selection import Selection
 from gdbprof.output.text import printable
@@ -125,13 +126,14 @@ def report(
         display = dataclasses.replace(display, function=False, nolineno=False)
     for lack in _lacks(runs, display, selection):
         _note(lack)
+    profile = Profile(paths, display, selection)
     if format == "table":
         rows = (5 if contention else table.DEFAULT_ROWS) if limit is None else limit or None
-        lines = table.report(Profile(paths, display, selection), by or "function", sort, rows)
+        lines = table.report(profile, by or "function", sort, rows)
         _put_table(list(lines), output, paths)
     else:
         stem = paths[0].stem if len(paths) == 1 else "merged"
-        _put_file(paths, runs, format, output or Path(stem + suffix_of(format)), display, selection)
+        _put_file(profile, runs, format, output or Path(stem + suffix_of(format)))
 
 
 def _given(parameter: str) -> bool:
@@ -190,19 +192,12 @@ def _put_table(lines: Sequence[table.Line], output: Path | None, paths: Sequence
         raise CannotWrite("the table", error.strerror or str(error)) from None
 
 
-def _put_file(
-    paths: Sequence[Path],
-    runs: Sequence[RunFacts],
-    format: str,
-    output: Path,
-    display: Display,
-    selection: Selection,
-) -> None:
-    render(paths, format, output, display, selection)
+def _put_file(profile: Profile, runs: Sequence[RunFacts], format: str, output: Path) -> None:
+    write_profile(profile, format, output)
     for warning in remarks.warnings(runs):
         _note(warning)
-    if reason := remarks.nothing_selected(Profile(paths, display, selection)):
-        _note(f"The output is empty. {reason}")
+    if not profile.has_samples:
+        _note(f"The output is empty. {remarks.why_empty(survey(profile), profile.selection)}")
     # A name that we chose has to be told, even to a script's log.
     if os.path.isfile(output) and output.parent != Path("/dev"):
         if sys.stderr.isatty():

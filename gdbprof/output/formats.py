@@ -6,13 +6,16 @@ import importlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gdbprof.errors import GdbprofError
 from gdbprof.output.display import Display
 from gdbprof.output.files import writing
 from gdbprof.output.selection import Selection
 from gdbprof.recording.schema import SUFFIX
+
+if TYPE_CHECKING:  # `record` imports this module before its first sample
+    from gdbprof.output.profile import Profile
 
 
 class Format(NamedTuple):
@@ -73,7 +76,11 @@ def render(
     """Write the selected samples of the recordings as one file."""
     from gdbprof.output.profile import Profile
 
+    write_profile(Profile(recordings, display, selection), format, output)
+
+
+def write_profile(profile: Profile, format: str, output: Path) -> None:
     module = importlib.import_module(f"gdbprof.output.{format_for(output, format)}")
-    check_output(output, recordings)
+    check_output(output, profile.paths)
     with writing(output) as out:
-        module.write(Profile(recordings, display, selection), out)
+        module.write(profile, out)

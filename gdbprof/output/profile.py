@@ -45,6 +45,7 @@ class Profile:
         self.paths = paths
         self.display = display
         self.selection = selection
+        self.has_samples = False  # known once its parts have been read
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -84,6 +85,9 @@ class Profile:
         for part in self.parts():
             counts_of = cache(lambda lane: counts.setdefault(lane.roots, Counter()))
             for batch in part.batches():
+                if len({lane.roots for lane in set(batch.lanes)}) == 1:
+                    counts_of(batch.lanes[0]).update(batch.nodes)
+                    continue
                 for (lane, node), n in Counter(zip(batch.lanes, batch.nodes, strict=True)).items():
                     own = counts_of(lane)
                     own[node] = own.get(node, 0) + n
@@ -161,6 +165,7 @@ class Part:
             columns: list[Any] = [page.times, page.ticks, chosen, page.statuses, merges, nodes]
             if not all(keep):
                 columns = [list(compress(column, keep)) for column in columns]
+            profile.has_samples |= any(keep)
             yield Batch(*columns), page
 
     def _blamer(self, lanes: Lanes) -> _Blame:

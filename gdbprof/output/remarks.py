@@ -5,9 +5,8 @@ from __future__ import annotations
 import signal
 from collections.abc import Sequence
 
-from gdbprof.analysis.overview import Overview, survey
+from gdbprof.analysis.overview import Overview
 from gdbprof.frames import Quality
-from gdbprof.output.profile import Profile
 from gdbprof.output.selection import Selection
 from gdbprof.samples import Gil, RunFacts, State
 
@@ -84,13 +83,6 @@ def _signal_name(number: int) -> str:
         return signal.Signals(number).name
     except ValueError:
         return f"signal {number}"
-
-
-def nothing_selected(profile: Profile) -> str | None:
-    """Why the profile is empty, or None as soon as one sample is found."""
-    if any(any(part.batches()) for part in profile.parts()):
-        return None
-    return why_empty(survey(profile), profile.selection)
 
 
 def why_empty(overview: Overview, selection: Selection) -> str:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any, TypeVar
 
 from gdbprof.frames import Reason, clean_text
@@ -42,12 +41,6 @@ def item(rows: Sequence[T], row_id: object) -> T:
     if not 0 <= index < len(rows):
         raise ValueError(f"it refers to a row {index} that does not exist")
     return rows[index]
-
-
-def integer_columns(page: Sequence[tuple[Any, ...]]) -> list[tuple[int, ...]]:
-    if set(map(type, chain.from_iterable(page))) != {int}:
-        raise ValueError("a number is due where there is none")
-    return list(zip(*page, strict=True))
 
 
 def check_ids(column: Sequence[int], first: int, last: int) -> None:

@@ -6,6 +6,7 @@ waits for long. The file itself is never changed.
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
@@ -23,6 +24,8 @@ from gdbprof.recording.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX, TAB
 Row = tuple[Any, ...]
 PAGE_ROWS = 8192
 LOCK_TIMEOUT = 10.0  # seconds; the writer holds its lock for milliseconds
+_IN_PAGE = "WHERE rowid > ? AND rowid <= ? ORDER BY rowid"
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
 class NotARecording(GdbprofError):
@@ -93,14 +96,31 @@ class Database:
     ) -> Iterator[list[Row]]:
         """The rows whose ids are above `after`, up to `last`. Ids count from 1 without gaps."""
         if last is None:
-            last = self.query(f"SELECT coalesce(max(rowid), 0) FROM {table}")[0][0]
-        sql = f"SELECT {columns} FROM {table} WHERE rowid > ? AND rowid <= ? ORDER BY rowid"
-        for start in range(after, last, PAGE_ROWS):
-            end = min(start + PAGE_ROWS, last)
-            page = self.query(sql, (start, end))
+            last = self.last(table)
+        for start, end in _page_bounds(after, last):
+            page = self.query(f"SELECT {columns} FROM {table} {_IN_PAGE}", (start, end))
             if len(page) != end - start:
                 raise DamagedRecording(self.path, f"rows of `{table}` are missing")
             yield page
+
+    def integer_pages(
+        self, table: str, columns: str, after: int, last: int
+    ) -> Iterator[list[list[int]]]:
+        """Like `pages`, but column by column, for columns that must hold integers.
+
+        A column crosses as one string of numbers, which is twice as quick as a tuple a row.
+        """
+        joined = ", ".join(f"CAST(group_concat({name}) AS BLOB)" for name in columns.split(","))
+        for start, end in _page_bounds(after, last):
+            (row,) = self.query(f"SELECT {joined} FROM {table} {_IN_PAGE}", (start, end))
+            page = [_integers(numbers or b"") for numbers in row]
+            if any(len(column) != end - start for column in page):
+                raise DamagedRecording(self.path, f"rows of `{table}` are missing or not numbers")
+            yield page
+
+    def last(self, table: str) -> int:
+        last = self.query(f"SELECT max(rowid) FROM {table}")[0][0]
+        return max(last, 0) if isinstance(last, int) else 0
 
     def _check_format(self) -> None:
         if self.query("PRAGMA application_id")[0][0] != APPLICATION_ID:
@@ -135,6 +155,21 @@ class Database:
             ) from None
         self._db.close()
         self._db = _connect(copy, "rw")
+
+
+def _page_bounds(after: int, last: int) -> Iterator[tuple[int, int]]:
+    return ((start, min(start + PAGE_ROWS, last)) for start in range(after, last, PAGE_ROWS))
+
+
+def _integers(numbers: bytes) -> list[int]:
+    """Empty unless the text is integers of a sane size, with commas between."""
+    if numbers.translate(None, b"-,0123456789"):
+        return []
+    try:
+        column: list[int] = json.loads(b"[%b]" % numbers)
+    except ValueError:
+        return []
+    return [] if b"0" * 17 in numbers.translate(_DIGITS_TO_ZERO) else column
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:

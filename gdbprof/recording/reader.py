@@ -102,7 +102,7 @@ class Recording:
             self.facts = cells.facts(row[:2] for row in rows)
             self.sample_count = max(cells.integer(rows[0][2]), 0)
         # A row comes after those that it refers to, so fix the ends from the referring side.
-        last_thread = self._last("threads")
+        last_thread = self._db.last("threads")
         self._load("processes", "pid, command, parent, python, layout", self.processes, _process)
         self._load("threads", "process, tid, name", self.threads, self._thread, last_thread)
         self._load("statuses", "state, syscall, gil, collecting", self.statuses, _status)
@@ -122,9 +122,9 @@ class Recording:
         """The samples from number `after` on, as checked ids: the quick way through many."""
         last_merge = len(self.merges.stacks) - 1
         names = "time, tick, thread, status, merge, pause"
-        for page in self._db.pages("samples", names, after, self.sample_count):
+        for page in self._db.integer_pages("samples", names, after, self.sample_count):
+            columns = Columns(*page)
             with self._checking("samples"):
-                columns = Columns(*cells.integer_columns(page))
                 cells.check_ids(columns.threads, 1, len(self.threads))
                 cells.check_ids(columns.statuses, 1, len(self.statuses))
                 cells.check_ids(columns.merges, 1, last_merge)
@@ -176,9 +176,10 @@ class Recording:
     def _load_stacks(self) -> None:
         if self._stacks_loaded:
             return
-        last = {table: self._last(table) for table in ("merges", "stacks", "frames")}
+        last = {table: self._db.last(table) for table in ("merges", "stacks", "frames")}
         parents, frame_ids, frames = self._tree
         stacks, verdict_ids, verdicts = self._merges
+        pages = self._db.integer_pages
         with self._checking("texts"):
             for page in self._db.pages("texts", "text", len(self._texts) - 1):
                 self._texts.extend(cells.text(text) for (text,) in page)
@@ -186,27 +187,22 @@ class Recording:
         self._load("frames", columns, frames, self._frame, last["frames"])
         self._load("verdicts", "quality, reason", verdicts, _verdict)
         with self._checking("stacks"):
-            for page in self._db.pages("stacks", "parent, frame", len(parents) - 1, last["stacks"]):
-                above, frame = cells.integer_columns(page)
-                ids = range(len(parents), len(parents) + len(page))
+            for above, frame in pages("stacks", "parent, frame", len(parents) - 1, last["stacks"]):
+                ids = range(len(parents), len(parents) + len(above))
                 if min(above) < 0 or not all(map(operator.lt, above, ids)):
                     raise ValueError("a stack's parent does not come before it")
                 cells.check_ids(frame, 1, len(frames))
                 parents.extend(above)
                 frame_ids.extend(frame)
         with self._checking("merges"):
-            for page in self._db.pages("merges", "stack, verdict", len(stacks) - 1, last["merges"]):
-                stack, verdict = cells.integer_columns(page)
+            for stack, verdict in pages(
+                "merges", "stack, verdict", len(stacks) - 1, last["merges"]
+            ):
                 cells.check_ids(stack, 0, len(parents) - 1)
                 cells.check_ids(verdict, 1, len(verdicts))
                 stacks.extend(stack)
                 verdict_ids.extend(verdict)
         self._stacks_loaded = True
-
-    def _last(self, table: str) -> int:
-        last = self._db.query(f"SELECT coalesce(max(rowid), 0) FROM {table}")[0][0]
-        with self._checking(table):
-            return cells.integer(last)
 
     def _load(
         self,

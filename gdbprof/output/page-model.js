@@ -1,0 +1,258 @@
+// The page's data, and what is counted from it. A node is a stack; 0 is the empty one, and a
+// parent's number is below its children's. Nothing recurses: stacks can be 20,000 frames deep.
+"use strict";
+
+const byId = (id) => document.getElementById(id);
+const whole = (number) => number.toLocaleString("en-US");
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const seconds = (time) => `${time >= 100 ? whole(Math.round(time)) : time.toFixed(time < 10 ? 2 : 1)} s`;
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+
+/** An element whose string children are text, never markup. */
+function make(tag, className, ...children) {
+  const element = document.createElement(tag);
+  if (className) element.className = className;
+  element.append(...children);
+  return element;
+}
+
+function swatch(name) {
+  const element = make("i", `swatch ${name}`);
+  if (name !== "doubt") element.style.background = `var(--${name})`;
+  return element;
+}
+
+/** Wilson's 95% interval, as analysis/intervals.py has it. */
+function interval(count, total) {
+  const z = 1.959964;
+  const share = count / total;
+  const pull = (z * z) / total;
+  const centre = (share + pull / 2) / (1 + pull);
+  const half = (z * Math.sqrt((share * (1 - share)) / total + pull / (4 * total))) / (1 + pull);
+  return `${(100 * Math.max(0, centre - half)).toFixed(1)}–${(100 * (centre + half)).toFixed(1)}`;
+}
+
+/** The integer columns stored in the elements of a class, each joined over the elements. */
+async function readColumns(className, width) {
+  const pieces = [];
+  for (const element of document.querySelectorAll(`script.${className}`)) {
+    const text = atob(element.textContent);
+    const bytes = new Uint8Array(text.length);
+    for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+    const stream = new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"));
+    pieces.push(new Response(stream).arrayBuffer());
+    element.remove();
+  }
+  const arrays = (await Promise.all(pieces)).map((buffer) => new Int32Array(buffer));
+  const length = arrays.reduce((sum, array) => sum + array.length / width, 0);
+  const columns = Array.from({ length: width }, () => new Int32Array(length));
+  let at = 0;
+  for (const array of arrays) {
+    const rows = array.length / width;
+    columns.forEach((column, i) => column.set(array.subarray(i * rows, (i + 1) * rows), at));
+    at += rows;
+  }
+  return columns;
+}
+
+/** Labels put into groups: `of[label]` is an index into `items`. */
+function grouping(labels, describe) {
+  const indexes = new Map();
+  const items = [];
+  const of = Int32Array.from(labels, (label) => {
+    const item = describe(label);
+    const key = `${item.kind}\n${item.name}\n${item.place}`;
+    if (!indexes.has(key)) indexes.set(key, items.push(item) - 1);
+    return indexes.get(key);
+  });
+  return { items, of };
+}
+
+class Model {
+  static async load() {
+    const [samples, tree] = await Promise.all([readColumns("samples", 6), readColumns("tree", 2)]);
+    return new Model(JSON.parse(byId("facts").textContent), samples, tree);
+  }
+
+  constructor(facts, [time, lane, status, verdict, node, count], [parent, label]) {
+    this.facts = facts;
+    this.samples = { time, lane, status, verdict, node, count };
+    this.parent = parent;
+    this.label = label;
+    const { texts } = facts;
+    this.labels = facts.labels.map(([kind, name, file, line, libraryKind, library]) => {
+      const place = line ? `${texts[file]}:${line}` : texts[file];
+      const text = place ? `${texts[name]} (${place})` : texts[name];
+      return { kind, name: texts[name], file: texts[file], line, place, text, libraryKind, library };
+    });
+    this.lines = grouping(this.labels, (label) => label);
+    this.functions = grouping(this.labels, ({ kind, name, file }) => ({ kind, name, place: file }));
+    this.libraries = grouping(this.labels, (label) => ({ kind: label.libraryKind, name: texts[label.library], place: "" }));
+    this.doubtful = facts.verdicts.map(({ quality }) => quality !== "exact");
+    const period = facts.lanes.reduce((most, lane) => Math.max(most, lane.period), 0.001);
+    this.end = Math.max(1000 * facts.duration, time.reduce((a, b) => Math.max(a, b), 0) + 1000 * period);
+    if (facts.lanes.some(({ roots }) => roots.length)) this.graftRoots();
+    this.firstChild = new Int32Array(this.parent.length);
+    this.nextSibling = new Int32Array(this.parent.length);
+    this.depth = new Int32Array(this.parent.length);
+    for (let node = 1; node < this.parent.length; node++) {
+      this.nextSibling[node] = this.firstChild[this.parent[node]];
+      this.firstChild[this.parent[node]] = node;
+      this.depth[node] = this.depth[this.parent[node]] + 1;
+    }
+  }
+
+  /** Rebuild the tree with each lane's process and thread frames above its stacks. */
+  graftRoots() {
+    const parents = [0];
+    const labels = [-1];
+    const add = (parent, label) => (labels.push(label), parents.push(parent) - 1);
+    const copiesBelow = new Map();
+    const copiesOf = this.facts.lanes.map(({ roots }) => {
+      let top = 0;
+      let key = "";
+      if (!copiesBelow.has(key)) copiesBelow.set(key, new Map([[0, 0]]));
+      for (const root of roots) {
+        key += `${root} `;
+        if (!copiesBelow.has(key)) copiesBelow.set(key, new Map([[0, add(top, root)]]));
+        top = copiesBelow.get(key).get(0);
+      }
+      return copiesBelow.get(key);
+    });
+    const { lane, node } = this.samples;
+    for (let i = 0; i < node.length; i++) {
+      const copies = copiesOf[lane[i]];
+      const missing = [];
+      let at = node[i];
+      for (; !copies.has(at); at = this.parent[at]) missing.push(at);
+      let copy = copies.get(at);
+      for (at of missing.reverse()) copies.set(at, (copy = add(copy, this.label[at])));
+      node[i] = copy;
+    }
+    this.parent = Int32Array.from(parents);
+    this.label = Int32Array.from(labels);
+  }
+
+  /** Count the samples that pass a filter: flags for lanes, statuses and verdicts, and a range. */
+  count({ lanes, statuses, verdicts, range }) {
+    const { time, lane, status, verdict, node, count } = this.samples;
+    const [from, to] = range ?? [0, Infinity];
+    const periods = Float64Array.from(this.facts.lanes, (lane) => lane.period);
+    const own = new Int32Array(this.parent.length);
+    const ownDoubt = new Int32Array(own.length);
+    const byVerdict = new Int32Array(verdicts.length);
+    let sampled = 0;
+    for (let i = 0; i < time.length; i++) {
+      if (!lanes[lane[i]] || !statuses[status[i]] || !verdicts[verdict[i]]) continue;
+      if (time[i] < from || time[i] >= to) continue;
+      own[node[i]] += count[i];
+      if (this.doubtful[verdict[i]]) ownDoubt[node[i]] += count[i];
+      byVerdict[verdict[i]] += count[i];
+      sampled += count[i] * periods[lane[i]];
+    }
+    const total = own.slice();
+    const doubt = ownDoubt.slice();
+    for (let node = own.length - 1; node > 0; node--) {
+      total[this.parent[node]] += total[node];
+      doubt[this.parent[node]] += doubt[node];
+    }
+    this.counts = { own, ownDoubt, total, doubt, byVerdict, samples: total[0], sampled, rows: new Map() };
+  }
+
+  /** Each group's own and total samples. A recursive function counts once in a sample. */
+  rows(groups) {
+    const { own, total, rows } = this.counts;
+    if (rows.has(groups)) return rows.get(groups);
+    const { parent, label, firstChild, nextSibling } = this;
+    const [owns, totals, onPath] = [0, 1, 2].map(() => new Int32Array(groups.items.length));
+    for (let node = firstChild[0]; node; ) {
+      const group = groups.of[label[node]];
+      owns[group] += own[node];
+      if (onPath[group]++ === 0) totals[group] += total[node];
+      let next = total[node] ? firstChild[node] : 0;
+      for (; node && !next; node = parent[node]) {
+        onPath[groups.of[label[node]]]--;
+        next = nextSibling[node];
+      }
+      node = next;
+    }
+    const all = groups.items.map((item, group) => ({ item, group, own: owns[group], total: totals[group] }));
+    rows.set(groups, all.filter((row) => row.total));
+    return rows.get(groups);
+  }
+
+  /** Mark the labels that pass a test, and the stacks that hold one. Null clears the marks. */
+  search(test) {
+    this.found = null;
+    if (!test) return;
+    const labels = Uint8Array.from(this.labels, test);
+    const nodes = new Uint8Array(this.parent.length);
+    for (let node = 1; node < nodes.length; node++) {
+      nodes[node] = nodes[this.parent[node]] | labels[this.label[node]];
+    }
+    this.found = { labels, nodes };
+  }
+
+  /** For each group, whether the search found one of its labels; null without a search. */
+  foundGroups(groups) {
+    if (!this.found) return null;
+    const flags = new Uint8Array(groups.items.length);
+    this.found.labels.forEach((found, label) => (flags[groups.of[label]] |= found));
+    return flags;
+  }
+
+  foundSamples() {
+    return this.counts.own.reduce((sum, own, node) => sum + own * this.found.nodes[node], 0);
+  }
+}
+
+/** A canvas that fills the visible part of a scrolling box, however tall its contents are. */
+class Viewport {
+  constructor(scroller, draw) {
+    this.scroller = scroller;
+    this.canvas = scroller.querySelector("canvas");
+    this.draw = draw;
+    scroller.addEventListener("scroll", () => this.redraw());
+    new ResizeObserver(() => this.redraw()).observe(scroller);
+  }
+
+  redraw() {
+    this.pending ??= requestAnimationFrame(() => {
+      this.pending = null;
+      this.draw();
+    });
+  }
+
+  begin(contentHeight) {
+    const { scroller, canvas } = this;
+    canvas.parentElement.style.height = `${contentHeight}px`;
+    const [width, height] = [scroller.clientWidth, scroller.clientHeight];
+    canvas.style.height = `${height}px`;
+    canvas.width = Math.round(width * devicePixelRatio);
+    canvas.height = Math.round(height * devicePixelRatio);
+    const pen = canvas.getContext("2d");
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.textBaseline = "middle";
+    return { pen, width, height, top: scroller.scrollTop };
+  }
+
+  point(event) {
+    const { left, top } = this.canvas.getBoundingClientRect();
+    return { x: event.clientX - left, y: event.clientY - top };
+  }
+
+  reveal(top, bottom) {
+    const { scroller } = this;
+    scroller.scrollTop = Math.min(top, Math.max(scroller.scrollTop, bottom - scroller.clientHeight));
+  }
+}
+
+function showTooltip(event, ...lines) {
+  const tooltip = byId("tooltip");
+  tooltip.hidden = !lines.length;
+  if (!lines.length) return;
+  tooltip.replaceChildren(...lines);
+  const below = event.clientY + 18 + tooltip.offsetHeight < innerHeight;
+  tooltip.style.left = `${Math.max(4, Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 24))}px`;
+  tooltip.style.top = `${below ? event.clientY + 18 : event.clientY - tooltip.offsetHeight - 10}px`;
+}

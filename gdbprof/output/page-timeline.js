@@ -1,0 +1,222 @@
+// A strip for each thread: what it did over time. Only the strips in view are worked out.
+
+const LANE = 26;
+const AXIS = 20;
+const BIN = 4; // pixels
+// From the bottom of a strip up. The last two are marks, not part of the pile.
+const LAYERS = ["python", "cython", "native", "marker", "waiting", "asleep", "doubt", "found"];
+const [WAITING, ASLEEP, DOUBT, FOUND] = [4, 5, 6, 7];
+
+class Timeline {
+  constructor(model, onRange, onLane) {
+    Object.assign(this, { model, onRange, onLane, shown: [], range: null, picked: -1 });
+    this.binned = new Map();
+    this.layerOfLabel = Uint8Array.from(model.labels, ({ kind }) => LAYERS.indexOf(kind));
+    this.layerOfStatus = model.facts.statuses.map(({ state, gil }) =>
+      gil === "waiting" ? WAITING : state === "running" ? 0 : ASLEEP,
+    );
+    this.sortByLane();
+    this.view = new Viewport(byId("timeline"), () => this.draw());
+    const { canvas, scroller } = this.view;
+    canvas.addEventListener("pointerdown", (event) => this.grab(event));
+    canvas.addEventListener("pointermove", (event) => this.move(event));
+    canvas.addEventListener("pointerup", (event) => this.release(event));
+    canvas.addEventListener("pointerleave", (event) => showTooltip(event));
+    canvas.addEventListener("pointercancel", () => (this.grabbed = null));
+    scroller.addEventListener("keydown", (event) => this.press(event));
+  }
+
+  sortByLane() {
+    const { lane } = this.model.samples;
+    const sizes = new Int32Array(this.model.facts.lanes.length);
+    for (const each of lane) sizes[each]++;
+    this.rowsOf = Array.from(sizes, (size) => new Int32Array(size));
+    for (let i = lane.length - 1; i >= 0; i--) this.rowsOf[lane[i]][--sizes[lane[i]]] = i;
+  }
+
+  show(lanes, picked, range, withOrigin) {
+    Object.assign(this, { shown: lanes, picked, range, withOrigin });
+    const row = lanes.indexOf(picked);
+    if (row >= 0) this.view.reveal(row * LANE, (row + 1) * LANE + AXIS);
+    this.view.redraw();
+  }
+
+  forget() {
+    this.binned.clear();
+    this.view.redraw();
+  }
+
+  /** For each bin of time and each layer, the part of the bin that the lane spent so. */
+  bins(lane, count) {
+    if (this.binned.get(lane)?.length === count * LAYERS.length) return this.binned.get(lane);
+    const { model } = this;
+    const { time, status, verdict, node, count: samples } = model.samples;
+    const rows = this.rowsOf[lane];
+    if (rows.some((row, i) => i && time[row] < time[rows[i - 1]])) rows.sort((a, b) => time[a] - time[b]);
+    const bins = new Float32Array(count * LAYERS.length);
+    const { grain } = model.facts;
+    const period = 1000 * model.facts.lanes[lane].period;
+    const scale = count / model.end;
+    for (let i = 0; i < rows.length; i++) {
+      const row = rows[i];
+      // Ticks have random gaps, so a sample lasts until the next one, if that comes soon.
+      const gap = i + 1 < rows.length ? time[rows[i + 1]] - time[row] : 0;
+      const span = grain || (gap > 0 && gap < 2 * period ? gap : period);
+      const weight = grain ? (samples[row] * period) / grain : 1;
+      const layer = this.layerOfStatus[status[row]] || this.layerOfLabel[model.label[node[row]]];
+      const [from, to] = [time[row] * scale, Math.min(count, (time[row] + span) * scale)];
+      for (let bin = Math.floor(from); bin < to; bin++) {
+        const part = weight * (Math.min(to, bin + 1) - Math.max(from, bin));
+        bins[bin * LAYERS.length + layer] += part;
+        if (model.doubtful[verdict[row]]) bins[bin * LAYERS.length + DOUBT] += part;
+        if (model.found?.nodes[node[row]]) bins[bin * LAYERS.length + FOUND] += part;
+      }
+    }
+    this.binned.set(lane, bins);
+    return bins;
+  }
+
+  draw() {
+    const { pen, width, height, top } = this.view.begin(AXIS + Math.max(1, this.shown.length) * LANE);
+    const inks = LAYERS.map(colour);
+    this.top = top;
+    this.left = Math.min(210, Math.round(width / 4));
+    this.count = Math.max(1, Math.floor((width - this.left) / BIN));
+    pen.font = `12px ${colour("sans")}`;
+    const first = Math.floor(top / LANE);
+    this.shown.slice(first, first + Math.ceil(height / LANE) + 1).forEach((lane, i) => {
+      const y = AXIS + (first + i) * LANE - top;
+      pen.globalAlpha = this.picked < 0 || this.picked === lane ? 1 : 0.35;
+      pen.fillStyle = colour(this.picked === lane ? "accent" : "ink");
+      let title = this.title(lane);
+      while (pen.measureText(title).width > this.left - 10 && title.length > 2) {
+        title = clipped(title, Math.min(60, title.length - 1));
+      }
+      pen.fillText(title, 0, y + LANE / 2 - 1);
+      pen.fillStyle = colour("well");
+      pen.fillRect(this.left, y, this.count * BIN, LANE - 4);
+      this.drawStrip(pen, this.bins(lane, this.count), y, inks);
+    });
+    pen.globalAlpha = 1;
+    this.drawAxis(pen, width);
+    if (this.range) this.drawRange(pen, height);
+  }
+
+  title(lane) {
+    const { origin, title } = this.model.facts.lanes[lane];
+    return this.withOrigin ? origin + title : title;
+  }
+
+  drawStrip(pen, bins, top, inks) {
+    const tall = LANE - 4;
+    for (let bin = 0; bin < this.count; bin++) {
+      const parts = bins.subarray(bin * LAYERS.length, (bin + 1) * LAYERS.length);
+      const full = Math.max(1, parts.subarray(0, DOUBT).reduce((a, b) => a + b));
+      const x = this.left + bin * BIN;
+      let y = top + tall;
+      parts.forEach((part, layer) => {
+        if (!part) return;
+        const size = (tall * part) / full;
+        pen.fillStyle = inks[layer];
+        if (layer === DOUBT) pen.fillRect(x, top + tall + 1, BIN, 2);
+        else if (layer === FOUND) pen.fillRect(x, top + tall - size, BIN, size);
+        else pen.fillRect(x, (y -= size), BIN, size);
+      });
+    }
+  }
+
+  drawAxis(pen, width) {
+    pen.fillStyle = colour("card");
+    pen.fillRect(0, 0, width, AXIS);
+    pen.fillStyle = colour("faint");
+    pen.font = `11px ${colour("sans")}`;
+    const least = Math.max(1, (this.model.end * 80) / (this.count * BIN));
+    const power = 10 ** Math.floor(Math.log10(least));
+    const step = power * [1, 2, 5, 10].find((factor) => factor * power >= least);
+    for (let time = 0; this.x(time) < width - 30; time += step) {
+      pen.fillRect(Math.round(this.x(time)), 4, 1, AXIS - 7);
+      pen.fillText(`${whole(time / 1000)} s`, this.x(time) + 5, AXIS / 2);
+    }
+  }
+
+  drawRange(pen, height) {
+    const [from, to] = this.range.map((time) => this.x(time));
+    pen.globalAlpha = 0.7;
+    pen.fillStyle = colour("card");
+    pen.fillRect(this.left, AXIS, from - this.left, height);
+    pen.fillRect(to, AXIS, this.x(this.model.end) - to, height);
+    pen.globalAlpha = 1;
+    pen.strokeStyle = colour("accent");
+    pen.lineWidth = 1.5;
+    pen.strokeRect(from, AXIS - 1, to - from, height - AXIS);
+  }
+
+  x(time) {
+    return this.left + (time / this.model.end) * this.count * BIN;
+  }
+
+  timeAt(x) {
+    return Math.min(1, Math.max(0, (x - this.left) / (this.count * BIN))) * this.model.end;
+  }
+
+  laneAt(y) {
+    return y < AXIS ? undefined : this.shown[Math.floor((y - AXIS + this.top) / LANE)];
+  }
+
+  grab(event) {
+    if (event.button) return;
+    const { x, y } = this.view.point(event);
+    if (x >= this.left) {
+      this.grabbed = { x };
+      this.view.canvas.setPointerCapture(event.pointerId);
+    } else if (this.laneAt(y) !== undefined) {
+      this.onLane(this.laneAt(y) === this.picked ? -1 : this.laneAt(y));
+    }
+  }
+
+  move(event) {
+    const { x, y } = this.view.point(event);
+    const lane = this.laneAt(y);
+    this.view.canvas.style.cursor = x < this.left ? "pointer" : "crosshair";
+    if (this.grabbed) {
+      this.range = [this.timeAt(this.grabbed.x), this.timeAt(x)].sort((a, b) => a - b);
+      this.view.redraw();
+      showTooltip(event, this.range.map((time) => seconds(time / 1000)).join(" to "));
+    } else if (lane === undefined) {
+      showTooltip(event);
+    } else {
+      const { process } = this.model.facts.lanes[lane];
+      showTooltip(event, x < this.left ? `${this.title(lane)} of ${process}` : seconds(this.timeAt(x) / 1000));
+    }
+  }
+
+  release(event) {
+    if (!this.grabbed) return;
+    const dragged = Math.abs(this.view.point(event).x - this.grabbed.x) > 3;
+    this.grabbed = null;
+    this.onRange(dragged ? this.range : null);
+  }
+
+  press(event) {
+    const { end } = this.model;
+    const [from, to] = this.range ?? [0, end];
+    const size = to - from;
+    const place = (start, length) => {
+      const inside = Math.max(0, Math.min(start, end - length));
+      this.onRange(length >= end ? null : [inside, inside + length]);
+    };
+    const pick = (step) => this.onLane(this.shown[this.shown.indexOf(this.picked) + step] ?? -1);
+    const actions = {
+      ArrowLeft: () => (this.range ? place(from - size / 2, size) : place(end, end / 4)),
+      ArrowRight: () => (this.range ? place(from + size / 2, size) : place(0, end / 4)),
+      "+": () => place(from + size / 4, size / 2),
+      "=": () => actions["+"](),
+      "-": () => place(from - size / 2, size * 2),
+      ArrowUp: () => pick(-1),
+      ArrowDown: () => pick(1),
+    };
+    if (!(event.key in actions) || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    actions[event.key]();
+  }
+}
