@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from bisect import bisect_right
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -14,9 +14,10 @@ from gdbprof.frames import Frame, Kind
 from gdbprof.recording.reader import Recording, open_recording
 from gdbprof.samples import State
 
+_OPEN_TICKS = 2000
+
 
 class _Seen(NamedTuple):
-    tick: int
     time: float
     stack_id: int
     state: State
@@ -42,7 +43,7 @@ def read_recording(path: Path, turn_starts: Sequence[float] = ()) -> Weighted:
         source = str(path)
         clocks = {Clock.CPU: Stacks(source)} | ({Clock.WALL: Stacks(source)} if facts.idle else {})
         turns = [Stacks(source) for _ in turn_starts]
-        for _, group in itertools.groupby(_samples(recording), lambda seen: seen.tick):
+        for group in _ticks(recording):
             tick = [seen for seen in group if seen.state is not State.SUSPENDED]
             running = [seen for seen in tick if seen.state is State.RUNNING]
             add(clocks[Clock.CPU], running)
@@ -61,11 +62,17 @@ def read_recording(path: Path, turn_starts: Sequence[float] = ()) -> Weighted:
     return profile
 
 
-def _samples(recording: Recording) -> Iterator[_Seen]:
+def _ticks(recording: Recording) -> Iterator[list[_Seen]]:
+    """The samples of each tick. They are written as they are resolved, and so may interleave."""
     stack_ids, statuses = recording.merges.stacks, recording.statuses
+    pending: OrderedDict[int, list[_Seen]] = OrderedDict()
     for times, ticks, _, status_ids, merges, _ in recording.columns():
         for time, tick, status, merge in zip(times, ticks, status_ids, merges, strict=True):
-            yield _Seen(tick, time / 1e6, stack_ids[merge], statuses[status].state)
+            seen = _Seen(time / 1e6, stack_ids[merge], statuses[status].state)
+            pending.setdefault(tick, []).append(seen)
+            if len(pending) > _OPEN_TICKS:
+                yield pending.popitem(last=False)[1]
+    yield from pending.values()
 
 
 def _plain_frame(frame: Frame) -> Frame | None:
