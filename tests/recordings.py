@@ -1,8 +1,11 @@
 """Build small recordings with known contents, through the real writer."""
 
+import contextlib
 import dataclasses
+import io
 
-from gdbprof.frames import Frame, Kind, Merge, NativeStack, PythonStack, Quality
+from gdbprof.cli.main import gdbprof
+from gdbprof.frames import Frame, Kind, Merge, NativeStack, PythonStack, Quality, Reason, marker
 from gdbprof.recording.writer import RecordingWriter
 from gdbprof.samples import Gil, Process, RunFacts, State, Status, Thread
 
@@ -81,3 +84,53 @@ def recording_of(path, counts, **facts):
         for stack, count in counts.items():
             run.add(stack, count)
     return path
+
+
+HOSTILE_NAMES = (
+    "</script><img src=x onerror=\"document.title='pwned'\">",
+    "<!--<script>]]>{title}&amp;",
+    "\x1b]0;pwned\x07\x1b[2J\x9b31m",
+    "[bold red]markup[/nope]",
+    "semi;colon 99\nnew\rline\u2028\x00",
+    "astral_\U0001f40d_\u202e_\ufffe",
+)
+
+
+def mixed_run(path, **facts):
+    """200 running samples in 8 s: `load` for 2 s, then `solve` through C and back into Python.
+
+    A worker compresses without the GIL for 2 s, waits for it for 1 s, and then sleeps.
+    """
+    main = [plumbing("Py_RunMain"), py("main", 30, first_line=28)]
+    solve = [*main, py("solve", 20, first_line=18), plumbing(), c("c_solve", 44)]
+    worker = [py("run", 975, "/usr/lib/python3.11/threading.py"), py("archive", 40)]
+    with Builder(path, **facts) as run:
+        run.add([*main, py("load", 10, first_line=9)], 30)
+        run.add([*main, py("load", 11, first_line=9)], 10)
+        run.add([*solve, plumbing(), py("callback", 15, first_line=14)], 80)
+        run.add([*solve, c("kernel", 7)], 36)
+        gap = [*main, marker("gap"), c("dgemm", 0, "", "/lib/libblas.so")]
+        run.add(gap, 4, quality=Quality.PARTIAL, reason=Reason.NO_UNWIND_DATA)
+        run.add([*worker, c("deflate", 0, "", "/lib/libz.so.1")], 40, WORKER, RELEASED, tick=0)
+        run.add(worker, 20, WORKER, WAITING, tick=40, pause=0)
+        run.add([*worker, py("nap", 50)], 100, WORKER, ASLEEP, tick=60, pause=0)
+    return path
+
+
+def report(*arguments):
+    """Run `gdbprof report` in this process, and give what it printed on stdout and stderr."""
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.TextIOWrapper(io.BytesIO(), "utf-8")
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        gdbprof(["report", *map(str, arguments)], standalone_mode=False)
+    return tuple(stream.detach().getvalue().decode() for stream in (out, err))
+
+
+def raw_counts(path, *arguments):
+    """What `report -f raw` gives for a recording, as a mapping from stack to count."""
+    output = path.with_suffix(".txt")
+    report(path, "-o", output, *arguments)
+    counts = {}
+    for line in output.read_text().splitlines():
+        stack, _, count = line.rpartition(" ")
+        counts[stack] = counts.get(stack, 0) + int(count)
+    return counts
