@@ -132,8 +132,7 @@ class _Reader:
                 yield self.stack(opened, at), float(time - before)
             before = time
             if event.get("type") == "O":
-                self.check_frames([frame], at)
-                opened.append(frame)
+                opened.append(self.index(frame, at))
                 if len(opened) > MAX_DEPTH:
                     raise too_deep(self.source, at)
             elif event.get("type") != "C":
@@ -149,14 +148,15 @@ class _Reader:
         try:
             return self.known[key]
         except (KeyError, TypeError):
-            self.check_frames(indexes, place)
-        stack = self.known[key] = tuple(filter(None, map(self.frames.__getitem__, key)))
+            frames = [self.frames[self.index(each, place)] for each in indexes]
+        stack = self.known[key] = tuple(filter(None, frames))
         self.stacks.mass_of(stack, place)  # for its limits
         return stack
 
-    def check_frames(self, indexes: list[Any], place: str) -> None:
-        if not all(type(index) is int and 0 <= index < len(self.frames) for index in indexes):
+    def index(self, value: Any, place: str) -> int:
+        if type(value) not in (int, float) or not 0 <= value < len(self.frames) or value % 1:
             raise BadProfile(self.source, place, "it names a frame that shared.frames lacks")
+        return int(value)
 
     def expect(self, value: Any, kind: type, place: str) -> Any:
         if not isinstance(value, kind):
@@ -171,7 +171,8 @@ def read_speedscope(source: str, text: str) -> Weighted:
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:
-        is_cut = error.pos >= len(text.rstrip()) - 5 or error.msg.startswith("Unterminated")
+        rest = text[error.pos : error.pos + 20].strip()
+        is_cut = error.msg.startswith("Unterminated") or re.fullmatch(r"[\w.\\+-]{0,6}", rest)
         cause = "the JSON is cut off" if is_cut else f"the JSON is broken ({error.msg.lower()})"
         raise BadProfile(source, f"line {error.lineno}, column {error.colno}", cause) from None
     except RecursionError:
