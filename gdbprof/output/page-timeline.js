@@ -133,7 +133,7 @@ class Timeline {
     const least = Math.max(1, (this.model.end * 80) / (this.count * BIN));
     const power = 10 ** Math.floor(Math.log10(least));
     const step = power * [1, 2, 5, 10].find((factor) => factor * power >= least);
-    for (let time = 0; this.x(time) < width - 30; time += step) {
+    for (let time = 0; this.x(time) < width - 55; time += step) {
       pen.fillRect(Math.round(this.x(time)), 4, 1, AXIS - 7);
       pen.fillText(`${whole(time / 1000)} s`, this.x(time) + 5, AXIS / 2);
     }
