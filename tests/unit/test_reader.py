@@ -1,8 +1,11 @@
 import contextlib
+import os
 import shutil
 import sqlite3
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -90,8 +93,32 @@ def test_a_growing_recording_reads_as_it_stood_and_never_holds_up_the_writer(pat
             assert [s.stack for s in recording.samples(after=10_000)] == [(py("late"),)] * 5
 
 
-def test_a_commit_cut_off_by_sigkill_is_undone_without_touching_the_files(path):
-    mixed_run(path)
+@contextlib.contextmanager
+def read_only(folder):
+    """Root could write anyway, so it steps down meanwhile."""
+    user = os.geteuid()
+    for file in folder.iterdir():
+        file.chmod(0o444)
+    folder.chmod(0o555)
+    os.seteuid(user or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+        folder.chmod(0o755)
+
+
+@pytest.fixture
+def public_path():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # only its owner may enter tmp_path
+        yield Path(folder, "run.gdbprof")
+
+
+def test_a_commit_cut_off_by_sigkill_is_undone_even_in_a_read_only_folder(public_path):
+    path = mixed_run(public_path)
+    with read_only(path.parent):
+        assert len(read_all(path)[0]) == 320
+    path.chmod(0o644)
     half_commit = (
         "import os, sqlite3, sys; db = sqlite3.connect(sys.argv[1]);"
         "db.execute('PRAGMA cache_size = 1');"
@@ -102,6 +129,8 @@ def test_a_commit_cut_off_by_sigkill_is_undone_without_touching_the_files(path):
     before = {file: file.read_bytes() for file in path.parent.iterdir()}
     assert len(before) == 2
     assert len(read_all(path)[0]) == 320
+    with read_only(path.parent):
+        assert len(read_all(path)[0]) == 320
     assert {file: file.read_bytes() for file in path.parent.iterdir()} == before
 
 

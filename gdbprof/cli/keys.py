@@ -1,0 +1,47 @@
+"""Single key presses from the terminal."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import select
+import sys
+import termios
+import time
+import tty
+from collections.abc import Callable, Iterator
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b[\[O][0-?]*[ -/]*[@-~]")  # F5 would otherwise type 1 and 5
+
+
+@contextlib.contextmanager
+def key_reader() -> Iterator[Callable[[float], str]]:
+    """A function that waits up to some seconds and gives the keys pressed. Ctrl-C still signals."""
+    if sys.stdin is None or not sys.stdin.isatty():
+        yield _no_keys
+        return
+    terminal = sys.stdin.fileno()
+
+    def read(timeout: float) -> str:
+        if not select.select([terminal], [], [], timeout)[0]:
+            return ""
+        try:
+            typed = os.read(terminal, 256)
+        except OSError:
+            typed = b""
+        # Nothing to read from a readable terminal: it has been closed.
+        return _ESCAPE_SEQUENCE.sub("", typed.decode(errors="ignore")) if typed else "q"
+
+    before = termios.tcgetattr(terminal)
+    tty.setcbreak(terminal)
+    try:
+        yield read
+    finally:
+        with contextlib.suppress(termios.error):
+            termios.tcsetattr(terminal, termios.TCSADRAIN, before)
+
+
+def _no_keys(timeout: float) -> str:
+    time.sleep(timeout)
+    return ""
