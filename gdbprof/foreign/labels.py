@@ -43,7 +43,7 @@ def located_frame(name: str, file: str, has_line: bool) -> Frame:
         return Frame(Kind.CYTHON, name, file)
     if _PYTHON_FILE.search(file):
         return Frame(Kind.PYTHON, name, file)
-    if _NATIVE_FILE.search(file) or is_address(name):
+    if _NATIVE_FILE.search(file[-100:]) or is_address(name):
         return Frame(Kind.NATIVE, name, file)
     # A script without a suffix has lines; an executable has none.
     return Frame(Kind.PYTHON if has_line or name == "<module>" else Kind.NATIVE, name, file)

@@ -10,17 +10,19 @@ from gdbprof.foreign.weights import is_weight
 
 MAX_LINE = 4 << 20
 
-_LINE = re.compile(r"([^\r\n]*)(?:\r*\n|\r|$)")
+_LINE = re.compile(r"([\r\n]*)([^\r\n]*)")
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 
 
 def numbered_lines(source: str, text: str) -> Iterator[tuple[str, str]]:
     """The place and the text of each line that is not blank."""
-    for number, match in enumerate(_LINE.finditer(text), 1):
-        if match.end() - match.start() > MAX_LINE:
+    number = 1
+    for match in _LINE.finditer(text):
+        number += match[1].count("\n") or len(match[1])
+        if match.end() - match.start(2) > MAX_LINE:
             raise BadProfile(source, f"line {number}", f"it is longer than {MAX_LINE >> 20} MiB")
         # Files that were joined have a byte order mark inside, and DOS ends one with Ctrl-Z.
-        if line := match[1].strip().strip("\ufeff\x1a"):
+        if line := match[2].strip().strip("\ufeff\x1a"):
             yield f"line {number}", line
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TypeVar
@@ -16,6 +17,8 @@ from gdbprof.frames import Frame, Kind
 MAGIC = b"MOJ"
 VERSIONS = range(1, 5)
 _UNKNOWN_STRING = 1
+_REFERENCES = re.compile(rb"(?:\x05[\x80-\xff]{0,9}[\x00-\x7f]){1,256}")
+_REMEMBERED_RUNS = 50_000
 
 T = TypeVar("T")
 
@@ -56,6 +59,7 @@ class _Reader:
         # Keys are addresses, so each process has its own.
         self.strings: dict[tuple[int, int], str] = {}
         self.frames: dict[tuple[int, int], Frame] = {}
+        self.runs: dict[tuple[int, bytes], list[Frame]] = {}
         self.last_stacks: dict[str, Stack] = {}
 
     def read(self) -> Weighted:
@@ -81,7 +85,7 @@ class _Reader:
         sample = self.sample
         match event:
             case _Event.FRAME_REF:
-                sample.frames.append(self.defined(self.frames, self.integer(), "frame"))
+                sample.frames += self.run_of_frames()
                 if len(sample.frames) > MAX_DEPTH:
                     raise too_deep(self.source, self.place)
             case _Event.STACK:
@@ -115,6 +119,22 @@ class _Reader:
             case _:
                 raise self.damaged(f"{event} is no event of MOJO")
 
+    def run_of_frames(self) -> list[Frame]:
+        """Nearly all of a file is the same few runs of references, so each is decoded once."""
+        run = _REFERENCES.match(self.data, self.start)
+        if not run:
+            return [self.defined(self.frames, self.integer(), "frame")]
+        key = self.sample.pid, run[0]
+        if key not in self.runs:
+            if len(self.runs) >= _REMEMBERED_RUNS:
+                self.runs.clear()
+            frames = self.runs[key] = []
+            while self.offset < run.end():
+                frames.append(self.defined(self.frames, self.integer(), "frame"))
+                self.offset += 1
+        self.offset = run.end()
+        return self.runs[key]
+
     def define_frame(self) -> None:
         key, file, name = self.integer(), self.text(), self.text()
         for _ in range(1 if self.version == 1 else 4):  # lines and columns
@@ -123,6 +143,8 @@ class _Reader:
         frame = (
             Frame(Kind.NATIVE, "[unknown]") if is_unresolved else located_frame(name, file, True)
         )
+        if self.frames.get((self.sample.pid, key), frame) != frame:
+            self.runs.clear()
         self.frames[self.sample.pid, key] = frame
 
     def repeat_stack(self) -> None:

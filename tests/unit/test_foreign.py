@@ -148,6 +148,12 @@ def test_mojo_may_repeat_a_threads_last_stack(read):
     assert counts(read(mojo({(MAIN,): 1}, version=4) + again * 2)) == {("<module>",): 3}
 
 
+def test_mojo_may_give_a_key_to_another_frame(read):
+    other = event(2, 5, 0, "5") + event(11, 1002, "other") + event(3, 1000, 1001, 1002, 1, 1, 1, 1)
+    data = mojo({(MAIN,): 2}) + other + event(5, 1000) + event(9, 9_000)
+    assert counts(read(data)) == {("<module>",): 2, ("other",): 1}
+
+
 def test_an_austin_file_without_its_end_is_read_with_a_note(read):
     profile = read(profiles.austin_text().partition(b"# duration")[0])
     assert counts(profile) == expected()

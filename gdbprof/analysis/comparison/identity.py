@@ -24,6 +24,7 @@ _CLONE = re.compile(
     r"(?:\.(?:cold|part|isra|constprop|lto_priv|llvm|localalias|\d+)| \[clone [^\]]*\])+$|@.*$"
 )
 _BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[abi:\w+\]")
+_MAX_SUFFIX = 200
 _MAX_NESTING = 32
 
 
@@ -33,7 +34,8 @@ def path_parts(file: str) -> Parts:
         file = frozen[1].replace(".", "/") + ".py"
     if file.startswith("<"):
         return (file,)
-    return tuple(part for part in _normal(file).split("/") if part not in ("", "."))
+    parts = tuple(part for part in _normal(file).split("/") if part not in ("", "."))
+    return parts[-_MAX_NESTING:]
 
 
 def is_qualified(frames: Collection[Frame]) -> bool:
@@ -118,7 +120,7 @@ def _native_name(frame: Frame, same_tool: bool) -> str:
     if is_nameless(name):  # an address differs from run to run, an offset from build to build
         library = name.rpartition("+")[0] or frame.file.rpartition("/")[2].strip("?")
         return f"[{library or 'unknown'}]"
-    name = _CLONE.sub("", name) or name
+    name = name[:-_MAX_SUFFIX] + _CLONE.sub("", name[-_MAX_SUFFIX:]) or name
     if same_tool:
         return name
     if frame.kind is Kind.CYTHON:
