@@ -67,10 +67,12 @@ class Role(str, Enum):
     """What a native function means to the merge."""
 
     OTHER = "other"
-    LOOP = "loop"  # the interpreter loop, by its name
-    UNNAMED = "unnamed"  # nameless code of the interpreter, which may be a part of the loop
+    LOOP = "loop"  # the interpreter loop
+    INTERPRETER = "interpreter"  # its other code, into which the loop may have been inlined
     COLLECTOR = "collector"  # runs a garbage collection
-    GREENLET = "greenlet"  # code of the greenlet library, which cuts and splices the C stack
+    GREENLET_START = "greenlet-start"  # the root of a greenlet's own part of the C stack
+    GREENLET_SWITCH = "greenlet-switch"  # swaps the C stack for another
+    GREENLET = "greenlet"  # nameless code of the greenlet library, which may be either
 
 
 class Site(NamedTuple):

@@ -1,0 +1,169 @@
+"""A live CPython runtime: its interpreters, their thread states, the GIL and the collector."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gdbprof.cpython.layout import Layout
+from gdbprof.cpython.stack import StackReader
+from gdbprof.samples import Gil
+from gdbprof.target.memory import Memory, Unreadable, Witness, read_int, read_word
+
+MAX_THREAD_STATES = 50_000
+MAX_INTERPRETERS = 1_000
+_LOCK_SIZE = 48  # of a pthread_cond_t, the largest of the locks that an old GIL is made of
+_CHECKS = 40
+
+
+class ThreadState(NamedTuple):
+    address: int
+    interpreter: int
+    pointer: int  # pthread_self() of the thread that it belongs to
+
+
+class _Listing(NamedTuple):
+    by_pointer: dict[int, list[ThreadState]]
+    heads: Witness  # where a new interpreter or thread state would show
+    links: Witness
+
+
+class Runtime:
+    def __init__(
+        self, memory: Memory, layout: Layout, variables: Mapping[str, int], cache: bool = True
+    ) -> None:
+        """`variables` holds the addresses of the runtime's globals in the process."""
+        self.memory = memory
+        self.layout = layout
+        self.variables = variables
+        self.stacks = StackReader(memory, layout, cache)
+        self._cache = cache
+        self._listing: _Listing | None = None
+        if "runtime.interpreters" in layout:
+            self._head = variables.get("_PyRuntime", 0) + layout["runtime.interpreters"]
+        else:
+            self._head = variables.get("interp_head", 0)
+
+    def interpreters(self, memory: Memory | None = None) -> list[int]:
+        memory, found = memory or self.memory, list[int]()
+        address = read_word(memory, self._head)
+        while address:
+            if len(found) > MAX_INTERPRETERS:
+                raise Unreadable("a cycle of interpreters")
+            found.append(address)
+            address = read_word(memory, address + self.layout["interpreter.next"])
+        return found
+
+    def thread_states(self) -> dict[int, list[ThreadState]]:
+        """By thread pointer. Other threads run on, so this may raise Unreadable and then work."""
+        listing = self._listing
+        if not (listing and self._cache and listing.heads.holds() and listing.links.holds()):
+            listing = self._listing = self._list()
+        return listing.by_pointer
+
+    def states_of(self, pointer: int) -> list[ThreadState]:
+        """One thread's states, at a cost that does not grow with the number of threads."""
+        listing, memory, layout = self._listing, self.memory, self.layout
+        if listing and self._cache and listing.heads.holds():
+            states = listing.by_pointer.get(pointer)
+            with contextlib.suppress(Unreadable):
+                if states and all(
+                    read_word(memory, state.address + layout["thread.pointer"]) == pointer
+                    for state in states
+                ):
+                    return states
+        return self.thread_states().get(pointer, [])
+
+    def _list(self) -> _Listing:
+        layout, heads, links = self.layout, Witness(self.memory), Witness(self.memory)
+        by_pointer: dict[int, list[ThreadState]] = {}
+        seen: set[int] = set()
+        for interpreter in self.interpreters(heads):
+            address = first = read_word(heads, interpreter + layout["interpreter.threads"])
+            while address:
+                owner = read_word(self.memory, address + layout["thread.interpreter"])
+                if owner != interpreter or address in seen or len(seen) > MAX_THREAD_STATES:
+                    raise Unreadable("a broken list of thread states")
+                seen.add(address)
+                witness = heads if address == first else links
+                pointer = read_word(witness, address + layout["thread.pointer"])
+                by_pointer.setdefault(pointer, []).append(ThreadState(address, owner, pointer))
+                address = read_word(witness, address + layout["thread.next"])
+        return _Listing(by_pointer, heads, links)
+
+    def gil(self, states: list[ThreadState], futex: int | None) -> Gil:
+        """How a thread stands to the GIL. `futex` is the address that it sleeps on, if any."""
+        layout, memory = self.layout, self.memory
+        try:
+            if "gil.holder" not in layout:
+                return self._old_gil(states, futex)
+            if "runtime.gil" in layout:
+                locks = [self.variables["_PyRuntime"] + layout["runtime.gil"]]
+            elif "interpreter.gil" in layout:
+                interpreters = [state.interpreter for state in states] or self.interpreters()[-1:]
+                locks = [read_word(memory, at + layout["interpreter.gil"]) for at in interpreters]
+            else:
+                return Gil.UNKNOWN
+            for lock in locks:
+                if layout.free_threaded and not read_int(memory, lock + layout["gil.enabled"]):
+                    return Gil.ABSENT
+                holder = read_word(memory, lock + layout["gil.holder"])
+                is_last_holder = any(state.address == holder for state in states)
+                if is_last_holder and read_int(memory, lock + layout["gil.locked"]) == 1:
+                    return Gil.HELD
+                if futex is not None and 0 <= futex - lock < layout["gil.size"]:
+                    return Gil.WAITING
+        except Unreadable:
+            return Gil.UNKNOWN
+        return Gil.NEITHER
+
+    def _old_gil(self, states: list[ThreadState], futex: int | None) -> Gil:
+        """Before 3.7 the GIL is a few static variables, which a stripped build does not name."""
+        variables = self.variables
+        if "_PyThreadState_Current" not in variables:
+            return Gil.UNKNOWN
+        current = read_word(self.memory, variables["_PyThreadState_Current"])
+        if any(state.address == current for state in states):
+            return Gil.HELD
+        if futex is None:
+            return Gil.NEITHER
+        locks = [variables[n] for n in ("gil_cond", "gil_mutex", "switch_cond") if n in variables]
+        if any(0 <= futex - lock < _LOCK_SIZE for lock in locks):
+            return Gil.WAITING
+        if "interpreter_lock" in variables:
+            lock = read_word(self.memory, variables["interpreter_lock"])
+            return Gil.WAITING if 0 <= futex - lock < 8 else Gil.NEITHER
+        return Gil.NEITHER if locks else Gil.UNKNOWN
+
+    def is_collecting(self, states: list[ThreadState]) -> bool | None:
+        """Whether some thread of this one's interpreter is in the collector; None if unknown."""
+        layout = self.layout
+        if "interpreter.collecting" in layout:
+            flags = [state.interpreter + layout["interpreter.collecting"] for state in states]
+        elif "runtime.collecting" in layout:
+            flags = [self.variables["_PyRuntime"] + layout["runtime.collecting"]]
+        else:
+            return None
+        try:
+            return any(read_int(self.memory, flag) == 1 for flag in flags)
+        except Unreadable:
+            return None
+
+    def fits(self) -> bool | None:
+        """Check the layout against live objects. None while no Python frame can show either.
+
+        The target runs meanwhile, so one whole stack is proof and one torn stack is not.
+        """
+        for _ in range(_CHECKS):
+            with contextlib.suppress(Unreadable):
+                states = [each for found in self.thread_states().values() for each in found]
+                stacks = (self.stacks.decode(self.stacks.copy([s.address])) for s in states)
+                damaged = False
+                for stack in stacks:
+                    if stack.runs and not stack.damage:
+                        return True
+                    damaged |= bool(stack.damage)
+                if not damaged:
+                    return None
+        return False
