@@ -10,6 +10,7 @@ import click
 
 from gdbprof.errors import GdbprofError
 from gdbprof.output.text import printable
+from gdbprof.version import VERSION
 
 COMMANDS = (
     "record",
@@ -40,7 +41,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(None, "-V", "--version", package_name="gdbprof", prog_name="gdbprof")
+@click.version_option(VERSION, "-V", "--version", prog_name="gdbprof")
 def gdbprof() -> None:
     """Profile CPython, with Python and native frames in their true order.
 
@@ -52,12 +53,16 @@ def gdbprof() -> None:
     """
 
 
+def print_error(error: GdbprofError) -> None:
+    for label, text in ("Error: ", error.problem), ("", error.remedy):
+        click.echo(label + "\n".join(map(printable, text.split("\n"))), err=True)
+
+
 def main() -> None:
     try:
         gdbprof(prog_name="gdbprof")
     except GdbprofError as error:
-        for label, text in ("Error: ", error.problem), ("", error.remedy):
-            click.echo(label + "\n".join(map(printable, text.split("\n"))), err=True)
+        print_error(error)
         sys.exit(1)
     except BrokenPipeError:
         # Keeps the interpreter from failing again when it flushes stdout at exit.

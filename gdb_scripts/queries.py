@@ -1,0 +1,121 @@
+"""Answer the controller's questions about native code.
+
+This gdb is attached to nothing real. Its target is the stub in gdbprof.debugger.stub, and each
+library is loaded at an address of the controller's choosing. A question and its answer are JSON,
+written in hexadecimal so that no name or path is ever read as a command.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+from collections.abc import Callable
+from typing import Any
+
+import gdb
+
+MAX_INSTRUCTIONS = 4000
+
+
+def answer(question: str) -> None:
+    name, arguments = json.loads(bytes.fromhex(question))
+    try:
+        reply = {"value": _QUERIES[name](*arguments)}
+    except (gdb.error, RuntimeError, UnicodeError) as error:
+        reply = {"error": str(error)}
+    gdb.write(f"answer:{json.dumps(reply).encode().hex()}\n")
+
+
+def load(path: str, base: int, debug_path: str | None) -> None:
+    """The paths are descriptors under /proc, so they hold only digits that the controller chose."""
+    before = set(gdb.objfiles())
+    gdb.execute(f"add-symbol-file {path} -o {base:#x}", to_string=True)
+    added = [objfile for objfile in gdb.objfiles() if objfile not in before]
+    if debug_path and len(added) == 1:  # a second one is a debug file that gdb found itself
+        added[0].add_separate_debug_file(debug_path)
+
+
+def step(registers: list[str], flush: str) -> dict[str, Any]:
+    """The calls that are running at the stub's pc, outermost first, and the caller's registers."""
+    gdb.execute(flush, to_string=True)
+    gdb.execute("set dcache line-size 128")  # setting it is the way to empty it on any version
+    frame = gdb.newest_frame()
+    calls = [_call(frame)]
+    try:
+        while (caller := frame.older()) is not None and frame.type() == gdb.INLINE_FRAME:
+            frame = caller
+            calls.insert(0, _call(frame))
+    except gdb.error:
+        return {"calls": calls, "outermost": False}
+    if caller is None:
+        outermost = frame.unwind_stop_reason() == gdb.FRAME_UNWIND_OUTERMOST
+        return {"calls": calls, "outermost": outermost}
+    return {
+        "calls": calls,
+        "registers": [_register(caller, name) for name in registers],
+        "signal": frame.type() == gdb.SIGTRAMP_FRAME,
+    }
+
+
+def _register(frame: gdb.Frame, name: str) -> int | None:
+    try:
+        return int(frame.read_register(name)) & (1 << 64) - 1
+    except gdb.error:
+        return None
+
+
+def _call(frame: gdb.Frame) -> list[Any]:
+    """Name, linkage name, file, line and first line; empty where there is no DWARF."""
+    function, place = frame.function(), frame.find_sal()
+    where = [_path(place.symtab), place.line]
+    if function is None:
+        return ["", "", *where, 0]
+    # An inlined function's symbol has the line of its call, not of its definition.
+    first_line = 0 if frame.type() == gdb.INLINE_FRAME else function.line
+    return [function.name, function.linkage_name, *where, first_line]
+
+
+def _output(command: str) -> str:
+    text = gdb.execute(command, to_string=True)
+    if text.startswith('~"'):  # newer versions capture it as MI records
+        records = [ast.literal_eval("b" + record[1:]) for record in text.splitlines()]
+        text = b"".join(records).decode(errors="replace")
+    return text.strip()
+
+
+def _path(symtab: gdb.Symtab | None) -> str:
+    try:
+        return symtab.fullname() if symtab else ""
+    except UnicodeError:
+        return ""
+
+
+def demangle(name: str) -> str:
+    """The controller sends only names made of letters, digits and `_.$`."""
+    for language in "c++", "rust":
+        try:
+            return _output(f"demangle -l {language} -- {name}")
+        except gdb.error:
+            continue
+    return name
+
+
+def stub_name(address: int) -> str:
+    """The name that gdb makes up for a PLT entry, such as `memcpy@plt`."""
+    name = _output(f"info symbol {address:#x}").partition("@plt")
+    return name[0] + name[1] if name[1] else ""
+
+
+def instructions(start: int, end: int) -> list[str]:
+    """Only here may gdb see the code itself; see gdbprof.debugger.stub for why."""
+    gdb.execute("set trust-readonly-sections on")
+    try:
+        found = gdb.newest_frame().architecture().disassemble(start, end - 1, MAX_INSTRUCTIONS)
+        return [str(instruction["asm"]) for instruction in found]
+    finally:
+        gdb.execute("set trust-readonly-sections off")
+
+
+_QUERIES: dict[str, Callable[..., Any]] = {
+    query.__name__: query for query in (load, step, demangle, stub_name, instructions)
+}

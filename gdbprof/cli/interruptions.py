@@ -1,0 +1,56 @@
+"""Ctrl-C and other signals while a session runs, and the exit status that follows."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from types import FrameType
+
+import click
+
+from gdbprof.sampling.session import Session
+
+_GRACE = 2.0  # seconds for a command to act on a signal that may have reached it too
+
+
+class Interruptions:
+    """Ends the recording on a signal. A command is never sent one: the terminal does that."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._received: list[int] = []
+        self._times: list[float] = []
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT:
+            if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, self._handle)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        self._received.append(number)
+        self._times.append(time.monotonic())
+        self._session.stop()
+
+    def exit_status(self) -> int:
+        """Wait for a command that gdbprof started, and give its status as a shell would."""
+        session, command = self._session, self._session.command
+        if command is None:
+            return 0
+        if not command.wait(0) and not self._received:
+            click.echo(f"Waiting for the command (pid {session.pid}) to end.", err=True)
+        while not command.wait(0.1):
+            from_terminal = self._received[-1:] in ([signal.SIGINT], [signal.SIGQUIT])
+            if not self._received or (from_terminal and _is_in_foreground()):
+                continue
+            if time.monotonic() > self._times[-1] + _GRACE:
+                click.echo(f"The command (pid {session.pid}) is still running.", err=True)
+                return 128 + self._received[-1]
+        code = session.facts.exit_code if command.exit_code is None else command.exit_code
+        return 1 if code is None else 128 - code if code < 0 else code
+
+
+def _is_in_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -1,0 +1,139 @@
+"""`gdbprof record`: sample a process into a recording, and render it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import sys
+
+import click
+
+from gdbprof.cli.destination import Destination
+from gdbprof.cli.display import display_options
+from gdbprof.cli.interruptions import Interruptions
+from gdbprof.cli.main import print_error
+from gdbprof.cli.progress import progress_line
+from gdbprof.cli.targets import choose_target, original_environment, pid_option, reading_options
+from gdbprof.errors import GdbprofError
+from gdbprof.output.display import Display
+from gdbprof.output.formats import FORMATS, render
+from gdbprof.output.selection import Selection
+from gdbprof.sampling.session import Session
+from gdbprof.snapshots import Options
+
+
+def _seconds(context: click.Context, parameter: click.Parameter, value: str | None) -> float | None:
+    if value in (None, "unlimited"):
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 < (seconds := float(str(value))) < math.inf:
+            return seconds
+    raise click.BadParameter(f"{value!r} is no duration. Give a positive number of seconds.")
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@pid_option
+@click.option("-r", "--rate", type=float, default=20, show_default=True, help="Samples a second.")
+@click.option(
+    "-d",
+    "--duration",
+    metavar="SECONDS",
+    callback=_seconds,
+    help="Stop after this long, if the program has not ended. A command is left to finish.",
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="The recording goes beside it, as NAME.gdbprof. {host}, {rank} and {pid} are filled in.",
+)
+@click.option(
+    "-f",
+    "--format",
+    type=click.Choice(list(FORMATS), case_sensitive=False),
+    help="By default the extension of -o decides, else speedscope.",
+)
+@click.option("-s", "--subprocesses", is_flag=True, help="Follow children, present and future.")
+@click.option(
+    "--async",
+    "tasks",
+    is_flag=True,
+    help="Show asyncio tasks; with --idle also suspended tasks and greenlets.",
+)
+@display_options
+@click.option("--wait", is_flag=True, help="Accept a --pid that has not loaded Python yet.")
+@reading_options
+@click.option("--nonblocking", is_flag=True, hidden=True)
+@click.option("--capture", "--hideprogress", is_flag=True, hidden=True, expose_value=False)
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def record(
+    pid: int | None,
+    rate: float,
+    duration: float | None,
+    output: str | None,
+    format: str | None,
+    subprocesses: bool,
+    tasks: bool,
+    wait: bool,
+    nonblocking: bool,
+    command: tuple[str, ...],
+    display: Display,
+    selection: Selection,
+    options: Options,
+) -> None:
+    """Sample a running process or a command, and write its profile.
+
+    With a command, gdbprof exits with the command's status.
+
+    \b
+    Examples:
+      gdbprof record --rate 20 --pid 1234
+      gdbprof record -o profile.html -- python app.py
+      gdbprof record -d 30 --idle --threads -o wall.svg -p 1234
+      mpirun -n 4 gdbprof record -o 'run-{rank}.gdbprof' -- python app.py
+    """
+    target = choose_target(pid, command)
+    if nonblocking:
+        raise GdbprofError(
+            "gdbprof has no --nonblocking: a stack read while its thread runs can be wrong.",
+            "Leave the flag out. A thread is held for a fraction of a millisecond.",
+        )
+    options = dataclasses.replace(
+        options,
+        rate=rate,
+        duration=duration,
+        idle=selection.idle,
+        native=display.native,
+        subprocesses=subprocesses,
+        tasks=tasks,
+        wait=wait,
+    )
+    destination = Destination(output or None, format)
+    destination.check(pid or 0)
+    with Session(target, destination.recording, options, original_environment()) as session:
+        interruptions = Interruptions(session)
+        try:
+            with progress_line(session) as redraw:
+                session.run(redraw)
+            _present(session, destination, display, selection)
+        except GdbprofError as error:
+            print_error(error)
+            sys.exit(interruptions.exit_status() or 1)
+        sys.exit(interruptions.exit_status())
+
+
+def _present(
+    session: Session, destination: Destination, display: Display, selection: Selection
+) -> None:
+    from gdbprof.cli.summary import print_summary  # not before the first sample
+
+    output = destination.output(session.pid)
+    if output:
+        try:
+            render([session.path], destination.format, output, display, selection)
+        except GdbprofError as error:
+            remedy = f"The samples are safe in {session.path}; `gdbprof report` renders them."
+            raise GdbprofError(error.problem, f"{error.remedy}\n{remedy}") from None
+    with contextlib.suppress(OSError):  # the terminal may have hung up
+        print_summary(session.path, output, destination.format, display, selection)

@@ -1,0 +1,66 @@
+"""Messages between the controller and its probe, over a socket that only the two hold."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import socket
+import struct
+
+_LENGTH = struct.Struct("Q")
+STOP, PAUSE, RESUME = "stop", "pause", "resume"
+
+
+class Channel:
+    """Never blocks: a probe that waited for its controller could leave a thread stopped."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        connection.set_inheritable(False)
+        self._connection = connection
+        self._incoming = bytearray()
+        self._outgoing = bytearray()
+        self.closed = False  # by the other side
+
+    def fileno(self) -> int:
+        return self._connection.fileno()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @property
+    def unsent(self) -> int:
+        return len(self._outgoing)
+
+    def send(self, message: object) -> None:
+        packed = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        self._outgoing += _LENGTH.pack(len(packed))
+        self._outgoing += packed
+        self.flush()
+
+    def flush(self) -> None:
+        try:
+            while self._outgoing:
+                del self._outgoing[: self._connection.send(self._outgoing, socket.MSG_NOSIGNAL)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._outgoing.clear()
+
+    def receive(self) -> list[tuple[object, int]]:
+        """The messages that have arrived whole, each with its size."""
+        with contextlib.suppress(BlockingIOError):
+            try:
+                data = self._connection.recv(1 << 18)
+            except ConnectionError:
+                data = b""
+            self.closed = not data
+            self._incoming += data
+        messages = []
+        while len(self._incoming) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(self._incoming)[0]
+            if len(self._incoming) < end:
+                break
+            messages.append((pickle.loads(self._incoming[_LENGTH.size : end]), end))
+            del self._incoming[:end]
+        return messages

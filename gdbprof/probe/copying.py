@@ -1,0 +1,105 @@
+"""Copy a thread that is holding still, and afterwards make a snapshot of the copy."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gdbprof.cpython.runtime import Runtime, ThreadState
+from gdbprof.cpython.stack import PythonCopy
+from gdbprof.frames import PythonStack, Reason
+from gdbprof.samples import Gil, State, Status
+from gdbprof.snapshots import Block, NativeCopy, Options
+from gdbprof.target import cpu
+from gdbprof.target.memory import Memory, Unreadable
+
+MAX_STACK = 16 << 20  # bytes of one C stack
+_FOREIGN_STACK = 256 << 10  # bytes of a stack whose end is not known
+
+
+class Posture(NamedTuple):
+    """What the kernel shows of a thread."""
+
+    state: State
+    registers: tuple[int | None, ...]
+    syscall: int
+    futex: int | None
+    pointer: int
+    home: range | None
+
+
+class Copy(NamedTuple):
+    posture: Posture
+    runtime: Runtime | None
+    stacks: tuple[Block, ...]
+    truncated: bool
+    states: list[ThreadState]
+    python: PythonCopy | None  # None if the runtime's list of threads could not be read
+    gil: Gil
+    collecting: bool
+
+
+def copy_thread(
+    memory: Memory, runtime: Runtime | None, posture: Posture, options: Options
+) -> Copy:
+    """All that runs here adds to the pause."""
+    stacks, truncated = _copy_stacks(memory, posture) if options.native else ((), False)
+    states: list[ThreadState] = []
+    python, gil, collecting = None, Gil.UNKNOWN, False
+    if runtime:
+        try:
+            states = runtime.states_of(posture.pointer)
+        except Unreadable:
+            pass
+        else:
+            start, content = stacks[-1] if stacks else (0, b"")
+            python = runtime.stacks.copy([state.address for state in states], content, start)
+            gil = runtime.gil(states, posture.futex)
+            flag = runtime.is_collecting(states)
+            # The flag is the interpreter's. The native stack shows which thread it is about.
+            collecting = flag is not False if options.native else bool(flag) and gil is Gil.HELD
+    return Copy(posture, runtime, stacks, truncated, states, python, gil, collecting)
+
+
+def _copy_stacks(memory: Memory, posture: Posture) -> tuple[tuple[Block, ...], bool]:
+    sp, home = posture.registers[cpu.SP] or 0, posture.home
+    if home and sp in home:
+        return (_block(memory, sp, min(home.stop, sp + MAX_STACK)),), home.stop > sp + MAX_STACK
+    if 0 < posture.pointer - sp < MAX_STACK:  # forked from a thread that was not the first
+        block = _block(memory, sp, posture.pointer)
+        if block.start + len(block.content) == posture.pointer:
+            return (block,), False
+    # A signal's alternate stack or a coroutine's. It holds the way back to the thread's own.
+    foreign = _block(memory, sp, sp + _FOREIGN_STACK)
+    if home:
+        aligned = foreign.content[-foreign.start % cpu.WORD :]
+        words = memoryview(aligned[: len(aligned) & -cpu.WORD]).cast("Q")
+        low, high = max(home.start, home.stop - MAX_STACK), home.stop
+        for word in sorted({word for word in words if low <= word < high}):
+            if (own := _block(memory, word, high)).content:
+                return (foreign, own), False
+    return (foreign,), False
+
+
+def _block(memory: Memory, sp: int, end: int) -> Block:
+    """With the red zone, where an epilogue's unwind data still looks for saved registers."""
+    for start in sp - cpu.RED_ZONE, sp:
+        if content := memory.read_some(start, end - start):
+            break
+    return Block(start, content)
+
+
+def status_of(copy: Copy) -> Status:
+    posture = copy.posture
+    return Status(posture.state, cpu.syscall_name(posture.syscall), copy.gil, copy.collecting)
+
+
+def python_stack_of(copy: Copy) -> PythonStack:
+    if copy.runtime is None:
+        return PythonStack()
+    if copy.python is None:
+        return PythonStack(damage=Reason.BROKEN_PYTHON_STACK)
+    return copy.runtime.stacks.decode(copy.python)
+
+
+def native_copy_of(copy: Copy) -> NativeCopy | None:
+    return NativeCopy(copy.posture.registers, copy.stacks, copy.truncated) if copy.stacks else None

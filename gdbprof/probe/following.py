@@ -1,0 +1,121 @@
+"""Which processes are being sampled, as they start, exec and end."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+from gdbprof.probe.family import Family
+from gdbprof.probe.process import FollowedProcess
+from gdbprof.probe.sampler import Sampler
+from gdbprof.snapshots import Gone, Job, Note
+from gdbprof.target import access, layout_sources, proc, syscalls
+from gdbprof.target.build import Build
+from gdbprof.target.interpreter import InterpreterFinder, NoLayout
+
+_YOUTH = 2.0  # seconds in which a new process may still be on its way to being Python
+
+
+class Following:
+    def __init__(self, job: Job, sampler: Sampler) -> None:
+        options = self._options = job.options
+        layout = layout_sources.load_file(Path(options.layout)) if options.layout else None
+        self._finder = InterpreterFinder(layout, options.debug_dirs, options.cache)
+        self._sampler = sampler
+        # A command's wrappers may start Python as a child, so theirs are always followed.
+        self._family = (
+            Family(options.subprocesses) if options.subprocesses or job.launched else None
+        )
+        self._noticed: set[Build] = set()
+        self._programs: dict[int, object] = {}
+        self.processes: dict[int, FollowedProcess] = {}
+        self.keeper = 0  # adopts a command's daemons
+
+    def add(self, pid: int) -> None:
+        with contextlib.suppress(OSError):
+            self.processes[pid] = FollowedProcess(pid, self._finder)
+
+    def require_python(self, pid: int) -> None:
+        """Refuse a process that gdbprof can tell nothing about."""
+        try:
+            process = self.processes[pid]
+            born = proc.stat(pid).started / os.sysconf("SC_CLK_TCK")
+            while True:
+                process.refresh()
+                process.find_interpreter()
+                if process.interpreter or self._options.subprocesses or self._options.wait:
+                    break
+                if not 0 <= time.clock_gettime(time.CLOCK_BOOTTIME) - born < _YOUTH:
+                    raise access.NotPython(pid)
+                time.sleep(0.01)
+        except PermissionError:
+            raise access.no_permission(pid) from None
+        except (KeyError, OSError):
+            raise access.NoSuchProcess(pid) from None
+        if process.interpreter and not process.runtime:
+            raise NoLayout(process.interpreter.build, self._finder.layout)
+
+    def update(self) -> None:
+        for process in list(self.processes.values()):
+            self._update(process)
+        newcomers = self._family.newcomers() if self._family else {}
+        while self._family and newcomers:
+            parents = {
+                pid
+                for pid, process in self.processes.items()
+                if self._options.subprocesses or not process.interpreter
+            } | {self.keeper or -1}
+            found = [p for p, stat in newcomers.items() if self._family.belongs(p, stat, parents)]
+            if not found:
+                break
+            for pid in found:
+                del newcomers[pid]
+                if pid not in self.processes:
+                    self.add(pid)
+                    if pid in self.processes:
+                        self._update(self.processes[pid])
+
+    def _update(self, process: FollowedProcess) -> None:
+        try:
+            ended = process.list_threads()
+            self._sampler.events += [Gone(process.pid, tid) for tid in ended]
+            if not (process.interpreter and process.interpreter.proven):
+                process.refresh()
+            process.find_interpreter()
+        except OSError:
+            pass  # it has ended, or is no longer ours to read; its threads will tell
+        if process.has_ended():
+            self._sampler.forget(process)
+            self.processes.pop(process.pid).close()
+            self._programs.pop(process.pid, None)
+            if self._family:
+                self._family.forget(process.pid)
+            return
+        if self._programs.get(process.pid) is not process.mappings:
+            self._programs[process.pid] = process.mappings
+            self._sampler.announce(process)
+            if self._family:
+                self._family.remember_lineage(process.pid)
+        found = process.interpreter
+        if found and found.build not in self._noticed:
+            self._noticed.add(found.build)
+            if found.runtime is None:
+                self._sampler.events.append(Note(str(NoLayout(found.build, self._finder.layout))))
+            elif found.is_provisional:
+                _read_dwarf_in_background(found.build)
+
+
+def _read_dwarf_in_background(build: Build) -> None:
+    """Fill the cache of layouts, where the next search will find it."""
+    probe = os.getpid()
+    with contextlib.suppress(OSError):
+        if os.fork() == 0:
+            try:
+                syscalls.die_with(probe)
+                syscalls.close_all_but(*(f.stream.fileno() for f in (build.elf, build.dwarf) if f))
+                os.setpriority(os.PRIO_PROCESS, 0, 19)
+                layout_sources.from_dwarf(build)
+            finally:
+                os._exit(0)

@@ -1,0 +1,273 @@
+"""Take one tick's snapshots of every followed process.
+
+A running thread is stopped, copied and let go. A sleeping one is copied as it lies, and its run
+count, read before and after, proves that it did not move. A copy is taken again if it caught the
+interpreter between two stores, or if the process's mappings changed around it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import select
+import time
+from typing import NamedTuple
+
+from gdbprof.frames import PythonStack, Reason
+from gdbprof.probe import copying, ptrace
+from gdbprof.probe.copying import Copy, Posture
+from gdbprof.probe.process import FollowedProcess
+from gdbprof.probe.threads import FUTEX_LINES, Sleep, WatchedThread, futex_address, resting_state
+from gdbprof.samples import Gil, State, Status
+from gdbprof.snapshots import Gone, Image, Moment, Note, Options, Snapshot
+from gdbprof.target import cpu, syscalls
+from gdbprof.target.maps import Mapping
+from gdbprof.target.memory import Unreadable
+
+ATTEMPTS = 4
+_PROMPT = 0.0003  # seconds in which a thread that is on a CPU stops
+
+
+class _Request(NamedTuple):
+    process: FollowedProcess
+    thread: WatchedThread
+    attempt: int = 1
+    pause: float = 0.0  # spent on earlier attempts
+
+
+class _Taken(NamedTuple):
+    request: _Request
+    copy: Copy
+    moments: list[Moment]
+    mappings: tuple[Mapping, ...]
+    is_pinned: bool  # the mappings were read while the thread held still
+    rest: tuple[bytes, bytes] | None
+
+
+class Sampler:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.stops_fd = syscalls.child_event_fd()
+        self._stopping: dict[int, tuple[_Request, State]] = {}
+        self._taken: list[_Taken] = []
+        self._announced: dict[int, Image] = {}
+        self.events: list[Image | Snapshot | Gone | Note] = []
+        self.unmoved: list[int] = []
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._stopping)
+
+    def sample(self, process: FollowedProcess, moment: Moment) -> None:
+        """Start on each of a process's threads. `settle` finishes."""
+        for thread in list(process.threads.values()):
+            self._take(_Request(process, thread), [moment])
+
+    def settle(self, deadline: float) -> None:
+        """Turn copies into snapshots. Threads that have not stopped by the deadline come later."""
+        while True:
+            while self._stopping and (left := deadline - time.monotonic()) > 0:
+                self._await_stop(left)
+            taken, self._taken = self._taken, []
+            if not taken:
+                return
+            for process in {each.request.process for each in taken}:
+                with contextlib.suppress(OSError):
+                    process.refresh()
+                    process.find_interpreter()
+            for each in taken:
+                self._finish(each)
+                if self._stopping:
+                    self.collect_stops()
+
+    def give_up(self) -> None:
+        """At the end of the run, account for threads that never stopped."""
+        for request, state in self._stopping.values():
+            self._report_uncopied(request, state, request.thread.moments)
+        self._stopping.clear()
+
+    def announce(self, process: FollowedProcess) -> None:
+        if (image := process.image()) is not self._announced.get(process.pid):
+            self._announce(image)
+
+    def forget(self, process: FollowedProcess) -> None:
+        self._announced.pop(process.pid, None)
+        self.events.append(Gone(process.pid, None))
+
+    def _announce(self, image: Image) -> None:
+        self._announced[image.process.pid] = image
+        self.events.append(image)
+
+    def _take(self, request: _Request, moments: list[Moment]) -> None:
+        process, thread, attempt, _ = request
+        if self._stopping:
+            self.collect_stops()
+        try:
+            if attempt > ATTEMPTS:
+                self._report_uncopied(request, State.RUNNING, moments)
+            elif (line := thread.sleep_line()) is None:
+                self._interrupt(request, State.RUNNING, moments)
+            elif self._options.idle or line.startswith(FUTEX_LINES):
+                self._take_asleep(request, line, moments)
+        except PermissionError:  # another tracer has it, or the process has changed its user
+            with contextlib.suppress(OSError):
+                if (stat := thread.stat()).ended:
+                    return
+                if attempt < ATTEMPTS:
+                    self._await_stop(_PROMPT)
+                    self._take(request._replace(attempt=attempt + 1), moments)
+                elif self._options.idle or stat.state == "R":
+                    state = State.RUNNING if stat.state == "R" else resting_state(stat.state)
+                    self._report_uncopied(request, state, moments)
+        except OSError:  # it has ended; if its id is in use again, that is a new thread
+            if process.threads.pop(thread.tid, None):
+                thread.close()
+                self.events.append(Gone(process.pid, thread.tid))
+
+    def _interrupt(self, request: _Request, state: State, moments: list[Moment]) -> None:
+        process, thread, _, _ = request
+        thread.rest = None
+        if thread.tid in self._stopping:
+            thread.moments += moments
+            return
+        process.locate(thread)
+        ptrace.interrupt(thread.tid)
+        thread.moments = list(moments)
+        self._stopping[thread.tid] = request, state
+        self._await_stop(_PROMPT)
+
+    def _await_stop(self, timeout: float) -> None:
+        select.select([self.stops_fd], [], [], timeout)
+        self.collect_stops()
+
+    def collect_stops(self) -> None:
+        """Copy and release every thread that has stopped."""
+        self._release_stopped()
+        syscalls.drain(self.stops_fd)
+        self._release_stopped()
+
+    def _release_stopped(self) -> None:
+        while (stop := ptrace.next_stop()) is not None:
+            if isinstance(stop, int):
+                self._stopping.pop(stop, None)
+                continue
+            began = time.monotonic()
+            try:
+                waiting = self._stopping.pop(stop.tid, None)
+                taken = self._copy_stopped(*waiting) if waiting else None
+            finally:
+                ptrace.release(stop)
+            if taken:
+                pause = taken.request.pause + time.monotonic() - began
+                self._taken.append(taken._replace(request=taken.request._replace(pause=pause)))
+
+    def _copy_stopped(self, request: _Request, state: State) -> _Taken | None:
+        process, thread, _, _ = request
+        kernel = ptrace.registers(thread.tid)
+        if kernel is None:
+            return None
+        is_pinned = self._pin_mappings(request)
+        thread.pointer = kernel[cpu.THREAD_POINTER]
+        number = kernel[cpu.SYSCALL_NUMBER]
+        posture = Posture(
+            state,
+            cpu.general_registers(kernel),
+            -1 if number >> 31 else number,
+            futex_address(number, kernel[cpu.SYSCALL_ARGUMENT]),
+            thread.pointer,
+            thread.home,
+        )
+        copy = copying.copy_thread(process.memory, process.runtime, posture, self._options)
+        return _Taken(request, copy, thread.moments, process.mappings, is_pinned, None)
+
+    def _pin_mappings(self, request: _Request) -> bool:
+        """Where one library can take another's place, only a look during the pause will do."""
+        if request.attempt > 1 or request.process.unloads:
+            with contextlib.suppress(OSError):
+                request.process.refresh()
+                request.process.locate(request.thread)
+                return True
+        return False
+
+    def _take_asleep(self, request: _Request, line: bytes, moments: list[Moment]) -> None:
+        process, thread, attempt, _ = request
+        rest = line, thread.run_count()
+        if rest == thread.rest and attempt == 1 and self._options.cache:
+            if thread.rest_was_sent:
+                self.unmoved.append(thread.tid)
+            return
+        sleep = Sleep.parse(line)
+        process.locate(thread)
+        if not self._options.idle and not self._waits_for_gil(process, thread, sleep):
+            thread.rest, thread.rest_was_sent = rest, False
+            return
+        stat = thread.stat()
+        if stat.ended or not sleep.registers[cpu.SP]:
+            return
+        if stat.state == "T" and sleep.syscall < 0:
+            # Stopped in its own code, where any register may matter. Seizing leaves it stopped.
+            self._interrupt(request, State.STOPPED, moments)
+            return
+        state = resting_state(stat.state)
+        if thread.sleep_line() == line:
+            is_pinned = self._pin_mappings(request)
+            posture = Posture(state, sleep.registers, *sleep[:2], thread.pointer, thread.home)
+            copy = copying.copy_thread(process.memory, process.runtime, posture, self._options)
+            if thread.run_count() == rest[1]:
+                self._taken.append(
+                    _Taken(request, copy, moments, process.mappings, is_pinned, rest)
+                )
+                return
+        if attempt < ATTEMPTS - 1:
+            self._take(request._replace(attempt=attempt + 1), moments)
+        else:  # its sleeps are too short to be read in
+            self._interrupt(request, state, moments)
+
+    @staticmethod
+    def _waits_for_gil(process: FollowedProcess, thread: WatchedThread, sleep: Sleep) -> bool:
+        runtime = process.runtime
+        if runtime is None:
+            return False
+        try:
+            return runtime.gil(runtime.states_of(thread.pointer), sleep.futex) is Gil.WAITING
+        except Unreadable:
+            return False
+
+    def _finish(self, taken: _Taken) -> None:
+        request, copy, moments, mappings, is_pinned, rest = taken
+        process, thread, attempt, pause = request
+        python = copying.python_stack_of(copy)
+        is_stale = copy.runtime is not process.runtime
+        is_stale |= mappings is not process.mappings and not is_pinned
+        if is_stale or (python.damage is Reason.BROKEN_PYTHON_STACK and attempt < ATTEMPTS):
+            self._take(request._replace(attempt=attempt + 1), moments)
+            return
+        if process.interpreter and not copy.runtime:
+            python = PythonStack(damage=Reason.NO_LAYOUT)
+        if mappings is process.mappings:
+            self.announce(process)
+        else:
+            self._announce(process.image()._replace(mappings=mappings))
+        thread.rest, thread.rest_was_sent = None if python.damage else rest, True
+        status, native = copying.status_of(copy), copying.native_copy_of(copy)
+        name = self._name(request)
+        self.events.append(
+            Snapshot(process.pid, thread.tid, name, status, python, native, tuple(moments), pause)
+        )
+
+    def _report_uncopied(self, request: _Request, state: State, moments: list[Moment]) -> None:
+        """A sample is never dropped in silence."""
+        process, thread, _, pause = request
+        thread.rest = None
+        self.announce(process)
+        python, name = PythonStack(damage=Reason.NOT_COPIED), self._name(request)
+        self.events.append(
+            Snapshot(
+                process.pid, thread.tid, name, Status(state), python, None, tuple(moments), pause
+            )
+        )
+
+    @staticmethod
+    def _name(request: _Request) -> str:
+        with contextlib.suppress(OSError):
+            request.thread.name = request.thread.stat().name
+        return request.thread.name

@@ -1,0 +1,124 @@
+"""Put Python frames among native frames, and say how well the result is proven.
+
+Whatever happens, every Python frame is kept once and in order, and each gap gets a marker.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from gdbprof.frames import (
+    Frame,
+    Merge,
+    NativeStack,
+    PythonStack,
+    Quality,
+    Reason,
+    Role,
+    marker,
+)
+from gdbprof.stacks.pairing import Hosts, loops_of, pair
+
+MAX_DEPTH = 20_000  # frames; the middle of a deeper stack is cut out
+COLLECTION = marker("garbage collection")
+GREENLET = marker("greenlet")
+_GAPS = {
+    Reason.NO_UNWIND_DATA: "native callers unknown: no unwind data",
+    Reason.UNKNOWN_CODE: "native callers unknown: generated code",
+    Reason.UNREADABLE_LIBRARY: "native callers unknown: unreadable library",
+    Reason.UNKNOWN_REGISTER: "native callers unknown: register not visible",
+    Reason.BROKEN_NATIVE_STACK: "native callers unknown: broken stack",
+    Reason.UNWINDER_FAILED: "native callers unknown: gdb failed",
+    Reason.GREENLET_SWITCH: "native callers unknown: greenlet switch",
+    Reason.TOO_DEEP: "frames left out: too deep",
+    Reason.BROKEN_PYTHON_STACK: "Python callers unknown: broken chain",
+    Reason.NO_LAYOUT: "Python frames unknown: no layout",
+    Reason.STACKS_DISAGREE: "native frames, order among Python frames unknown",
+    Reason.NOT_COPIED: "thread could not be copied",
+}
+_LINKING = ("gen_throw", "_gen_throw", "gen_close", "gen_close_iter")
+
+
+def gap(reason: Reason) -> Frame:
+    return marker(_GAPS[reason])
+
+
+def merge(native: NativeStack, python: PythonStack, collecting: bool = False) -> Merge:
+    """`collecting` lets a frame of the collector be marked as a collection."""
+    frames = [*python.parents]
+    if native.in_greenlet or python.parents:
+        frames.append(GREENLET)
+    hosts: Hosts = [None] * len(python.runs)
+    doubt = None
+    if native.frames:
+        hosts, doubt = pair(native, python)
+    if doubt is Reason.STACKS_DISAGREE and python.runs:
+        frames += _side_by_side(native, python)
+    else:
+        frames += _interleave(native, python, hosts, doubt, collecting)
+    reason = python.damage or native.cut or doubt
+    if len(frames) > MAX_DEPTH:
+        frames[MAX_DEPTH // 2 : -MAX_DEPTH // 2] = [gap(Reason.TOO_DEEP)]
+        reason = Reason.TOO_DEEP
+    qualities = {None: Quality.EXACT, Reason.NO_ANCHOR: Quality.ORDERED}
+    return Merge(tuple(frames), qualities.get(reason, Quality.PARTIAL), reason, tuple(hosts))
+
+
+def _interleave(
+    native: NativeStack, python: PythonStack, hosts: Hosts, doubt: Reason | None, collecting: bool
+) -> list[Frame]:
+    after: defaultdict[int, list[Frame]] = defaultdict(list)  # by native index; -1 is the root
+    places = _places(native, python, hosts)
+    if missing := python.damage or (doubt is Reason.STACKS_DISAGREE and Reason.BROKEN_PYTHON_STACK):
+        after[places[0] if places else max(loops_of(native), default=-1)].append(gap(missing))
+    for place, run in zip(places, python.runs, strict=True):
+        after[place] += run.frames
+    frames = after[-1]
+    if native.cut:
+        frames.append(gap(native.cut))
+    for index, (site, _, _, _) in enumerate(native.frames):
+        if collecting and site.role is Role.COLLECTOR:
+            frames.append(COLLECTION)
+            collecting = False
+        frames += site.frames
+        if index in after:
+            frames += after[index]
+    return frames
+
+
+def _places(native: NativeStack, python: PythonStack, hosts: Hosts) -> list[int]:
+    """The native frame after which each run goes, also for those that have no host."""
+    places: list[int] = []
+    following = len(native.frames)
+    is_above_cut = False
+    for index in reversed(range(len(hosts))):
+        host = hosts[index]
+        if host is None:
+            is_above_cut |= not python.runs[index].idle
+            earlier = (hosts[other] for other in reversed(range(index)))
+            if is_above_cut:
+                host = -1
+            else:
+                before = next((other for other in earlier if other is not None), -1)
+                host = _linked_at(native, before, following)
+        places.append(following := min(host, following))
+    return places[::-1]
+
+
+def _linked_at(native: NativeStack, before: int, following: int) -> int:
+    """Generators that throw() has linked in go below the C function that did so."""
+    for index in range(before + 1, following):
+        if any(frame.name in _LINKING for frame in native.frames[index].site.frames):
+            return index
+    return following - 1 if following < len(native.frames) else before
+
+
+def _side_by_side(native: NativeStack, python: PythonStack) -> list[Frame]:
+    """Only the native frames outside the outermost loop are known to come first."""
+    outer = 0 if native.cut else min(loops_of(native), default=0)
+    frames = [frame for each in native.frames[:outer] for frame in each.site.frames]
+    frames += [gap(python.damage)] if python.damage else []
+    frames += [frame for run in python.runs for frame in run.frames]
+    frames.append(gap(Reason.STACKS_DISAGREE))
+    frames += [gap(native.cut)] if native.cut else []
+    return frames + [frame for each in native.frames[outer:] for frame in each.site.frames]

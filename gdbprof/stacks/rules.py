@@ -1,0 +1,55 @@
+"""How to get from a frame's registers to its caller's, at one address in the code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gdbprof.frames import Reason, Site
+from gdbprof.target import cpu
+
+
+class Formula(NamedTuple):
+    """A register plus the first offset; for each further one, the word at that address plus it."""
+
+    register: int
+    offsets: tuple[int, ...]
+
+
+class Rule(NamedTuple):
+    # For each register that the caller does not simply share, how to compute it, or None.
+    changes: tuple[tuple[int, Formula | None], ...] = ()
+    is_signal: bool = False  # the "caller" was interrupted, and all its registers are restored
+    is_outermost: bool = False
+    # Nearly every rule is: the caller's sp is a register plus a distance, and each changed
+    # register was saved some words from there. Then `base` is that register, else -1.
+    base: int = -1
+    distance: int = 0
+    saved: tuple[tuple[int, int], ...] = ()
+
+    @classmethod
+    def of(cls, changes: Sequence[tuple[int, Formula | None]], is_signal: bool = False) -> Rule:
+        general = cls(tuple(changes), is_signal)
+        sp = dict(changes).get(cpu.SP)
+        if is_signal or sp is None or len(sp.offsets) != 1:
+            return general
+        saved = []
+        for register, formula in changes:
+            if register != cpu.SP:
+                if formula is None or formula != Formula(sp.register, (formula.offsets[0], 0)):
+                    return general
+                words, rest = divmod(formula.offsets[0] - sp.offsets[0], cpu.WORD)
+                if rest or words >= 0:
+                    return general
+                saved.append((register, words))
+        return general._replace(base=sp.register, distance=sp.offsets[0], saved=tuple(saved))
+
+
+# At a function's first instruction, only the return address has been pushed.
+AT_ENTRY = Rule.of([(cpu.SP, Formula(cpu.SP, (cpu.WORD,))), (cpu.PC, Formula(cpu.SP, (0, 0)))])
+
+
+class Place(NamedTuple):
+    site: Site
+    rule: Rule | None
+    obstacle: Reason = Reason.NO_UNWIND_DATA  # why there is no rule

@@ -1,0 +1,195 @@
+"""Unwind a copy of a C stack by the rules that gdb gave for each address.
+
+Where there is no rule the stack is cut, with the reason. No caller is ever guessed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from gdbprof.frames import NativeFrame, NativeStack, Proof, PythonStack, Reason, Role
+from gdbprof.snapshots import Block, NativeCopy
+from gdbprof.stacks.rules import Formula, Place, Rule
+from gdbprof.target import cpu
+
+_MAX_SIGNAL_FRAMES = 256
+_PUSHED_ARGUMENTS = 10  # words that a call may have put on the stack
+_STACK_BOTTOM = (
+    4 * cpu.WORD
+)  # the loader's entry point has no unwind data, and no room for a caller
+_GREENLET_ROLES = (Role.GREENLET, Role.GREENLET_START, Role.GREENLET_SWITCH)
+Registers = list[int | None]
+
+
+class Code(Protocol):
+    """A process's native code."""
+
+    def place(self, address: int) -> Place | None:
+        """None if no code is mapped there."""
+
+    def frame_size(self, address: int) -> int | None:
+        """How far below the frame pointer the function's prologue leaves the stack pointer."""
+
+    def follows_call(self, address: int) -> bool: ...
+
+
+class _Stack:
+    """The copied blocks, as words."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._blocks = []
+        for start, content in blocks:
+            skipped = -start % cpu.WORD
+            whole = memoryview(content)[skipped:]
+            self._blocks.append((start + skipped, whole[: len(whole) & -cpu.WORD].cast("Q")))
+        self.end = blocks[-1].start + len(blocks[-1].content)
+
+    def block(self, address: int) -> tuple[int, Sequence[int]]:
+        for start, words in reversed(self._blocks):
+            if 0 <= address - start < len(words) * cpu.WORD:
+                return start, words
+        return 0, ()
+
+    def word(self, address: int) -> int | None:
+        start, words = self.block(address)
+        return words[(address - start) // cpu.WORD] if words and not address % cpu.WORD else None
+
+    def evaluate(self, formula: Formula | None, registers: Registers) -> int | None:
+        if formula is None or (value := registers[formula.register]) is None:
+            return None
+        value += formula.offsets[0]
+        for offset in formula.offsets[1:]:
+            if (loaded := self.word(value)) is None:
+                return None
+            value = loaded + offset
+        return value
+
+
+class _Walk:
+    def __init__(self, copy: NativeCopy, code: Code, python: PythonStack) -> None:
+        self._code = code
+        self._stack = _Stack(copy.stacks)
+        self._truncated = copy.truncated
+        self._python = python
+        self._registers: Registers = list(copy.registers)
+        self.frames: list[NativeFrame] = []  # leaf first
+        self.in_greenlet = False
+        self.recovered_at: int | None = None  # the frame whose frame pointer was worked out
+
+    def run(self) -> Reason | None:
+        """Fill `frames`, and return why the walk ended short of the root, if it did."""
+        registers, frames, stack, find = self._registers, self.frames, self._stack, self._code.place
+        wanted = {run.anchor for run in self._python.runs if self._python.proof is Proof.HELD}
+        sp_at, pc_at, loop, other = cpu.SP, cpu.PC, Role.LOOP, Role.OTHER
+        start, words = stack.block(registers[sp_at] or 0)
+        interrupted, signals = True, 0
+        while True:
+            sp, pc = registers[sp_at], registers[pc_at]
+            if sp is None or pc is None:
+                return self._lost()
+            # A return address can lie past the end of its function; step back into the call.
+            address = pc if interrupted else pc - 1
+            place = find(address)
+            if place is None:
+                return Reason.BROKEN_NATIVE_STACK if pc or interrupted else None
+            site, rule, obstacle = place
+            role = site.role
+            frames.append(NativeFrame(site, sp, sp))
+            if role is not other and role in _GREENLET_ROLES:
+                if self._starts_greenlet(role, sp):
+                    self.in_greenlet = True
+                    return None
+                if role is Role.GREENLET_SWITCH or (role is Role.GREENLET and not self._loops()):
+                    return Reason.GREENLET_SWITCH
+            if rule is None:
+                return None if 0 < stack.end - sp <= _STACK_BOTTOM else obstacle
+            if rule.is_outermost:
+                return None
+            held = None
+            if wanted and role is loop:
+                live = registers if interrupted else [registers[n] for n in cpu.CALLEE_SAVED]
+                held = wanted.intersection(live)
+
+            base = registers[rule.base] if rule.base >= 0 else None
+            top = (base + rule.distance - start) if base is not None else -1
+            if sp - start < top <= len(words) << 3 and not top & 7:
+                cfa, index = top + start, top >> 3
+                for register, distance in rule.saved:
+                    registers[register] = words[index + distance] if index >= -distance else None
+                registers[sp_at] = cfa
+            else:
+                if reason := self._step_slowly(rule, address, sp):
+                    return reason
+                cfa = registers[sp_at] or 0
+                start, words = stack.block(cfa)
+                signals += rule.is_signal
+                if signals > _MAX_SIGNAL_FRAMES:
+                    return Reason.BROKEN_NATIVE_STACK
+            interrupted = rule.is_signal
+            if held is not None:
+                held.update(wanted.intersection(words[sp - start >> 3 : cfa - start >> 3]))
+                frames[-1] = NativeFrame(site, sp, cfa, tuple(sorted(held)))
+            elif not interrupted:  # what lies between two stacks belongs to no frame
+                frames[-1] = NativeFrame(site, sp, cfa)
+
+    def _lost(self) -> Reason:
+        return Reason.TOO_DEEP if self._truncated else Reason.BROKEN_NATIVE_STACK
+
+    def _step_slowly(self, rule: Rule, address: int, sp: int) -> Reason | None:
+        registers, stack = self._registers, self._stack
+        formulas = dict(rule.changes)
+        needed = {formula.register for formula in (formulas[cpu.SP], formulas[cpu.PC]) if formula}
+        if cpu.FP in needed and registers[cpu.FP] is None:
+            registers[cpu.FP] = self._recover_frame_pointer(rule, address, sp)
+        if any(registers[register] is None for register in needed):
+            return Reason.UNKNOWN_REGISTER
+        values = {n: stack.evaluate(formula, registers) for n, formula in rule.changes}
+        cfa = values[cpu.SP]
+        if cfa is None or values[cpu.PC] is None:
+            return self._lost()
+        # Only a function that has popped its return address, as vfork does, owns no stack.
+        if not rule.is_signal and (cfa < sp or (cfa == sp and len(self.frames) > 1)):
+            return Reason.BROKEN_NATIVE_STACK
+        for register, value in values.items():
+            registers[register] = value
+        return None
+
+    def _recover_frame_pointer(self, rule: Rule, address: int, sp: int) -> int | None:
+        """A sleeping thread does not show it, but the prologue says how far from sp it is.
+
+        That fails for a function that has used alloca, so the result counts only if a return
+        address is where it should be, and the walk goes on from there to the root.
+        """
+        size = self._code.frame_size(address) if rule.base == cpu.FP else None
+        if size is None:
+            return None
+        for pointer in range(sp + size, sp + size + _PUSHED_ARGUMENTS * cpu.WORD, cpu.WORD):
+            caller = self._stack.word(pointer + rule.distance - cpu.WORD)
+            if pointer % 16 == 0 and caller and self._code.follows_call(caller):
+                self.recovered_at = len(self.frames) - 1
+                return pointer
+        return None
+
+    def _loops(self) -> int:
+        return sum(frame.site.role is Role.LOOP for frame in self.frames)
+
+    def _starts_greenlet(self, role: Role, sp: int) -> bool:
+        """Is every run of the loop below this frame? Above a greenlet's start are stale bytes."""
+        runs = [run for run in self._python.runs if not run.idle]
+        if role is Role.GREENLET_SWITCH or (role is Role.GREENLET and not runs):
+            return False
+        if self._python.proof is Proof.EXTENT:
+            return all(self.frames[0].sp <= run.anchor < sp for run in runs)
+        return self._loops() >= len(runs)
+
+
+def unwind(copy: NativeCopy, code: Code, python: PythonStack) -> NativeStack:
+    """`python` says which frame objects to look for, and where a greenlet can begin."""
+    walk = _Walk(copy, code, python)
+    cut, frames = walk.run(), walk.frames
+    if cut and walk.recovered_at is not None:
+        site, sp, _, _ = frames[walk.recovered_at]
+        frames[walk.recovered_at :] = [NativeFrame(site, sp, sp)]
+        cut = Reason.UNKNOWN_REGISTER
+    return NativeStack(tuple(reversed(frames)), cut, walk.in_greenlet)

@@ -1,0 +1,116 @@
+"""Which library lies where in one process, at one time."""
+
+from __future__ import annotations
+
+import bisect
+import os
+from collections.abc import Callable, Sequence
+from typing import BinaryIO
+
+from gdbprof.debugger.unwinder import Unwinder
+from gdbprof.frames import Frame, Kind, Reason, Site, clean_text
+from gdbprof.stacks.rules import Place
+from gdbprof.symbols.library import Library
+from gdbprof.target.maps import VDSO, Mapping
+
+_MAX_PLACES = 50_000
+
+
+class AddressSpace:
+    def __init__(self, libraries: dict[Mapping, Library | None], cache: bool = True) -> None:
+        """A mapping has no library if it is anonymous, or its file could not be opened."""
+        self.libraries = libraries
+        self._mappings = sorted(libraries)
+        self._starts = [mapping.start for mapping in self._mappings]
+        self._limit = _MAX_PLACES if cache else 0
+        self._places: dict[int, Place] = {}
+
+    def place(self, address: int) -> Place | None:
+        found = self._places.get(address)
+        if found is None and (mapping := self._mapping(address)):
+            if len(self._places) >= self._limit:
+                self._places.clear()
+            located = self._locate(address)
+            found = located[0].place(located[1]) if located else _unknown(mapping, address)
+            self._places[address] = found
+        return found
+
+    def frame_size(self, address: int) -> int | None:
+        located = self._locate(address)
+        return located[0].frame_size(located[1]) if located else None
+
+    def follows_call(self, address: int) -> bool:
+        located = self._locate(address)
+        return located is not None and located[0].follows_call(located[1])
+
+    def _mapping(self, address: int) -> Mapping | None:
+        index = bisect.bisect_right(self._starts, address) - 1
+        return self._mappings[index] if index >= 0 and address < self._mappings[index].end else None
+
+    def _locate(self, address: int) -> tuple[Library, int] | None:
+        """The library, and the address as its file has it."""
+        mapping = self._mapping(address)
+        library = self.libraries[mapping] if mapping else None
+        if mapping and library and library.binary:
+            bias = library.binary.elf.bias(mapping)
+            if bias is not None:
+                return library, address - bias
+        return None
+
+
+def _unknown(mapping: Mapping, address: int) -> Place:
+    path, offset = clean_text(mapping.name), address - mapping.start + mapping.offset
+    if mapping.has_image and not path.startswith(("/memfd:", "/dev/zero")):
+        name, obstacle = f"{os.path.basename(path)}+{offset:#x}", Reason.UNREADABLE_LIBRARY
+    else:  # its addresses mean nothing in another run
+        name, obstacle = "<generated code>", Reason.UNKNOWN_CODE
+    return Place(Site(path, offset, (Frame(Kind.NATIVE, name, library=path),)), None, obstacle)
+
+
+class Libraries:
+    """Opens each mapped file once, while its process is still there to show which it is."""
+
+    def __init__(self, unwinder: Unwinder, debug_dirs: Sequence[str], cache: bool = True) -> None:
+        self._unwinder = unwinder
+        self._debug_dirs = debug_dirs
+        self._cache = cache
+        self._known: dict[object, Library] = {}
+
+    def close(self) -> None:
+        for library in self._known.values():
+            library.close()
+
+    def address_space(
+        self,
+        mappings: Sequence[Mapping],
+        open_file: Callable[[Mapping], BinaryIO | None],
+        root: str = "",
+        earlier: AddressSpace | None = None,
+    ) -> AddressSpace:
+        """`earlier` is the same process's last one, whose unchanged mappings are taken over."""
+        kept = earlier.libraries if earlier else {}
+        return AddressSpace(
+            {m: kept.get(m) or self._library(m, open_file, root) for m in mappings}, self._cache
+        )
+
+    def _library(
+        self, mapping: Mapping, open_file: Callable[[Mapping], BinaryIO | None], root: str
+    ) -> Library | None:
+        if mapping.path == VDSO and VDSO in self._known:
+            return self._known[VDSO]
+        stream = open_file(mapping) if mapping.has_image else None
+        if stream is None:
+            return None
+        file = os.fstat(stream.fileno())
+        key: object = file.st_dev, file.st_ino, file.st_mtime_ns, file.st_size
+        if file.st_ino != mapping.inode and mapping.inode:  # a copy, or an overlay's other name
+            key = mapping.inode, mapping.name, file.st_size
+        if mapping.path == VDSO:
+            key = VDSO
+        if key in self._known:
+            stream.close()
+        else:
+            self._known[key] = Library(
+                stream, mapping.name, root, self._unwinder, self._debug_dirs, self._cache
+            )
+        return self._known[key]

@@ -1,0 +1,191 @@
+"""One ELF file, and what each address in it means. Every process that maps the file shares it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import BinaryIO
+
+from gdbprof.debugger.unwinder import Binary, Call, Unanswered, Unwinder
+from gdbprof.frames import Frame, Kind, Reason, Role, Site, clean_text
+from gdbprof.stacks.native_names import short_name, without_clone_suffix
+from gdbprof.stacks.rules import AT_ENTRY, Place, Rule
+from gdbprof.symbols.interpreter_code import InterpreterCode
+from gdbprof.target import cpu
+from gdbprof.target.build import is_cpython
+from gdbprof.target.elf import SymbolIndex
+from gdbprof.target.files import find_debug_file, open_elf
+from gdbprof.target.unwind_index import UnwindIndex
+
+MAX_PLACES = 50_000  # remembered for one library
+_PLT_SECTIONS = (".plt", ".plt.sec", ".plt.got")
+_INLINED_API = re.compile(r"_?Py[A-Z_]\w*")  # Py_DECREF and the like, inlined into extensions
+_GREENLET_ROLES = (
+    (re.compile(r"slp_|g_switchstack"), Role.GREENLET_SWITCH),
+    (re.compile(r"inner_bootstrap|g_initialstub"), Role.GREENLET_START),
+)
+
+
+class Library:
+    """Nothing is read until an address in it is asked about."""
+
+    def __init__(
+        self,
+        stream: BinaryIO,
+        path: str,
+        root: str,
+        unwinder: Unwinder,
+        debug_dirs: Sequence[str] = (),
+        cache: bool = True,
+    ) -> None:
+        """`path` is the process's name for the file, and `root` leads to the process's `/`."""
+        self.path = clean_text(path)
+        self.root = root
+        self._stream = stream
+        self._raw_path = path
+        self._unwinder = unwinder
+        self._debug_dirs = debug_dirs
+        self._limit = MAX_PLACES if cache else 0
+        self._places: dict[int, Place] = {}
+        self._frame_sizes: dict[range, int | None] = {}
+
+    def close(self) -> None:
+        self._stream.close()
+        if (binary := self.__dict__.get("binary")) and binary.debug_file:
+            binary.debug_file.close()
+
+    @cached_property
+    def binary(self) -> Binary | None:
+        elf = open_elf(self._stream)
+        if elf is None or not elf.is_for_this_cpu:
+            return None
+        return Binary(elf, find_debug_file(elf, self._raw_path, self.root, self._debug_dirs))
+
+    @property
+    def _binary(self) -> Binary:
+        assert self.binary, "only a library that could be read is asked about"
+        return self.binary
+
+    @cached_property
+    def _symbols(self) -> SymbolIndex:
+        return SymbolIndex(*filter(None, self._binary))
+
+    @cached_property
+    def _unwind_index(self) -> UnwindIndex:
+        return UnwindIndex(*self._binary)
+
+    @cached_property
+    def _interpreter(self) -> InterpreterCode | None:
+        binary = self._binary
+        if not is_cpython(binary.elf):
+            return None
+        return InterpreterCode(
+            binary.elf,
+            self.path,
+            self._symbols,
+            self._unwind_index,
+            lambda function: self._unwinder.branch_targets(binary, function),
+        )
+
+    def place(self, address: int) -> Place:
+        found = self._places.get(address)
+        if found is None:
+            if len(self._places) >= self._limit:
+                self._places.clear()
+            found = self._places[address] = self._look_up(address)
+        return found
+
+    def frame_size(self, address: int) -> int | None:
+        function = self._unwind_index.function_at(address)
+        if function is None:
+            return None
+        if function not in self._frame_sizes:
+            try:
+                instructions = self._unwinder.instructions(self._binary, function)
+            except Unanswered:
+                return None
+            self._frame_sizes[function] = cpu.frame_size(instructions)
+        return self._frame_sizes[function]
+
+    def follows_call(self, address: int) -> bool:
+        return cpu.ends_with_call(
+            self._binary.elf.read(address - cpu.LONGEST_CALL, cpu.LONGEST_CALL)
+        )
+
+    def _look_up(self, address: int) -> Place:
+        function = self._unwind_index.function_at(address)
+        try:
+            calls, rule = self._unwinder.describe(self._binary, address)
+            site = self._site(address, function, calls, rule)
+        except Unanswered:
+            symbol = self._symbols.covering(address)
+            name = symbol.name if symbol else self._nameless(address, function)
+            frame = Frame(Kind.NATIVE, name, library=self.path)
+            return Place(Site(self.path, address, (frame,)), None, Reason.UNWINDER_FAILED)
+        if function is None:  # some linkers give the PLT no unwind data
+            is_jump = self._is_in_plt(address) and cpu.PLT_JUMP.match(
+                self._binary.elf.read(address, 8)
+            )
+            rule = AT_ENTRY if is_jump else None
+        return Place(site, rule)
+
+    def _site(
+        self, address: int, function: range | None, calls: list[Call], rule: Rule | None
+    ) -> Site:
+        outer, *inlined = calls or [Call("", "", "", 0, 0)]
+        name = self._function_name(address, function, outer)
+        frames = [self._frame(name or self._nameless(address, function), outer, inlined=False)]
+        frames += [self._frame(call.name, call, inlined=True) for call in inlined if call.name]
+        role = Role.OTHER
+        if interpreter := self._interpreter:
+            frames, role = interpreter.classify(address, function, frames, bool(name))
+            if function and rule and not name and self._is_fragment(function):
+                role = Role.LOOP if interpreter.is_part_of_loop(function) else role
+        elif re.match(r"_?greenlet\.", os.path.basename(self.path)) and self._is_greenlet:
+            names = " ".join(frame.name for frame in frames)
+            roles = [role for pattern, role in _GREENLET_ROLES if pattern.search(names)]
+            role = roles[0] if roles else Role.OTHER if name else Role.GREENLET
+            frames = [frame._replace(plumbing=True) for frame in frames]
+        return Site(self.path, address, tuple(frames), role)
+
+    @cached_property
+    def _is_greenlet(self) -> bool:
+        return b"greenlet._C_API" in self._binary.elf.section(".rodata")
+
+    def _is_fragment(self, function: range) -> bool:
+        """A function's cold part begins with that function's frame already built."""
+        rule = self._unwinder.describe(self._binary, function.start)[1]
+        return rule is not None and rule != AT_ENTRY
+
+    def _is_in_plt(self, address: int) -> bool:
+        return any(self._binary.elf.section_holds(name, address) for name in _PLT_SECTIONS)
+
+    def _function_name(self, address: int, function: range | None, call: Call) -> str:
+        """Empty if nothing names this very function."""
+        if call.name and not call.name.startswith("__GI_"):  # glibc's internal aliases
+            return call.name
+        if self._is_in_plt(address):
+            return self._unwinder.stub_name(self._binary, address)
+        symbol = self._symbols.covering(address, function.start if function else None)
+        return symbol.name if symbol else call.name
+
+    def _nameless(self, address: int, function: range | None) -> str:
+        """By the function's start where that is known, so that its samples add up."""
+        return f"{os.path.basename(self.path)}+{function.start if function else address:#x}"
+
+    def _frame(self, name: str, call: Call, inlined: bool) -> Frame:
+        whole = without_clone_suffix(self._unwinder.demangle(self._binary, name))
+        short = short_name(whole).removeprefix("__GI_")
+        return Frame(
+            Kind.NATIVE,
+            short,
+            clean_text(os.path.normpath(call.file)) if call.file else "",
+            call.line if call.file else 0,
+            call.first_line,
+            self.path,
+            full_name=whole if whole != short else "",
+            inlined=inlined,
+            plumbing=inlined and bool(_INLINED_API.fullmatch(short)),
+        )

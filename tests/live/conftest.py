@@ -1,0 +1,109 @@
+import dataclasses
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from gdbprof.sampling.session import Session
+from gdbprof.snapshots import Options
+from tests.live import machine
+from tests.live.profiles import Profile
+
+PATIENCE = 90  # seconds; only a failing test waits this long
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_layout_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def layers(tmp_path_factory):
+    """The C library that most programs call, through ctypes."""
+    return machine.compile_library("layers.c", tmp_path_factory.mktemp("c") / "liblayers.so")
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Popen in a session of its own, killed with its children when the test ends."""
+    started = []
+
+    def spawn(argv, **options):
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path, **options}
+        started.append(subprocess.Popen(list(map(str, argv)), start_new_session=True, **options))
+        return started[-1]
+
+    yield spawn
+    for process in started:
+        if process.returncode is None:  # not reaped, so the id is still its own
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        for stream in filter(None, (process.stdout, process.stderr)):
+            stream.close()
+
+
+@pytest.fixture
+def start(spawn):
+    """Start a program of tests/programs, and return once it has printed `ready`."""
+
+    def start(program, *arguments, python="3.11", prefix=(), **options):
+        interpreter = python if "/" in str(python) else machine.python(python)
+        argv = [*prefix, interpreter, "-B", machine.PROGRAMS / program, *arguments]
+        process = spawn(argv, **options)
+        assert process.stdout.readline().startswith(b"ready")
+        return process
+
+    return start
+
+
+@pytest.fixture
+def record(tmp_path):
+    """Record a process or a command until `count` stacks hold the frames in `until`.
+
+    `until` may be a function of the profile instead, or None to go on until the target ends.
+    """
+    numbers = itertools.count()
+
+    def record(target, until=(), count=20, display=None, **options):
+        path = tmp_path / f"{next(numbers)}.gdbprof"
+        deadline = time.monotonic() + PATIENCE
+
+        def look():
+            if time.monotonic() > deadline:
+                session.stop()
+            elif until is not None:
+                profile = Profile(path, **display or {})
+                if until(profile) if callable(until) else len(profile.matching(*until)) >= count:
+                    session.stop()
+
+        options = dataclasses.replace(Options(rate=100), **options)
+        target = (
+            list(map(str, target)) if isinstance(target, list) else getattr(target, "pid", target)
+        )
+        with Session(target, path, options) as session:
+            session.run(look)
+        profile = Profile(path, **display or {})
+        assert time.monotonic() < deadline, f"never saw {until}, only {profile.stacks[-5:]}"
+        return profile
+
+    return record
+
+
+@pytest.fixture
+def gdbprof(tmp_path):
+    """Run the command line to its end, in the test's own folder."""
+
+    def gdbprof(*arguments, prefix=(), **options):
+        argv = [*prefix, sys.executable, "-m", "gdbprof", *arguments]
+        options = {"cwd": tmp_path, "timeout": PATIENCE, "errors": "replace", **options}
+        done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return gdbprof

@@ -1,0 +1,50 @@
+"""What a live test asserts on: the stacks of a recording, as a user sees them."""
+
+import re
+
+from gdbprof.frames import Quality
+from gdbprof.output.display import Display, frame_label, visible
+from gdbprof.recording.reader import open_recording
+
+
+class Stack:
+    def __init__(self, sample, display):
+        self.sample = sample
+        self.labels = [frame_label(frame, display) for frame in visible(sample.stack, display)]
+
+    def __repr__(self):
+        return f"{self.sample.quality.value} {self.sample.reason}: {';'.join(self.labels)}"
+
+    @property
+    def is_exact(self):
+        return self.sample.quality is Quality.EXACT
+
+    def count(self, pattern):
+        return sum(_matches(pattern, label) for label in self.labels)
+
+    def holds(self, *patterns):
+        """Do frames match in this order, root first? Others may lie between."""
+        labels = iter(self.labels)
+        return all(any(_matches(pattern, label) for label in labels) for pattern in patterns)
+
+
+def _matches(pattern, label):
+    """A pattern is a regular expression for a frame's name, or for its whole label."""
+    return bool(re.fullmatch(rf"(?:{pattern})(?: \(.*\))?", label, re.DOTALL))
+
+
+class Profile:
+    def __init__(self, path, **display):
+        self.path = path
+        with open_recording(path) as recording:
+            self.facts = recording.facts
+            self.stacks = [Stack(sample, Display(**display)) for sample in recording.samples()]
+
+    def matching(self, *patterns):
+        return [stack for stack in self.stacks if stack.holds(*patterns)]
+
+    def stacks_with(self, *patterns):
+        """Never empty, so that a loop over them always checks something."""
+        found = self.matching(*patterns)
+        assert found, f"no stack holds {patterns}; some that were seen: {self.stacks[-5:]}"
+        return found
