@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from gdbprof.recording.reader import Recording, open_recording
 from gdbprof.samples import State
 
 _OPEN_TICKS = 2000
+_STATES = {Clock.CPU: {State.RUNNING}, Clock.WALL: set(State) - {State.SUSPENDED}}
 
 
 class _Seen(NamedTuple):
@@ -23,8 +25,20 @@ class _Seen(NamedTuple):
     state: State
 
 
-def read_recording(path: Path, turn_starts: Sequence[float] = ()) -> Weighted:
-    """`turn_starts` are the times, on the recording's clock, at which slices of sampling began."""
+class Excerpt(NamedTuple):
+    """The part of a recording that another profiler could see too."""
+
+    pid: int
+    spans: Sequence[tuple[float, float]]  # in order, on the recording's clock
+    clock: Clock
+    in_turns: bool
+
+    def span_of(self, time: float) -> int | None:
+        index = bisect_right(self.spans, (time, math.inf)) - 1
+        return index if index >= 0 and time <= self.spans[index][1] else None
+
+
+def read_recording(path: Path, excerpt: Excerpt | None = None) -> Weighted:
     with open_recording(path) as recording:
         facts = recording.facts
         frame_of = cache(_plain_frame)
@@ -37,20 +51,21 @@ def read_recording(path: Path, turn_starts: Sequence[float] = ()) -> Weighted:
         def mass_of(stacks: Stacks, stack_id: int) -> Mass:
             return stacks.mass_of(stack_of(stack_id))
 
-        def add(stacks: Stacks, tick: Iterable[_Seen]) -> None:
-            stacks.add_tick([(mass_of(stacks, seen.stack_id), 1.0) for seen in tick])
+        def add(stacks: Stacks, tick: Iterable[_Seen], clock: Clock) -> None:
+            counted = (seen for seen in tick if seen.state in _STATES[clock])
+            stacks.add_tick([(mass_of(stacks, seen.stack_id), 1.0) for seen in counted])
 
         source = str(path)
-        clocks = {Clock.CPU: Stacks(source)} | ({Clock.WALL: Stacks(source)} if facts.idle else {})
-        turns = [Stacks(source) for _ in turn_starts]
-        for group in _ticks(recording):
-            tick = [seen for seen in group if seen.state is not State.SUSPENDED]
-            running = [seen for seen in tick if seen.state is State.RUNNING]
-            add(clocks[Clock.CPU], running)
-            if facts.idle:
-                add(clocks[Clock.WALL], tick)
-            if turns and running:
-                add(turns[max(bisect_right(turn_starts, running[0].time) - 1, 0)], running)
+        wanted = [excerpt.clock] if excerpt else [Clock.CPU, Clock.WALL][: 1 + facts.idle]
+        clocks = {clock: Stacks(source) for clock in wanted}
+        turns = [Stacks(source) for _ in excerpt.spans] if excerpt and excerpt.in_turns else []
+        for tick in _ticks(recording, excerpt.pid if excerpt else None):
+            span = excerpt.span_of(tick[0].time) if excerpt else 0
+            if span is not None:
+                for clock, stacks in clocks.items():
+                    add(stacks, tick, clock)
+                    if turns:
+                        add(turns[span], tick, clock)
 
     profile = Weighted(source, "gdbprof", "gdbprof", clocks, facts.period, facts.duration or None)
     profile.dropped = facts.missed / max(facts.ticks + facts.missed, 1)
@@ -62,12 +77,15 @@ def read_recording(path: Path, turn_starts: Sequence[float] = ()) -> Weighted:
     return profile
 
 
-def _ticks(recording: Recording) -> Iterator[list[_Seen]]:
+def _ticks(recording: Recording, pid: int | None) -> Iterator[list[_Seen]]:
     """The samples of each tick. They are written as they are resolved, and so may interleave."""
     stack_ids, statuses = recording.merges.stacks, recording.statuses
     pending: OrderedDict[int, list[_Seen]] = OrderedDict()
-    for times, ticks, _, status_ids, merges, _ in recording.columns():
-        for time, tick, status, merge in zip(times, ticks, status_ids, merges, strict=True):
+    threads = {key for key, each in recording.threads.items() if pid in (None, each.process.pid)}
+    for columns in recording.columns():
+        for time, tick, thread, status, merge, _ in zip(*columns, strict=True):
+            if thread not in threads:
+                continue
             seen = _Seen(time / 1e6, stack_ids[merge], statuses[status].state)
             pending.setdefault(tick, []).append(seen)
             if len(pending) > _OPEN_TICKS:

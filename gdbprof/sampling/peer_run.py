@@ -7,6 +7,7 @@ import re
 import select
 import signal
 import subprocess
+import time
 from collections.abc import Sequence
 
 from gdbprof.errors import GdbprofError
@@ -68,6 +69,14 @@ class PeerRun:
             self._is_silent = not chunk
             return True
         return self._process.poll() is None
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it has ended within that time."""
+        deadline = time.monotonic() + seconds
+        while self.is_running(max(deadline - time.monotonic(), 0)):
+            if time.monotonic() >= deadline:
+                return False
+        return True
 
     def interrupt(self) -> None:
         """Each of them writes its file on SIGINT."""

@@ -1,0 +1,163 @@
+"""`gdbprof crosscheck`: run another profiler beside gdbprof, and compare the two."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from gdbprof.analysis.comparison import Comparison, Verdict
+from gdbprof.cli.destination import Destination
+from gdbprof.cli.interruptions import Interruptions
+from gdbprof.cli.main import print_error
+from gdbprof.cli.targets import choose_target, original_environment, pid_option, reading_options
+from gdbprof.cli.terminal import show, styled
+from gdbprof.cli.verdict import EXIT_STATUS, Criteria, print_report, verdict_options
+from gdbprof.errors import GdbprofError
+from gdbprof.output.comparison import as_json, report
+from gdbprof.output.files import writing
+from gdbprof.output.table import Line, Span
+from gdbprof.output.text import printable
+from gdbprof.recording.schema import SUFFIX
+from gdbprof.sampling.crosscheck import conclude, default_duration
+from gdbprof.sampling.peers import PeerRequest, dotted, find_peer
+from gdbprof.sampling.session import Session
+from gdbprof.sampling.tandem import PeerResult, Tandem
+from gdbprof.snapshots import Options
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--with",
+    "name",
+    required=True,
+    type=click.Choice(["py-spy", "austin", "tachyon"], case_sensitive=False),
+    help="The profiler to check. tachyon is Python 3.15's profiling.sampling.",
+)
+@pid_option
+@click.option("-n", "--native", is_flag=True, help="Check py-spy --native, in turns with gdbprof.")
+@click.option("--blocking", is_flag=True, help="Let py-spy or tachyon pause threads, in turns.")
+@click.option("-i", "--idle", is_flag=True, help="Count sleeping threads too: wall time.")
+@click.option(
+    "-r",
+    "--rate",
+    type=click.IntRange(1, 10_000),
+    default=100,
+    metavar="HZ",
+    help="Samples a second, for both (100).",
+)
+@click.option(
+    "-d",
+    "--duration",
+    type=float,
+    metavar="SECONDS",
+    help="By default a command's whole run, or enough of a --pid for a verdict.",
+)
+@click.option("-o", "--output", metavar="PREFIX", help="Keep both profiles under this name.")
+@click.option("--peer-path", metavar="FILE", help="Its program; for tachyon, an interpreter.")
+@verdict_options
+@reading_options
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def crosscheck(
+    name: str,
+    pid: int | None,
+    native: bool,
+    blocking: bool,
+    idle: bool,
+    rate: int,
+    duration: float | None,
+    output: str | None,
+    peer_path: str | None,
+    command: tuple[str, ...],
+    criteria: Criteria,
+    options: Options,
+) -> None:
+    """Tell whether a fast profiler is right about a program, by running both on it.
+
+    Exit status: 0 agree, 1 error, 2 usage, 3 disagree, 4 too few samples.
+
+    \b
+    Examples:
+      gdbprof crosscheck --with py-spy -- python app.py
+      gdbprof crosscheck --with austin --pid 1234
+      gdbprof crosscheck --with py-spy --native --duration 60 --json --pid 1234
+    """
+    target = choose_target(pid, command)
+    if native and name != "py-spy":
+        raise click.UsageError(f"--native is for py-spy; {name} names no native frames.")
+    if blocking and name == "austin":
+        raise click.UsageError("--blocking is for py-spy and tachyon; Austin never pauses.")
+    if duration is not None and not 0 < duration < math.inf:
+        raise click.UsageError("--duration must be a positive number of seconds.")
+    request = PeerRequest(name, peer_path, native, blocking)
+    peer = find_peer(request)
+    if duration is None and pid:
+        duration = default_duration(request, rate, criteria.margin)
+    prefix = output or f"crosscheck-{time.strftime('%Y%m%d-%H%M%S')}-{{pid}}"
+    destination = Destination(prefix.removesuffix(SUFFIX) + SUFFIX, None)
+    destination.check(pid or 0)
+    options = dataclasses.replace(options, rate=rate, idle=idle)
+
+    with contextlib.ExitStack() as held:
+        with _stdout_to_stderr() if criteria.json else contextlib.nullcontext():
+            session = Session(target, destination.recording, options, original_environment())
+            held.enter_context(session)
+        interruptions = Interruptions(session)
+        if sys.stderr.isatty():
+            how_long = f" for {duration:.0f} s" if duration else ""
+            text = f"gdbprof: checking {name} on pid {session.pid}{how_long}. Ctrl-C ends it."
+            show(styled(text, "dim"), sys.stderr)
+        try:
+            result = Tandem(session, request, peer, duration).run()
+            status = _present(session, result, criteria)
+        except GdbprofError as error:
+            print_error(error)
+            status = 1
+        interruptions.exit_status()  # waits for a command, whose status is not ours
+    sys.exit(status)
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """A command that starts meanwhile cannot print into the JSON."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+def _present(session: Session, result: PeerResult, criteria: Criteria) -> int:
+    peer = result.peer
+    kept = session.path.with_suffix(f".{peer.name}{peer.request.suffix}")
+    with writing(kept) as out:
+        out.writelines(result.outputs)
+    found = conclude(session.path, session.facts, kept, result, criteria.margin, criteria.tolerance)
+    if criteria.json:
+        about = {
+            "name": peer.name,
+            "version": dotted(peer.version),
+            "command": result.command,
+            "errors": result.errors,
+            "turns": len(result.outputs) if peer.request.takes_turns else 0,
+        }
+        print_report(as_json(found, peer=about))
+    else:
+        print_report([*report(found, criteria.limit), *_pointer(found, result, session.path)])
+    return EXIT_STATUS[found.verdict]
+
+
+def _pointer(found: Comparison, result: PeerResult, recording: Path) -> Iterator[Line]:
+    if found.verdict is Verdict.DISAGREE or result.errors:
+        what = f"For the stacks that {result.peer.name} loses, and the evidence for them:"
+        yield [Span(f"{what} gdbprof explain {printable(shlex.quote(str(recording)))}")]
