@@ -95,6 +95,8 @@ def crosscheck(
         raise click.UsageError(f"--native is for py-spy; {name} names no native frames.")
     if blocking and name == "austin":
         raise click.UsageError("--blocking is for py-spy and tachyon; Austin never pauses.")
+    if blocking and name == "tachyon" and not idle:
+        raise click.UsageError("tachyon --blocking finds no thread running; add --idle.")
     if duration is not None and not 0 < duration < math.inf:
         raise click.UsageError("--duration must be a positive number of seconds.")
     request = PeerRequest(name, peer_path, native, blocking)

@@ -190,6 +190,6 @@ def _advice(sides: Sequence[Side]) -> str:
             return f"{side.name} for {math.ceil(side.duration * side.record_factor):,} s"
         return f"{side.name} {math.ceil(side.record_factor * 10) / 10:,g} times as long"
 
-    if len(sides) == 2 and sides[0].duration == sides[1].duration and all(s.samples for s in sides):
+    if len(sides) == 2 and len({(side.duration, not side.samples) for side in sides}) == 1:
         sides = [dataclasses.replace(max(sides, key=lambda side: side.record_factor), name="both")]
     return f"Record {' and '.join(map(how_long, sides))}, or at a higher rate."

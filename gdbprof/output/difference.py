@@ -35,6 +35,7 @@ def report(comparison: Comparison, limit: int | None) -> Iterator[Line]:
             yield [Span(_columns(comparison), "heading")]
             yield from (_row(row, comparison) for row in rows[:limit])
             yield from text.more_rows(len(rows) - len(rows[:limit]))
+    yield [Span("Each range is for its row alone; * allows for the number of rows.", "dim")]
     yield from text.findings(comparison, limit)
     yield []
     if comparison.verdict is Verdict.DISAGREE:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from pathlib import Path
 
-from gdbprof.analysis.comparison import Comparison
+from gdbprof.analysis.comparison import Comparison, Verdict
 from gdbprof.analysis.comparison.alignment import align
 from gdbprof.analysis.comparison.judgement import judge, samples_needed
 from gdbprof.errors import GdbprofError
@@ -17,6 +17,8 @@ from gdbprof.output.remarks import plural
 from gdbprof.samples import RunFacts
 from gdbprof.sampling.peers import PeerRequest, dotted
 from gdbprof.sampling.tandem import PeerResult
+
+_UNMISSABLE = 50  # samples
 
 
 def default_duration(request: PeerRequest, rate: float, margin: float) -> float:
@@ -37,12 +39,6 @@ def conclude(
     clock = Clock.WALL if facts.idle else Clock.CPU
     ours = read_recording(recording, Excerpt(result.pid, result.spans, clock, in_turns))
     theirs = _read(kept, b"".join(result.outputs), clock)
-    if result.errors and not any(theirs.clocks[clock].masses):
-        raise GdbprofError(
-            f"{peer.name} read no stack of this program, and reports"
-            f" {plural(result.errors, 'error')}.",
-            f"Check that {peer.name} supports Python {dotted(result.python)}, or use another.",
-        )
     if in_turns:
         theirs.turns = [_read(kept, output, clock).clocks[clock] for output in result.outputs]
     if result.errors and not theirs.dropped:
@@ -50,6 +46,13 @@ def conclude(
     theirs.tool = peer.name
     ours.duration = theirs.duration = facts.duration
     found = judge(align(ours, theirs, ("gdbprof", peer.name)), margin, tolerance)
+    is_blank = not found.b.samples and found.verdict is not Verdict.DISAGREE
+    if is_blank and found.a.effective_samples >= _UNMISSABLE:
+        raise GdbprofError(
+            f"{peer.name} took no sample while gdbprof took {found.a.samples:,} of Python code,"
+            f" and reports {plural(result.errors, 'error')}.",
+            f"Check that {peer.name} supports Python {dotted(result.python)}, or use another.",
+        )
     return dataclasses.replace(found, notes=(*_notes(result, facts, found), *found.notes))
 
 

@@ -49,6 +49,8 @@ def test_the_exit_status_tells_the_verdict(gdbprof, other, status, words):
         (["compare", "before", "none"], 1, "Cannot read none: no such file"),
         (["compare", "before", "same", "--margin", "nan"], 2, "--margin"),
         (["compare", "before", "same", "--tolerance", "20"], 2, "--tolerance"),
+        (["crosscheck", "--with=austin", "--native", "-p1"], 2, "--native is for py-spy"),
+        (["crosscheck", "--with=tachyon", "--blocking", "-p1"], 2, "add --idle"),
         (["diff", "before", "after", "-o", "./after"], 1, "one of the two profiles"),
         (["diff", "before", "after", "-o", "diff.html"], 1, "does not end in .svg"),
     ],

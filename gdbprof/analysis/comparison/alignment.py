@@ -101,7 +101,7 @@ def align(a: Weighted, b: Weighted, names: tuple[str, str]) -> Alignment:
     )
     reducer = _Reducer(table, set_aside, all(side.sees_python for side in sides))
     crowds = crowd(a, b, stacks_b), crowd(b, a, stacks_a)
-    if None in crowds:
+    if None in crowds and stacks_a.masses and stacks_b.masses:
         notes.append("Neither file names its threads, so every sample counts as independent.")
     one, two = (reducer.side(side, size or 1.0) for side, size in zip(sides, crowds, strict=True))
     return Alignment(one, two, list(indexes), notes)

@@ -95,7 +95,7 @@ def native_functions(sides: Sides, same_tool: bool, plumbing: bool) -> dict[Fram
     Two tools differ in which symbols they find, hide and inline, so between two tools only
     functions that both name, and that neither hides or finds inlined, can be compared.
     """
-    frames = sorted({*sides[0], *sides[1]}, key=lambda frame: (not frame.file, frame))
+    frames = sorted({*sides[0], *sides[1]}, key=_plainest_place_first)
     names = {frame: _native_name(frame, same_tool) for frame in frames}
     if same_tool:
         kept = [frame for frame in frames if plumbing or not frame.plumbing]
@@ -113,6 +113,11 @@ def native_functions(sides: Sides, same_tool: bool, plumbing: bool) -> dict[Fram
         file = "" if is_nameless(frame.name) else frame.file.rpartition("/")[2]
         functions.setdefault(names[frame], Function(names[frame], file, True))
     return {frame: functions[names[frame]] for frame in kept}
+
+
+def _plainest_place_first(frame: Frame) -> tuple[bool, bool, Frame]:
+    """A frame's file is that of the line that ran, which may have come from a header."""
+    return not frame.file, frame.file.endswith((".h", ".hpp")), frame
 
 
 def _native_name(frame: Frame, same_tool: bool) -> str:
