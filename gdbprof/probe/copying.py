@@ -8,7 +8,7 @@ from gdbprof.cpython.runtime import Runtime, ThreadState
 from gdbprof.cpython.stack import PythonCopy
 from gdbprof.frames import PythonStack, Reason
 from gdbprof.samples import Gil, State, Status
-from gdbprof.snapshots import Block, NativeCopy, Options
+from gdbprof.snapshots import Block, NativeCopy, Options, Snapshot
 from gdbprof.target import cpu
 from gdbprof.target.memory import Memory, Unreadable
 
@@ -88,18 +88,17 @@ def _block(memory: Memory, sp: int, end: int) -> Block:
     return Block(start, content)
 
 
-def status_of(copy: Copy) -> Status:
+def snapshot_of(copy: Copy, pid: int, tid: int, kernel_name: str) -> Snapshot:
+    """The thinking, for which the thread need not hold still."""
     posture = copy.posture
-    return Status(posture.state, cpu.syscall_name(posture.syscall), copy.gil, copy.collecting)
+    status = Status(posture.state, cpu.syscall_name(posture.syscall), copy.gil, copy.collecting)
+    native = NativeCopy(posture.registers, copy.stacks, copy.truncated) if copy.stacks else None
+    return Snapshot(pid, tid, kernel_name, status, _python_stack_of(copy), native)
 
 
-def python_stack_of(copy: Copy) -> PythonStack:
+def _python_stack_of(copy: Copy) -> PythonStack:
     if copy.runtime is None:
         return PythonStack()
     if copy.python is None:
         return PythonStack(damage=Reason.BROKEN_PYTHON_STACK)
     return copy.runtime.stacks.decode(copy.python)
-
-
-def native_copy_of(copy: Copy) -> NativeCopy | None:
-    return NativeCopy(copy.posture.registers, copy.stacks, copy.truncated) if copy.stacks else None

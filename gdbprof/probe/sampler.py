@@ -16,7 +16,7 @@ from gdbprof.frames import PythonStack, Reason
 from gdbprof.probe import copying, ptrace
 from gdbprof.probe.copying import Copy, Posture
 from gdbprof.probe.process import FollowedProcess
-from gdbprof.probe.threads import FUTEX_LINES, Sleep, WatchedThread, futex_address, resting_state
+from gdbprof.probe.threads import FUTEX_LINES, Sleep, WatchedThread, resting_state, stopped_posture
 from gdbprof.samples import Gil, State, Status
 from gdbprof.snapshots import Gone, Image, Moment, Note, Options, Snapshot
 from gdbprof.target import cpu, syscalls
@@ -166,16 +166,8 @@ class Sampler:
         if kernel is None:
             return None
         is_pinned = self._pin_mappings(request)
-        thread.pointer = kernel[cpu.THREAD_POINTER]
-        number = kernel[cpu.SYSCALL_NUMBER]
-        posture = Posture(
-            state,
-            cpu.general_registers(kernel),
-            -1 if number >> 31 else number,
-            futex_address(number, kernel[cpu.SYSCALL_ARGUMENT]),
-            thread.pointer,
-            thread.home,
-        )
+        posture = stopped_posture(state, kernel, thread.home)
+        thread.pointer = posture.pointer
         copy = copying.copy_thread(process.memory, process.runtime, posture, self._options)
         return _Taken(request, copy, thread.moments, process.mappings, is_pinned, None)
 
@@ -235,7 +227,8 @@ class Sampler:
     def _finish(self, taken: _Taken) -> None:
         request, copy, moments, mappings, is_pinned, rest = taken
         process, thread, attempt, pause = request
-        python = copying.python_stack_of(copy)
+        snapshot = copying.snapshot_of(copy, process.pid, thread.tid, self._name(request))
+        python = snapshot.python
         is_stale = copy.runtime is not process.runtime
         is_stale |= mappings is not process.mappings and not is_pinned
         if is_stale or (python.damage is Reason.BROKEN_PYTHON_STACK and attempt < ATTEMPTS):
@@ -248,11 +241,7 @@ class Sampler:
         else:
             self._announce(process.image()._replace(mappings=mappings))
         thread.rest, thread.rest_was_sent = None if python.damage else rest, True
-        status, native = copying.status_of(copy), copying.native_copy_of(copy)
-        name = self._name(request)
-        self.events.append(
-            Snapshot(process.pid, thread.tid, name, status, python, native, tuple(moments), pause)
-        )
+        self.events.append(snapshot._replace(python=python, moments=tuple(moments), pause=pause))
 
     def _report_uncopied(self, request: _Request, state: State, moments: list[Moment]) -> None:
         """A sample is never dropped in silence."""

@@ -7,6 +7,7 @@ import os
 import re
 from typing import NamedTuple
 
+from gdbprof.probe.copying import Posture
 from gdbprof.samples import State
 from gdbprof.snapshots import Moment
 from gdbprof.target import cpu, proc
@@ -20,6 +21,19 @@ _SPARE_FILES = 200
 
 def futex_address(number: int, argument: int) -> int | None:
     return argument if number in _FUTEX_CALLS else None
+
+
+def stopped_posture(state: State, kernel: tuple[int, ...], home: range | None) -> Posture:
+    """From all of a thread's registers, in the kernel's order."""
+    number = kernel[cpu.SYSCALL_NUMBER]
+    return Posture(
+        state,
+        cpu.general_registers(kernel),
+        -1 if number >> 31 else number,
+        futex_address(number, kernel[cpu.SYSCALL_ARGUMENT]),
+        kernel[cpu.THREAD_POINTER],
+        home,
+    )
 
 
 class Sleep(NamedTuple):
