@@ -1,7 +1,11 @@
 """The interpreters and compilers that live tests use. `scripts/test` installs them."""
 
+import fcntl
+import hashlib
 import os
+import shutil
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -28,3 +32,33 @@ def compile_library(source, output, *flags, compiler="gcc"):
     command = [compiler, "-O2", "-g", "-shared", "-fPIC", PROGRAMS / source, "-o", output, *flags]
     subprocess.run(command, check=True)
     return output
+
+
+def cached(name, make):
+    """A folder that outlives the run. `make(folder)` fills it once, whatever the workers."""
+    folder, finished = TOOLS / name, TOOLS / name / ".finished"
+    TOOLS.mkdir(parents=True, exist_ok=True)
+    with open(TOOLS / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not finished.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            make(folder)
+            finished.touch()
+    return folder
+
+
+def packages(interpreter, *requirements):
+    """A folder for PYTHONPATH that holds these packages, for a name as in `python` or a path."""
+    interpreter = str(interpreter) if "/" in str(interpreter) else python(interpreter)
+    key = "\0".join([os.path.realpath(interpreter), *sorted(requirements)])
+
+    def install(folder):
+        has_pip = subprocess.run([interpreter, "-c", "import pip"], capture_output=True)
+        pip = [interpreter, "-m", "pip"]
+        if has_pip.returncode:
+            pip = [sys.executable, "-m", "pip", "--python", interpreter]
+        options = "--quiet", "--disable-pip-version-check", "--target", folder
+        subprocess.run([*pip, "install", *options, *requirements], check=True, timeout=540)
+
+    return cached(f"packages-{hashlib.sha256(key.encode()).hexdigest()[:12]}", install)
