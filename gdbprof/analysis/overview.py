@@ -69,6 +69,8 @@ class Overview:
 
 
 def survey(profile: Profile, by: str = "function") -> Overview:
+    if by == "function" and profile.display.function:
+        by = "line"  # lines are then first lines, which tell one `__init__` from another
     overview = Overview()
     own: Counter[Label] = Counter()
     total: Counter[Label] = Counter()

@@ -14,6 +14,7 @@ from statistics import NormalDist, median
 from typing import NamedTuple
 
 from gdbprof.analysis.tables import Row
+from gdbprof.frames import Kind
 from gdbprof.output.display import Label
 from gdbprof.samples import RunFacts
 
@@ -59,12 +60,14 @@ def outliers(ranks: Sequence[Rank]) -> list[Outlier]:
     if len(ranks) < FEWEST_RANKS:
         return []
     sampled = [rank for rank in ranks if rank.samples]
-    labels = {
-        label: None
+    large = {
+        label
         for rank in sampled
         for label, row in rank.rows.items()
         if row.total >= LEAST_SHARE_GAP * rank.samples
     }
+    # Of frames that differ equally the first is named, and a user knows the Python one best.
+    labels = sorted(large, key=lambda label: (label.kind is not Kind.PYTHON, label))
     comparisons = len(ranks) * (2 * len(labels) + 1)
     z = NormalDist().inv_cdf(1 - FALSE_ALARMS / (2 * comparisons))
     worst: dict[tuple[str, bool], Outlier] = {}

@@ -20,7 +20,7 @@ class Page {
   fillMenus() {
     const { lanes, statuses, subject } = this.model.facts;
     this.processes = [...new Set(lanes.map((lane) => lane.process))];
-    fill("process", this.processes.map((name, i) => [name, i]), `All ${this.processes.length}`);
+    fill("process", this.processes.map((name, i) => [name, i]), `All (${this.processes.length})`);
     byId("process").parentElement.hidden = this.processes.length < 2;
     const calls = [...new Set(statuses.map((status) => status.syscall))].filter(Boolean).sort();
     const asleep = (status) => status.state !== "running" && status.state !== "suspended";
@@ -47,7 +47,7 @@ class Page {
     this.lanes = lanes.map((_, i) => i).filter((i) => !process || lanes[i].process === process);
     this.withOrigin = !process && this.processes.length > 1;
     const name = (i) => (this.withOrigin ? lanes[i].origin : "") + lanes[i].title;
-    fill("thread", this.lanes.map((i) => [name(i), i]), `All ${this.lanes.length}`);
+    fill("thread", this.lanes.map((i) => [name(i), i]), `All (${this.lanes.length})`);
   }
 
   describeRun() {

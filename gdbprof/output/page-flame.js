@@ -38,6 +38,7 @@ class Flame {
       leaves.push(node);
       this.deepest = Math.max(this.deepest, model.depth[node]);
     }
+    if (!keepZoom || !this.zoomed) this.fit(leaves);
     if (this.inverted) Object.assign(this.root, { nodes: leaves, leaves });
     let box = this.root;
     for (const { group } of path) {
@@ -46,6 +47,16 @@ class Flame {
       box = child;
     }
     this.zoom(box);
+  }
+
+  /** Be as tall as most stacks are deep. A few deep ones, such as imports, are scrolled to. */
+  fit(leaves) {
+    const { depth, counts } = this.model;
+    const atDepth = new Float64Array(this.deepest + 1);
+    for (const leaf of leaves) atDepth[depth[leaf]] += counts.own[leaf];
+    let rows = 0;
+    for (let left = 0.97 * counts.samples; left > 0; ) left -= atDepth[rows++];
+    this.view.scroller.style.maxHeight = `min(66vh, ${Math.max(rows + 1.5, 12) * ROW}px)`;
   }
 
   children(box) {

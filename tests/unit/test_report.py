@@ -51,6 +51,7 @@ def test_tables_by_function_line_and_library(run):
     assert row(report(run)[0], "c_solve (ext.c)") == ("0.0%", "0", "58.0%")
     assert row(report(run, "--by", "line", "-F")[0], "load (app.py:11)") == ("5.0%", "10", "5.0%")
     assert row(report(run, "--by", "library")[0], "ext.so") == ("18.0%", "36", "58.0%")
+    assert row(report(run, "-F")[0], "load (app.py:9)") == ("20.0%", "40", "20.0%")
     top = report(run, "--sort", "total", "--limit", "1")[0].splitlines()[-2:]
     assert top[0].endswith("main (app.py)") and "more" in top[1]
 

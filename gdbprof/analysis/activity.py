@@ -1,0 +1,109 @@
+"""Follow a growing recording: what ran since the last look, and in all.
+
+Samples are counted by merge, not by what is shown of them, so the display can change at any time.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gdbprof.analysis.tables import tabulate
+from gdbprof.output.display import Display, Label
+from gdbprof.output.profile import Part, Profile
+from gdbprof.output.selection import Selection
+from gdbprof.recording.reader import Recording
+from gdbprof.samples import Gil, State, Status, Thread
+
+
+class Usage(NamedTuple):
+    """Shares are of the last interval's ticks, so two busy threads make 200%."""
+
+    own_share: float
+    total_share: float
+    own_seconds: float
+    total_seconds: float
+    label: Label
+
+
+@dataclass(slots=True)
+class ThreadActivity:
+    """One thread in the last interval."""
+
+    thread: Thread
+    status: Status  # the latest
+    merge: int = 0  # the latest; 0 if it was not sampled
+    statuses: Counter[Status] = field(default_factory=Counter)
+
+    @property
+    def running(self) -> int:
+        return sum(n for status, n in self.statuses.items() if status.state is State.RUNNING)
+
+    def with_gil(self, gil: Gil) -> int:
+        return sum(n for status, n in self.statuses.items() if status.gil is gil)
+
+
+class Activity:
+    def __init__(self, recording: Recording, selection: Selection) -> None:
+        self.recording = recording
+        self.threads: dict[int, ThreadActivity] = {}
+        self.ticks = 0  # in the last interval
+        self.all: Counter[int] = Counter()
+        self._recent: Counter[int] = Counter()
+        self._selection = selection
+        self._views: dict[Display, tuple[Profile, Part]] = {}
+        self._samples_read = self._ticks_read = 0
+
+    def update(self, display: Display) -> bool:
+        """Begin a new interval with what has been committed since, if anything has."""
+        recording = self.recording
+        recording.refresh()
+        if recording.facts.ticks == self._ticks_read:
+            return False
+        self.ticks = recording.facts.ticks - self._ticks_read
+        self.threads, self._recent = {}, Counter()
+        for batch, page in self._view(display)[1].batches_among_all(self._samples_read):
+            self._recent.update(batch.merges)
+            for row, status_id, merge in zip(page.threads, page.statuses, page.merges, strict=True):
+                self._see(recording.threads[row], recording.statuses[status_id], merge)
+        self.all.update(self._recent)
+        self._samples_read, self._ticks_read = recording.sample_count, recording.facts.ticks
+        return True
+
+    def reset(self) -> None:
+        self.all.clear()
+        self._recent.clear()
+
+    def usage(self, display: Display, by: str) -> list[Usage]:
+        profile, part = self._view(display)
+        nodes, tables = part.merge_nodes(), []
+        for merges in self._recent, self.all:
+            counts: Counter[int] = Counter()
+            for merge, count in merges.items():
+                counts[nodes[merge]] += count
+            tables.append({label: both for label, *both in tabulate(profile.tree, counts, by)})
+        ticks, period = self.ticks or 1, self.recording.facts.period
+        found = []
+        for label, (own, total) in tables[1].items():
+            own_now, total_now = tables[0].get(label, (0, 0))
+            found.append(
+                Usage(own_now / ticks, total_now / ticks, own * period, total * period, label)
+            )
+        return found
+
+    def innermost(self, merge: int, display: Display) -> Label:
+        profile, part = self._view(display)
+        return profile.tree.label(part.merge_nodes()[merge])
+
+    def _see(self, thread: Thread, status: Status, merge: int) -> None:
+        if status.state is not State.SUSPENDED:
+            seen = self.threads.setdefault(thread.tid, ThreadActivity(thread, status))
+            seen.thread, seen.status, seen.merge = thread, status, merge
+            seen.statuses[status] += 1
+
+    def _view(self, display: Display) -> tuple[Profile, Part]:
+        if display not in self._views:
+            profile = Profile([self.recording.path], display, self._selection)
+            self._views[display] = profile, Part(profile, self.recording, "")
+        return self._views[display]
