@@ -114,7 +114,8 @@ def _read_dwarf_in_background(build: Build) -> None:
         if os.fork() == 0:
             try:
                 syscalls.die_with(probe)
-                syscalls.close_all_but(*(f.stream.fileno() for f in (build.elf, build.dwarf) if f))
+                files = build.elf, build.dwarf, build.dwarf and build.dwarf.supplement
+                syscalls.close_all_but(*(file.stream.fileno() for file in files if file))
                 os.setpriority(os.PRIO_PROCESS, 0, 19)
                 layout_sources.from_dwarf(build)
             finally:

@@ -15,8 +15,8 @@ from gdbprof.stacks.rules import AT_ENTRY, Place, Rule
 from gdbprof.symbols.interpreter_code import InterpreterCode
 from gdbprof.target import cpu
 from gdbprof.target.build import is_cpython
+from gdbprof.target.debug_files import open_with_debug_file
 from gdbprof.target.elf import SymbolIndex
-from gdbprof.target.files import find_debug_file, open_elf
 from gdbprof.target.unwind_index import UnwindIndex
 
 MAX_PLACES = 50_000  # remembered for one library
@@ -53,15 +53,13 @@ class Library:
 
     def close(self) -> None:
         self._stream.close()
-        if (binary := self.__dict__.get("binary")) and binary.debug_file:
-            binary.debug_file.close()
+        for file in filter(None, self.__dict__.get("binary") or ()):
+            file.close()
 
     @cached_property
     def binary(self) -> Binary | None:
-        elf = open_elf(self._stream)
-        if elf is None or not elf.is_for_this_cpu:
-            return None
-        return Binary(elf, find_debug_file(elf, self._raw_path, self.root, self._debug_dirs))
+        files = open_with_debug_file(self._stream, self._raw_path, self.root, self._debug_dirs)
+        return Binary(*files) if files else None
 
     @property
     def _binary(self) -> Binary:

@@ -18,7 +18,7 @@ _RUNTIME_VARIABLES = (
 )
 _MARKS = ("PyInterpreterState_Head", "Py_Version", "_Py_NegativeRefcount", "_Py_PrintReferences")
 _VERSION_TEXT = re.compile(
-    rb"(?<![\w.])(2\.7|3\.(?:[0-9]|10))\.(\d{1,2})(?:(?:a|b|rc)\d)?\+?\0",
+    rb"(?<![\w.])(2\.7|3\.(?:[0-9]|1[0-2]))\.(\d{1,2})(?:(?:a|b|rc)\d)?\+?\0",
 )
 
 

@@ -19,7 +19,10 @@ def read_offsets(
     """Resolve each field's spellings (see cpython.fields) in the units compiled from `sources`."""
     types: dict[str, Any] = {}
     seen: set[tuple[int, int]] = set()
-    for unit in _units(elf.parsed.get_dwarf_info(follow_links=False), sources):
+    dwarf = elf.parsed.get_dwarf_info(follow_links=False)
+    if elf.supplement:
+        dwarf.supplementary_dwarfinfo = elf.supplement.parsed.get_dwarf_info(follow_links=False)
+    for unit in _units(dwarf, sources):
         _index(unit.get_top_DIE(), types, seen)
     offsets = {}
     for field, spellings in fields.items():

@@ -49,10 +49,12 @@ class ElfFile:
     def __init__(self, stream: BinaryIO) -> None:
         """Takes over `stream`, which must be a real file."""
         self.stream = stream
+        self.supplement: ElfFile | None = None  # holds the DWARF that dwz moved out of this file
         self._size = os.fstat(stream.fileno()).st_size
         try:
             self.parsed = elf = ELFFile(stream)
             self.is_for_this_cpu: bool = elf["e_machine"] == cpu.ELF_MACHINE and elf.elfclass == 64
+            self.entry: int = elf["e_entry"]
             self.segments = [
                 Segment(s["p_vaddr"], s["p_offset"], s["p_filesz"], bool(s["p_flags"] & 1))
                 for s in map(elf._get_segment_header, range(elf.num_segments()))
@@ -72,6 +74,8 @@ class ElfFile:
 
     def close(self) -> None:
         self.stream.close()
+        if self.supplement:
+            self.supplement.close()
 
     def _pread(self, offset: int, size: int) -> bytes:
         size = min(size, self._size - offset)
@@ -127,9 +131,11 @@ class ElfFile:
                         found.setdefault(places[place], Symbol(places[place], address, size))
         return found
 
-    def functions(self) -> Iterator[Symbol]:
+    def functions(self, global_only: bool = False) -> Iterator[Symbol]:
         for table, names in self._tables():
             for place, info, section, address, size in _SYMBOL.iter_unpack(table):
+                if global_only and not info >> 4:
+                    continue
                 if place and 0 < section < 0xFF00 and info & 15 in _FUNCTION_TYPES:
                     name = names[place : names.find(b"\0", place)].partition(b"@")[0]
                     yield Symbol(name.decode(errors="backslashreplace"), address, size)

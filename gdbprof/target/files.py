@@ -1,7 +1,8 @@
-"""Open the very file that a process has mapped, and its separate debug file.
+"""Open the very file that a process has mapped.
 
 A path in /proc/PID/maps may name another file by now, or another one here than in the process's
 mount namespace. So a file is taken only if its inode or its first bytes show it to be the same.
+Failing that, it is rebuilt from the process's memory.
 """
 
 from __future__ import annotations
@@ -9,15 +10,13 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-import zlib
-from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
+from gdbprof.target import maps, proc, rebuilt
 from gdbprof.target.elf import ElfFile, NotElf
 from gdbprof.target.maps import VDSO, Mapping
 from gdbprof.target.memory import Memory
 
-SYSTEM_DEBUG_DIR = "/usr/lib/debug"
 _HEADER = 1024  # bytes, enough for the program headers and the build id
 
 
@@ -62,7 +61,29 @@ def open_mapped(pid: int | None, mapping: Mapping, memory: Memory) -> BinaryIO |
             if _is_loaded(stream, mapping, memory):
                 return stream
             stream.close()
+    return _rebuild(pid, mapping, memory) if pid else None
+
+
+def _rebuild(pid: int, mapping: Mapping, memory: Memory) -> BinaryIO | None:
+    try:
+        mappings = maps.parse(proc.read_file(f"/proc/{pid}/maps"))
+    except OSError:
+        return None
+    own = [each for each in mappings if (each.inode, each.name) == (mapping.inode, mapping.name)]
+    heads = [each.start for each in own if not each.offset and each.start <= mapping.start]
+    # In a small file, several segments begin in the first page.
+    for start in reversed(heads[-4:]):
+        if (image := rebuilt.rebuild(memory, start)) and _is_still_mapped(pid, mapping):
+            return memory_file(image)
     return None
+
+
+def _is_still_mapped(pid: int, mapping: Mapping) -> bool:
+    """The process runs on while it is being read."""
+    with contextlib.suppress(OSError):
+        now = maps.parse_code(proc.read_file(f"/proc/{pid}/maps"))
+        return any(each[:4] == mapping[:4] for each in now)
+    return False
 
 
 def _is_loaded(stream: BinaryIO, mapping: Mapping, memory: Memory) -> bool:
@@ -84,44 +105,3 @@ def open_elf(stream: BinaryIO | None) -> ElfFile | None:
         return ElfFile(stream) if stream else None
     except NotElf:
         return None
-
-
-def find_debug_file(
-    elf: ElfFile, path: str, root: str = "", debug_dirs: Sequence[str] = ()
-) -> ElfFile | None:
-    """Look by build id, then by debug link, in `debug_dirs` and the usual places under `root`."""
-    if elf.has_dwarf:
-        return None
-    link = elf.section(".gnu_debuglink")
-    for candidate in _debug_paths(elf, link, path, root, debug_dirs):
-        if found := open_elf(open_regular(candidate)):
-            same = found.build_id == elf.build_id if elf.build_id else _crc(found) == link[-4:]
-            if same and (found.has_dwarf or ".symtab" in found.sections):
-                return found
-            found.close()
-    return None
-
-
-def _debug_paths(
-    elf: ElfFile, link: bytes, path: str, root: str, debug_dirs: Sequence[str]
-) -> Iterator[str]:
-    stores = [*debug_dirs, root + SYSTEM_DEBUG_DIR, SYSTEM_DEBUG_DIR]
-    if elf.build_id:
-        for store in stores:
-            yield f"{store}/.build-id/{elf.build_id[:2]}/{elf.build_id[2:]}.debug"
-    folder, own_name = os.path.split(path)
-    name = os.path.basename(os.fsdecode(link.partition(b"\0")[0])) or f"{own_name}.debug"
-    for prefix in root, "":
-        yield f"{prefix}{folder}/{name}"
-        yield f"{prefix}{folder}/.debug/{name}"
-    for store in stores:
-        yield f"{store}{folder}/{name}"
-        yield f"{store}/{name}"
-
-
-def _crc(elf: ElfFile) -> bytes:
-    elf.stream.seek(0)
-    crc = 0
-    while block := elf.stream.read(1 << 20):
-        crc = zlib.crc32(block, crc)
-    return crc.to_bytes(4, "little")

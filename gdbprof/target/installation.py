@@ -11,7 +11,9 @@ from gdbprof.cpython.layout import Layout
 from gdbprof.errors import GdbprofError
 from gdbprof.target import layout_sources, maps
 from gdbprof.target.build import Build, describe, is_cpython
-from gdbprof.target.files import find_debug_file, open_elf, open_regular
+from gdbprof.target.debug_files import find_debug_file
+from gdbprof.target.files import open_elf, open_regular
+from gdbprof.target.headers import from_headers
 
 # Runs on 2.7 too.
 _PRINT_MAPS = "import os; os.write(1, open('/proc/self/maps', 'rb').read())"
@@ -45,18 +47,26 @@ def find_build(python: str, debug_dirs: Sequence[str] = ()) -> Build:
 
 def _build_in(path: str, debug_dirs: Sequence[str]) -> Build | None:
     elf = open_elf(open_regular(path))
-    if elf and is_cpython(elf):
+    if elf and elf.is_for_this_cpu and is_cpython(elf):
         return describe(elf, find_debug_file(elf, path, "", debug_dirs), path)
     if elf:
         elf.close()
     return None
 
 
-def best_layout(build: Build) -> Layout:
-    layout_sources.from_dwarf(build)
+def best_layout(build: Build, include: str | None = None) -> Layout:
+    """`include` is the folder of the build's headers, if the user has named it."""
+    if layout := (not include and layout_sources.from_dwarf(build)) or from_headers(build, include):
+        return layout
+    if include:
+        raise GdbprofError(
+            f"The headers in {include} do not compile, or are not those of Python {build}.",
+            "Name the folder of this build's Python.h, and have a C compiler as `cc` or in CC.",
+        )
     for layout in layout_sources.candidates(build):
         return layout
     raise GdbprofError(
         f"{build.path} (Python {build}) has no debug information, and no shipped table fits it.",
-        "Install its debug package, or name the folder of its debug files with --debug-dir.",
+        "Install its debug package, or name the folder of its debug files with --debug-dir; or "
+        "install its headers and a C compiler.",
     )

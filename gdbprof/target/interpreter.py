@@ -11,7 +11,8 @@ from gdbprof.cpython.runtime import Runtime
 from gdbprof.errors import GdbprofError
 from gdbprof.target import layout_sources
 from gdbprof.target.build import Build, describe, is_cpython
-from gdbprof.target.files import find_debug_file, open_elf
+from gdbprof.target.debug_files import find_debug_file
+from gdbprof.target.files import open_elf
 from gdbprof.target.maps import VDSO, Mapping
 from gdbprof.target.memory import Memory, Unreadable
 

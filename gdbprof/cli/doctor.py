@@ -1,0 +1,38 @@
+"""`gdbprof doctor`: say what stands between this machine, or a process, and a good profile."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from gdbprof.cli.targets import pid_option, reading_options
+from gdbprof.cli.terminal import show, styled
+from gdbprof.output.text import printable
+from gdbprof.sampling.checkup import Verdict, examine
+from gdbprof.snapshots import Options
+
+_STYLES = {Verdict.OK: "", Verdict.WARNING: "warning", Verdict.PROBLEM: "marker"}
+
+
+@click.command()
+@pid_option
+@reading_options
+def doctor(pid: int | None, options: Options) -> None:
+    """Check gdb and permissions, and a process's interpreter and libraries.
+
+    The process is read but not stopped. Exits with 1 if something would prevent recording.
+
+    \b
+    Examples:
+      gdbprof doctor
+      gdbprof doctor --pid 1234
+    """
+    failed = False
+    for verdict, subject, text, fix in examine(pid, options):
+        label = styled(f"{verdict.value:8}", _STYLES[verdict])
+        show(f"{label}{subject:13}{printable(text)}", sys.stdout)
+        if fix:
+            show(f"{'':21}Fix: {printable(fix)}", sys.stdout)
+        failed |= verdict is Verdict.PROBLEM
+    sys.exit(int(failed))
