@@ -36,7 +36,7 @@ class _Ids:
 def write(profile: Profile, out: BinaryIO) -> None:
     out.write(b'{"displayTimeUnit": "ms", "traceEvents": [')
     events, separator = _events(profile), "\n"
-    while chunk := list(islice(events, 4096)):
+    while chunk := list(islice(events, 256)):
         out.write((separator + ",\n".join(chunk)).encode())
         separator = ",\n"
     out.write(b"\n]}\n")
@@ -85,22 +85,28 @@ def _name(kind: str, pid: int, tid: int, name: str) -> str:
 def _slices(
     tree: CallTree, track: Track, named: Callable[[int], str], at: str, offset: int, period: int
 ) -> Iterator[str]:
+    """The events at each change of stack, as one piece of text."""
     parents, label_ids = tree.parents, tree.label_ids
     top = 0  # the node of the innermost open slice
     opened: list[int] = []  # for each open slice, the number of samples before it
     for time, index, node in _changes(track, period):
-        when, common, new = f"{at}{time + offset}", node, []
+        when, common, events, begun = f"{at}{time + offset}", node, [], []
+        end, since = "", -1
         while common != top:  # of two different nodes, the higher is no ancestor of the other
             if common > top:
-                new.append(common)
+                begun.append(named(label_ids[common]))
                 common = parents[common]
-            else:
-                yield f'{{"ph":"E"{when},"args":{{"samples":{index - opened.pop()}}}}}'
-                top = parents[top]
-        for begun in reversed(new):
-            yield f"{named(label_ids[begun])}{when}}}"
-            opened.append(index)
+                continue
+            if (began := opened.pop()) != since:  # slices that began together end alike
+                since = began
+                end = f'{{"ph":"E"{when},"args":{{"samples":{index - since}}}}}'
+            events.append(end)
+            top = parents[top]
+        if begun:
+            events.append(f"{when}}},\n".join(reversed(begun)) + when + "}")
+            opened += [index] * len(begun)
         top = node
+        yield ",\n".join(events)
 
 
 def _changes(track: Track, period: int) -> Iterator[tuple[int, int, int]]:
