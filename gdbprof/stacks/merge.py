@@ -18,32 +18,21 @@ from gdbprof.frames import (
     marker,
 )
 from gdbprof.stacks.pairing import Hosts, loops_of, pair
+from gdbprof.stacks.reasons import ACCOUNTS
 
-MAX_DEPTH = 20_000  # frames; the middle of a deeper stack is cut out
+MAX_DEPTH = 100_000  # frames; the middle of a deeper stack is cut out
 COLLECTION = marker("garbage collection")
 GREENLET = marker("greenlet")
-_GAPS = {
-    Reason.NO_UNWIND_DATA: "native callers unknown: no unwind data",
-    Reason.UNKNOWN_CODE: "native callers unknown: generated code",
-    Reason.UNREADABLE_LIBRARY: "native callers unknown: unreadable library",
-    Reason.UNKNOWN_REGISTER: "native callers unknown: register not visible",
-    Reason.BROKEN_NATIVE_STACK: "native callers unknown: broken stack",
-    Reason.UNWINDER_FAILED: "native callers unknown: gdb failed",
-    Reason.GREENLET_SWITCH: "native callers unknown: greenlet switch",
-    Reason.TOO_DEEP: "frames left out: too deep",
-    Reason.BROKEN_PYTHON_STACK: "Python callers unknown: broken chain",
-    Reason.NO_LAYOUT: "Python frames unknown: no layout",
-    Reason.STACKS_DISAGREE: "native frames, order among Python frames unknown",
-    Reason.NOT_COPIED: "thread could not be copied",
-}
 _LINKING = ("gen_throw", "_gen_throw", "gen_close", "gen_close_iter")
 
 
 def gap(reason: Reason) -> Frame:
-    return marker(_GAPS[reason])
+    return marker(ACCOUNTS[reason].gap)
 
 
-def merge(native: NativeStack, python: PythonStack, collecting: bool = False) -> Merge:
+def merge(
+    native: NativeStack, python: PythonStack, collecting: bool = False, max_depth: int = MAX_DEPTH
+) -> Merge:
     """`collecting` lets a frame of the collector be marked as a collection."""
     frames = [*python.parents]
     if native.in_greenlet or python.parents:
@@ -57,8 +46,8 @@ def merge(native: NativeStack, python: PythonStack, collecting: bool = False) ->
     else:
         frames += _interleave(native, python, hosts, doubt, collecting)
     reason = python.damage or native.cut or doubt
-    if len(frames) > MAX_DEPTH:
-        frames[MAX_DEPTH // 2 : -MAX_DEPTH // 2] = [gap(Reason.TOO_DEEP)]
+    if len(frames) > max_depth:
+        frames[max_depth // 2 : -max_depth // 2] = [gap(Reason.TOO_DEEP)]
         reason = Reason.TOO_DEEP
     qualities = {None: Quality.EXACT, Reason.NO_ANCHOR: Quality.ORDERED}
     return Merge(tuple(frames), qualities.get(reason, Quality.PARTIAL), reason, tuple(hosts))

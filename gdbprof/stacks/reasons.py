@@ -1,0 +1,84 @@
+"""What each reason for a less than exact sample means, and what can be done about it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gdbprof.frames import Reason
+
+_REPORT = "If it is frequent, keep it with `gdbprof explain --save FILE` and report it."
+
+
+class Account(NamedTuple):
+    gap: str  # the marker that stands where frames are missing
+    meaning: str
+    remedy: str
+
+
+ACCOUNTS = {
+    Reason.NO_UNWIND_DATA: Account(
+        "native callers unknown: no unwind data",
+        "A native function has no unwind data, so its callers cannot be known.",
+        "Rebuild its library with -fasynchronous-unwind-tables; assembly needs .cfi directives.",
+    ),
+    Reason.UNKNOWN_CODE: Account(
+        "native callers unknown: generated code",
+        "The thread was in code that was generated at run time, which has no unwind data.",
+        "The Python frames are whole. For names, have the JIT write /tmp/perf-PID.map.",
+    ),
+    Reason.UNREADABLE_LIBRARY: Account(
+        "native callers unknown: unreadable library",
+        "A library's file could not be opened, or is no longer the one that was mapped.",
+        "Run gdbprof as root, or restart the program. For a core file, use --root DIR.",
+    ),
+    Reason.UNKNOWN_REGISTER: Account(
+        "native callers unknown: register not visible",
+        "Unwinding needs a register that the kernel does not show of a sleeping thread.",
+        "gdbprof does not wake a thread for it. Build that function without alloca.",
+    ),
+    Reason.BROKEN_NATIVE_STACK: Account(
+        "native callers unknown: broken stack",
+        "The unwind data led outside the stack or to an address that holds no code.",
+        f"This is normal while a stack is being switched. {_REPORT}",
+    ),
+    Reason.UNWINDER_FAILED: Account(
+        "native callers unknown: gdb failed",
+        "gdb could not load a library, or crashed or hung on it twice.",
+        "Try a newer gdb with --gdb PATH.",
+    ),
+    Reason.TOO_DEEP: Account(
+        "frames left out: too deep",
+        "The stack is past a limit: 100,000 frames, or 16 MB of C stack.",
+        "Root and leaf are kept. Look for runaway recursion.",
+    ),
+    Reason.GREENLET_SWITCH: Account(
+        "native callers unknown: greenlet switch",
+        "greenlet was swapping the C stack, so that it belonged to no greenlet.",
+        "Nothing: this is the time that switching takes.",
+    ),
+    Reason.BROKEN_PYTHON_STACK: Account(
+        "Python callers unknown: broken chain",
+        "The chain of Python frames was damaged or cyclic each time that it was read.",
+        "Look for memory corruption, and check the layout with `gdbprof doctor --pid N`.",
+    ),
+    Reason.NO_LAYOUT: Account(
+        "Python frames unknown: no layout",
+        "No known layout fits this build of Python.",
+        "Install its debug symbols, or make a layout with `gdbprof layout` and pass --layout.",
+    ),
+    Reason.NO_ANCHOR: Account(
+        "",
+        "No address ties the Python frames to the loop's frames, so they were paired by order.",
+        f"The counts agree, so the stack is very likely right. {_REPORT}",
+    ),
+    Reason.STACKS_DISAGREE: Account(
+        "native frames, order among Python frames unknown",
+        "The Python frames and the loop's frames match neither by address nor by count.",
+        f"Both stacks are kept, one after the other. {_REPORT}",
+    ),
+    Reason.NOT_COPIED: Account(
+        "thread could not be copied",
+        "Another tracer had the thread, it never got a CPU to stop on, or it changed its user.",
+        "Detach debuggers and other pausing profilers, or run gdbprof as root.",
+    ),
+}
