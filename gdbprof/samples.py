@@ -76,7 +76,7 @@ class RunFacts:
     host: str = ""
     rank: int | None = None  # in an MPI or Slurm job
     version: str = ""  # of gdbprof
-    idle: bool = False  # sleeping threads were sampled; those that wait for the GIL always are
+    idle: bool = False  # sleeping threads were sampled; those that hold or want the GIL always are
     native: bool = True
     subprocesses: bool = False
     tasks: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import socket
 import tempfile
 import time
@@ -35,6 +36,10 @@ class Destination:
             self._recording = own_name + SUFFIX
         else:
             self._recording = _stem(pattern) + SUFFIX
+        # Rank 0 cannot tell a job of one task, and a script may have put the rank in the name.
+        self.may_collide = bool(rank) and not re.search(
+            rf"{{rank}}|{{pid}}|{rank}", self._recording
+        )
         self._fields = {"host": socket.gethostname(), "rank": str(rank or 0)}
 
     def output(self, pid: int) -> Path | None:

@@ -111,6 +111,10 @@ def record(
     )
     destination = Destination(output or None, format)
     destination.check(pid or 0)
+    if destination.may_collide:
+        click.echo(
+            "Warning: without {rank} in -o, the ranks overwrite each other's files.", err=True
+        )
     with Session(target, destination.recording, options, original_environment()) as session:
         interruptions = Interruptions(session)
         try:

@@ -14,7 +14,7 @@ from enum import Enum
 from gdbprof.foreign.source import BadProfile
 from gdbprof.frames import Frame, Kind
 
-MAX_DEPTH = 20_000  # frames of one stack
+MAX_DEPTH = 110_000  # frames of one stack: a recording's deepest, with its roots
 MAX_FRAMES = 10_000_000  # frames of all distinct stacks together
 MAX_CROWD = 64  # threads taken to run at once, where a file does not say
 

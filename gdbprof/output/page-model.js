@@ -1,5 +1,5 @@
 // The page's data, and what is counted from it. A node is a stack; 0 is the empty one, and a
-// parent's number is below its children's. Nothing recurses: stacks can be 20,000 frames deep.
+// parent's number is below its children's. Nothing recurses: stacks can be 100,000 frames deep.
 "use strict";
 
 const byId = (id) => document.getElementById(id);

@@ -16,7 +16,7 @@ from gdbprof.frames import PythonStack, Reason
 from gdbprof.probe import copying, ptrace
 from gdbprof.probe.copying import Copy, Posture
 from gdbprof.probe.process import FollowedProcess
-from gdbprof.probe.threads import FUTEX_LINES, Sleep, WatchedThread, resting_state, stopped_posture
+from gdbprof.probe.threads import Sleep, WatchedThread, resting_state, stopped_posture
 from gdbprof.samples import Gil, State, Status
 from gdbprof.snapshots import Gone, Image, Moment, Note, Options, Snapshot
 from gdbprof.target import cpu, syscalls
@@ -102,11 +102,14 @@ class Sampler:
         if self._stopping:
             self.collect_stops()
         try:
+            line = thread.sleep_line()
+            if line and thread.tid in self._stopping and thread.stat().state == "t":
+                line = None  # it has only just come to the stop that an earlier tick asked for
             if attempt > ATTEMPTS:
                 self._report_uncopied(request, State.RUNNING, moments)
-            elif (line := thread.sleep_line()) is None:
+            elif line is None:
                 self._interrupt(request, State.RUNNING, moments)
-            elif self._options.idle or line.startswith(FUTEX_LINES):
+            else:
                 self._take_asleep(request, line, moments)
         except PermissionError:  # another tracer has it, or the process has changed its user
             with contextlib.suppress(OSError):
@@ -189,7 +192,7 @@ class Sampler:
             return
         sleep = Sleep.parse(line)
         process.locate(thread)
-        if not self._options.idle and not self._waits_for_gil(process, thread, sleep):
+        if attempt == 1 and not (self._options.idle or self._wants_gil(process, thread, sleep)):
             thread.rest, thread.rest_was_sent = rest, False
             return
         stat = thread.stat()
@@ -215,12 +218,16 @@ class Sampler:
             self._interrupt(request, state, moments)
 
     @staticmethod
-    def _waits_for_gil(process: FollowedProcess, thread: WatchedThread, sleep: Sleep) -> bool:
+    def _wants_gil(process: FollowedProcess, thread: WatchedThread, sleep: Sleep) -> bool:
+        """Holders and waiters are sampled even asleep, so that contention can be reported."""
         runtime = process.runtime
         if runtime is None:
             return False
         try:
-            return runtime.gil(runtime.states_of(thread.pointer), sleep.futex) is Gil.WAITING
+            return runtime.gil(runtime.states_of(thread.pointer), sleep.futex) in (
+                Gil.HELD,
+                Gil.WAITING,
+            )
         except Unreadable:
             return False
 

@@ -15,7 +15,6 @@ from gdbprof.target import cpu, proc
 _STATES = {"D": State.UNINTERRUPTIBLE, "T": State.STOPPED, "t": State.STOPPED}
 # After a stop, a timed wait goes on as restart_syscall, with its arguments still in place.
 _FUTEX_CALLS = cpu.FUTEX, cpu.RESTART_SYSCALL
-FUTEX_LINES = tuple(b"%d " % number for number in _FUTEX_CALLS)
 _SPARE_FILES = 200
 
 

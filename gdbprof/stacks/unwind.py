@@ -5,6 +5,7 @@ Where there is no rule the stack is cut, with the reason. No caller is ever gues
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -14,7 +15,8 @@ from gdbprof.stacks.rules import Formula, Place, Rule
 from gdbprof.target import cpu
 
 _MAX_SIGNAL_FRAMES = 256
-_PUSHED_ARGUMENTS = 10  # words that a call may have put on the stack
+_PUSHED_ARGUMENTS = 80  # bytes that a call may have put on the stack
+_LARGEST_FRAME = 256 << 10  # bytes searched for a return address
 _STACK_BOTTOM = (
     4 * cpu.WORD
 )  # the loader's entry point has no unwind data, and no room for a caller
@@ -32,6 +34,9 @@ class Code(Protocol):
         """How far below the frame pointer the function's prologue leaves the stack pointer."""
 
     def follows_call(self, address: int) -> bool: ...
+
+    def returns_from(self, caller: int, address: int) -> bool:
+        """Does `caller` follow a direct call of the function that `address` is in?"""
 
 
 class _Stack:
@@ -156,20 +161,27 @@ class _Walk:
         return None
 
     def _recover_frame_pointer(self, rule: Rule, address: int, sp: int) -> int | None:
-        """A sleeping thread does not show it, but the prologue says how far from sp it is.
+        """A sleeping thread does not show it, so find the return address that it lies below.
 
-        That fails for a function that has used alloca, so the result counts only if a return
-        address is where it should be, and the walk goes on from there to the root.
+        The prologue says where that is. After alloca, or in assembly, only an address behind a
+        call of this very function will do. Either counts only if the walk then reaches the root.
         """
-        size = self._code.frame_size(address) if rule.base == cpu.FP else None
-        if size is None:
+        if rule.base != cpu.FP:
             return None
-        for pointer in range(sp + size, sp + size + _PUSHED_ARGUMENTS * cpu.WORD, cpu.WORD):
-            caller = self._stack.word(pointer + rule.distance - cpu.WORD)
-            if pointer % 16 == 0 and caller and self._code.follows_call(caller):
-                self.recovered_at = len(self.frames) - 1
-                return pointer
-        return None
+        code, word, slot = self._code, self._stack.word, rule.distance - cpu.WORD
+        size = code.frame_size(address)
+        usual = () if size is None else range(sp + size, sp + size + _PUSHED_ARGUMENTS, cpu.WORD)
+        candidates = itertools.chain(
+            (at for at in usual if at % 16 == 0 and code.follows_call(word(at + slot) or 0)),
+            (
+                at
+                for at in range(sp, min(sp + _LARGEST_FRAME, self._stack.end), cpu.WORD)
+                if code.returns_from(word(at + slot) or 0, address)
+            ),
+        )
+        if (pointer := next(candidates, None)) is not None:
+            self.recovered_at = len(self.frames) - 1
+        return pointer
 
     def _loops(self) -> int:
         return sum(frame.site.role is Role.LOOP for frame in self.frames)

@@ -43,6 +43,12 @@ class AddressSpace:
         located = self._locate(address)
         return located is not None and located[0].follows_call(located[1])
 
+    def returns_from(self, caller: int, address: int) -> bool:
+        located, other = self._locate(address), self._locate(caller)
+        if located is None or other is None or located[0] is not other[0]:
+            return False
+        return located[0].returns_from(other[1], located[1])
+
     def _mapping(self, address: int) -> Mapping | None:
         index = bisect.bisect_right(self._starts, address) - 1
         return self._mappings[index] if index >= 0 and address < self._mappings[index].end else None

@@ -112,6 +112,11 @@ class Library:
             self._binary.elf.read(address - cpu.LONGEST_CALL, cpu.LONGEST_CALL)
         )
 
+    def returns_from(self, caller: int, address: int) -> bool:
+        function = self._unwind_index.function_at(address)
+        code = self._binary.elf.read(caller - cpu.LONGEST_CALL, cpu.LONGEST_CALL)
+        return function is not None and cpu.direct_call_target(code, caller) == function.start
+
     def _look_up(self, address: int) -> Place:
         function = self._unwind_index.function_at(address)
         try:

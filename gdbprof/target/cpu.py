@@ -84,12 +84,28 @@ def ends_with_call(code: bytes) -> bool:
     return _CALL.search(code) is not None
 
 
+def direct_call_target(code: bytes, end: int) -> int | None:
+    """Where the last instruction of `code`, which ends at the address `end`, calls."""
+    return (
+        end + int.from_bytes(code[-4:], "little", signed=True) if code[-5:-4] == b"\xe8" else None
+    )
+
+
 def loaded_global(code: bytes, address: int) -> int | None:
     """The variable that a function which only returns a global, at `address`, loads."""
     found = re.match(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x55\x48\x89\xe5)?\x48\x8b\x05(....)", code, re.S)
     if not found:
         return None
     return address + found.end() + int.from_bytes(found[1], "little", signed=True)
+
+
+def main_function(start_code: bytes, address: int) -> int | None:
+    """The `main` that a program's entry point, at `address`, passes to the C library."""
+    found = re.search(rb"\x48(\x8d\x3d|\xc7\xc7)(....)(?=\xff\x15|\x67?\xe8)", start_code, re.S)
+    if not found:
+        return None
+    base = address + found.end() if found[1] == b"\x8d\x3d" else 0
+    return base + int.from_bytes(found[2], "little", signed=True)
 
 
 def branch_targets(instructions: list[str]) -> list[int]:

@@ -184,7 +184,7 @@ BAD = [
     (b'{"traceEvents": []}', "no speedscope file"),
     (b"[" * 200_000, "nested too deeply"),
     (b"# mode: memory\nP1;T0:1;a.py:f:1 8\n", "line 1: it measures memory"),
-    (b"a;" * 30_000 + b"b 1\n", "line 1: a stack is deeper than 20,000"),
+    (b"a;" * 120_000 + b"b 1\n", "line 1: a stack is deeper than 110,000"),
     (b"a" * (5 << 20) + b" 1\n", "line 1: it is longer than 4 MiB"),
     (gzip.compress(profiles.austin_text())[:-20], "gzip stream is cut off"),
     (profiles.speedscope_sampled()[:500], "line 1, column 501: the JSON is cut off"),
