@@ -100,22 +100,16 @@ def demangle(name: str) -> str:
     return name
 
 
-def stub_name(address: int) -> str:
-    """The name that gdb makes up for a PLT entry, such as `memcpy@plt`."""
-    name = _output(f"info symbol {address:#x}").partition("@plt")
-    return name[0] + name[1] if name[1] else ""
-
-
-def instructions(start: int, end: int) -> list[str]:
+def instructions(start: int, end: int) -> list[tuple[int, str]]:
     """Only here may gdb see the code itself; see gdbprof.debugger.stub for why."""
     gdb.execute("set trust-readonly-sections on")
     try:
         found = gdb.newest_frame().architecture().disassemble(start, end - 1, MAX_INSTRUCTIONS)
-        return [str(instruction["asm"]) for instruction in found]
+        return [(int(str(each["addr"])), str(each["asm"])) for each in found]
     finally:
         gdb.execute("set trust-readonly-sections off")
 
 
 _QUERIES: dict[str, Callable[..., Any]] = {
-    query.__name__: query for query in (load, step, demangle, stub_name, instructions)
+    query.__name__: query for query in (load, step, demangle, instructions)
 }

@@ -55,6 +55,7 @@ class Reason(str, Enum):
     BROKEN_NATIVE_STACK = "broken-native-stack"
     UNWINDER_FAILED = "unwinder-failed"
     TOO_DEEP = "too-deep"
+    JUMPING = "jumping"
     GREENLET_SWITCH = "greenlet-switch"
     BROKEN_PYTHON_STACK = "broken-python-stack"
     NO_LAYOUT = "no-layout"

@@ -164,11 +164,12 @@ class Unwinder:
             return name
         return self._ask(binary, lambda _: ["demangle", [name]]) or name
 
-    def stub_name(self, binary: Binary, address: int) -> str:
-        return self._ask(binary, lambda base: ["stub_name", [base + address]]) or ""
+    def listing(self, binary: Binary, code: range) -> list[tuple[int, str]]:
+        """Instructions with their addresses, which like those in their text are gdb's own."""
+        return self._ask(binary, lambda b: ["instructions", [b + code.start, b + code.stop]]) or []
 
     def instructions(self, binary: Binary, code: range) -> list[str]:
-        return self._ask(binary, lambda b: ["instructions", [b + code.start, b + code.stop]]) or []
+        return [text for _, text in self.listing(binary, code)]
 
     def branch_targets(self, binary: Binary, function: range) -> list[int]:
         """Where a function's direct calls and jumps lead, outside itself."""

@@ -88,7 +88,8 @@ def dump_core(path: Path, options: Options, root: str = "") -> Dump:
             libraries = held.enter_context(
                 contextlib.closing(Libraries(unwinder, options.debug_dirs))
             )
-            image = image._replace(code=libraries.address_space(mappings, core.open_mapped, root))
+            code = libraries.address_space(mappings, core.open_mapped, root, memory=core)
+            image = image._replace(code=code)
         threads = []
         for thread in core.threads:
             posture = stopped_posture(State.STOPPED, thread.registers, core.home_of(thread))

@@ -13,6 +13,7 @@ from gdbprof.stacks.merge import merge
 from gdbprof.stacks.tidy import tidy
 from gdbprof.stacks.unwind import unwind
 from gdbprof.symbols.address_space import AddressSpace, Libraries
+from gdbprof.symbols.perf_map import PerfMap
 from gdbprof.target.files import open_mapped, root_of
 from gdbprof.target.memory import LiveMemory
 
@@ -33,8 +34,14 @@ class Spaces:
             self._last.clear()
         tid, pid = image.reader, image.process.pid
         memory = LiveMemory(tid)
+        earlier = self._last.get(pid)
         space = self._last[pid] = self._libraries.address_space(
-            image.mappings, lambda m: open_mapped(tid, m, memory), root_of(tid), self._last.get(pid)
+            image.mappings,
+            lambda mapping: open_mapped(tid, mapping, memory),
+            root_of(tid),
+            earlier,
+            memory,
+            (earlier and earlier.perf_map) or PerfMap.of(pid, tid),
         )
         return image._replace(code=space)
 

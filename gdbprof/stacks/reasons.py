@@ -51,6 +51,11 @@ ACCOUNTS = {
         "The stack is past a limit: 100,000 frames, or 16 MB of C stack.",
         "Root and leaf are kept. Look for runaway recursion.",
     ),
+    Reason.JUMPING: Account(
+        "native callers unknown: non-local jump",
+        "An exception or longjmp was about to land, and had overwritten the way to its callers.",
+        "Nothing is wrong. It lasts for a moment at the end of each throw.",
+    ),
     Reason.GREENLET_SWITCH: Account(
         "native callers unknown: greenlet switch",
         "greenlet was swapping the C stack, so that it belonged to no greenlet.",

@@ -49,6 +49,15 @@ class Rule(NamedTuple):
 AT_ENTRY = Rule.of([(cpu.SP, Formula(cpu.SP, (cpu.WORD,))), (cpu.PC, Formula(cpu.SP, (0, 0)))])
 
 
+def after_pushes(words: int, saves_frame_pointer: bool = False) -> Rule:
+    """For code that has only pushed so many words, of which the frame pointer may be the first."""
+    size = words * cpu.WORD
+    changes = [(cpu.SP, Formula(cpu.SP, (size + cpu.WORD,))), (cpu.PC, Formula(cpu.SP, (size, 0)))]
+    if saves_frame_pointer:
+        changes.append((cpu.FP, Formula(cpu.SP, (size - cpu.WORD, 0))))
+    return Rule.of(changes)
+
+
 class Place(NamedTuple):
     site: Site
     rule: Rule | None

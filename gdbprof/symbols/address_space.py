@@ -10,16 +10,27 @@ from typing import BinaryIO
 from gdbprof.debugger.unwinder import Unwinder
 from gdbprof.frames import Frame, Kind, Reason, Site, clean_text
 from gdbprof.stacks.rules import Place
+from gdbprof.symbols import generated_code
 from gdbprof.symbols.library import Library
+from gdbprof.symbols.perf_map import PerfMap
 from gdbprof.target.maps import VDSO, Mapping
+from gdbprof.target.memory import Memory
 
 _MAX_PLACES = 50_000
 
 
 class AddressSpace:
-    def __init__(self, libraries: dict[Mapping, Library | None], cache: bool = True) -> None:
+    def __init__(
+        self,
+        libraries: dict[Mapping, Library | None],
+        cache: bool = True,
+        trampolines: dict[Mapping, bytes] | None = None,
+        perf_map: PerfMap | None = None,
+    ) -> None:
         """A mapping has no library if it is anonymous, or its file could not be opened."""
         self.libraries = libraries
+        self.trampolines = trampolines or {}
+        self.perf_map = perf_map
         self._mappings = sorted(libraries)
         self._starts = [mapping.start for mapping in self._mappings]
         self._limit = _MAX_PLACES if cache else 0
@@ -30,8 +41,15 @@ class AddressSpace:
         if found is None and (mapping := self._mapping(address)):
             if len(self._places) >= self._limit:
                 self._places.clear()
-            located = self._locate(address)
-            found = located[0].place(located[1]) if located else _unknown(mapping, address)
+            if located := self._locate(address):
+                found = located[0].place(located[1])
+            elif not generated_code.is_generated(mapping):
+                found = _unreadable(mapping, address)
+            else:
+                arena = self.trampolines.get(mapping, b"")
+                found = generated_code.trampoline_place(arena, address - mapping.start)
+                if found is None:  # not remembered: its name may come later, or change
+                    return generated_code.generated_place(mapping, address, self.perf_map)
             self._places[address] = found
         return found
 
@@ -64,13 +82,10 @@ class AddressSpace:
         return None
 
 
-def _unknown(mapping: Mapping, address: int) -> Place:
+def _unreadable(mapping: Mapping, address: int) -> Place:
     path, offset = clean_text(mapping.name), address - mapping.start + mapping.offset
-    if mapping.has_image and not path.startswith(("/memfd:", "/dev/zero")):
-        name, obstacle = f"{os.path.basename(path)}+{offset:#x}", Reason.UNREADABLE_LIBRARY
-    else:  # its addresses mean nothing in another run
-        name, obstacle = "<generated code>", Reason.UNKNOWN_CODE
-    return Place(Site(path, offset, (Frame(Kind.NATIVE, name, library=path),)), None, obstacle)
+    frame = Frame(Kind.NATIVE, f"{os.path.basename(path)}+{offset:#x}", library=path)
+    return Place(Site(path, offset, (frame,)), None, Reason.UNREADABLE_LIBRARY)
 
 
 class Libraries:
@@ -92,12 +107,19 @@ class Libraries:
         open_file: Callable[[Mapping], BinaryIO | None],
         root: str = "",
         earlier: AddressSpace | None = None,
+        memory: Memory | None = None,
+        perf_map: PerfMap | None = None,
     ) -> AddressSpace:
         """`earlier` is the same process's last one, whose unchanged mappings are taken over."""
         kept = earlier.libraries if earlier else {}
-        return AddressSpace(
-            {m: kept.get(m) or self._library(m, open_file, root) for m in mappings}, self._cache
-        )
+        libraries = {m: kept.get(m) or self._library(m, open_file, root) for m in mappings}
+        copied = earlier.trampolines if earlier else {}
+        trampolines = {
+            mapping: copied.get(mapping) or generated_code.copy_trampolines(mapping, memory)
+            for mapping in mappings
+            if memory and not mapping.has_image
+        }
+        return AddressSpace(libraries, self._cache, trampolines, perf_map)
 
     def _library(
         self, mapping: Mapping, open_file: Callable[[Mapping], BinaryIO | None], root: str

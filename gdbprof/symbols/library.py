@@ -10,9 +10,12 @@ from typing import BinaryIO
 
 from gdbprof.debugger.unwinder import Binary, Call, Unanswered, Unwinder
 from gdbprof.frames import Frame, Kind, Reason, Role, Site, clean_text
-from gdbprof.stacks.native_names import short_name, without_clone_suffix
 from gdbprof.stacks.rules import AT_ENTRY, Place, Rule
+from gdbprof.symbols import jumps
+from gdbprof.symbols.cython_code import CythonCode
 from gdbprof.symbols.interpreter_code import InterpreterCode
+from gdbprof.symbols.naming import Naming
+from gdbprof.symbols.plt import Plt
 from gdbprof.target import cpu
 from gdbprof.target.build import is_cpython
 from gdbprof.target.debug_files import open_with_debug_file
@@ -20,8 +23,7 @@ from gdbprof.target.elf import SymbolIndex
 from gdbprof.target.unwind_index import UnwindIndex
 
 MAX_PLACES = 50_000  # remembered for one library
-_PLT_SECTIONS = (".plt", ".plt.sec", ".plt.got")
-_INLINED_API = re.compile(r"_?Py[A-Z_]\w*")  # Py_DECREF and the like, inlined into extensions
+_SIGNAL = "<signal handler called>"
 _GREENLET_ROLES = (
     (re.compile(r"slp_|g_switchstack"), Role.GREENLET_SWITCH),
     (re.compile(r"inner_bootstrap|g_initialstub"), Role.GREENLET_START),
@@ -50,6 +52,7 @@ class Library:
         self._limit = MAX_PLACES if cache else 0
         self._places: dict[int, Place] = {}
         self._frame_sizes: dict[range, int | None] = {}
+        self._overwritten: dict[range, list[range]] = {}
 
     def close(self) -> None:
         self._stream.close()
@@ -73,6 +76,17 @@ class Library:
     @cached_property
     def _unwind_index(self) -> UnwindIndex:
         return UnwindIndex(*self._binary)
+
+    @cached_property
+    def _plt(self) -> Plt:
+        return Plt(self._binary.elf, self._symbols)
+
+    @cached_property
+    def _naming(self) -> Naming:
+        binary = self._binary
+        built = os.fstat(self._stream.fileno()).st_mtime
+        cython = CythonCode(binary.elf, self._symbols, self._raw_path, self.root, built)
+        return Naming(self.path, lambda name: self._unwinder.demangle(binary, name), cython)
 
     @cached_property
     def _interpreter(self) -> InterpreterCode | None:
@@ -122,34 +136,43 @@ class Library:
         try:
             calls, rule = self._unwinder.describe(self._binary, address)
             site = self._site(address, function, calls, rule)
+            if function and rule and self._is_jumping(site, function, rule):
+                return Place(site, None, Reason.JUMPING)
         except Unanswered:
             symbol = self._symbols.covering(address)
             name = symbol.name if symbol else self._nameless(address, function)
             frame = Frame(Kind.NATIVE, name, library=self.path)
             return Place(Site(self.path, address, (frame,)), None, Reason.UNWINDER_FAILED)
         if function is None:  # some linkers give the PLT no unwind data
-            is_jump = self._is_in_plt(address) and cpu.PLT_JUMP.match(
-                self._binary.elf.read(address, 8)
-            )
-            rule = AT_ENTRY if is_jump else None
+            entry = self._plt.entry(address)
+            rule = self._plt.rule(entry, address) if entry else None
         return Place(site, rule)
+
+    def _is_jumping(self, site: Site, function: range, rule: Rule) -> bool:
+        if jumps.is_jumping(site.frames[0].name, rule):
+            return True
+        if not jumps.may_install_handler(rule):
+            return False
+        if function not in self._overwritten:
+            listing = self._unwinder.listing(self._binary, function)
+            self._overwritten[function] = jumps.overwritten_code(listing)
+        return any(site.offset - function.start in part for part in self._overwritten[function])
 
     def _site(
         self, address: int, function: range | None, calls: list[Call], rule: Rule | None
     ) -> Site:
-        outer, *inlined = calls or [Call("", "", "", 0, 0)]
-        name = self._function_name(address, function, outer)
-        frames = [self._frame(name or self._nameless(address, function), outer, inlined=False)]
-        frames += [self._frame(call.name, call, inlined=True) for call in inlined if call.name]
+        frames, is_named = self._frames(address, function, calls)
+        if function and rule and rule.is_signal:
+            frames = [self._naming.plain(_SIGNAL)]
         role = Role.OTHER
         if interpreter := self._interpreter:
-            frames, role = interpreter.classify(address, function, frames, bool(name))
-            if function and rule and not name and self._is_fragment(function):
+            frames, role = interpreter.classify(address, function, frames, is_named)
+            if function and rule and not is_named and self._is_fragment(function):
                 role = Role.LOOP if interpreter.is_part_of_loop(function) else role
         elif re.match(r"_?greenlet\.", os.path.basename(self.path)) and self._is_greenlet:
             names = " ".join(frame.name for frame in frames)
             roles = [role for pattern, role in _GREENLET_ROLES if pattern.search(names)]
-            role = roles[0] if roles else Role.OTHER if name else Role.GREENLET
+            role = roles[0] if roles else Role.OTHER if is_named else Role.GREENLET
             frames = [frame._replace(plumbing=True) for frame in frames]
         return Site(self.path, address, tuple(frames), role)
 
@@ -162,33 +185,21 @@ class Library:
         rule = self._unwinder.describe(self._binary, function.start)[1]
         return rule is not None and rule != AT_ENTRY
 
-    def _is_in_plt(self, address: int) -> bool:
-        return any(self._binary.elf.section_holds(name, address) for name in _PLT_SECTIONS)
-
-    def _function_name(self, address: int, function: range | None, call: Call) -> str:
-        """Empty if nothing names this very function."""
-        if call.name and not call.name.startswith("__GI_"):  # glibc's internal aliases
-            return call.name
-        if self._is_in_plt(address):
-            return self._unwinder.stub_name(self._binary, address)
+    def _frames(
+        self, address: int, function: range | None, calls: list[Call]
+    ) -> tuple[list[Frame], bool]:
+        """The calls at an address, and whether anything names the outermost."""
+        if entry := self._plt.entry(address):
+            target = self._plt.target(entry)
+            nameless = self._naming.plain(self._nameless(address, entry))
+            return [self._naming.stub(target) if target else nameless], True
         symbol = self._symbols.covering(address, function.start if function else None)
-        return symbol.name if symbol else call.name
+        symbols = self._symbols.names_at(symbol) if symbol else []
+        if self._interpreter:  # its roles go by one name
+            del symbols[1:]
+        frames = self._naming.frames(calls, symbols, self._nameless(address, function))
+        return frames, bool(symbols or (calls and calls[0].name))
 
     def _nameless(self, address: int, function: range | None) -> str:
         """By the function's start where that is known, so that its samples add up."""
         return f"{os.path.basename(self.path)}+{function.start if function else address:#x}"
-
-    def _frame(self, name: str, call: Call, inlined: bool) -> Frame:
-        whole = without_clone_suffix(self._unwinder.demangle(self._binary, name))
-        short = short_name(whole).removeprefix("__GI_")
-        return Frame(
-            Kind.NATIVE,
-            short,
-            clean_text(os.path.normpath(call.file)) if call.file else "",
-            call.line if call.file else 0,
-            call.first_line,
-            self.path,
-            full_name=whole if whole != short else "",
-            inlined=inlined,
-            plumbing=inlined and bool(_INLINED_API.fullmatch(short)),
-        )

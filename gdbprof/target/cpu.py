@@ -78,6 +78,42 @@ LONGEST_CALL = 7
 
 # How a PLT entry goes on while it has pushed nothing: `jmp *slot`, maybe after `endbr64`.
 PLT_JUMP = re.compile(rb"(\xf3\x0f\x1e\xfa)?\xf2?\xff\x25")
+BRANCH_TARGET = b"\xf3\x0f\x1e\xfa"  # endbr64
+PLT_ENTRY = 16
+PLT_LAZY = re.compile(rb"\xf3\x0f\x1e\xfa\x68(....)", re.DOTALL)  # pushes its own number
+_PLT_INSTRUCTION = re.compile(
+    rb"\xf3\x0f\x1e\xfa|\xf2?(?:\xff\x25|\xe9)....|(?P<push>\x68|\xff\x35)....", re.DOTALL
+)
+# CPython's two trampolines. Each group spans the instructions at which one word is on the stack.
+PERF_TRAMPOLINE = re.compile(
+    rb"(?:\xf3\x0f\x1e\xfa)?(?:\x48\x83\xec\x08(?P<reserving>\xff\xd1\x48\x83\xc4\x08)"
+    rb"|\x55(?P<saving>\x48\x89\xe5\xff\xd1\x5d))\xc3"
+)
+EXCEPTION_REGISTERS = tuple(map(REGISTERS.index, ("rax", "rdx")))
+
+
+def plt_pushes(entry: bytes, offset: int) -> int | None:
+    """The words above the return address at an instruction of a PLT entry, if it is a usual one."""
+    pushes = int(entry.removeprefix(BRANCH_TARGET).startswith(b"\xff\x35"))  # the first entry
+    at = 0
+    while found := _PLT_INSTRUCTION.match(entry, at):
+        if at == offset:
+            return pushes
+        at, pushes = found.end(), pushes + bool(found["push"])
+    return None
+
+
+def is_call(instruction: str) -> bool:
+    return instruction.startswith("call")
+
+
+def falls_through(instruction: str) -> bool:
+    return not re.match(r"(?:notrack |bnd |repz )?(?:jmp|ret|ud2)", instruction)
+
+
+def enters_handler(instruction: str) -> bool:
+    """How gcc's `__builtin_eh_return` moves to the handler's stack."""
+    return bool(re.match(r"mov\s+%rcx,%rsp", instruction))
 
 
 def ends_with_call(code: bytes) -> bool:

@@ -146,9 +146,12 @@ class SymbolIndex:
 
     def __init__(self, *files: ElfFile) -> None:
         best: dict[int, Symbol] = {}
+        self._others: dict[int, list[Symbol]] = {}
         for file in files:
             for symbol in file.functions():
                 other = best.get(symbol.address)
+                if other and other.name != symbol.name:
+                    self._others.setdefault(symbol.address, [other]).append(symbol)
                 if other is None or self._rank(symbol) < self._rank(other):
                     best[symbol.address] = symbol
         self._starts = sorted(best)
@@ -159,6 +162,11 @@ class SymbolIndex:
         """Among aliases, prefer `read` to `__read` and `__libc_read`."""
         name = symbol.name
         return not symbol.size, len(name) - len(name.lstrip("_")), len(name)
+
+    def names_at(self, symbol: Symbol) -> list[str]:
+        """Its own name, then those of the other symbols for just the same code."""
+        others = self._others.get(symbol.address, ())
+        return [*dict.fromkeys([symbol.name, *(s.name for s in others if s.size == symbol.size)])]
 
     def covering(self, address: int, function_start: int | None = None) -> Symbol | None:
         """A symbol without a size counts only if unwind data shows a function starting there."""

@@ -1,0 +1,122 @@
+"""Make the frames of a Cython module read as its .pyx file does, and hide Cython's own code."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import cached_property
+
+from gdbprof.frames import Frame, Kind
+from gdbprof.stacks.compiled_names import Function, Stage, cython_function, is_cythons
+from gdbprof.symbols.cython_source import GeneratedSource, Origin, read_generated
+from gdbprof.target.elf import ElfFile, SymbolIndex
+
+_SOURCES = (".pyx", ".pxd", ".pxi", ".py")
+_GENERATED = (".c", ".cpp", ".cxx", ".cc")
+_MAX_FILES = 64
+_WRAPPER = re.compile(r"__pyx_pw_\w+")
+_ARGUMENT_TYPES = re.compile(r"_ZL?(\d{1,4})(.*)")
+_QUALIFIED = re.compile(rb"(?<![\w.])\w+(?:\.\w+)+(?=\0)")
+_REGION = re.compile(r"\._omp_fn\.|\.omp_outlined")
+_PART = re.compile(r"\.part\.\d+")
+
+
+class CythonCode:
+    def __init__(
+        self, elf: ElfFile, symbols: SymbolIndex, path: str, root: str, built: float
+    ) -> None:
+        """`built` is the time at which the library's file was last written."""
+        self._built = built
+        self._elf = elf
+        self._symbols = symbols
+        self._path = path
+        self._root = root
+        self._sources: dict[str, GeneratedSource | None] = {}
+
+    def translate(self, frame: Frame) -> Frame:
+        """Frames of other code come back as they are."""
+        function = self.function(frame.name)
+        if function is None and is_cythons(frame.name):
+            return frame._replace(plumbing=True)
+        origin = self._origin(frame) if function or self._is_cython_module else None
+        if origin and not origin.file.endswith(_SOURCES):  # memoryviews, pickling and the like
+            return frame._replace(plumbing=True)
+        if function is None:
+            if origin is None:
+                return frame
+            function = Function(frame.name, frame.name, Stage.C_BODY)  # `cdef public`
+        if _REGION.search(frame.full_name):
+            function = function._replace(stage=Stage.REGION)
+        part = _PART.search(frame.full_name)
+        file, line, first_line = origin or Origin("", 0, 0)
+        return frame._replace(
+            kind=Kind.CYTHON,
+            name=function.name,
+            full_name=function.full_name + (part[0] if part else ""),
+            file=file,
+            line=line,
+            first_line=first_line,
+        )
+
+    def function(self, c_name: str) -> Function | None:
+        return cython_function(c_name, lambda name: name in self._qualified_names, self._wrapped)
+
+    def _origin(self, frame: Frame) -> Origin | None:
+        if frame.file.endswith(_SOURCES):  # by #line directives, which Cython's own code follows
+            is_users = is_cythons(frame.name) or frame.name in self._qualified_tails
+            return Origin(frame.file, frame.line, frame.first_line) if is_users else None
+        source = self._source(frame.file) if frame.file.endswith(_GENERATED) else None
+        if source is None:
+            return None
+        is_whole = frame.first_line and not _REGION.search(frame.full_name)
+        if is_whole and is_cythons(frame.name) and not source.defines(frame.name, frame.first_line):
+            self._sources[frame.file] = None  # it is not the file that was compiled
+            return None
+        origin = source.origin(frame.name, frame.line)
+        if origin and origin.file.endswith(_SOURCES):
+            folder = os.path.dirname(frame.file)
+            if f"{folder}/".endswith(f"/{os.path.dirname(origin.file)}/".replace("//", "/")):
+                return origin._replace(file=os.path.join(folder, os.path.basename(origin.file)))
+        return origin
+
+    def _source(self, path: str) -> GeneratedSource | None:
+        if path not in self._sources and len(self._sources) < _MAX_FILES:
+            beside = os.path.join(os.path.dirname(self._path), os.path.basename(path))
+            places = (root + each for each in (path, beside) for root in (self._root, ""))
+            sources = (read_generated(place, self._built) for place in places)
+            self._sources[path] = next(filter(None, sources), None)
+        return self._sources.get(path)
+
+    @cached_property
+    def _is_cython_module(self) -> bool:
+        return any("__pyx_" in symbol.name for symbol in self._symbols.symbols)
+
+    @cached_property
+    def _qualified_names(self) -> set[str]:
+        """The names that the module's functions give in tracebacks."""
+        return {name.decode() for name in _QUALIFIED.findall(self._elf.section(".rodata"))}
+
+    @cached_property
+    def _qualified_tails(self) -> set[str]:
+        return {name.rpartition(".")[2] for name in self._qualified_names}
+
+    @cached_property
+    def _wrappers(self) -> list[str]:
+        names = []
+        for symbol in self._symbols.symbols:
+            for name in self._symbols.names_at(symbol):
+                if "__pyx_pw_" in name:
+                    if mangled := _ARGUMENT_TYPES.fullmatch(name):
+                        name = mangled[2][: int(mangled[1])]
+                    names += _WRAPPER.findall(name)
+        return names
+
+    def _wrapped(self, prefix: str) -> str | None:
+        """A class or function whose name is that long has the same prefix, and is told apart."""
+        start = f"__pyx_pw_{prefix}"
+        for wrapper in self._wrappers:
+            if wrapper.startswith(start):
+                function = self.function(wrapper)
+                if function and wrapper == start + function.name:
+                    return function.name
+        return None

@@ -1,0 +1,93 @@
+"""The names that a JIT gives its code in /tmp/perf-PID.map: `START SIZE name`, a line each.
+
+Anyone can write to /tmp, the file grows as the process runs, and it outlives the process.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import os
+import re
+import time
+
+from gdbprof.target import proc
+from gdbprof.target.elf import Symbol
+from gdbprof.target.files import open_regular, root_of
+
+MAX_SIZE = 64 << 20
+MAX_SYMBOLS = 200_000
+MAX_NAME = 300
+_CLOCK_SLACK = 0.05  # seconds; file times and start times are both coarse
+_LINE = re.compile(
+    rb"^(?:0x)?([0-9a-f]{1,16}) (?:0x)?([0-9a-f]{1,8}) +(\S[^\r\n]{0,%d})" % (MAX_NAME - 1),
+    re.MULTILINE | re.IGNORECASE,
+)
+
+
+class PerfMap:
+    def __init__(self, path: str, owners: frozenset[int], started: float) -> None:
+        """Only a file of one of `owners`, written since the process `started`, is believed."""
+        self._path = path
+        self._owners = owners
+        self._started = started
+        self._inode = self._offset = self._size = 0
+        self._starts: list[int] = []
+        self._symbols: list[Symbol] = []
+
+    @classmethod
+    def of(cls, pid: int, tid: int) -> PerfMap | None:
+        """`tid` is a live thread. None if the process has ended."""
+        try:
+            root = "" if os.path.samefile(f"{root_of(tid)}/tmp", "/tmp") else root_of(tid)
+            owners = frozenset({0, *map(int, proc.status(tid)["Uid"].split())})
+            ticks = int(proc.read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()[19])
+            age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
+            return cls(f"{root}/tmp/perf-{proc.inner_id(pid)}.map", owners, time.time() - age)
+        except (OSError, LookupError, ValueError):
+            return None
+
+    def covering(self, address: int) -> Symbol | None:
+        with contextlib.suppress(OSError):
+            self._catch_up()
+        index = bisect.bisect_right(self._starts, address) - 1
+        symbol = self._symbols[index] if index >= 0 else None
+        return symbol if symbol and address < symbol.address + symbol.size else None
+
+    def _catch_up(self) -> None:
+        named = os.lstat(self._path)
+        if (named.st_ino, named.st_size) == (self._inode, self._size):
+            return
+        if named.st_uid not in self._owners or named.st_mtime < self._started - _CLOCK_SLACK:
+            return
+        stream = open_regular(self._path)
+        if stream is None:
+            return
+        with stream:
+            if not os.path.samestat(os.fstat(stream.fileno()), named):  # a link
+                return
+            if named.st_ino != self._inode or named.st_size < self._size:
+                self._offset, self._starts, self._symbols = 0, [], []
+            self._inode, self._size = named.st_ino, named.st_size
+            if named.st_size > MAX_SIZE:  # what is not read may replace any name
+                self._starts, self._symbols = [], []
+                return
+            stream.seek(self._offset)
+            text = stream.read(max(named.st_size - self._offset, 0))
+        whole = text.rfind(b"\n") + 1  # the last line may be half written
+        self._offset += whole
+        for line in _LINE.finditer(text, 0, whole):
+            name = line[3].decode(errors="backslashreplace").rstrip()
+            self._add(Symbol(name, int(line[1], 16), int(line[2], 16)))
+
+    def _add(self, symbol: Symbol) -> None:
+        """A JIT reuses memory, so a later line replaces those that it overlaps."""
+        if not symbol.size:
+            return
+        first = bisect.bisect_left(self._starts, symbol.address)
+        last = bisect.bisect_left(self._starts, symbol.address + symbol.size)
+        if first and self._starts[first - 1] + self._symbols[first - 1].size > symbol.address:
+            first -= 1
+        kept = [symbol] if len(self._symbols) - (last - first) < MAX_SYMBOLS else []
+        self._symbols[first:last] = kept
+        self._starts[first:last] = [each.address for each in kept]
