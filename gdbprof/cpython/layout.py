@@ -28,6 +28,12 @@ class Conventions:
     # A generator that waits in `yield from` or `await` is at one of these opcodes,
     awaiting_opcodes: tuple[int, ...] = ()
     awaiting_argument: int = 0  # and the opcode's argument has these bits set
+    # Where an instance with Py_TPFLAGS_MANAGED_DICT keeps its attributes: see objects.dicts
+    managed_dict: str = ""
+    # A generator's state before it starts and while it runs. Those between are suspended,
+    generator_states: tuple[int, ...] = ()
+    delegating_states: tuple[int, ...] = ()  # and these, if any, are in `yield from` or `await`
+    delegate_depth: int = 1  # how far below the top of its stack is what it waits for
 
 
 # Each row holds from its version on, and names the change in CPython that it follows.
@@ -35,8 +41,8 @@ _CONVENTIONS: dict[tuple[int, int], dict[str, Any]] = {
     (2, 7): {"line_table": "unsigned lnotab", "anchor": "held"},
     # bpo-26107 let lines go backwards
     (3, 6): {"line_table": "lnotab", "executing_state": 1},
-    # PEP 626; f_lasti counts instructions; f_state replaces f_executing
-    (3, 10): {"line_table": "linetable", "index_scale": 2, "executing_state": 0},
+    # PEP 626; f_lasti counts instructions; only the loop makes f_stackdepth negative
+    (3, 10): {"line_table": "linetable", "index_scale": 2, "executing_state": -1},
     # PEP 657; Python calls Python within one run of the loop
     (3, 11): {"line_table": "locations", "anchor": "cframe", "generator_owner": 1},
     # an entry shim on the C stack; generators can be resumed within a run. 150 is YIELD_VALUE
@@ -45,6 +51,16 @@ _CONVENTIONS: dict[tuple[int, int], dict[str, Any]] = {
     (3, 13): {"anchor": "shim", "awaiting_opcodes": (149, 207), "awaiting_argument": 2},
     (3, 14): {"shim_owners": (3, 4), "awaiting_opcodes": (128, 196)},
     (3, 15): {"shim_owners": (3,), "awaiting_opcodes": (128, 200, 201)},
+}
+_OBJECT_CONVENTIONS: dict[tuple[int, int], dict[str, Any]] = {
+    (3, 10): {"generator_states": (-2, 0)},
+    # an instance's dict is made only when it is asked for
+    (3, 11): {"managed_dict": "beside"},
+    (3, 12): {"managed_dict": "tagged"},
+    # values move into the instance; FRAME_SUSPENDED_YIELD_FROM
+    (3, 13): {"managed_dict": "inline", "generator_states": (-3, 0), "delegating_states": (-1,)},
+    # states count from zero; SEND keeps an index above its receiver
+    (3, 15): {"generator_states": (0, 4), "delegating_states": (2, 3), "delegate_depth": 2},
 }
 _NEEDED_BY_ANCHOR = {
     "held": ("frame.instruction_index", "thread.frame"),
@@ -56,7 +72,7 @@ _NEEDED_BY_ANCHOR = {
 
 def conventions_of(version: Version) -> Conventions:
     values: dict[str, Any] = {}
-    for since, changes in _CONVENTIONS.items():
+    for since, changes in (*_CONVENTIONS.items(), *_OBJECT_CONVENTIONS.items()):
         if since <= max(version[:2], (2, 7)):
             values.update(changes)
     return Conventions(**values)
