@@ -15,6 +15,7 @@ from typing import Any
 import gdb
 
 MAX_INSTRUCTIONS = 4000
+_DEBUG_DIRS = str(gdb.parameter("debug-file-directory"))
 
 
 def answer(question: str) -> None:
@@ -26,13 +27,16 @@ def answer(question: str) -> None:
     gdb.write(f"answer:{json.dumps(reply).encode().hex()}\n")
 
 
-def load(path: str, base: int, debug_path: str | None) -> None:
+def load(path: str, base: int, debug_path: str | None, store: str | None) -> None:
     """The paths are descriptors under /proc, so they hold only digits that the controller chose."""
+    gdb.execute(f"set debug-file-directory {':'.join(filter(None, (store, _DEBUG_DIRS)))}")
     before = set(gdb.objfiles())
     gdb.execute(f"add-symbol-file {path} -o {base:#x}", to_string=True)
     added = [objfile for objfile in gdb.objfiles() if objfile not in before]
     if debug_path and len(added) == 1:  # a second one is a debug file that gdb found itself
         added[0].add_separate_debug_file(debug_path)
+    if store:  # it is about to go, so have gdb read now what it would put off
+        gdb.lookup_global_symbol("main")
 
 
 def step(registers: list[str], flush: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import re
 import shutil
 import socket
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import resources
 from typing import Any, BinaryIO, NamedTuple
 
@@ -200,10 +200,29 @@ class Unwinder:
         if base >= CODE_LIMIT:
             raise GdbLost  # every slot is taken; a new gdb has none
         path, debug_path = (file and self._path_for_gdb(file.stream) for file in binary)
-        if "error" in self._exchange(["load", [path, base, debug_path]], patience):
+        with self._store_for(binary) as store:
+            reply = self._exchange(["load", [path, base, debug_path, store]], patience)
+        if "error" in reply:
             self._fatal.add(binary)
             raise Unanswered
         self._bases[binary] = base
+
+    @contextlib.contextmanager
+    def _store_for(self, binary: Binary) -> Iterator[str | None]:
+        """gdb cannot be handed the file that dwz shares, but looks for it by its build id."""
+        shared = (binary.debug_file or binary.elf).supplement
+        if shared is None:
+            yield None
+            return
+        with (
+            tempfile.TemporaryDirectory(prefix="gdbprof-") as folder,
+            contextlib.ExitStack() as own,
+        ):
+            link = f"{folder}/.build-id/{shared.build_id[:2]}/{shared.build_id[2:]}.debug"
+            os.makedirs(os.path.dirname(link))
+            os.symlink(self._path_for_gdb(shared.stream), link)
+            own.callback(os.close, handle := os.open(folder, os.O_PATH))
+            yield f"/proc/{_own_pid()}/fd/{handle}"
 
     def _path_for_gdb(self, stream: BinaryIO) -> str:
         """gdb follows the link and opens its text again later, so that must be the same file."""

@@ -13,7 +13,9 @@ from gdbprof.target import cpu, maps, proc, syscalls
 from gdbprof.target.files import open_mapped, root_of
 from gdbprof.target.interpreter import Interpreter, InterpreterFinder
 from gdbprof.target.memory import LiveMemory, Unreadable, read_int, read_word
+from gdbprof.target.rewrites import Rewrites
 
+_FIRST_SAMPLES = 16
 _SECOND_LOOK = 1.0  # seconds between searches for a better interpreter or layout
 
 
@@ -28,6 +30,8 @@ class FollowedProcess:
         self.mappings: tuple[maps.Mapping, ...] = ()  # the executable ones
         self.interpreter: Interpreter | None = None
         self.unloads = False  # it has unmapped a library, so addresses may change hands
+        self._rewrites = Rewrites(stat.started)
+        self._doubts = _FIRST_SAMPLES
         self._finder = finder
         self._maps_text = self._code_text = b""
         self._all_mappings: tuple[maps.Mapping, ...] | None = None
@@ -41,6 +45,11 @@ class FollowedProcess:
     @property
     def runtime(self) -> Runtime | None:
         return self.interpreter.runtime if self.interpreter else None
+
+    def may_unload(self) -> bool:
+        """Asked once for each sample. A new process has not yet had time to show that it does."""
+        self._doubts -= 1
+        return self.unloads or self._doubts >= 0
 
     def close(self) -> None:
         for thread in self.threads.values():
@@ -84,6 +93,7 @@ class FollowedProcess:
         is_new_program = stat.stack_start != self._stack_start
         if is_new_program:
             self._begin_program(stat.stack_start)
+        earlier: tuple[maps.Mapping, ...] | None = self.mappings
         if text != self._maps_text:
             self._maps_text, self._all_mappings = text, None
             if (code := maps.code_lines(text)) != self._code_text:
@@ -92,6 +102,10 @@ class FollowedProcess:
                 self.unloads |= not is_new_program and not files <= {m[:4] for m in mappings}
                 self._code_text, self.mappings = code, mappings
                 self._command = proc.command(self.pid)
+                self._rewrites.watch(mappings)
+                earlier = None
+        self.mappings = self._rewrites.stamped(self.mappings, root_of(self.memory.tid))
+        self.unloads |= earlier is not None and earlier is not self.mappings
 
     def _begin_program(self, stack_start: int) -> None:
         self._stack_start = stack_start

@@ -176,7 +176,7 @@ class Sampler:
 
     def _pin_mappings(self, request: _Request) -> bool:
         """Where one library can take another's place, only a look during the pause will do."""
-        if request.attempt > 1 or request.process.unloads:
+        if request.attempt > 1 or request.process.may_unload():
             with contextlib.suppress(OSError):
                 request.process.refresh()
                 request.process.locate(request.thread)

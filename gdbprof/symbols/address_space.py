@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import hashlib
 import os
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
@@ -133,6 +134,8 @@ class Libraries:
         key: object = file.st_dev, file.st_ino, file.st_mtime_ns, file.st_size
         if file.st_ino != mapping.inode and mapping.inode:  # a copy, or an overlay's other name
             key = mapping.inode, mapping.name, file.st_size
+            if mapping.rewritten:
+                key = mapping.name, hashlib.sha256(stream.read()).digest()
         if mapping.path == VDSO:
             key = VDSO
         if key in self._known:

@@ -5,6 +5,7 @@ None of it rests on names alone, since a stripped build has few.
 
 from __future__ import annotations
 
+import bisect
 import os
 import re
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from functools import cached_property
 
 from gdbprof.frames import Frame, Role
 from gdbprof.symbols.builtins import builtin_names
+from gdbprof.target import cpu
 from gdbprof.target.elf import ElfFile, Symbol, SymbolIndex
 from gdbprof.target.unwind_index import UnwindIndex
 
@@ -20,6 +22,8 @@ _COLLECTORS = re.compile(
     r"_PyGC_Collect|(?:gc_)?collect(?:_(?:main|with_callback|region|young|increment|full))?"
 )
 _LARGE_FUNCTION = 1000  # bytes; the collector is larger, and what else PyGC_Collect calls is not
+_STARTERS = ("Py_Main", "Py_BytesMain", "_Py_UnixMain")
+_TRIVIAL_MAIN = 64  # bytes
 _API = re.compile(r"_?Py[A-Z_]")
 _CORE_SOURCE = re.compile(r"(?:^|/)(?:Python|Objects|Include|Parser|Programs|Modules)/")
 _MODULE_SOURCE = re.compile(r"(?:^|/)Modules/(?!main\.c|python\.c|gcmodule\.c|_?threadmodule\.c)")
@@ -40,7 +44,7 @@ class InterpreterCode:
         self._symbols = symbols
         self._unwind_index = unwind_index
         self._branch_targets = branch_targets
-        self._is_embedded = not os.path.basename(path).startswith(("python", "libpython"))
+        self._path = path
         self._exported = elf.find_symbols(*_LOOPS, "PyGC_Collect")
         self._loop = next((name for name in _LOOPS if name in self._exported), _LOOPS[0])
         self._loop_parts: dict[range, bool] = {}
@@ -49,11 +53,13 @@ class InterpreterCode:
         self, address: int, function: range | None, frames: list[Frame], is_named: bool
     ) -> tuple[list[Frame], Role]:
         """The frames at an address with their plumbing marked, and the function's role."""
-        if self._is_embedded and not self._is_interpreters(address, frames[0]):
-            return frames, Role.OTHER
         builtin = self._builtins.get(function.start) if function else None
         if builtin and not is_named:
             frames = [frames[0]._replace(name=builtin, full_name=frames[0].name), *frames[1:]]
+        if self._is_embedded and not self._is_interpreters(address, frames[0]):
+            # If nothing names the loop, any nameless function may be it; its anchor will tell.
+            may_be_loop = not is_named and self._loop not in self._exported
+            return frames, Role.INTERPRETER if may_be_loop else Role.OTHER
         does_work = builtin not in (None, *_PASSING_ON) or frames[0].name in self._implementations
         marked = [
             frame._replace(plumbing=not (does_work and index == 0) and not _is_module_code(frame))
@@ -75,21 +81,39 @@ class InterpreterCode:
             self._loop_parts[function] = any(t in inside for t in self._branch_targets(function))
         return self._loop_parts[function]
 
+    @cached_property
+    def _is_embedded(self) -> bool:
+        """Is CPython linked into another program? A renamed python's `main` only starts it."""
+        if os.path.basename(self._path).startswith(("python", "libpython")):
+            return False
+        start = self._unwind_index.function_at(self._elf.entry)
+        address = start and cpu.main_function(self._elf.read(start.start, len(start)), start.start)
+        main = self._unwind_index.function_at(address) if address else None
+        if main is None or len(main) > _TRIVIAL_MAIN:
+            return True
+        starters = {symbol.address for symbol in self._elf.find_symbols(*_STARTERS).values()}
+        return not starters.intersection(self._branch_targets(main))
+
     def _is_interpreters(self, address: int, frame: Frame) -> bool:
-        """In a program that has CPython linked in, tell its code from the program's own."""
+        """In a program that has CPython linked in, tell its code from the program's own.
+
+        CPython prefixes all its global names, and a linker keeps a library's objects together.
+        """
         if frame.file:
             return bool(_CORE_SOURCE.search(frame.file))
-        return address in self._linked_range or bool(_API.match(frame.name))
+        if _API.match(frame.name):
+            return True
+        starts, is_api = self._landmarks
+        after = bisect.bisect_right(starts, address)
+        return 0 < after < len(starts) and is_api[after - 1] and is_api[after]
 
     @cached_property
-    def _linked_range(self) -> range:
-        """A linker keeps a library's objects together."""
-        api = [
-            symbol
-            for symbol in self._symbols.symbols
-            if _API.match(symbol.name) and "." not in symbol.name and "Init_" not in symbol.name
-        ]
-        return range(api[0].address, api[-1].address + api[-1].size) if api else range(0)
+    def _landmarks(self) -> tuple[list[int], list[bool]]:
+        """Where global functions start, and which are CPython's. The program's follow its entry."""
+        marks = {s.address: bool(_API.match(s.name)) for s in self._elf.functions(global_only=True)}
+        marks[self._elf.entry] = False
+        starts = sorted(marks)
+        return starts, [marks[start] for start in starts]
 
     @cached_property
     def _builtins(self) -> dict[int, str]:

@@ -17,6 +17,7 @@ from gdbprof.target.elf import ElfFile, NotElf
 from gdbprof.target.maps import VDSO, Mapping
 from gdbprof.target.memory import Memory
 
+_MAX_COPY = 64 << 20  # bytes
 _HEADER = 1024  # bytes, enough for the program headers and the build id
 
 
@@ -53,7 +54,7 @@ def open_mapped(pid: int | None, mapping: Mapping, memory: Memory) -> BinaryIO |
     for path in paths:
         if stream := open_regular(path):
             if os.fstat(stream.fileno()).st_ino == mapping.inode:
-                return stream
+                return _as_it_was(stream, mapping.rewritten) if mapping.rewritten else stream
             stream.close()
     # Overlay file systems may show other inodes in maps than in stat.
     for path in paths:
@@ -62,6 +63,15 @@ def open_mapped(pid: int | None, mapping: Mapping, memory: Memory) -> BinaryIO |
                 return stream
             stream.close()
     return _rebuild(pid, mapping, memory) if pid else None
+
+
+def _as_it_was(stream: BinaryIO, changed: int) -> BinaryIO | None:
+    """A copy of a file that may be rewritten again; None if it already has been."""
+    if os.fstat(stream.fileno()).st_size > _MAX_COPY:
+        return stream
+    with stream:
+        content = stream.read(_MAX_COPY)
+        return memory_file(content) if os.fstat(stream.fileno()).st_mtime_ns == changed else None
 
 
 def _rebuild(pid: int, mapping: Mapping, memory: Memory) -> BinaryIO | None:

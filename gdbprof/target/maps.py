@@ -17,6 +17,7 @@ class Mapping(NamedTuple):
     offset: int  # in the file
     inode: int
     path: str  # as the process sees it; empty for anonymous memory
+    rewritten: int = 0  # the file's time of change in ns, if that was after the process began
 
     @property
     def has_image(self) -> bool:

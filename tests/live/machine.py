@@ -20,6 +20,7 @@ def python(name="3.11"):
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     places = [
         Path("/usr/bin", name),
+        TOOLS / name / "bin/python",
         *sorted(pyenv.glob(f"versions/{name}.*/bin/python")),
         TOOLS / f"python-{name}/bin/python",
     ]
