@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
+from signal import SIGTRAP
 from typing import NamedTuple
 
 from gdbprof.target import cpu
@@ -29,6 +30,7 @@ _buffer_address = ctypes.addressof(_buffer)
 class Stop(NamedTuple):
     tid: int
     signal: int  # one that the thread was about to receive, or zero
+    is_job_stop: bool  # its process is stopped, and it will stay so when it is released
 
 
 def interrupt(tid: int) -> None:
@@ -51,7 +53,8 @@ def next_stop() -> Stop | int | None:
     if event is None:
         return None
     if event.si_code == os.CLD_TRAPPED:
-        return Stop(event.si_pid, 0 if event.si_status >> 8 else event.si_status)
+        is_event, number = divmod(event.si_status, 256)
+        return Stop(event.si_pid, 0 if is_event else number, is_event > 0 and number != SIGTRAP)
     os.waitid(os.P_PID, event.si_pid, _EVENTS)  # hands the zombie on to its real parent
     return event.si_pid
 

@@ -156,6 +156,8 @@ class Sampler:
             began = time.monotonic()
             try:
                 waiting = self._stopping.pop(stop.tid, None)
+                if waiting and stop.is_job_stop:
+                    waiting = waiting[0], State.STOPPED
                 taken = self._copy_stopped(*waiting) if waiting else None
             finally:
                 ptrace.release(stop)

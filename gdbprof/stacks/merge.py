@@ -78,20 +78,17 @@ def _interleave(
 def _places(native: NativeStack, python: PythonStack, hosts: Hosts) -> list[int]:
     """The native frame after which each run goes, also for those that have no host."""
     places: list[int] = []
-    following = len(native.frames)
-    is_above_cut = False
-    for index in reversed(range(len(hosts))):
-        host = hosts[index]
-        if host is None:
-            is_above_cut |= not python.runs[index].idle
-            earlier = (hosts[other] for other in reversed(range(index)))
-            if is_above_cut:
-                host = -1
-            else:
-                before = next((other for other in earlier if other is not None), -1)
-                host = _linked_at(native, before, following)
-        places.append(following := min(host, following))
-    return places[::-1]
+    before, idle = -1, 0
+    for run, host in zip(python.runs, hosts, strict=True):
+        if host is None and run.idle:
+            idle += 1
+            continue
+        place = -1 if host is None else host  # a run above a cut goes before everything
+        if idle:
+            places += [_linked_at(native, before, place)] * idle
+        places.append(place)
+        before, idle = place, 0
+    return places + [_linked_at(native, before, len(native.frames))] * idle if idle else places
 
 
 def _linked_at(native: NativeStack, before: int, following: int) -> int:
@@ -99,7 +96,7 @@ def _linked_at(native: NativeStack, before: int, following: int) -> int:
     for index in range(before + 1, following):
         if any(frame.name in _LINKING for frame in native.frames[index].site.frames):
             return index
-    return following - 1 if following < len(native.frames) else before
+    return following - 1 if before < following < len(native.frames) else before
 
 
 def _side_by_side(native: NativeStack, python: PythonStack) -> list[Frame]:

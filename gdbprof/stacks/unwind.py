@@ -143,13 +143,13 @@ class _Walk:
 
     def _step_slowly(self, rule: Rule, address: int, sp: int) -> Reason | None:
         registers, stack = self._registers, self._stack
-        formulas = dict(rule.changes)
+        formulas = {cpu.SP: Formula(cpu.SP, (0,)), **dict(rule.changes)}
         needed = {formula.register for formula in (formulas[cpu.SP], formulas[cpu.PC]) if formula}
         if cpu.FP in needed and registers[cpu.FP] is None:
             registers[cpu.FP] = self._recover_frame_pointer(rule, address, sp)
         if any(registers[register] is None for register in needed):
             return Reason.UNKNOWN_REGISTER
-        values = {n: stack.evaluate(formula, registers) for n, formula in rule.changes}
+        values = {n: stack.evaluate(formula, registers) for n, formula in formulas.items()}
         cfa = values[cpu.SP]
         if cfa is None or values[cpu.PC] is None:
             return self._lost()

@@ -1,0 +1,126 @@
+"""Applying unwind rules to copied stacks, and reading rules off the make-believe machine."""
+
+import struct
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gdbprof.debugger.stub import Machine
+from gdbprof.frames import PythonStack, Reason, Site
+from gdbprof.snapshots import Block, NativeCopy
+from gdbprof.stacks.rules import Formula, Place, Rule
+from gdbprof.stacks.unwind import unwind
+from gdbprof.target import cpu
+
+BASE = 0x7000_0000
+ROOT, BARE, FRAMED = 0x100, 0x200, 0x300
+
+
+def plain(size):
+    """A function that keeps `size` bytes, its return address among them."""
+    return Rule.of([(cpu.SP, Formula(cpu.SP, (size,))), (cpu.PC, Formula(cpu.SP, (size - 8, 0)))])
+
+
+WITH_FRAME_POINTER = Rule.of(
+    [
+        (cpu.FP, Formula(cpu.FP, (0, 0))),
+        (cpu.SP, Formula(cpu.FP, (16,))),
+        (cpu.PC, Formula(cpu.FP, (8, 0))),
+    ]
+)
+
+
+class Program:
+    """Code in which the function at 0x1000 * N keeps N words."""
+
+    prologue = None
+    direct_caller = None
+
+    def place(self, address):
+        special = {ROOT: Rule(is_outermost=True), BARE: None, FRAMED: WITH_FRAME_POINTER}
+        site = Site("lib", address, ())
+        if address & ~0xFF in special:
+            return Place(site, special[address & ~0xFF])
+        return Place(site, plain(8 * (address >> 12))) if 0x1000 <= address < 0x40000 else None
+
+    def frame_size(self, address):
+        return self.prologue
+
+    def follows_call(self, address):
+        return self.place(address) is not None
+
+    def returns_from(self, caller, address):
+        return caller == self.direct_caller
+
+
+def walk(pc, words, program=None, truncated=False, **known):
+    registers = [known.get(name) for name in cpu.REGISTERS]
+    registers[cpu.PC], registers[cpu.SP] = pc, BASE
+    block = Block(BASE, struct.pack(f"{len(words)}Q", *words))
+    copy = NativeCopy(tuple(registers), (block,), truncated)
+    return unwind(copy, program or Program(), PythonStack())
+
+
+def offsets(stack):
+    return [frame.site.offset for frame in stack.frames]
+
+
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=30))
+def test_each_frame_owns_the_stack_up_to_its_caller(sizes):
+    pcs = [0x1000 * size + 9 for size in sizes] + [ROOT + 9]
+    words = [
+        word for size, pc in zip(sizes, pcs[1:], strict=True) for word in [7] * (size - 1) + [pc]
+    ]
+    stack = walk(pcs[0], words)
+    assert stack.cut is None
+    assert offsets(stack) == [*(pc - 1 for pc in pcs[:0:-1]), pcs[0]]
+    assert [frame.cfa - frame.sp for frame in stack.frames[:0:-1]] == [8 * size for size in sizes]
+
+
+@given(st.lists(st.integers(0, 0x5000) | st.integers(BASE, BASE + 400), min_size=1), st.booleans())
+def test_any_bytes_end_the_walk_with_rising_extents(words, framed):
+    stack = walk(FRAMED if framed else 0x1000, words, rbp=BASE + 8)
+    assert all(frame.sp <= frame.cfa <= BASE + 8 * len(words) for frame in stack.frames)
+    assert [frame.sp for frame in stack.frames] == sorted(
+        {f.sp for f in stack.frames}, reverse=True
+    )
+
+
+def test_no_caller_is_guessed_where_there_is_no_rule():
+    stack = walk(0x1000, [BARE + 1, ROOT + 1, *[0] * 9])
+    assert (offsets(stack), stack.cut) == ([BARE, 0x1000], Reason.NO_UNWIND_DATA)
+
+
+def test_a_walk_that_leaves_the_copy_or_the_code_is_cut():
+    assert walk(0x9000, [1, 2]).cut is Reason.BROKEN_NATIVE_STACK
+    assert walk(0x9000, [1, 2], truncated=True).cut is Reason.TOO_DEEP
+    assert offsets(walk(0x1000, [0xBAD00000])) == [0x1000]
+
+
+def test_a_sleepers_frame_pointer_is_recovered_only_with_proof():
+    stale, true = 0x2001, ROOT + 1
+    words = [0, stale, 0xBAD00000, 0xBAD00000, 0, true, *[0] * 12]
+    program = Program()
+    assert walk(FRAMED, words, program).cut is Reason.UNKNOWN_REGISTER
+    program.prologue = 32
+    assert offsets(walk(FRAMED, words, program)) == [ROOT, FRAMED]
+    program.prologue = 0  # as if it had used alloca: the stale address leads nowhere
+    assert walk(FRAMED, words, program)[:2] == (walk(FRAMED, words).frames, Reason.UNKNOWN_REGISTER)
+    program.prologue, program.direct_caller = None, true
+    assert offsets(walk(FRAMED, words, program)) == [ROOT, FRAMED]
+
+
+@given(st.integers(0, 15), st.lists(st.integers(-50_000, 50_000).map(lambda n: 8 * n), min_size=1))
+def test_the_machine_tells_how_a_value_was_computed(register, steps):
+    machine = Machine()
+    value = machine.registers()[register] + steps[0]
+    for step in steps[1:]:
+        value = int.from_bytes(machine.read(value, 8), "little") + step
+    assert machine.formula(value) == Formula(register, tuple(steps))
+    assert machine.formula(value * 2) is None
+
+
+def test_a_prologue_gives_the_distance_from_the_frame_pointer():
+    prologue = ["push   %rbp", "mov    %rsp,%rbp", "push   %r15", "mov    %rdi,%r15"]
+    assert cpu.frame_size([*prologue, "sub    $0x28,%rsp", "call   0x1", "push   %rax"]) == 48
+    assert cpu.frame_size(["sub    $0x28,%rsp", "call   0x1"]) is None
