@@ -73,14 +73,18 @@ def record(tmp_path):
     def record(target, until=(), count=20, display=None, **options):
         path = tmp_path / f"{next(numbers)}.gdbprof"
         deadline = time.monotonic() + PATIENCE
+        next_look = 0
 
         def look():
-            if time.monotonic() > deadline:
+            nonlocal next_look
+            if (began := time.monotonic()) > deadline:
                 session.stop()
-            elif until is not None:
+            elif until is not None and began >= next_look:
                 profile = Profile(path, **display or {})
                 if until(profile) if callable(until) else len(profile.matching(*until)) >= count:
                     session.stop()
+                # On a loaded machine, looking must not keep the recorder from its work.
+                next_look = began + 4 * (time.monotonic() - began)
 
         options = dataclasses.replace(Options(rate=100), **options)
         target = (
