@@ -23,6 +23,7 @@ class Options:
     native: bool = True
     subprocesses: bool = False
     tasks: bool = False  # also read asyncio tasks and suspended greenlets
+    task_tree: bool = False  # give them as `Snapshot.tasks`, not as stacks
     locals: bool = False  # also read arguments and locals; never stored in a recording
     wait: bool = False  # accept a process that has no interpreter yet
     layout: str | None = None  # a file
@@ -74,6 +75,17 @@ class Variable(NamedTuple):
     is_argument: bool
 
 
+class Task(NamedTuple):
+    """An asyncio task or a suspended greenlet."""
+
+    address: int
+    name: str
+    frames: tuple[Frame, ...]  # only its own
+    awaiter: int  # the address of the task that awaits it, or zero
+    is_running: bool
+    is_greenlet: bool = False
+
+
 class Snapshot(NamedTuple):
     """One thread at one moment."""
 
@@ -88,6 +100,8 @@ class Snapshot(NamedTuple):
     pause: float = 0.0
     suspended: tuple[tuple[Frame, ...], ...] = ()  # tasks and greenlets that wait for their turn
     locals: tuple[tuple[Variable, ...], ...] = ()  # for each Python frame, root first
+    tasks: tuple[Task, ...] = ()
+    notes: tuple[str, ...] = ()  # what was left out
 
 
 class Image(NamedTuple):

@@ -13,6 +13,7 @@ import click
 
 from gdbprof.cli.moment import moment_options, take_dump
 from gdbprof.cli.targets import reading_options
+from gdbprof.cli.task_tree import task_data, task_lines
 from gdbprof.cli.terminal import show, styled
 from gdbprof.frames import Frame, Quality
 from gdbprof.output.display import Display, frame_label, is_shown, stand_in
@@ -95,6 +96,9 @@ def _lines(taken: Dump, display: Display) -> Iterator[str]:
             for variable in variables:
                 mark = styled("  (argument)", "dim") if variable.is_argument else ""
                 yield printable(f"        {variable.name} = {variable.value}") + mark
+        if each.tasks:
+            yield ""
+            yield from task_lines(each.tasks, display)
     if taken.notes:
         yield ""
         yield from (styled(printable(note), "warning") for note in taken.notes)
@@ -131,4 +135,5 @@ def _thread_data(each: ThreadDump, display: Display, options: Options) -> dict[s
         "quality": each.quality.value,
         "reason": each.reason.value if each.reason else None,
         "frames": frames,
+        **({"tasks": task_data(each.tasks)} if options.tasks else {}),
     }

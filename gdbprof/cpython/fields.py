@@ -88,6 +88,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "generator.frame_object": ("PyGenObject.gi_frame",),
     "generator.frame": ("PyGenObject.gi_iframe",),
     "generator.state": ("PyGenObject.gi_frame_state",),
+    "frame.generator_state": ("_frame.f_state",),
     "frame_object.frame": ("_frame.f_frame",),
     "frame.locals": ("_PyInterpreterFrame.localsplus", "_frame.f_localsplus"),
     "frame.stack_pointer": ("_PyInterpreterFrame.stackpointer", "_frame.f_stacktop"),

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from gdbprof.cpython.layout import Layout
 from gdbprof.cpython.stack import StackReader
+from gdbprof.cpython.surroundings import Surroundings
 from gdbprof.samples import Gil
 from gdbprof.target.memory import Memory, Unreadable, Witness, read_int, read_word
 
@@ -44,6 +46,18 @@ class Runtime:
             self._head = variables.get("_PyRuntime", 0) + layout["runtime.interpreters"]
         else:
             self._head = variables.get("interp_head", 0)
+
+    @cached_property
+    def surroundings(self) -> Surroundings:
+        return Surroundings(self.memory, self.layout, self.stacks, self._cache)
+
+    def thread_name(self, states: list[ThreadState]) -> str:
+        """The one that `threading` has, or empty."""
+        try:
+            main = self.interpreters()[-1:]
+        except Unreadable:
+            return ""
+        return self.surroundings.name(states, main[0]) if main else ""
 
     def interpreters(self, memory: Memory | None = None) -> list[int]:
         memory, found = memory or self.memory, list[int]()
@@ -161,7 +175,10 @@ class Runtime:
                 stacks = (self.stacks.decode(self.stacks.copy([s.address])) for s in states)
                 damaged = False
                 for stack in stacks:
-                    if stack.runs and not stack.damage:
+                    frames = sum(len(run.frames) for run in stack.runs)
+                    if frames > bool(
+                        stack.damage
+                    ):  # a link has been followed to a frame or the end
                         return True
                     damaged |= bool(stack.damage)
                 if not damaged:

@@ -66,18 +66,28 @@ class StackReader:
     def copy(self, states: Iterable[int], stack: bytes = b"", stack_start: int = 0) -> PythonCopy:
         """Copy the frames of these thread states. `stack` is the C stack, if it is at hand."""
         copies = [self._copy_state(state, stack, stack_start) for state in states]
-        return PythonCopy(copies, self._current_codes([each.chain for each in copies]))
+        return PythonCopy(copies, self.current_codes([each.chain for each in copies]))
 
-    def frames_from(self, frame: int, limit: int = MAX_FRAMES) -> tuple[Frame, ...]:
-        """A frame that is not running, and its callers. Raises Unreadable."""
-        chain, damage = self._walk(frame, b"", 0, limit)
-        if damage is Reason.BROKEN_PYTHON_STACK:
-            raise Unreadable("a broken chain of frames")
-        codes = self._current_codes([chain])
-        frames = [self._decode_frame(raw, codes) for raw in reversed(chain.values())]
-        return tuple(filter(None, frames))
+    def read_frame(self, memory: Memory, address: int) -> tuple[int, ...]:
+        """One frame's raw members, for a chain that is found some other way."""
+        return self._frame.unpack_raw(read(memory, address + self._frame.start, self._frame.size))
 
-    def _current_codes(self, chains: list[Chain]) -> dict[int, Code]:
+    def caller_of(self, raw: tuple[int, ...]) -> int:
+        return raw[self._previous]
+
+    def is_generator(self, raw: tuple[int, ...]) -> bool:
+        return raw[self._flag] == self._conventions.generator_owner
+
+    def without_shims(self, chain: Chain) -> list[int]:
+        shims = self._conventions.shim_owners
+        return [address for address, raw in chain.items() if raw[self._flag] not in shims]
+
+    def located(self, chain: Chain, codes: dict[int, Code]) -> list[tuple[int, Frame]]:
+        """Each frame with its address, root first. Raises Unreadable."""
+        frames = ((at, self._decode_frame(raw, codes)) for at, raw in reversed(chain.items()))
+        return [(address, frame) for address, frame in frames if frame]
+
+    def current_codes(self, chains: list[Chain]) -> dict[int, Code]:
         code, flag, shims = self._code, self._flag, self._conventions.shim_owners
         return self._codes.current(
             {

@@ -41,9 +41,14 @@ class Strings:
         return read(memory, address + self._layout["bytes.data"], min(size, limit))
 
     def read_text(self, memory: Memory, address: int, limit: int = MAX_TEXT) -> str:
-        layout = self._layout
-        if "str.length" not in layout:
+        """Fit to be printed and stored."""
+        if "str.length" not in self._layout:
             return self.read_bytes(memory, address, limit).decode(errors="backslashreplace")
+        return clean_text(self.read_exact(memory, address, limit))
+
+    def read_exact(self, memory: Memory, address: int, limit: int) -> str:
+        """Python 3's str, with any lone surrogates."""
+        layout = self._layout
         state_end = max(layout["str.kind_bit"] + 3, layout["str.ascii_bit"] + 1) // 8 + 1
         header = self._header(memory, address, state_end, _STR_FLAG)
         bits = int.from_bytes(header, "little")
@@ -59,7 +64,7 @@ class Strings:
             data = address + layout["str.compact_data"]
         try:
             raw = read(memory, data, min(length, limit) * width)
-            return clean_text(raw.decode(_ENCODINGS[width], "surrogatepass"))
+            return raw.decode(_ENCODINGS[width], "surrogatepass")
         except UnicodeDecodeError:
             raise Unreadable(f"no string at {address:#x}") from None
 

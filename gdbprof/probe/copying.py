@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import NamedTuple
 
+from gdbprof.cpython.concurrency.greenlet_search import Heap
 from gdbprof.cpython.runtime import Runtime, ThreadState
 from gdbprof.cpython.stack import PythonCopy
+from gdbprof.cpython.surroundings import SurroundingsCopy
 from gdbprof.frames import PythonStack, Reason
 from gdbprof.samples import Gil, State, Status
 from gdbprof.snapshots import Block, NativeCopy, Options, Snapshot
@@ -36,6 +39,26 @@ class Copy(NamedTuple):
     python: PythonCopy | None  # None if the runtime's list of threads could not be read
     gil: Gil
     collecting: bool
+    surroundings: SurroundingsCopy | None
+
+    @property
+    def is_lasting(self) -> bool:
+        """It can stand for the thread until that moves."""
+        return self.surroundings is None or self.surroundings.is_lasting
+
+
+def prepare(runtime: Runtime | None, pointer: int, options: Options, heap: Heap) -> None:
+    """Before `copy_thread`, while the thread still runs: find its tasks and greenlets."""
+    if runtime:
+        with contextlib.suppress(Unreadable):
+            runtime.surroundings.prepare(runtime.states_of(pointer), options, heap)
+
+
+def python_name(runtime: Runtime | None, pointer: int) -> str:
+    try:
+        return runtime.thread_name(runtime.states_of(pointer)) if runtime else ""
+    except Unreadable:
+        return ""
 
 
 def copy_thread(
@@ -44,7 +67,7 @@ def copy_thread(
     """All that runs here adds to the pause."""
     stacks, truncated = _copy_stacks(memory, posture) if options.native else ((), False)
     states: list[ThreadState] = []
-    python, gil, collecting = None, Gil.UNKNOWN, False
+    python, gil, collecting, surroundings = None, Gil.UNKNOWN, False, None
     if runtime:
         try:
             states = runtime.states_of(posture.pointer)
@@ -57,7 +80,9 @@ def copy_thread(
             flag = runtime.is_collecting(states)
             # The flag is the interpreter's. The native stack shows which thread it is about.
             collecting = flag is not False if options.native else bool(flag) and gil is Gil.HELD
-    return Copy(posture, runtime, stacks, truncated, states, python, gil, collecting)
+            sp = posture.registers[cpu.SP] or 0
+            surroundings = runtime.surroundings.copy(states, python, sp, options)
+    return Copy(posture, runtime, stacks, truncated, states, python, gil, collecting, surroundings)
 
 
 def _copy_stacks(memory: Memory, posture: Posture) -> tuple[tuple[Block, ...], bool]:
@@ -93,7 +118,12 @@ def snapshot_of(copy: Copy, pid: int, tid: int, kernel_name: str) -> Snapshot:
     posture = copy.posture
     status = Status(posture.state, cpu.syscall_name(posture.syscall), copy.gil, copy.collecting)
     native = NativeCopy(posture.registers, copy.stacks, copy.truncated) if copy.stacks else None
-    return Snapshot(pid, tid, kernel_name, status, _python_stack_of(copy), native)
+    runtime = copy.runtime
+    name = (runtime and runtime.thread_name(copy.states)) or kernel_name
+    snapshot = Snapshot(pid, tid, name, status, _python_stack_of(copy), native)
+    if runtime and copy.python and copy.surroundings:
+        return runtime.surroundings.enrich(snapshot, copy.python, copy.surroundings)
+    return snapshot
 
 
 def _python_stack_of(copy: Copy) -> PythonStack:

@@ -8,6 +8,7 @@ interpreter between two stores, or if the process's mappings changed around it.
 from __future__ import annotations
 
 import contextlib
+import functools
 import select
 import time
 from typing import NamedTuple
@@ -20,10 +21,12 @@ from gdbprof.probe.threads import Sleep, WatchedThread, resting_state, stopped_p
 from gdbprof.samples import Gil, State, Status
 from gdbprof.snapshots import Gone, Image, Moment, Note, Options, Snapshot
 from gdbprof.target import cpu, syscalls
+from gdbprof.target.heap import resident_heap
 from gdbprof.target.maps import Mapping
 from gdbprof.target.memory import Unreadable
 
 ATTEMPTS = 4
+_NAME_TICKS = 20  # between looks at the name of a thread that sleeps on
 _PROMPT = 0.0003  # seconds in which a thread that is on a CPU stops
 
 
@@ -133,10 +136,15 @@ class Sampler:
             thread.moments += moments
             return
         process.locate(thread)
+        self._prepare(process, thread)
         ptrace.interrupt(thread.tid)
         thread.moments = list(moments)
         self._stopping[thread.tid] = request, state
         self._await_stop(_PROMPT)
+
+    def _prepare(self, process: FollowedProcess, thread: WatchedThread) -> None:
+        heap = functools.partial(resident_heap, process.memory.tid)
+        copying.prepare(process.runtime, thread.pointer, self._options, heap)
 
     def _await_stop(self, timeout: float) -> None:
         select.select([self.stops_fd], [], [], timeout)
@@ -189,9 +197,11 @@ class Sampler:
         process, thread, attempt, _ = request
         rest = line, thread.run_count()
         if rest == thread.rest and attempt == 1 and self._options.cache:
-            if thread.rest_was_sent:
+            if not thread.rest_was_sent:
+                return
+            if (moments[0].tick + thread.tid) % _NAME_TICKS or not self._is_renamed(request):
                 self.unmoved.append(thread.tid)
-            return
+                return
         sleep = Sleep.parse(line)
         process.locate(thread)
         if attempt == 1 and not (self._options.idle or self._wants_gil(process, thread, sleep)):
@@ -205,6 +215,7 @@ class Sampler:
             self._interrupt(request, State.STOPPED, moments)
             return
         state = resting_state(stat.state)
+        self._prepare(process, thread)
         if thread.sleep_line() == line:
             is_pinned = self._pin_mappings(request)
             posture = Posture(state, sleep.registers, *sleep[:2], thread.pointer, thread.home)
@@ -236,7 +247,8 @@ class Sampler:
     def _finish(self, taken: _Taken) -> None:
         request, copy, moments, mappings, is_pinned, rest = taken
         process, thread, attempt, pause = request
-        snapshot = copying.snapshot_of(copy, process.pid, thread.tid, self._name(request))
+        snapshot = copying.snapshot_of(copy, process.pid, thread.tid, "")
+        snapshot = snapshot._replace(name=self._name(request, snapshot.name))
         python = snapshot.python
         is_stale = copy.runtime is not process.runtime
         is_stale |= mappings is not process.mappings and not is_pinned
@@ -250,7 +262,9 @@ class Sampler:
             self.announce(process)
         else:
             self._announce(process.image()._replace(mappings=mappings))
-        thread.rest, thread.rest_was_sent = None if python.damage else rest, True
+        thread.rest = rest if copy.is_lasting and not python.damage else None
+        thread.rest_was_sent = True
+        self.events += map(Note, snapshot.notes)
         self.events.append(snapshot._replace(python=python, moments=tuple(moments), pause=pause))
 
     def _report_uncopied(self, request: _Request, state: State, moments: list[Moment]) -> None:
@@ -258,15 +272,22 @@ class Sampler:
         process, thread, _, pause = request
         thread.rest = None
         self.announce(process)
-        python, name = PythonStack(damage=Reason.NOT_COPIED), self._name(request)
+        python, name = PythonStack(damage=Reason.NOT_COPIED), self._name(request, thread.name)
         self.events.append(
             Snapshot(
                 process.pid, thread.tid, name, Status(state), python, None, tuple(moments), pause
             )
         )
 
+    def _is_renamed(self, request: _Request) -> bool:
+        process, thread, _, _ = request
+        before = thread.name
+        return before != self._name(request, copying.python_name(process.runtime, thread.pointer))
+
     @staticmethod
-    def _name(request: _Request) -> str:
+    def _name(request: _Request, python_name: str) -> str:
+        """If the thread has ended, the name that was read may be its successor's."""
         with contextlib.suppress(OSError):
-            request.thread.name = request.thread.stat().name
+            stat = request.thread.stat()
+            request.thread.name = python_name or stat.name
         return request.thread.name

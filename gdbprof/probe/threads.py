@@ -62,7 +62,7 @@ class WatchedThread:
     def __init__(self, pid: int, tid: int) -> None:
         self.pid = pid
         self.tid = tid
-        self.name = ""  # the kernel's
+        self.name = ""  # from `threading`, or else the kernel's
         self.pointer = 0  # pthread_self(), once known
         self.home: range | None = None  # the addresses of its own stack, once known
         # How it looked when last judged asleep, and whether a snapshot of that was sent.

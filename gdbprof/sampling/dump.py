@@ -16,7 +16,7 @@ from gdbprof.probe.threads import stopped_posture
 from gdbprof.samples import Process, State, Status, Thread
 from gdbprof.sampling.pipeline import Pipeline
 from gdbprof.sampling.recorder import native_stack, tidy_merge, true_status
-from gdbprof.snapshots import Image, Note, Options, Snapshot, Variable
+from gdbprof.snapshots import Image, Note, Options, Snapshot, Task, Variable
 from gdbprof.stacks.merge import gap
 from gdbprof.symbols.address_space import Libraries
 from gdbprof.target import access, layout_sources
@@ -32,6 +32,7 @@ class ThreadDump:
     quality: Quality
     reason: Reason | None
     locals: tuple[tuple[Variable, ...], ...]  # for each frame of `stack`, if they were asked for
+    tasks: tuple[Task, ...]  # its event loop's, and its suspended greenlets, likewise
     # What the merge was made from. Not part of the public library.
     _snapshot: Snapshot = field(repr=False, compare=False)
     _native: NativeStack = field(repr=False, compare=False)
@@ -48,7 +49,7 @@ def dump_process(pid: int, options: Options) -> Dump:
     images: dict[int, Image] = {}
     threads, notes = [], []
     with contextlib.closing(
-        Pipeline(pid, dataclasses.replace(options, idle=True), once=True)
+        Pipeline(pid, dataclasses.replace(options, idle=True, task_tree=True), once=True)
     ) as run:
         run.start()
         for event in (event for tick in run.ticks(1.0) if tick for event in tick.events):
@@ -60,10 +61,11 @@ def dump_process(pid: int, options: Options) -> Dump:
                 notes.append(event.text)
     if not threads:
         raise access.NoSuchProcess(pid)
-    return Dump(_in_order(threads, pid), tuple(notes))
+    return Dump(_in_order(threads, pid), tuple(dict.fromkeys(notes)))
 
 
 def dump_core(path: Path, options: Options, root: str = "") -> Dump:
+    options = dataclasses.replace(options, task_tree=True)
     with contextlib.ExitStack() as held:
         core = held.enter_context(contextlib.closing(Core(path, root)))
         mappings = core.code_mappings()
@@ -93,12 +95,14 @@ def dump_core(path: Path, options: Options, root: str = "") -> Dump:
         threads = []
         for thread in core.threads:
             posture = stopped_posture(State.STOPPED, thread.registers, core.home_of(thread))
+            copying.prepare(found.runtime, posture.pointer, options, core.heap)
             copy = copying.copy_thread(core, found.runtime, posture, options)
             name = core.name if thread.tid == core.pid else ""  # a core names only the first
             threads.append(
                 _thread_dump(copying.snapshot_of(copy, core.pid, thread.tid, name), image)
             )
     notes = [f"{name} is missing here, or is another build." for name in dict.fromkeys(missing)]
+    notes += dict.fromkeys(note for each in threads for note in each._snapshot.notes)
     if core.is_truncated:
         notes.append(f"The core file is cut off. {_WHOLE_CORE}")
     if 0 < (number := core.threads[0].signal) < signal.NSIG and number != signal.SIGSTOP:
@@ -145,6 +149,7 @@ def _thread_dump(snapshot: Snapshot, image: Image) -> ThreadDump:
         merged.quality,
         merged.reason,
         _locals_by_frame(merged.frames, snapshot),
+        snapshot.tasks,
         snapshot._replace(native=None),
         native,
     )

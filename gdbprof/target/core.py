@@ -190,6 +190,14 @@ class Core:
         first = next(each for each in self._mapped if each.path == mapping.path)
         return self._read_stored(first.start, 4)
 
+    def heap(self) -> list[range]:
+        """The memory that can hold objects."""
+        return [
+            range(load.start, load.start + load.stored)
+            for load in self._loads
+            if not load.executable and self._mapping_at(load.start) is None
+        ]
+
     def home_of(self, thread: CoreThread) -> range | None:
         """The addresses of a thread's own stack."""
         top = thread.registers[cpu.THREAD_POINTER]

@@ -1,0 +1,1 @@
+"""What a program runs on: named threads, asyncio tasks and greenlets."""
