@@ -9,12 +9,17 @@ from __future__ import annotations
 
 import ast
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
 import gdb
 
 MAX_INSTRUCTIONS = 4000
+MAX_ROWS = 500_000  # of line tables, remembered
+
+_HEADER = re.compile(r".*(?<!\.c)\.(?:h|hh|hpp|hxx|tcc)|.*/include/.*")
+_rows: dict[tuple[str, int], int] = {}
 _DEBUG_DIRS = str(gdb.parameter("debug-file-directory"))
 
 
@@ -44,7 +49,7 @@ def step(registers: list[str], flush: str) -> dict[str, Any]:
     gdb.execute(flush, to_string=True)
     gdb.execute("set dcache line-size 128")  # setting it is the way to empty it on any version
     frame = gdb.newest_frame()
-    calls = [_call(frame)]
+    calls = [_innermost_call(frame)]
     try:
         while (caller := frame.older()) is not None and frame.type() == gdb.INLINE_FRAME:
             frame = caller
@@ -77,6 +82,28 @@ def _call(frame: gdb.Frame) -> list[Any]:
     # An inlined function's symbol has the line of its call, not of its definition.
     first_line = 0 if frame.type() == gdb.INLINE_FRAME else function.line
     return [function.name, function.linkage_name, *where, first_line]
+
+
+def _innermost_call(frame: gdb.Frame) -> list[Any]:
+    """Of the rows at one address gdb takes the best for a breakpoint, but the last one is running.
+
+    Where that one is of another file gdb has dropped it, and gives the line of an inlined function
+    that has no code here. Then the line is not known.
+    """
+    call, place, function = _call(frame), frame.find_sal(), frame.function()
+    file = call[2]
+    if not file:
+        return call
+    if (file, place.pc) not in _rows:
+        if len(_rows) > MAX_ROWS:
+            _rows.clear()
+        _rows.update({(file, row.pc): row.line for row in place.symtab.linetable() or ()})
+    call[3] = _rows.setdefault((file, place.pc), place.line)
+    if function and frame.type() != gdb.INLINE_FRAME and _HEADER.fullmatch(file):
+        own = _path(function.symtab)
+        if own and not _HEADER.fullmatch(own):
+            call[2:4] = own, 0
+    return call
 
 
 def _output(command: str) -> str:

@@ -18,6 +18,7 @@ _WRAPPER = re.compile(r"__pyx_pw_\w+")
 _ARGUMENT_TYPES = re.compile(r"_ZL?(\d{1,4})(.*)")
 _QUALIFIED = re.compile(rb"(?<![\w.])\w+(?:\.\w+)+(?=\0)")
 _REGION = re.compile(r"\._omp_fn\.|\.omp_outlined")
+_SLOT = re.compile(r"__pyx_(?:tp|nb|sq|mp)_")  # into which special methods are inlined
 _PART = re.compile(r"\.part\.\d+")
 
 
@@ -36,6 +37,8 @@ class CythonCode:
     def translate(self, frame: Frame) -> Frame:
         """Frames of other code come back as they are."""
         function = self.function(frame.name)
+        if function or _SLOT.match(frame.name):
+            self._check_source(frame)
         if function is None and is_cythons(frame.name):
             return frame._replace(plumbing=True)
         origin = self._origin(frame) if function or self._is_cython_module else None
@@ -61,16 +64,23 @@ class CythonCode:
     def function(self, c_name: str) -> Function | None:
         return cython_function(c_name, lambda name: name in self._qualified_names, self._wrapped)
 
+    def _check_source(self, frame: Frame) -> None:
+        """Give up a C file that turns out not to be the one that was compiled."""
+        if (
+            frame.first_line
+            and frame.file.endswith(_GENERATED)
+            and not _REGION.search(frame.full_name)
+        ):
+            source = self._source(frame.file)
+            if source and source.contradicts(frame.name, frame.first_line):
+                self._sources[frame.file] = None
+
     def _origin(self, frame: Frame) -> Origin | None:
         if frame.file.endswith(_SOURCES):  # by #line directives, which Cython's own code follows
             is_users = is_cythons(frame.name) or frame.name in self._qualified_tails
             return Origin(frame.file, frame.line, frame.first_line) if is_users else None
         source = self._source(frame.file) if frame.file.endswith(_GENERATED) else None
         if source is None:
-            return None
-        is_whole = frame.first_line and not _REGION.search(frame.full_name)
-        if is_whole and is_cythons(frame.name) and not source.defines(frame.name, frame.first_line):
-            self._sources[frame.file] = None  # it is not the file that was compiled
             return None
         origin = source.origin(frame.name, frame.line)
         if origin and origin.file.endswith(_SOURCES):

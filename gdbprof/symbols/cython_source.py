@@ -64,9 +64,10 @@ class GeneratedSource:
                 heads = []
         self._lines = [mark.c_line for mark in self._marks]
 
-    def defines(self, c_name: str, c_line: int) -> bool:
-        """Does this function start on this line, as the debug information says?"""
-        return any(c_line == extent.start for extent in self._functions.get(c_name, ()))
+    def contradicts(self, c_name: str, c_line: int) -> bool:
+        """Does this function start on another line than the debug information says?"""
+        extents = self._functions.get(c_name)
+        return extents is not None and all(c_line != extent.start for extent in extents)
 
     def origin(self, c_name: str, c_line: int) -> Origin | None:
         """None unless the function was made from Cython code.

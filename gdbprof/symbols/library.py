@@ -12,6 +12,7 @@ from gdbprof.debugger.unwinder import Binary, Call, Unanswered, Unwinder
 from gdbprof.frames import Frame, Kind, Reason, Role, Site, clean_text
 from gdbprof.stacks.rules import AT_ENTRY, Place, Rule
 from gdbprof.symbols import jumps
+from gdbprof.symbols.builtins import builtin_names
 from gdbprof.symbols.cython_code import CythonCode
 from gdbprof.symbols.interpreter_code import InterpreterCode
 from gdbprof.symbols.naming import Naming
@@ -23,6 +24,7 @@ from gdbprof.target.elf import SymbolIndex
 from gdbprof.target.unwind_index import UnwindIndex
 
 MAX_PLACES = 50_000  # remembered for one library
+_FUSED = re.compile(r"^__pyx_fuse_[\d_]*\d(?=\D)")  # Cython's prefix for one set of types
 _SIGNAL = "<signal handler called>"
 _GREENLET_ROLES = (
     (re.compile(r"slp_|g_switchstack"), Role.GREENLET_SWITCH),
@@ -198,7 +200,17 @@ class Library:
         if self._interpreter:  # its roles go by one name
             del symbols[1:]
         frames = self._naming.frames(calls, symbols, self._nameless(address, function))
-        return frames, bool(symbols or (calls and calls[0].name))
+        is_named = bool(symbols or (calls and calls[0].name))
+        if not is_named and function and (method := self._methods.get(function.start)):
+            frames[0] = frames[0]._replace(name=_FUSED.sub("", method), full_name=frames[0].name)
+        return frames, is_named
+
+    @cached_property
+    def _methods(self) -> dict[int, str]:
+        """A stripped extension still has the tables by which Python finds its functions."""
+        elf = self._binary.elf
+        is_extension = b"\0PyInit_" in elf.section(".dynstr") and not self._interpreter
+        return builtin_names(elf) if is_extension else {}
 
     def _nameless(self, address: int, function: range | None) -> str:
         """By the function's start where that is known, so that its samples add up."""
