@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 
 from pygdbmi.gdbmiparser import parse_response
 
-from gdbprof.target import syscalls
+from gdbprof.target import proc, syscalls
 
 _STEP = 0.25  # seconds; patience is counted in steps, so time spent suspended does not use it up
+_WHILE_WORKING = 20  # times more patience with a gdb that computes or reads, than with a stuck one
 
 
 class GdbLost(Exception):
@@ -71,8 +72,13 @@ class Gdb:
             raise CommandFailed(parse_response(line)["payload"]["msg"])
         return "".join(printed)
 
+    def _is_working(self) -> bool:
+        with contextlib.suppress(OSError):
+            return any(proc.stat(self.pid, tid).state in "RD" for tid in proc.threads(self.pid))
+        return False
+
     def _line(self, patience: float) -> str:
-        output, steps = self._output.fileno(), 0
+        output, steps = self._output.fileno(), 0.0
         while b"\n" not in self._received:
             poll = select.poll()
             for fd in output, *self.services:
@@ -80,7 +86,7 @@ class Gdb:
             ready = poll.poll(_STEP * 1000)
             if not ready:
                 self.while_waiting()
-                steps += 1
+                steps += 1 / _WHILE_WORKING if self._is_working() else 1
                 if steps * _STEP > patience:
                     raise GdbLost
             try:

@@ -89,6 +89,7 @@ class ProbeClient:
                 process = subprocess.Popen(
                     [sys.executable, "-I", "-c", _BOOT, str(theirs.fileno()), *sys.path],
                     close_fds=False,  # a command inherits what the shell gave us
+                    cwd=os.curdir,  # rules out posix_spawn, which leaves two signals ignored
                     start_new_session=not launching,
                 )
             finally:

@@ -1,16 +1,19 @@
 """What a live test asserts on: the stacks of a recording, as a user sees them."""
 
 import re
+from functools import cache
 
 from gdbprof.frames import Quality
 from gdbprof.output.display import Display, frame_label, visible
 from gdbprof.recording.reader import open_recording
 
+_label = cache(frame_label)
+
 
 class Stack:
     def __init__(self, sample, display):
         self.sample = sample
-        self.labels = [frame_label(frame, display) for frame in visible(sample.stack, display)]
+        self.labels = [_label(frame, display) for frame in visible(sample.stack, display)]
 
     def __repr__(self):
         return f"{self.sample.quality.value} {self.sample.reason}: {';'.join(self.labels)}"
@@ -28,6 +31,7 @@ class Stack:
         return all(any(_matches(pattern, label) for label in labels) for pattern in patterns)
 
 
+@cache
 def _matches(pattern, label):
     """A pattern is a regular expression for a frame's name, or for its whole label."""
     return bool(re.fullmatch(rf"(?:{pattern})(?: \(.*\))?", label, re.DOTALL))

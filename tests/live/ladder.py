@@ -1,0 +1,31 @@
+"""Build tests/programs/ladder.py's extension, and judge its stacks. benchmarks/ uses it too."""
+
+import re
+import subprocess
+
+from tests.live import machine
+
+_RUNG = re.compile(r"rung_(\d)_(\w)(\w)\b")
+_INCLUDE = "import sysconfig; print(sysconfig.get_paths()['include'])"
+
+
+def build_rungs(python, folder):
+    include = subprocess.check_output([python, "-c", _INCLUDE], text=True).strip()
+    # Without -fno-ipa-icf the compiler would make one function of all the rungs.
+    machine.compile_library("rungs.c", folder / "rungs.so", f"-I{include}", "-fno-ipa-icf")
+    return folder
+
+
+def is_true(labels):
+    """Do the rungs count up from the root, each called by the kind that its name gives?"""
+    level, kind = None, "p"
+    for label in labels:
+        if label.startswith("climb_for_ever"):
+            if level is not None:
+                return False
+            level = 0
+        elif rung := _RUNG.match(label):
+            if (int(rung[1]), rung[2]) != (level, kind):
+                return False
+            level, kind = level + 1, rung[3]
+    return level is not None
