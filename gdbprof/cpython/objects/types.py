@@ -12,7 +12,7 @@ MAX_CACHED = 2_000  # types
 _MAX_BASES = 64
 _MAX_MEMBERS = 256
 _MAX_NAME = 200
-_HEAP_TYPE, _READY, _METATYPE = 1 << 9, 1 << 12, 1 << 31  # Py_TPFLAGS_*
+_HEAP_TYPE, _METATYPE = 1 << 9, 1 << 31  # Py_TPFLAGS_*
 _MEMBER = struct.Struct("<Qi4xq16x")  # PyMemberDef, which is part of the stable ABI
 _OBJECT_MEMBERS = (6, 16)  # T_OBJECT, T_OBJECT_EX
 
@@ -73,7 +73,7 @@ class Types:
         metatype = read_word(memory, address + at["object.type"])
         flags = read_word(memory, address + at["type.flags"])
         is_type = read_word(self.memory, metatype + at["type.flags"]) & _METATYPE
-        if not is_type or not flags & _READY or depth > _MAX_BASES:
+        if not is_type or depth > _MAX_BASES:
             raise Unreadable(f"no type at {address:#x}")
         lineage: dict[str, Type] = {}
         members: dict[str, int] = {}
