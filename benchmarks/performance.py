@@ -122,7 +122,8 @@ def scientific(output, minutes="10"):
             cpu, size, before = targets.cpu_seconds(run.pid), path.stat().st_size, (cpu, size)
             print(
                 f"minute {minute}: {targets.megabytes(run.pid):.0f} MB, "
-                f"{(cpu - before[0]) / 60:.1%} of a core, {(size - before[1]) / 60 / RATE:.0f} bytes a sample",
+                f"{(cpu - before[0]) / 60:.1%} of a core, "
+                f"{(size - before[1]) / 60 / RATE:.0f} bytes a sample",
                 flush=True,
             )
         run.terminate()

@@ -77,8 +77,7 @@ class _Loop:
                 missed += 1
                 continue
             moment = Moment(number + missed, now - self._epoch)
-            for process in self._following.processes.values():
-                sampler.sample(process, moment)
+            sampler.sample(self._following.processes.values(), moment)
             sampler.settle(now + _LAST_WAIT if job.once else self._ticker.due)
             self._send(moment, missed)
             number, missed = moment.tick + 1, 0
@@ -87,8 +86,7 @@ class _Loop:
             if number % _TICKS_PER_COLLECTION == 0 and not sampler.is_waiting:
                 gc.collect()
         ended = min(time.monotonic(), end)
-        sampler.settle(time.monotonic() + (0 if job.once else _LAST_WAIT))
-        sampler.give_up()
+        sampler.finish(time.monotonic() + (0 if job.once else _LAST_WAIT))
         self._send(None, missed)
         self._link.send(Ended(ended - self._epoch, self._has_target_ended, self._exit_code))
         while self._link.unsent and not self._link.closed:

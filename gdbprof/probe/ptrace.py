@@ -40,6 +40,11 @@ def interrupt(tid: int) -> None:
         raise OSError(number, os.strerror(number))
 
 
+def is_seized(tid: int) -> bool:
+    """False once an exec has ended or renumbered the thread, of which a tracer is not told."""
+    return not _ptrace(_INTERRUPT, tid, 0, 0)
+
+
 def next_stop() -> Stop | int | None:
     """A thread that has stopped, the id of one that has ended, or None.
 

@@ -11,6 +11,7 @@ import contextlib
 import functools
 import select
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gdbprof.frames import PythonStack, Reason
@@ -51,6 +52,7 @@ class Sampler:
         self._options = options
         self.stops_fd = syscalls.child_event_fd()
         self._stopping: dict[int, tuple[_Request, State]] = {}
+        self._overdue: set[int] = set()  # asked to stop at an earlier tick, and not waited for
         self._taken: list[_Taken] = []
         self._announced: dict[int, Image] = {}
         self.events: list[Image | Snapshot | Gone | Note] = []
@@ -60,18 +62,30 @@ class Sampler:
     def is_waiting(self) -> bool:
         return bool(self._stopping)
 
-    def sample(self, process: FollowedProcess, moment: Moment) -> None:
-        """Start on each of a process's threads. `settle` finishes."""
-        for thread in list(process.threads.values()):
-            self._take(_Request(process, thread), [moment])
+    def sample(self, processes: Iterable[FollowedProcess], moment: Moment) -> None:
+        """Start on each thread. `settle` finishes."""
+        self._forget_vanished()
+        for process in processes:
+            for thread in list(process.threads.values()):
+                self._take(_Request(process, thread), [moment])
+
+    def _forget_vanished(self) -> None:
+        for tid, (request, _) in list(self._stopping.items()):
+            with contextlib.suppress(OSError):
+                if ptrace.is_seized(tid) and not request.thread.stat().ended:
+                    continue
+            del self._stopping[tid]
 
     def settle(self, deadline: float) -> None:
         """Turn copies into snapshots. Threads that have not stopped by the deadline come later."""
         while True:
-            while self._stopping and (left := deadline - time.monotonic()) > 0:
+            while (
+                self._stopping.keys() - self._overdue and (left := deadline - time.monotonic()) > 0
+            ):
                 self._await_stop(left)
             taken, self._taken = self._taken, []
             if not taken:
+                self._overdue = set(self._stopping)
                 return
             for process in {each.request.process for each in taken}:
                 with contextlib.suppress(OSError):
@@ -82,8 +96,11 @@ class Sampler:
                 if self._stopping:
                     self.collect_stops()
 
-    def give_up(self) -> None:
-        """At the end of the run, account for threads that never stopped."""
+    def finish(self, deadline: float) -> None:
+        """At the end of the run, wait a last time, and account for threads that never stop."""
+        self._forget_vanished()
+        self._overdue.clear()
+        self.settle(deadline)
         for request, state in self._stopping.values():
             self._report_uncopied(request, state, request.thread.moments)
         self._stopping.clear()
@@ -138,6 +155,7 @@ class Sampler:
         process.locate(thread)
         self._prepare(process, thread)
         ptrace.interrupt(thread.tid)
+        self._overdue.discard(thread.tid)
         thread.moments = list(moments)
         self._stopping[thread.tid] = request, state
         self._await_stop(_PROMPT)

@@ -1,4 +1,4 @@
-"""catcher.py LIBRARY SIGNAL...: work, print `!` for each signal, and at the end of input, totals."""
+"""catcher.py LIBRARY SIGNAL...: work, print `!` for each signal, and totals at the end."""
 
 import ctypes
 import json
