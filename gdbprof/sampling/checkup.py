@@ -172,7 +172,7 @@ def _lacks(mapping: Mapping, memory: LiveMemory, debug_dirs: Sequence[str]) -> s
         has_symbols = any(".symtab" in file.sections for file in files)
         lacks = {
             Lack.ORIGINAL: is_rebuilt(elf),
-            Lack.UNWIND_DATA: not UnwindIndex(elf, debug_file),
+            Lack.UNWIND_DATA: UnwindIndex(elf, debug_file).is_lacking,
             Lack.SYMBOLS: not has_symbols,
             Lack.LINES: has_symbols and not any(file.has_dwarf for file in files),
         }

@@ -75,10 +75,13 @@ def rebuild(memory: Memory, start: int) -> bytes | None:
     try:
         image = _Image(bytearray(head))
         bias = start - image.loads[0].address + image.loads[0].offset
-        if sum(load.size for load in image.loads) > MAX_IMAGE:
-            return None
         size = max(load.offset + load.size for load in image.loads)
-        image.content = bytearray(min(size, MAX_IMAGE))
+        if max(size, sum(load.size for load in image.loads)) > MAX_IMAGE:
+            return None
+        ends = (bias + load.address + load.size - 1 for load in image.loads if load.size)
+        if not all(memory.read_some(end, 1) for end in ends):
+            return None
+        image.content = bytearray(size)
         for load in image.loads:
             _copy(memory, image, load, bias)
         return _with_sections(image, dict(_find_sections(image)))
@@ -106,7 +109,7 @@ def _copy(memory: Memory, image: _Image, load: _Segment, bias: int) -> None:
     for done in range(0, load.size, _CHUNK):
         size, at = min(_CHUNK, load.size - done), load.offset + done
         data = memory.read_some(bias + load.address + done, size)
-        if len(data) != size or at + size > len(image.content):
+        if len(data) != size:
             raise ValueError("not loaded as its headers say")
         image.content[at : at + size] = data
     if load.flags & _WRITABLE and bias:  # undo relocation, for pointers into this same file

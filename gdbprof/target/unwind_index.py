@@ -17,6 +17,7 @@ from gdbprof.target.elf import ElfFile
 
 # Version 1; a 32-bit pointer, count, and table of offsets from the header: all linkers' choice.
 _USUAL_HEADER = b"\x01\x1b\x03\x3b"
+_LARGEST_AVERAGE_FUNCTION = 32 << 10  # bytes
 
 
 class UnwindIndex:
@@ -31,8 +32,11 @@ class UnwindIndex:
         self._starts, self._entries = entries[::2], entries[1::2]
         self._base = elf.sections[".eh_frame_hdr"].address if header else 0
 
-    def __bool__(self) -> bool:
-        return bool(len(self._starts) or self._unindexed)
+    @property
+    def is_lacking(self) -> bool:
+        """Code compiled without unwind data may still have some, for the odd assembly function."""
+        code = sum(segment.size for segment in self._elf.segments if segment.executable)
+        return (len(self._starts) + len(self._unindexed)) * _LARGEST_AVERAGE_FUNCTION < code
 
     def function_at(self, address: int) -> range | None:
         index = bisect.bisect_right(self._starts, address - self._base) - 1

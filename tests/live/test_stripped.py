@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import re
 import shutil
 import threading
 
@@ -40,6 +41,16 @@ def test_a_stripped_build_shows_builtins_and_hides_plumbing(start, record, tmp_p
     for stack in profile.stacks_with("key"):
         assert stack.holds(*wanted[0]) or not stack.is_exact
     assert not profile.matching(PLUMBING)
+
+
+def test_the_loop_s_cold_part_is_known_without_its_name(start, record, tmp_path):
+    copy = Copy("optimised-3.9", tmp_path / "copy")
+    address = re.search(r"0*(\w+) t _PyEval_EvalFrameDefault\.cold", run("nm", copy.holder))[1]
+    strip(copy.holder)
+    wanted = rf"python\+0x{address}", "main", "busy"
+    target = start("rare_opcodes.py", **copy.options)
+    stacks = record(target, wanted, display={"interpreter_frames": True}).stacks_with(*wanted)
+    assert sum(stack.is_exact for stack in stacks) > 0.9 * len(stacks)
 
 
 @pytest.mark.parametrize("place", ["build id", "beside", ".debug", "debug dir", "no build id"])

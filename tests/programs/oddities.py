@@ -32,7 +32,7 @@ def names():
 
 
 def long_table():
-    function = define("long_table", "long.py", " if x: x += 1\n" * 35000)
+    function = define("long_table", "long.py", " if x:\n" + "  x = x\n" * 34999)
     code = function.__code__
     assert len(getattr(code, "co_linetable", None) or code.co_lnotab) > 65536
     return function

@@ -1,0 +1,23 @@
+# Profiles a process in another container; see docs/containers.md.
+#   docker build -f docker/sidecar.Dockerfile -t gdbprof .
+ARG BASE=debian:12-slim
+FROM ${BASE}
+
+# Debian keeps one version of a package in each release, so a pin would only break the build.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gdb procps python3 python3-venv \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY pyproject.toml README.md /src/
+COPY gdbprof /src/gdbprof
+COPY gdb_scripts /src/gdb_scripts
+COPY layouts /src/layouts
+RUN python3 -m venv /opt/gdbprof \
+    && /opt/gdbprof/bin/pip install --no-cache-dir /src \
+    && ln -s /opt/gdbprof/bin/gdbprof /usr/local/bin/gdbprof \
+    && gdbprof --version
+
+WORKDIR /profiles
+ENTRYPOINT ["gdbprof"]
+CMD ["--help"]

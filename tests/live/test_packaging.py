@@ -1,0 +1,78 @@
+"""The wheel, installs away from the checkout, and the images' recipes."""
+
+import os
+import shutil
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.live.binaries import run
+
+ROOT = Path(__file__).parents[2]
+PACKAGES = {
+    "gdbprof": "gdbprof",
+    "gdb_scripts": "gdbprof/gdb_scripts",
+    "layouts": "gdbprof/layouts",
+}
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    """A copy, so that building leaves nothing in the checkout."""
+    tree = tmp_path_factory.mktemp("tree")
+    for name in PACKAGES:
+        shutil.copytree(ROOT / name, tree / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in "pyproject.toml", "README.md":
+        shutil.copy(ROOT / name, tree)
+    return tree
+
+
+@pytest.fixture(scope="module")
+def wheel(tree, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    source = shutil.copytree(tree, folder / "source")
+    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", folder, source)
+    return next(folder.glob("gdbprof-*.whl"))
+
+
+def test_the_wheel_holds_every_file_of_the_tree(tree, wheel):
+    expected = {
+        f"{packed}/{path.relative_to(tree / name)}"
+        for name, packed in PACKAGES.items()
+        for path in (tree / name).rglob("*")
+        if path.is_file()
+    }
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
+
+
+@pytest.fixture
+def git_url(tree, tmp_path):
+    clone = shutil.copytree(tree, tmp_path / "repository")
+    git = "git", "-C", clone, "-c", "user.name=Test", "-c", "user.email=test@localhost"
+    run(*git, "init", "--quiet")
+    run(*git, "add", ".")
+    run(*git, "commit", "--quiet", "--no-gpg-sign", "-m", "All")
+    return f"git+file://{clone}"
+
+
+@pytest.mark.parametrize("source", ["wheel", "git_url"])
+def test_installed_elsewhere_it_records(request, start, layers, tmp_path, source):
+    venv = tmp_path / "venv"
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip = sys.executable, "-m", "pip", "--python", venv / "bin/python"
+    run(*pip, "install", "--quiet", "--no-compile", request.getfixturevalue(source))
+    target = start("sandwich.py", layers)
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    command = venv / "bin/gdbprof", "record", "-r", 100, "-d", 1, "-p", target.pid
+    run(*command, "-o", "run.html", cwd=tmp_path, env=environment)
+    assert all(name in (tmp_path / "run.html").read_text() for name in ("py_callback", "c_inlined"))
+
+
+def test_the_dockerfiles_pass_hadolint():
+    recipes = sorted(ROOT.glob("docker/*.Dockerfile"))
+    assert len(recipes) == 2
+    assert run(Path(sysconfig.get_path("scripts"), "hadolint"), *recipes) == ""
