@@ -122,6 +122,7 @@ class Sampler:
         if self._stopping:
             self.collect_stops()
         try:
+            self._prepare(request)
             line = thread.sleep_line()
             if line and thread.tid in self._stopping and thread.stat().state == "t":
                 line = None  # it has only just come to the stop that an earlier tick asked for
@@ -153,14 +154,20 @@ class Sampler:
             thread.moments += moments
             return
         process.locate(thread)
-        self._prepare(process, thread)
         ptrace.interrupt(thread.tid)
         self._overdue.discard(thread.tid)
         thread.moments = list(moments)
         self._stopping[thread.tid] = request, state
         self._await_stop(_PROMPT)
 
-    def _prepare(self, process: FollowedProcess, thread: WatchedThread) -> None:
+    def _prepare(self, request: _Request) -> None:
+        """This takes time, so it comes before the look that says whether the thread runs."""
+        process, thread, attempt, _ = request
+        if thread.tid in self._stopping:
+            return
+        if attempt == 1 and thread.rest and thread.rest[1] == thread.run_count():
+            return
+        process.locate(thread)
         heap = functools.partial(resident_heap, process.memory.tid)
         copying.prepare(process.runtime, thread.pointer, self._options, heap)
 
@@ -233,7 +240,6 @@ class Sampler:
             self._interrupt(request, State.STOPPED, moments)
             return
         state = resting_state(stat.state)
-        self._prepare(process, thread)
         if thread.sleep_line() == line:
             is_pinned = self._pin_mappings(request)
             posture = Posture(state, sleep.registers, *sleep[:2], thread.pointer, thread.home)

@@ -26,10 +26,11 @@ class Search:
         self._pieces: Iterator[tuple[int, int]] | None = None
         self._this_round: dict[int, None] = {}
         self.found: dict[int, None] = {}  # candidates; some have ended since, or never were one
-        self.has_seen_all = False
+        self._budget = FIRST_SEARCH
 
-    def advance(self, heap: Heap) -> None:
-        budget = FIRST_SEARCH if self._pieces is None and not self.has_seen_all else LATER_SEARCH
+    def advance(self, heap: Heap, threads: int) -> None:
+        """`threads` share the bytes of one tick."""
+        budget, self._budget = self._budget // threads, LATER_SEARCH
         self._pieces = self._pieces or (
             (start, min(_PIECE, part.stop - start)) for part in heap() for start in part[::_PIECE]
         )
@@ -38,7 +39,7 @@ class Search:
             if (budget := budget - size) <= 0:
                 return
         self.found, self._this_round = self._this_round, {}
-        self._pieces, self.has_seen_all = None, True
+        self._pieces = None
 
     def add(self, greenlet: int) -> None:
         if greenlet and len(self.found) < MAX_FOUND:

@@ -61,7 +61,7 @@ class Greenlets:
                 self._threads.clear()
             self._threads[state] = thread
             if limit:
-                thread.search.advance(heap)
+                thread.search.advance(heap, len(self._threads))
                 thread.search.add(family.mark if family.tail_at else 0)
                 self._choose(thread, limit)
             self._lineage(family, structures.current_of(self._objects, family))

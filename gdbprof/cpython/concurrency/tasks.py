@@ -11,7 +11,7 @@ import random
 from typing import NamedTuple
 
 from gdbprof.cpython.concurrency.futures import C_TASK, TaskCopy, TaskReader, loop_of
-from gdbprof.cpython.objects import dicts
+from gdbprof.cpython.objects import coroutines, dicts
 from gdbprof.cpython.objects.coroutines import Phase
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import WORD, Objects
@@ -54,19 +54,22 @@ class Tasks:
         self._loops = Memo(objects, _running_loop, cache)
         self._tasks = Memo(objects, self._reader.read, cache)
         self._samples: dict[int, list[int]] = {}  # by thread state, where there are too many
+        self._pure_loops: dict[int, int] = {}
         self._node_at = 0
 
     def prepare(self, state: int, interpreter: int, limit: int) -> None:
         """`limit` is how many suspended tasks to read; zero for none."""
         self._samples.pop(state, None)
+        self._pure_loops.pop(state, None)
         for _ in range(_ATTEMPTS):
             with contextlib.suppress(Unreadable, _TooMany):
+                self._search_pure_loop(state, interpreter)
                 registry, loop = self._find_loop(state, interpreter)
                 listed = self._current(state, registry, loop) if loop else []
                 if loop and limit:
                     listed = self._list(state, interpreter, registry, MAX_LISTED)
                     if len(listed) > limit:
-                        listed = self._of_loop(listed, loop)
+                        listed = self._pending(listed, loop)
                         listed = self._samples[state] = random.sample(
                             listed, min(len(listed), limit + 1)
                         )
@@ -82,7 +85,7 @@ class Tasks:
             chosen = self._current(state, registry, loop)
         except (Unreadable, _TooMany):
             return None
-        sample = self._samples.pop(state, None)
+        sample = self._samples.get(state)
         is_sampled = sample is not None and len(sample) > limit
         if sample is not None:
             chosen += sample[:limit]
@@ -117,17 +120,20 @@ class Tasks:
         registry = self._registries.get(interpreter)
         if not registry.weak:
             return registry, 0
-        if not registry.is_pure:
-            return registry, self._loops.get(state)
-        # The Python version keeps the loop in a threading.local, but the loop knows its thread.
-        objects = self._objects
-        pointer = objects.field(state, "thread.pointer")
-        tasks = self._weak_members(registry.weak, MAX_LISTED)[:MAX_AWAITERS]
-        for loop in {loop_of(objects, task) for task in tasks}:
-            ident = dicts.attribute(objects, loop, "_thread_id")
-            if objects.is_a(ident, "int") and objects.integer(ident) == pointer:
-                return registry, loop
-        return registry, 0
+        if registry.is_pure:
+            return registry, self._pure_loops.get(state, 0)
+        return registry, self._loops.get(state)
+
+    def _search_pure_loop(self, state: int, interpreter: int) -> None:
+        """Without the C module the loop is in a threading.local, but it knows its thread."""
+        objects, registry = self._objects, self._registries.get(interpreter)
+        if registry.is_pure and registry.weak:
+            pointer = objects.field(state, "thread.pointer")
+            tasks = self._weak_members(registry.weak, MAX_LISTED)[:MAX_AWAITERS]
+            for loop in {loop_of(objects, task) for task in tasks}:
+                ident = dicts.attribute(objects, loop, "_thread_id")
+                if objects.is_a(ident, "int") and objects.integer(ident) == pointer:
+                    self._pure_loops[state] = loop
 
     def _current(self, state: int, registry: _Registry, loop: int) -> list[int]:
         objects = self._objects
@@ -173,15 +179,22 @@ class Tasks:
                     break
         return [node - self._node_at for node in nodes] if self._node_at else []
 
-    def _of_loop(self, tasks: list[int], loop: int) -> list[int]:
-        """Quickly, and so roughly: it keeps every task that is written in Python."""
+    def _pending(self, tasks: list[int], loop: int) -> list[int]:
+        """Those of this loop that are not done. Quickly, so it keeps all written in Python."""
         objects = self._objects
         kinds = objects.word_of_each(tasks, objects.at["object.type"])
-        loops = objects.word_of_each(tasks, objects.at["object.body"])
         examples = dict(zip(kinds, tasks, strict=True))
         in_c = {kind for kind, task in examples.items() if objects.is_a(task, C_TASK)}
-        rows = zip(tasks, kinds, loops, strict=True)
-        return [task for task, kind, own in rows if own == loop or kind not in in_c]
+        kept = [task for task, kind in zip(tasks, kinds, strict=True) if kind not in in_c]
+        tasks = [task for task, kind in zip(tasks, kinds, strict=True) if kind in in_c]
+        loops = objects.word_of_each(tasks, objects.at["object.body"])
+        if tasks := [task for task, own in zip(tasks, loops, strict=True) if own == loop]:
+            offset = self._reader.context_offset(objects, tasks[0]) - 2 * WORD
+            rows = zip(tasks, objects.word_of_each(tasks, offset), strict=True)
+            owners = {coroutine: task for task, coroutine in rows if coroutine}
+            finished = coroutines.are_finished(objects, list(owners))
+            kept += [task for task, done in zip(owners.values(), finished, strict=True) if not done]
+        return kept
 
     def _with_awaiters(self, wanted: list[int], limit: int) -> dict[int, TaskCopy]:
         found: dict[int, TaskCopy] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from enum import Enum, auto
 
 from gdbprof.cpython.objects.reader import WORD, Objects
@@ -42,6 +43,22 @@ def frames_of(objects: Objects, coroutine: int) -> tuple[Phase, list[int]]:
                     break
                 frames.append(frame)
     return own, frames
+
+
+def are_finished(objects: Objects, addresses: Sequence[int]) -> list[bool]:
+    """For many at once. False for one that is no coroutine of Python's own."""
+    at = objects.at
+    kinds = objects.word_of_each(addresses, at["object.type"])
+    native = {kind for kind in set(kinds) if objects.types.at(kind).name == "coroutine"}
+    asked = [address for address, kind in zip(addresses, kinds, strict=True) if kind in native]
+    if "generator.frame" in at:
+        last = max(objects.conventions.generator_states, default=0)
+        states = objects.word_of_each(asked, at["generator.state"])
+        answers = [last < state & 0xFF < 0x80 for state in states]
+    else:
+        answers = [not frame for frame in objects.word_of_each(asked, at["generator.frame_object"])]
+    finished = {address for address, answer in zip(asked, answers, strict=True) if answer}
+    return [address in finished for address in addresses]
 
 
 def _unwrapped(objects: Objects, address: int) -> int:
