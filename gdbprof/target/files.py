@@ -81,11 +81,8 @@ def _rebuild(pid: int, mapping: Mapping, memory: Memory) -> BinaryIO | None:
         return None
     own = [each for each in mappings if (each.inode, each.name) == (mapping.inode, mapping.name)]
     heads = [each.start for each in own if not each.offset and each.start <= mapping.start]
-    # In a small file, several segments begin in the first page.
-    for start in reversed(heads[-4:]):
-        if (image := rebuilt.rebuild(memory, start)) and _is_still_mapped(pid, mapping):
-            return memory_file(image)
-    return None
+    image = rebuilt.rebuild(memory, heads[-1], mapping) if heads else None
+    return memory_file(image) if image and _is_still_mapped(pid, mapping) else None
 
 
 def _is_still_mapped(pid: int, mapping: Mapping) -> bool:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from gdbprof.target import cpu
 from gdbprof.target.elf import ElfFile
+from gdbprof.target.maps import Mapping
 from gdbprof.target.memory import Memory
 
 MAX_IMAGE = 512 << 20  # bytes
@@ -35,6 +36,10 @@ class _Segment(NamedTuple):
     size: int
     memory_size: int
 
+    @property
+    def extent(self) -> range:
+        return range(self.address, self.address + self.size)
+
 
 class _Image:
     """A file's loaded bytes, each at its offset in the file."""
@@ -55,6 +60,13 @@ class _Image:
                 return load
         raise LookupError(address)
 
+    def bias(self, code: Mapping) -> int:
+        for load in self.loads:
+            is_mapped = load.offset & -cpu.PAGE <= code.offset < load.offset + load.size
+            if is_mapped and load.flags & _EXECUTABLE:
+                return code.start - code.offset - load.address + load.offset
+        raise LookupError(code)
+
     def offset(self, address: int) -> int:
         load = self.load_at(address)
         return load.offset + address - load.address
@@ -67,14 +79,14 @@ def is_rebuilt(elf: ElfFile) -> bool:
     return _MARK in elf.sections
 
 
-def rebuild(memory: Memory, start: int) -> bytes | None:
-    """`start` is where the beginning of the file is mapped. None if that is no loaded ELF file."""
+def rebuild(memory: Memory, start: int, code: Mapping) -> bytes | None:
+    """The file's first page is mapped at `start`. None if that is no loaded ELF file."""
     head = memory.read_some(start, cpu.PAGE)
     if not head.startswith(b"\x7fELF\2\1"):
         return None
     try:
         image = _Image(bytearray(head))
-        bias = start - image.loads[0].address + image.loads[0].offset
+        bias = image.bias(code)
         size = max(load.offset + load.size for load in image.loads)
         if max(size, sum(load.size for load in image.loads)) > MAX_IMAGE:
             return None
@@ -122,22 +134,19 @@ def _copy(memory: Memory, image: _Image, load: _Segment, bias: int) -> None:
 
 
 def _find_sections(image: _Image) -> Iterator[tuple[str, range]]:
-    for load in image.loads:
-        name = ".data" if load.flags & _WRITABLE else ".rodata"
-        if load.flags & _WRITABLE and load is not image.loads[-1]:
-            name = ".data.rel.ro"
-        extent = range(load.address, load.address + load.size)
-        if load.flags & _EXECUTABLE:
-            yield ".text", extent
-        # Older linkers put constants in with the code, and newer ones after it.
-        yield name, extent
+    code = [load for load in image.loads if load.flags & _EXECUTABLE]
+    for number, load in enumerate(code):
+        yield f".text.{number}" if number else ".text", load.extent
+    data = [load for load in reversed(image.loads) if load.flags & _WRITABLE]
+    yield from zip((".data", ".data.rel.ro"), (load.extent for load in data), strict=False)
     for note in image.of_kind(_NOTE):
         at = image.content.find(_BUILD_ID_TYPE, note.offset + 8, note.offset + note.size) - 8
         if at >= 0:
             start = note.address + at - note.offset
             yield ".note.gnu.build-id", range(start, start + 16 + image.number("<I", start + 4))
     for header in image.of_kind(_EH_FRAME_HEADER):
-        yield ".eh_frame_hdr", range(header.address, header.address + header.size)
+        yield ".eh_frame_hdr", header.extent
+        yield ".rodata", image.load_at(header.address).extent  # all linkers put them together
         yield ".eh_frame", _frame_entries(image, header.address + 4)
     for dynamic in image.of_kind(_DYNAMIC):
         content = image.content[dynamic.offset : dynamic.offset + dynamic.size]

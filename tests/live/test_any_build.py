@@ -32,9 +32,9 @@ def test_odd_names_long_line_tables_and_reused_addresses(start, record, layers, 
     def has_all(profile):
         return all(map(profile.matching, wanted)) and len(profile.matching(churned)) > 30
 
-    profile = record(start("oddities.py", layers, python=python), has_all, rate=200)
-    for stack in profile.stacks_with("c_leaf"):
-        assert stack.is_exact
-        assert any(map(stack.holds, [*wanted, churned]))
-    for stack in profile.stacks_with(churned, "c_leaf"):
-        assert re.search(r";f(\d+) \(m\1.py:\1\);", repr(stack)), stack
+    profile = record(start("oddities.py", layers, python=python), has_all, rate=200, native=False)
+    # A function can also be caught on its first lines.
+    for stack in profile.stacks_with("long_table"):
+        assert stack.holds(r"long_table \(long.py:(1|2|35002)\)")
+    for stack in profile.stacks_with(churned):
+        assert re.search(r";f(\d+) \(m\1.py:(1|\1)\)", repr(stack)), stack

@@ -36,7 +36,9 @@ def test_the_interpreter_deleted_and_a_library_replaced(start, record_as, tmp_pa
     assert not profile.matching(f"c_new|{PLUMBING}")
 
 
-@pytest.mark.parametrize("flags", [(), ("-Wl,-z,noseparate-code", "-Wl,--hash-style=sysv")])
+@pytest.mark.parametrize(
+    "flags", [("-fuse-ld=lld",), ("-Wl,-z,noseparate-code", "-Wl,--hash-style=sysv")]
+)
 def test_a_deleted_library_still_finds_its_debug_file(start, record_as, gdbprof, tmp_path, flags):
     library = machine.compile_library("layers.c", tmp_path / "liblayers.so", *flags)
     split(library, by_build_id(tmp_path, library))

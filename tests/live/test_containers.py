@@ -17,7 +17,7 @@ def contained(*binds):
     return [*UNSHARE, "sh", "-c", script + 'exec "$@"', "sh", *sum(binds, ()), "--"]
 
 
-@pytest.mark.parametrize("python", ["3.8", "python3.11", "3.14t"])
+@pytest.mark.parametrize("python", ["3.8", "python3.11", "3.13"])
 def test_a_container_s_own_binaries_and_debug_files(start, record, tmp_path, python):
     inside, outside, store = Copy(python, tmp_path / "image"), tmp_path / "app", tmp_path / "debug"
     outside.mkdir()

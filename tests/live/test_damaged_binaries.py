@@ -11,6 +11,7 @@ from gdbprof.target.build import describe, is_cpython
 from gdbprof.target.debug_files import find_debug_file
 from gdbprof.target.elf import SymbolIndex
 from gdbprof.target.files import memory_file, open_elf
+from gdbprof.target.maps import Mapping
 from gdbprof.target.unwind_index import UnwindIndex
 
 SETTINGS = settings(
@@ -66,5 +67,6 @@ class Loaded:
 def test_a_damaged_image_in_memory(layers, damage):
     content = damaged(layers, damage)
     # The writable segment is loaded a page above its place in the file.
-    if image := rebuilt.rebuild(Loaded(content[:0x3000] + content[0x2000:]), 0):
+    memory = Loaded(content[:0x3000] + content[0x2000:])
+    if image := rebuilt.rebuild(memory, 0, Mapping(0x1000, 0x2000, 0x1000, 1, "/damaged.so")):
         read_everything(image)
