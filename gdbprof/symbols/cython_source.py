@@ -48,6 +48,7 @@ class GeneratedSource:
         self._functions: dict[str, list[range]] = {}  # `#if` may choose among several
         line, seen = 1, 0
         heads: list[tuple[str, int]] = []
+        module: list[range] | None = None  # its function has an inner block that is not indented
         for found in _LANDMARK.finditer(text):
             line += text.count(b"\n", seen, found.start() + 1)
             seen = found.start() + 1
@@ -57,10 +58,13 @@ class GeneratedSource:
                 defines = bool(quoted and _DEFINITION.match(quoted[1]))
                 self._marks.append(Mark(line, file, int(found[2]), defines))
             elif found[3] and not _PROTOTYPE.match(text, found.end()):
-                heads = [*heads[-3:], (found[3].decode(), line)]
+                heads, module = [*heads[-3:], (found[3].decode(), line)], None
             elif found[4]:
+                if module:
+                    module[-1] = range(module[-1].start, line + 1)
                 for name, start in heads:
                     self._functions.setdefault(name, []).append(range(start, line + 1))
+                    module = self._functions[name] if "_pymod_exec_" in name else module
                 heads = []
         self._lines = [mark.c_line for mark in self._marks]
 

@@ -82,7 +82,7 @@ def test_a_worker_of_prange_shows_the_loops_line(run, record):
         return [s for s in profile.matching("parallel", "c_wait") if not s.holds("via_parallel")]
 
     for stack in workers(record(run(features()), workers, idle=True)):
-        assert stack.labels[-2:-1] == labels("parallel@parallel_body")
+        assert between(stack, "start_thread", "c_wait")[-1:] == labels("parallel@parallel_body")
 
 
 def test_module_level_code_and_whole_names(run, record):
@@ -145,4 +145,4 @@ def test_mypyc_functions_have_their_python_names(start, record):
     profile = record(start("native/run_binding.py", built, "typed"), ["hook"], count=5)
     for stack in profile.stacks_with("hook"):
         names = [label.split()[0] for label in between(stack, "main", "hook")]
-        assert names == ["run", "__init__", "call_back"]
+        assert names == ["run", "Caller", "__init__", "call_back"]

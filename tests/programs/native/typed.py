@@ -1,4 +1,4 @@
-"""For mypyc: run > Caller.__init__ > Caller.call_back > hook."""
+"""For mypyc: run > Caller (its constructor) > Caller.__init__ > Caller.call_back > hook."""
 
 from typing import Callable
 
