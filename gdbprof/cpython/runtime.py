@@ -16,6 +16,7 @@ from gdbprof.target.memory import Memory, Unreadable, Witness, read_int, read_wo
 MAX_THREAD_STATES = 50_000
 MAX_INTERPRETERS = 1_000
 _LOCK_SIZE = 48  # of a pthread_cond_t, the largest of the locks that an old GIL is made of
+_OLD_LOCKS = ("gil_cond", "gil_mutex", "switch_cond", "switch_mutex")
 _CHECKS = 40
 
 
@@ -142,7 +143,7 @@ class Runtime:
             return Gil.HELD
         if futex is None:
             return Gil.NEITHER
-        locks = [variables[n] for n in ("gil_cond", "gil_mutex", "switch_cond") if n in variables]
+        locks = [variables[n] for n in _OLD_LOCKS if n in variables]
         if any(0 <= futex - lock < _LOCK_SIZE for lock in locks):
             return Gil.WAITING
         if "interpreter_lock" in variables:

@@ -14,7 +14,7 @@ _RUNTIME_VARIABLES = (
     "_PyRuntime",
     # Before 3.7 gathered its state into one structure:
     *("interp_head", "_PyThreadState_Current", "gil_cond", "gil_mutex", "switch_cond"),
-    "interpreter_lock",
+    *("switch_mutex", "interpreter_lock"),
 )
 _MARKS = ("PyInterpreterState_Head", "Py_Version", "_Py_NegativeRefcount", "_Py_PrintReferences")
 _VERSION_TEXT = re.compile(

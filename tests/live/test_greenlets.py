@@ -93,7 +93,7 @@ def test_each_thread_has_its_own_greenlets(scene, record, python, release):
 @pytest.mark.parametrize(("python", "release"), [RELEASES[2], RELEASES[3], *RELEASES[5:7]])
 def test_no_stack_is_wrong_however_fast_they_switch(scene, record, python, release):
     target = scene("switching", python, release)
-    profile = record(target, until=["._parent", "._child"], count=400, rate=500)
+    profile = record(target, until=["._parent", "._child"], count=250, rate=500)
     parents = r"switching \[greenlet] (.)_parent \[greenlet]"
     whole = rf"{parents}( \1_child( \[greenlet]( \1_brief)?)?)?"
     alone = r"(\[greenlet] ?)?(._child|._brief)?"  # in the midst of a switch

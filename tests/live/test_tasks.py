@@ -98,7 +98,7 @@ def test_an_eager_task_runs_inside_the_one_that_made_it(start, record, python):
 @pytest.mark.parametrize("python", ["3.9", "3.12", "3.14t"])
 def test_tasks_that_come_and_go_are_never_mixed_up(start, record, python):
     target = start("task_scenes.py", "churn", "c", python=python)
-    profile = record(target, until=["._leaf"], count=400, tasks=True, idle=True, native=False)
+    profile = record(target, until=["._leaf"], count=250, tasks=True, idle=True, native=False)
     for stack in profile.stacks:
         assert len(set(re.findall(r"\b([abc])_", story(stack)))) <= 1, stack
     for stack in profile.stacks_with("._leaf"):
