@@ -27,7 +27,7 @@ WORKDIR /src
 COPY . .
 # hadolint ignore=DL3013
 RUN python3 -m venv /opt/gdbprof \
-    && /opt/gdbprof/bin/pip install --no-cache-dir --editable . pytest pytest-timeout
+    && /opt/gdbprof/bin/pip install --no-cache-dir --editable . hypothesis pytest pytest-timeout
 
 ENV GDBPROF_TEST_PYTHONS=/usr/bin/python3.11-dbg:/opt/bullseye/usr/bin/python2.7-dbg:/opt/bullseye/usr/bin/python2.7
 ENTRYPOINT ["/opt/gdbprof/bin/python", "-m", "pytest"]

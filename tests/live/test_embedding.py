@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import zlib
 
 import pytest
 
@@ -116,7 +117,7 @@ def test_frozen_by_pyinstaller(spawn, record, layers, tmp_path, form):
         command = sys.executable, "-m", "PyInstaller", "--log-level=ERROR", f"--{form}", SCRIPT
         run(*command, cwd=folder, env={**os.environ, "PYTHONPATH": str(packages)})
 
-    frozen = machine.cached(f"frozen-{form}-{int(SCRIPT.stat().st_mtime)}", freeze)
+    frozen = machine.cached(f"frozen-{form}-{zlib.crc32(SCRIPT.read_bytes()):x}", freeze)
     program = frozen / ("dist/sandwich" if form == "onefile" else "dist/sandwich/sandwich")
     target = ready(spawn([program, layers], env={**os.environ, "TMPDIR": str(tmp_path)}))
     assert len(proc.descendants(target.pid)) == (form == "onefile")

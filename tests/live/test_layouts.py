@@ -53,7 +53,7 @@ def test_a_stripped_build_needs_no_help(start, record, layers, tmp_path, python,
     assert source_of(profile).startswith(source)
 
 
-def test_dwarf_takes_over_from_a_table_and_is_cached(start, record, gdbprof, layers, tmp_path):
+def test_a_layout_from_dwarf_is_cached_and_preferred(start, record, gdbprof, layers, tmp_path):
     target = start("sandwich.py", layers, python="python3.11-dbg")
     assert source_of(record(target, ["c_leaf"], count=1)).startswith(("shipped table", "DWARF"))
     assert "layout from DWARF" in gdbprof("layout", machine.python("python3.11-dbg")).stderr
