@@ -9,6 +9,8 @@ import sys
 
 import pytest
 
+from gdbprof.cli.main import COMMANDS
+from gdbprof.version import VERSION
 from tests.live.profiles import Profile
 from tests.live.watching import GDBPROF, is_untouched, wait_for_stacks
 
@@ -183,3 +185,11 @@ while os.path.exists(f"/proc/{probe}"):
     sorted(map(str, range(1000)))
 print("unharmed")
 """
+
+
+def test_help_version_and_completion(gdbprof):
+    assert gdbprof("--version").stdout == f"gdbprof, version {VERSION}\n"
+    for command in COMMANDS:
+        assert f"  gdbprof {command}" in gdbprof(command, "--help").stdout.partition("Example")[2]
+    asked = {"_GDBPROF_COMPLETE": "bash_complete", "COMP_WORDS": "gdbprof rec", "COMP_CWORD": "1"}
+    assert gdbprof(env={**os.environ, **asked}).stdout == "plain,record\n"
