@@ -54,6 +54,22 @@ def prepare(runtime: Runtime | None, pointer: int, options: Options, heap: Heap)
             runtime.surroundings.prepare(runtime.states_of(pointer), options, heap)
 
 
+def rehearse(memory: Memory, runtime: Runtime | None, earlier: Posture) -> None:
+    """Go through a copy while the thread still runs, and throw it away.
+
+    After a tick's sleep the CPU's caches are cold, which would double the pause. Code objects
+    that are new get read now too.
+    """
+    sp = earlier.registers[cpu.SP] or 0
+    if runtime and earlier.home and 0 < earlier.home.stop - sp < _FOREIGN_STACK:
+        with contextlib.suppress(Unreadable):
+            start, content = _block(memory, sp, earlier.home.stop)
+            states = runtime.states_of(earlier.pointer)
+            runtime.stacks.copy([state.address for state in states], content, start)
+            runtime.gil(states, None)
+            runtime.is_collecting(states)
+
+
 def python_name(runtime: Runtime | None, pointer: int) -> str:
     try:
         return runtime.thread_name(runtime.states_of(pointer)) if runtime else ""

@@ -27,7 +27,7 @@ from gdbprof.target.maps import Mapping
 from gdbprof.target.memory import Unreadable
 
 ATTEMPTS = 4
-_NAME_TICKS = 20  # between looks at the name of a thread that sleeps on
+_NAME_TICKS = 100  # between looks at the name of a thread that sleeps on
 _PROMPT = 0.0003  # seconds in which a thread that is on a CPU stops
 
 
@@ -122,6 +122,8 @@ class Sampler:
         if self._stopping:
             self.collect_stops()
         try:
+            if attempt == 1 and self._repeats(request, moments[0]):
+                return
             self._prepare(request)
             line = thread.sleep_line()
             if line and thread.tid in self._stopping and thread.stat().state == "t":
@@ -147,6 +149,19 @@ class Sampler:
                 thread.close()
                 self.events.append(Gone(process.pid, thread.tid))
 
+    def _repeats(self, request: _Request, moment: Moment) -> bool:
+        """A thread that has not run since it was last judged needs no second look."""
+        thread = request.thread
+        if not (thread.rest and self._options.cache):
+            return False
+        if thread.rest != (thread.sleep_line(), thread.run_count()):
+            return False
+        if thread.rest_was_sent:
+            if (moment.tick + thread.tid) % _NAME_TICKS == 0 and self._is_renamed(request):
+                return False
+            self.unmoved.append(thread.tid)
+        return True
+
     def _interrupt(self, request: _Request, state: State, moments: list[Moment]) -> None:
         process, thread, _, _ = request
         thread.rest = None
@@ -162,14 +177,15 @@ class Sampler:
 
     def _prepare(self, request: _Request) -> None:
         """This takes time, so it comes before the look that says whether the thread runs."""
-        process, thread, attempt, _ = request
+        process, thread, _, _ = request
         if thread.tid in self._stopping:
-            return
-        if attempt == 1 and thread.rest and thread.rest[1] == thread.run_count():
             return
         process.locate(thread)
         heap = functools.partial(resident_heap, process.memory.tid)
         copying.prepare(process.runtime, thread.pointer, self._options, heap)
+        if thread.last_stop:
+            copying.rehearse(process.memory, process.runtime, thread.last_stop)
+            thread.last_stop = None
 
     def _await_stop(self, timeout: float) -> None:
         select.select([self.stops_fd], [], [], timeout)
@@ -193,9 +209,11 @@ class Sampler:
                     waiting = waiting[0], State.STOPPED
                 taken = self._copy_stopped(*waiting) if waiting else None
             finally:
+                held = time.monotonic() - began  # once released, the thread may take our CPU
                 ptrace.release(stop)
             if taken:
-                pause = taken.request.pause + time.monotonic() - began
+                pause = taken.request.pause + held
+                taken.request.thread.last_stop = taken.copy.posture
                 self._taken.append(taken._replace(request=taken.request._replace(pause=pause)))
 
     def _copy_stopped(self, request: _Request, state: State) -> _Taken | None:
@@ -221,12 +239,6 @@ class Sampler:
     def _take_asleep(self, request: _Request, line: bytes, moments: list[Moment]) -> None:
         process, thread, attempt, _ = request
         rest = line, thread.run_count()
-        if rest == thread.rest and attempt == 1 and self._options.cache:
-            if not thread.rest_was_sent:
-                return
-            if (moments[0].tick + thread.tid) % _NAME_TICKS or not self._is_renamed(request):
-                self.unmoved.append(thread.tid)
-                return
         sleep = Sleep.parse(line)
         process.locate(thread)
         if attempt == 1 and not (self._options.idle or self._wants_gil(process, thread, sleep)):

@@ -68,6 +68,7 @@ class WatchedThread:
         # How it looked when last judged asleep, and whether a snapshot of that was sent.
         self.rest: tuple[bytes, bytes] | None = None
         self.rest_was_sent = False
+        self.last_stop: Posture | None = None  # if it was running at the last look
         self.moments: list[Moment] = []  # ticks that still wait for their snapshot
         self._files: dict[str, int] = {}
 
