@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import itertools
 import os
 import signal
@@ -10,6 +11,7 @@ import pytest
 
 from gdbprof.sampling.session import Session
 from gdbprof.snapshots import Options
+from gdbprof.target import syscalls
 from tests.live import machine
 from tests.live.profiles import Profile
 
@@ -36,6 +38,8 @@ def spawn(tmp_path):
 
     def spawn(argv, **options):
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path, **options}
+        # Most targets spin for ever, and must not outlive a pytest that is killed.
+        options.setdefault("preexec_fn", functools.partial(syscalls.die_with, os.getpid()))
         started.append(subprocess.Popen(list(map(str, argv)), start_new_session=True, **options))
         return started[-1]
 
