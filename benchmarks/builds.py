@@ -14,12 +14,12 @@ import time
 from pathlib import Path
 
 from gdbprof.frames import Quality
+from gdbprof.memory import LiveMemory
 from gdbprof.sampling.session import Session
 from gdbprof.snapshots import Options
 from gdbprof.target import layout_sources, maps, proc
 from gdbprof.target.files import open_mapped, root_of
 from gdbprof.target.interpreter import Interpreter, InterpreterFinder
-from gdbprof.target.memory import LiveMemory
 
 PROGRAM = Path(__file__).parent.parent / "tests/programs/workloads.py"
 

@@ -1,1 +1,1 @@
-"""Tables, statistics, and comparison of profiles."""
+"""Which samples and frames count, and tables, statistics and comparisons of them."""

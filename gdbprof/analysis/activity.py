@@ -9,10 +9,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gdbprof.analysis.display import Display, Label
+from gdbprof.analysis.profile import Part, Profile
+from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import tabulate
-from gdbprof.output.display import Display, Label
-from gdbprof.output.profile import Part, Profile
-from gdbprof.output.selection import Selection
 from gdbprof.recording.reader import Recording
 from gdbprof.samples import Gil, State, Status, Thread
 

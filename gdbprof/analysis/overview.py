@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
+from gdbprof.analysis.display import Label
+from gdbprof.analysis.profile import Batch, Part, Profile
 from gdbprof.analysis.ranks import Rank, rank_of
 from gdbprof.analysis.tables import Row, hottest_first, tabulate
 from gdbprof.frames import Quality
-from gdbprof.output.display import Label
-from gdbprof.output.profile import Batch, Part, Profile
 from gdbprof.recording.reader import Columns, Verdict
 from gdbprof.samples import Gil, RunFacts, State, Status
 

@@ -13,9 +13,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import NormalDist, median
 from typing import NamedTuple
 
+from gdbprof.analysis.display import Label
 from gdbprof.analysis.tables import Row
 from gdbprof.frames import Kind
-from gdbprof.output.display import Label
 from gdbprof.samples import RunFacts
 
 FEWEST_RANKS = 3  # of two, neither is the odd one

@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+from gdbprof.analysis.display import Label, short_file
+from gdbprof.analysis.tree import CallTree
 from gdbprof.frames import Kind
-from gdbprof.output.display import Label, short_file
-from gdbprof.output.tree import CallTree
 
 
 class Row(NamedTuple):

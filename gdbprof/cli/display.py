@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from gdbprof.output.display import Display
-from gdbprof.output.selection import Selection
+from gdbprof.analysis.display import Display
+from gdbprof.analysis.selection import Selection
 
 
 def _flag(*names: str, help: str, default: bool = False) -> Callable[[Any], Any]:

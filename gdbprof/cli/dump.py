@@ -11,12 +11,12 @@ from typing import Any
 
 import click
 
+from gdbprof.analysis.display import Display, frame_label, is_shown, stand_in
 from gdbprof.cli.moment import moment_options, take_dump
 from gdbprof.cli.targets import reading_options
 from gdbprof.cli.task_tree import task_data, task_lines
 from gdbprof.cli.terminal import show, styled
 from gdbprof.frames import Frame, Quality
-from gdbprof.output.display import Display, frame_label, is_shown, stand_in
 from gdbprof.output.text import printable
 from gdbprof.samples import Gil, State, Status
 from gdbprof.sampling.dump import Dump, ThreadDump

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import click
 
+from gdbprof.analysis.display import Display, frame_label
 from gdbprof.cli.merge_table import merge_table
 from gdbprof.cli.moment import moment_options, take_dump
 from gdbprof.cli.targets import reading_options
 from gdbprof.cli.terminal import show, styled
 from gdbprof.frames import Quality, Reason
-from gdbprof.output.display import Display, frame_label
 from gdbprof.output.files import writing
 from gdbprof.output.formats import check_output
 from gdbprof.output.text import printable

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gdbprof.analysis.display import Display, frame_label, is_shown
 from gdbprof.cli.terminal import styled
 from gdbprof.frames import Frame, NativeFrame, Proof, Role, Run
-from gdbprof.output.display import Display, frame_label, is_shown
 from gdbprof.output.text import printable
 from gdbprof.recording.bundle import Case
 from gdbprof.stacks.merge import merge

@@ -9,6 +9,8 @@ import sys
 
 import click
 
+from gdbprof.analysis.display import Display
+from gdbprof.analysis.selection import Selection
 from gdbprof.cli.destination import Destination
 from gdbprof.cli.display import display_options
 from gdbprof.cli.interruptions import Interruptions
@@ -16,9 +18,7 @@ from gdbprof.cli.main import print_error
 from gdbprof.cli.progress import progress_line
 from gdbprof.cli.targets import choose_target, original_environment, pid_option, reading_options
 from gdbprof.errors import GdbprofError
-from gdbprof.output.display import Display
 from gdbprof.output.formats import FORMATS, render
-from gdbprof.output.selection import Selection
 from gdbprof.sampling.session import Session
 from gdbprof.snapshots import Options
 

@@ -14,17 +14,17 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
+from gdbprof.analysis.display import Display
 from gdbprof.analysis.overview import survey
+from gdbprof.analysis.profile import Profile
+from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import GROUPINGS
 from gdbprof.cli.display import display_options
 from gdbprof.cli.terminal import show, styled
 from gdbprof.errors import CannotWrite, GdbprofError
 from gdbprof.output import remarks, table
-from gdbprof.output.display import Display
 from gdbprof.output.files import writing
 from gdbprof.output.formats import FORMATS, check_output, format_for, suffix_of, write_profile
-from gdbprof.output.profile import Profile
-from gdbprof.output.selection import Selection
 from gdbprof.output.text import printable
 from gdbprof.recording.reader import open_recording
 from gdbprof.recording.schema import SUFFIX

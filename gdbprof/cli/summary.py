@@ -7,10 +7,10 @@ import shlex
 import sys
 from pathlib import Path
 
+from gdbprof.analysis.display import Display
+from gdbprof.analysis.selection import Selection
 from gdbprof.cli.terminal import show, styled
-from gdbprof.output.display import Display
 from gdbprof.output.formats import FORMATS
-from gdbprof.output.selection import Selection
 from gdbprof.output.text import printable
 
 HOTTEST = 5
@@ -21,9 +21,9 @@ def print_summary(
 ) -> None:
     # `record` imports this module before its first sample, and needs these after its last.
     from gdbprof.analysis.overview import survey
+    from gdbprof.analysis.profile import Profile
     from gdbprof.frames import Quality
     from gdbprof.output import remarks
-    from gdbprof.output.profile import Profile
     from gdbprof.samples import Gil
 
     overview = survey(Profile([recording], display, selection))

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from gdbprof.analysis.display import Display, frame_label
 from gdbprof.cli.terminal import styled
-from gdbprof.output.display import Display, frame_label
 from gdbprof.output.text import printable
 from gdbprof.snapshots import Task
 

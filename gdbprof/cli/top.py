@@ -24,14 +24,14 @@ from rich.control import Control
 from rich.text import Text
 
 from gdbprof.analysis.activity import Activity
+from gdbprof.analysis.display import Display
+from gdbprof.analysis.selection import Selection
 from gdbprof.cli.display import display_options
 from gdbprof.cli.interruptions import Interruptions
 from gdbprof.cli.keys import key_reader
 from gdbprof.cli.targets import choose_target, original_environment, pid_option, reading_options
 from gdbprof.cli.top_screen import Screen
 from gdbprof.errors import GdbprofError
-from gdbprof.output.display import Display
-from gdbprof.output.selection import Selection
 from gdbprof.recording.reader import open_recording
 from gdbprof.sampling.session import Session
 from gdbprof.snapshots import Options

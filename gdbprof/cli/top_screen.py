@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from gdbprof.analysis.activity import Activity, ThreadActivity
+from gdbprof.analysis.display import Display, Label
 from gdbprof.frames import Quality, clean_text
 from gdbprof.output import remarks
-from gdbprof.output.display import Display, Label
 from gdbprof.output.text import printable
 from gdbprof.samples import Gil, State, Status, Thread
 from gdbprof.target import proc

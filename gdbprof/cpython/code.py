@@ -13,7 +13,7 @@ from gdbprof.cpython.line_tables import LineTable
 from gdbprof.cpython.records import Record
 from gdbprof.cpython.strings import Strings
 from gdbprof.frames import Frame, Kind
-from gdbprof.target.memory import Memory, Unreadable, Witness, read, read_word
+from gdbprof.memory import Memory, Unreadable, Witness, read, read_word
 
 MAX_LINE_TABLE = 64 << 20  # bytes
 MAX_CACHED = 20_000  # code objects

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from gdbprof.cpython.layout import Layout
 from gdbprof.cpython.stack import StackReader
 from gdbprof.cpython.surroundings import Surroundings
+from gdbprof.memory import Memory, Unreadable, Witness, read_int, read_word
 from gdbprof.samples import Gil
-from gdbprof.target.memory import Memory, Unreadable, Witness, read_int, read_word
 
 MAX_THREAD_STATES = 50_000
 MAX_INTERPRETERS = 1_000

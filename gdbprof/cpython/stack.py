@@ -17,7 +17,7 @@ from gdbprof.cpython.layout import Layout
 from gdbprof.cpython.records import Record
 from gdbprof.cpython.strings import Strings
 from gdbprof.frames import Frame, Proof, PythonStack, Reason, Run
-from gdbprof.target.memory import Memory, Unreadable, read, read_word
+from gdbprof.memory import Memory, Unreadable, read, read_word
 
 MAX_FRAMES = 250_000
 _WINDOW = 4096  # bytes read at a time; frames lie close together, callers below callees

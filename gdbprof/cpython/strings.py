@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gdbprof.cpython.layout import Layout
 from gdbprof.frames import clean_text
-from gdbprof.target.memory import Memory, Unreadable, read, read_word
+from gdbprof.memory import Memory, Unreadable, read, read_word
 
 MAX_TEXT = 4096  # characters; a longer name is cut
 _BYTES_FLAG, _STR_FLAG = 1 << 27, 1 << 28  # Py_TPFLAGS_*_SUBCLASS

@@ -24,8 +24,8 @@ from gdbprof.cpython.objects.types import Types
 from gdbprof.cpython.stack import Chain, PythonCopy, StackReader
 from gdbprof.cpython.variables import read_variables
 from gdbprof.frames import Frame, Run
+from gdbprof.memory import Memory, Unreadable
 from gdbprof.snapshots import Options, Snapshot, Task, Variable
-from gdbprof.target.memory import Memory, Unreadable
 
 if TYPE_CHECKING:
     from gdbprof.cpython.runtime import ThreadState

@@ -12,11 +12,11 @@ from functools import cache
 from itertools import islice
 from typing import BinaryIO
 
-from gdbprof.output.lanes import Lane
-from gdbprof.output.profile import Part, Profile
+from gdbprof.analysis.lanes import Lane
+from gdbprof.analysis.profile import Part, Profile
+from gdbprof.analysis.tree import CallTree
 from gdbprof.output.text import printable
 from gdbprof.output.timeline import Track, side_by_side, tracks
-from gdbprof.output.tree import CallTree
 
 _SPARE_IDS = 1 << 22  # above every pid that Linux gives
 

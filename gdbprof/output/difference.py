@@ -8,14 +8,14 @@ from gdbprof.analysis.comparison.alignment import Aligned, Alignment
 from gdbprof.analysis.comparison.findings import Comparison, Difference, FunctionShares, Verdict
 from gdbprof.analysis.comparison.tally import Measure, Path
 from gdbprof.analysis.comparison.trial import Trial
+from gdbprof.analysis.display import Label
+from gdbprof.analysis.tree import CallTree
 from gdbprof.foreign.weighted import Mass
 from gdbprof.frames import Kind
 from gdbprof.output import comparison as text
 from gdbprof.output import flamegraph
-from gdbprof.output.display import Label
 from gdbprof.output.remarks import plural
 from gdbprof.output.table import Line, Span
-from gdbprof.output.tree import CallTree
 
 _GREW = ("#f9c9c0", "#f4a092", "#ee7663")
 _SHRANK = ("#c3dcf7", "#98c2f0", "#69a5e8")

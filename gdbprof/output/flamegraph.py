@@ -8,12 +8,12 @@ from html import escape
 from importlib import resources
 from typing import BinaryIO
 
+from gdbprof.analysis.display import Label
+from gdbprof.analysis.profile import Profile
+from gdbprof.analysis.tree import CallTree
 from gdbprof.frames import Kind
 from gdbprof.output import remarks
-from gdbprof.output.display import Label
-from gdbprof.output.profile import Profile
 from gdbprof.output.text import printable
-from gdbprof.output.tree import CallTree
 
 NARROWEST = 1 / 10_000  # of the whole; narrower boxes are left out, and their callers stay whole
 _WIDTH, _TOP, _ROW, _CHARACTER = 1200, 84, 18, 7.3  # pixels; the width is assumed until scripts run

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from gdbprof.analysis.display import Display
+from gdbprof.analysis.selection import Selection
 from gdbprof.errors import GdbprofError
-from gdbprof.output.display import Display
 from gdbprof.output.files import writing
-from gdbprof.output.selection import Selection
 from gdbprof.recording.schema import SUFFIX
 
 if TYPE_CHECKING:  # `record` imports this module before its first sample
-    from gdbprof.output.profile import Profile
+    from gdbprof.analysis.profile import Profile
 
 
 class Format(NamedTuple):
@@ -74,7 +74,7 @@ def render(
     recordings: Sequence[Path], format: str, output: Path, display: Display, selection: Selection
 ) -> None:
     """Write the selected samples of the recordings as one file."""
-    from gdbprof.output.profile import Profile
+    from gdbprof.analysis.profile import Profile
 
     write_profile(Profile(recordings, display, selection), format, output)
 

@@ -20,12 +20,12 @@ from html import escape
 from importlib import resources
 from typing import BinaryIO
 
+from gdbprof.analysis.lanes import Lane
 from gdbprof.analysis.overview import Overview
+from gdbprof.analysis.profile import Batch, Part, Profile
+from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import library_of
 from gdbprof.output import remarks
-from gdbprof.output.lanes import Lane
-from gdbprof.output.profile import Batch, Part, Profile
-from gdbprof.output.selection import Selection
 from gdbprof.output.text import printable
 from gdbprof.recording.reader import Verdict
 from gdbprof.samples import Gil, Status

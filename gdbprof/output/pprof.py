@@ -13,9 +13,9 @@ from typing import Any, BinaryIO
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from gdbprof.output.display import Label
-from gdbprof.output.lanes import Lane
-from gdbprof.output.profile import Part, Profile
+from gdbprof.analysis.display import Label
+from gdbprof.analysis.lanes import Lane
+from gdbprof.analysis.profile import Part, Profile
 from gdbprof.output.text import printable
 from gdbprof.samples import Gil, Status
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import BinaryIO
 
-from gdbprof.output.display import Label
-from gdbprof.output.profile import Profile
+from gdbprof.analysis.display import Label
+from gdbprof.analysis.profile import Profile
 from gdbprof.output.text import printable
 
 

@@ -6,8 +6,8 @@ import signal
 from collections.abc import Sequence
 
 from gdbprof.analysis.overview import Overview
+from gdbprof.analysis.selection import Selection
 from gdbprof.frames import Quality
-from gdbprof.output.selection import Selection
 from gdbprof.samples import Gil, RunFacts, State
 
 RATE_HELD = 0.95  # the share of ticks that must be delivered

@@ -12,9 +12,9 @@ from functools import cache
 from itertools import groupby, islice
 from typing import BinaryIO
 
-from gdbprof.output.display import Label
-from gdbprof.output.lanes import Lane
-from gdbprof.output.profile import Part, Profile
+from gdbprof.analysis.display import Label
+from gdbprof.analysis.lanes import Lane
+from gdbprof.analysis.profile import Part, Profile
 from gdbprof.output.text import printable
 from gdbprof.output.timeline import tracks
 

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 from typing import BinaryIO, NamedTuple
 
+from gdbprof.analysis.display import Label
 from gdbprof.analysis.intervals import wilson
 from gdbprof.analysis.overview import Overview, survey
+from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.ranks import FEWEST_RANKS, Outlier, Rank, outliers
 from gdbprof.analysis.tables import Row
 from gdbprof.output import remarks
-from gdbprof.output.display import Label
-from gdbprof.output.profile import Profile
 from gdbprof.output.text import printable
 
 DEFAULT_ROWS = 25

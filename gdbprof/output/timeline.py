@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from itertools import count, groupby
 from typing import NamedTuple
 
-from gdbprof.output.lanes import Lane
-from gdbprof.output.profile import Part
+from gdbprof.analysis.lanes import Lane
+from gdbprof.analysis.profile import Part
 
 
 class Track(NamedTuple):

@@ -10,10 +10,10 @@ from gdbprof.cpython.runtime import Runtime, ThreadState
 from gdbprof.cpython.stack import PythonCopy
 from gdbprof.cpython.surroundings import SurroundingsCopy
 from gdbprof.frames import PythonStack, Reason
+from gdbprof.memory import Memory, Unreadable
 from gdbprof.samples import Gil, State, Status
 from gdbprof.snapshots import Block, NativeCopy, Options, Snapshot
 from gdbprof.target import cpu
-from gdbprof.target.memory import Memory, Unreadable
 
 MAX_STACK = 16 << 20  # bytes of one C stack
 _FOREIGN_STACK = 256 << 10  # bytes of a stack whose end is not known

@@ -7,8 +7,8 @@ import os
 import struct
 from collections.abc import Collection
 
+from gdbprof.memory import LiveMemory
 from gdbprof.target import proc
-from gdbprof.target.memory import LiveMemory
 
 _AT_RANDOM = 25
 _MAX_LINEAGES = 1000

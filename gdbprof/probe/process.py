@@ -6,13 +6,13 @@ import contextlib
 import time
 
 from gdbprof.cpython.runtime import Runtime
+from gdbprof.memory import LiveMemory, Unreadable, read_int, read_word
 from gdbprof.probe.threads import WatchedThread
 from gdbprof.samples import Process
 from gdbprof.snapshots import Image
 from gdbprof.target import cpu, maps, proc, syscalls
 from gdbprof.target.files import open_mapped, root_of
 from gdbprof.target.interpreter import Interpreter, InterpreterFinder
-from gdbprof.target.memory import LiveMemory, Unreadable, read_int, read_word
 from gdbprof.target.rewrites import Rewrites
 
 _FIRST_SAMPLES = 16

@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gdbprof.frames import PythonStack, Reason
+from gdbprof.memory import Unreadable
 from gdbprof.probe import copying, ptrace
 from gdbprof.probe.copying import Copy, Posture
 from gdbprof.probe.process import FollowedProcess
@@ -24,7 +25,6 @@ from gdbprof.snapshots import Gone, Image, Moment, Note, Options, Snapshot
 from gdbprof.target import cpu, syscalls
 from gdbprof.target.heap import resident_heap
 from gdbprof.target.maps import Mapping
-from gdbprof.target.memory import Unreadable
 
 ATTEMPTS = 4
 _NAME_TICKS = 100  # between looks at the name of a thread that sleeps on

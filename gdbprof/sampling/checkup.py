@@ -12,13 +12,13 @@ from typing import NamedTuple
 from gdbprof.debugger import executable
 from gdbprof.debugger.unwinder import Unwinder
 from gdbprof.errors import GdbprofError
+from gdbprof.memory import LiveMemory
 from gdbprof.snapshots import Options
 from gdbprof.target import access, cpu, layout_sources, maps, proc
 from gdbprof.target.debug_files import find_debug_file
 from gdbprof.target.files import open_elf, open_mapped, root_of
 from gdbprof.target.interpreter import InterpreterFinder, NoLayout
 from gdbprof.target.maps import Mapping
-from gdbprof.target.memory import LiveMemory
 from gdbprof.target.rebuilt import is_rebuilt
 from gdbprof.target.unwind_index import UnwindIndex
 

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from gdbprof.frames import Frame, Merge, NativeStack, PythonStack, Quality, Role, Run
+from gdbprof.memory import LiveMemory
 from gdbprof.recording.writer import RecordingWriter
 from gdbprof.samples import State, Status, Thread
 from gdbprof.snapshots import Gone, Image, Note, Snapshot, Tick
@@ -15,7 +16,6 @@ from gdbprof.stacks.unwind import unwind
 from gdbprof.symbols.address_space import AddressSpace, Libraries
 from gdbprof.symbols.perf_map import PerfMap
 from gdbprof.target.files import open_mapped, root_of
-from gdbprof.target.memory import LiveMemory
 
 _MAX_CACHED_FRAMES = 60_000
 

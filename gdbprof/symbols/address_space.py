@@ -10,12 +10,12 @@ from typing import BinaryIO
 
 from gdbprof.debugger.unwinder import Unwinder
 from gdbprof.frames import Frame, Kind, Reason, Site, clean_text
+from gdbprof.memory import Memory
 from gdbprof.stacks.rules import Place
 from gdbprof.symbols import generated_code
 from gdbprof.symbols.library import Library
 from gdbprof.symbols.perf_map import PerfMap
 from gdbprof.target.maps import VDSO, Mapping
-from gdbprof.target.memory import Memory
 
 _MAX_PLACES = 50_000
 

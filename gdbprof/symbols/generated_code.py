@@ -7,11 +7,11 @@ trampoline. Those few instructions are recognised, byte for byte, and their fram
 from __future__ import annotations
 
 from gdbprof.frames import Frame, Kind, Reason, Site, clean_text
+from gdbprof.memory import Memory
 from gdbprof.stacks.rules import Place, after_pushes
 from gdbprof.symbols.perf_map import PerfMap
 from gdbprof.target import cpu
 from gdbprof.target.maps import Mapping
-from gdbprof.target.memory import Memory
 
 _MAX_ARENA = 16 << 20
 _LONGEST = 16  # bytes of a trampoline

@@ -1,1 +1,1 @@
-"""What Linux and ELF files say about a process: threads, mappings, memory, symbols."""
+"""What Linux and ELF files say about a process: threads, mappings, symbols."""

@@ -12,10 +12,10 @@ from typing import BinaryIO, NamedTuple
 from elftools.elf.elffile import ELFFile
 
 from gdbprof.errors import GdbprofError
+from gdbprof.memory import SPAN
 from gdbprof.target import cpu
 from gdbprof.target.files import memory_file, open_elf, open_regular
 from gdbprof.target.maps import VDSO, Mapping
-from gdbprof.target.memory import SPAN
 
 MAX_NOTES = 256 << 20  # bytes
 _PRSTATUS, _PRPSINFO, _AUXV, _FILE = 1, 3, 6, 0x46494C45

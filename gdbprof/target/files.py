@@ -12,10 +12,10 @@ import os
 import stat
 from typing import BinaryIO
 
+from gdbprof.memory import Memory
 from gdbprof.target import maps, proc, rebuilt
 from gdbprof.target.elf import ElfFile, NotElf
 from gdbprof.target.maps import VDSO, Mapping
-from gdbprof.target.memory import Memory
 
 _MAX_COPY = 64 << 20  # bytes
 _HEADER = 1024  # bytes, enough for the program headers and the build id

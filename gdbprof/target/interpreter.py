@@ -9,12 +9,12 @@ from typing import BinaryIO, NamedTuple
 from gdbprof.cpython.layout import Layout
 from gdbprof.cpython.runtime import Runtime
 from gdbprof.errors import GdbprofError
+from gdbprof.memory import Memory, Unreadable
 from gdbprof.target import layout_sources
 from gdbprof.target.build import Build, describe, is_cpython
 from gdbprof.target.debug_files import find_debug_file
 from gdbprof.target.files import open_elf
 from gdbprof.target.maps import VDSO, Mapping
-from gdbprof.target.memory import Memory, Unreadable
 
 
 class NoLayout(GdbprofError):

@@ -11,10 +11,10 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gdbprof.memory import Memory
 from gdbprof.target import cpu
 from gdbprof.target.elf import ElfFile
 from gdbprof.target.maps import Mapping
-from gdbprof.target.memory import Memory
 
 MAX_IMAGE = 512 << 20  # bytes
 _MARK = ".rebuilt"  # an empty section

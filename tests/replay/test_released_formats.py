@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import gdbprof
-from gdbprof.output.display import Display
+from gdbprof.analysis.display import Display
+from gdbprof.analysis.selection import Selection
 from gdbprof.output.formats import FORMATS, render
-from gdbprof.output.selection import Selection
 from gdbprof.recording.reader import open_recording
 from gdbprof.recording.schema import FORMAT_VERSION
 from gdbprof.sampling.recorder import tidy_merge

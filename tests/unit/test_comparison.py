@@ -7,10 +7,10 @@ import pytest
 
 from gdbprof.analysis.comparison import Cause, Verdict, compare
 from gdbprof.analysis.comparison.significance import fisher, holm
+from gdbprof.analysis.display import Display
+from gdbprof.analysis.selection import Selection
 from gdbprof.errors import GdbprofError
-from gdbprof.output.display import Display
 from gdbprof.output.formats import render
-from gdbprof.output.selection import Selection
 from tests import profiles
 from tests.profiles import FORMATS, MAIN, PARSE, PROFILE, RENDER, SCAN, py_spy_raw
 from tests.recordings import ASLEEP, WORKER, Builder, c, plumbing, py, recording_of

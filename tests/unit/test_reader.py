@@ -11,6 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gdbprof.analysis.display import Display
+from gdbprof.analysis.selection import Selection
 from gdbprof.errors import GdbprofError
 from gdbprof.frames import (
     NativeFrame,
@@ -23,9 +25,7 @@ from gdbprof.frames import (
     Run,
     Site,
 )
-from gdbprof.output.display import Display
 from gdbprof.output.formats import FORMATS, render
-from gdbprof.output.selection import Selection
 from gdbprof.recording import writer
 from gdbprof.recording.reader import open_recording
 from tests.recordings import ASLEEP, MAIN, WORKER, Builder, c, mixed_run, py, raw_counts

@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gdbprof.analysis.display import Display, Label
 from gdbprof.analysis.intervals import wilson
+from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import tabulate
+from gdbprof.analysis.tree import CallTree
 from gdbprof.cli.summary import print_summary
 from gdbprof.errors import CannotWrite, GdbprofError
 from gdbprof.frames import Kind
-from gdbprof.output.display import Display, Label
-from gdbprof.output.selection import Selection
-from gdbprof.output.tree import CallTree
 from gdbprof.samples import Gil, Process, Status, Thread
 from tests.recordings import (
     ASLEEP,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from gdbprof.cpython.concurrency.greenlet_structures import Family, holder_of
 from gdbprof.cpython.objects.reader import WORD, Objects
-from gdbprof.target.memory import Unreadable
+from gdbprof.memory import Unreadable
 
 FIRST_SEARCH = 512 << 20  # bytes
 LATER_SEARCH = 8 << 20

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.reader import WORD, Objects
 from gdbprof.cpython.stack import Chain, StackReader
-from gdbprof.target.memory import Unreadable
+from gdbprof.memory import Unreadable
 
 GREENLET = "greenlet.greenlet"
 MAX_FRAMES = 5_000  # of a greenlet that is not running

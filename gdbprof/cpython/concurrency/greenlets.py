@@ -13,7 +13,7 @@ from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.stack import Chain, StackReader
-from gdbprof.target.memory import Unreadable
+from gdbprof.memory import Unreadable
 
 MAX_PARENTS = 100
 MAX_THREADS = 10_000

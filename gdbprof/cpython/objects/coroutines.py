@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 
 from gdbprof.cpython.objects.reader import WORD, Objects
-from gdbprof.target.memory import Unreadable, read
+from gdbprof.memory import Unreadable, read
 
 MAX_AWAITS = 2_000
 _GENERATORS = ("coroutine", "generator", "async_generator")  # which begin with the same members

@@ -10,7 +10,7 @@ from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress, islice
 
-from gdbprof.output.display import Label
+from gdbprof.analysis.display import Label
 
 _SPELLER_BYTES = 40 << 20  # of spelled stacks kept for reuse
 

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gdbprof.analysis.contention import Holders
+from gdbprof.analysis.display import Display, Label, is_shown, label_of, stand_in
+from gdbprof.analysis.lanes import Lane, Lanes
+from gdbprof.analysis.selection import Selection, matches
+from gdbprof.analysis.tree import CallTree
 from gdbprof.frames import Frame, Kind
-from gdbprof.output.display import Display, Label, is_shown, label_of, stand_in
-from gdbprof.output.lanes import Lane, Lanes
-from gdbprof.output.selection import Selection, matches
-from gdbprof.output.tree import CallTree
 from gdbprof.recording.reader import Columns, Recording, open_recording
 from gdbprof.samples import State
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gdbprof.analysis.display import Display, Label
+from gdbprof.analysis.selection import Selection
 from gdbprof.frames import Kind
-from gdbprof.output.display import Display, Label
-from gdbprof.output.selection import Selection
 from gdbprof.recording.reader import Recording
 from gdbprof.samples import Process
 
