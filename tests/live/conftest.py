@@ -31,6 +31,12 @@ def layers(tmp_path_factory):
     return machine.compile_library("layers.c", tmp_path_factory.mktemp("c") / "liblayers.so")
 
 
+def _prepare_child(parent):
+    syscalls.die_with(parent)  # most targets spin for ever, and pytest may be killed
+    for number in signal.SIGHUP, signal.SIGINT:  # nohup and `&` would have them ignored
+        signal.signal(number, signal.SIG_DFL)
+
+
 @pytest.fixture
 def spawn(tmp_path):
     """Popen in a session of its own, killed with its children when the test ends."""
@@ -38,8 +44,7 @@ def spawn(tmp_path):
 
     def spawn(argv, **options):
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path, **options}
-        # Most targets spin for ever, and must not outlive a pytest that is killed.
-        options.setdefault("preexec_fn", functools.partial(syscalls.die_with, os.getpid()))
+        options.setdefault("preexec_fn", functools.partial(_prepare_child, os.getpid()))
         started.append(subprocess.Popen(list(map(str, argv)), start_new_session=True, **options))
         return started[-1]
 

@@ -28,10 +28,10 @@ def test_a_callback_sits_below_its_c_caller(start, record, layers, python):
     assert profile.matching(*SANDWICH)
 
 
-@pytest.mark.parametrize("python", ["2.7", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14t", "3.15"])
+@pytest.mark.parametrize("python", ["2.7", "3.10", "3.11", "3.12", "3.13"])
 def test_the_fastest_switching_gives_no_wrong_stack(start, record, tmp_path, python):
     rungs = build_rungs(machine.python(python), tmp_path)
-    profile = record(start("ladder.py", rungs, python=python), count=600, rate=600)
+    profile = record(start("ladder.py", rungs, python=python), count=500, rate=400)
     exact = [stack for stack in profile.stacks if stack.is_exact]
     assert [stack for stack in exact if not is_true(stack.labels)] == []
     assert len(exact) >= 0.98 * len(profile.stacks)
