@@ -9,17 +9,20 @@ import os
 import statistics
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
 import gdbprof
 from benchmarks import targets
 from benchmarks.targets import profiler, program, spread
+from gdbprof.sampling.session import Session
+from gdbprof.snapshots import Options
 from tests.live import machine
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
 RATE = 20
-ROUNDS = 3
+ROUNDS, TURNS = 3, 50
 
 
 def pause_per_tick(name, threads, levels, output):
@@ -45,27 +48,33 @@ def pause(output):
 
 
 def slowdown(output):
-    """One process does the same work alternately with and without each profiler."""
+    """A machine's speed drifts, so one process works in short turns, sampled in every other."""
 
-    def seconds(target):
-        target.stdin.write(b"\n")
-        target.stdin.flush()
-        return float(target.stdout.readline())
+    def take_turns(target, session, costs):
+        def seconds(switch):
+            switch()
+            target.stdin.write(b"\n")
+            target.stdin.flush()
+            return float(target.stdout.readline())
 
-    print("| each second | gdbprof, % | py-spy, % |\n|---|---|---|")
+        try:
+            time.sleep(2)  # for gdb to load the libraries
+            for _ in range(TURNS):
+                costs.append(100 * (seconds(session.resume) / seconds(session.pause) - 1))
+        finally:
+            session.stop()
+
+    print("| event | slow-down, % | quartiles |\n|---|---|---|")
     for event in "none", "fork", "thread", "signals":
-        costs = {name: [] for name in targets.PROFILERS}
-        with program(WORKLOADS, "timed", event) as target:
-            for _ in range(ROUNDS):
-                for name, found in costs.items():
-                    plain = [seconds(target) for _ in range(2)]
-                    with profiler(name, target.pid, output, "-r", RATE):
-                        time.sleep(1)
-                        profiled = [seconds(target) for _ in range(3)][1:]
-                    found.append(100 * (sum(profiled) / sum(plain) - 1))
-        print(
-            "|", " | ".join([event, *(spread(c, ".1f") for c in costs.values())]), "|", flush=True
-        )
+        costs = []
+        with (
+            program(WORKLOADS, "timed", event) as target,
+            Session(target.pid, output, Options(RATE)) as session,
+        ):
+            threading.Thread(target=take_turns, args=(target, session, costs)).start()
+            session.run()
+        low, middle, high = statistics.quantiles(costs)
+        print(f"| {event} | {middle:.1f} | {low:.1f} to {high:.1f} |", flush=True)
 
 
 def start(output):

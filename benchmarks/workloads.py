@@ -53,13 +53,13 @@ def take_signals():
 
 
 def timed(event):
-    """For each line of input, do a second's work with an event every 10 ms, and print the time."""
+    """For each line of input, do 20 times 10 ms of work and an event, and print the time."""
     action = {"none": int, "fork": fork, "thread": start_thread, "signals": take_signals}[event]
     signal.signal(signal.SIGUSR1, lambda *_: None)
     print("ready", flush=True)
     for _ in sys.stdin:
         began = time.perf_counter()
-        for _ in range(100):
+        for _ in range(20):
             sum(range(500_000))
             action()
         print(time.perf_counter() - began, flush=True)
