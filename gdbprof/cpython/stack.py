@@ -166,6 +166,8 @@ class StackReader:
             found: list[Run] = []
             try:
                 self._decode_state(state, copy.codes, found)
+                if self._is_half_linked(state, copy.codes):
+                    damage = Reason.BROKEN_PYTHON_STACK
             except Unreadable:
                 damage = Reason.BROKEN_PYTHON_STACK
             damage = damage or state.damage
@@ -173,6 +175,21 @@ class StackReader:
         if sum(bool(state.chain) for state in copy.states) > 1 and proof is Proof.EXTENT:
             runs.sort(key=lambda run: -run.anchor)
         return PythonStack(tuple(runs), proof, damage)
+
+    def _is_half_linked(self, state: ThreadCopy, codes: dict[int, Code]) -> bool:
+        """Compilers may make a frame the current one before they store the link to its caller.
+
+        Until then a generator has no link, so the chain ends short of a shim; and up to 3.12 a
+        frame that has not begun may have the link of an earlier call, which skips callers.
+        """
+        conventions, frames = self._conventions, state.chain.values()
+        if state.damage or not frames or conventions.anchor not in ("cframe", "shim"):
+            return False
+        leaf, root = next(iter(frames)), next(reversed(frames))
+        if conventions.shim_owners and root[self._flag] not in conventions.shim_owners:
+            return True
+        code = codes.get(leaf[self._code]) if conventions.anchor == "cframe" else None
+        return code is not None and self._offset(code, leaf[self._position]) < 0
 
     def _decode_state(self, state: ThreadCopy, codes: dict[int, Code], runs: list[Run]) -> None:
         """Add the runs, leaf first. What was read before any damage stays in `runs`."""

@@ -13,7 +13,8 @@ from gdbprof.target.installation import find_build
 from tests.live import machine
 
 SANDWICH = ("main", r"py_outer \(sandwich.py:16\)", "c_middle", "py_callback", "c_leaf")
-PLUMBING = r"_?Py(?!CFuncPtr)[A-Z_].*|(libpython|python|renamed)[\w.]*\+0x\w+"
+_CTYPES = r"CFuncPtr|CArg|CData|\w+_stgdict|\w+@plt"  # its own, though named like CPython's
+PLUMBING = rf"_?Py(?!{_CTYPES})[A-Z_].*|(libpython|python|renamed)[\w.]*\+0x\w+"
 # Without capabilities root cannot open /proc/PID/map_files, any more than another user can.
 UNPRIVILEGED = ("setpriv", "--bounding-set=-all", "--inh-caps=-all") if os.getuid() == 0 else ()
 
