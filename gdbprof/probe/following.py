@@ -84,6 +84,8 @@ class Following:
             if not (process.interpreter and process.interpreter.proven):
                 process.refresh()
             process.find_interpreter()
+            if process.interpreter and not process.runtime:
+                process.refresh()  # no layout fits if an exec took the memory away meanwhile
         except OSError:
             pass  # it has ended, or is no longer ours to read; its threads will tell
         if process.has_ended():

@@ -7,21 +7,28 @@ Between samples the target is not traced at all, and its signals, forks and job 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import errno
 import os
 import struct
+import threading
+import time
 from signal import SIGTRAP
 from typing import NamedTuple
 
-from gdbprof.target import cpu
+from gdbprof.target import cpu, proc
 
 _GETREGS, _DETACH, _SEIZE, _INTERRUPT = 12, 17, 0x4206, 0x4207
 _WALL = 0x40000000
 _EVENTS = os.WEXITED | os.WNOHANG | _WALL  # a tracer is told of stops without asking
 
+_REAPING = 0.02  # seconds between looks at a seizure that does not return
+
 _ptrace = ctypes.PyDLL(None, use_errno=True).ptrace
-_ptrace.argtypes = [ctypes.c_long] * 4
-_ptrace.restype = ctypes.c_long
+_blocking_ptrace = ctypes.CDLL(None, use_errno=True).ptrace  # lets go of our own GIL
+_ptrace.argtypes = _blocking_ptrace.argtypes = [ctypes.c_long] * 4
+_ptrace.restype = _blocking_ptrace.restype = ctypes.c_long
 _REGISTERS = struct.Struct(f"{len(cpu.KERNEL_REGISTERS)}Q")
 _buffer = ctypes.create_string_buffer(_REGISTERS.size)
 _buffer_address = ctypes.addressof(_buffer)
@@ -33,11 +40,40 @@ class Stop(NamedTuple):
     is_job_stop: bool  # its process is stopped, and it will stay so when it is released
 
 
-def interrupt(tid: int) -> None:
-    """Ask a thread to stop. Raises ProcessLookupError or PermissionError."""
-    if _ptrace(_SEIZE, tid, 0, 0) or _ptrace(_INTERRUPT, tid, 0, 0):
-        number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number))
+class Interrupter:
+    """Seizes threads, also while their process is in an exec.
+
+    An exec ends the other threads and waits until their tracer has reaped them, while a seizure
+    waits for the exec. So that neither waits for ever, a second thread reaps meanwhile.
+    """
+
+    def __init__(self) -> None:
+        self._seizing = 0  # the process in which a seizure is under way
+        self._reaper = threading.Thread(target=self._reap, daemon=True)
+
+    def interrupt(self, pid: int, tid: int) -> None:
+        """Ask a thread to stop. Raises ProcessLookupError or PermissionError."""
+        if tid != pid and not self._reaper.ident:  # an exec itself reaps the first thread
+            self._reaper.start()
+        self._seizing = pid
+        failure = _blocking_ptrace(_SEIZE, tid, 0, 0) and ctypes.get_errno()
+        self._seizing = 0
+        if not _ptrace(_INTERRUPT, tid, 0, 0):  # also if it was ours already, by another id
+            return
+        if not failure:  # it has ended, or an exec has given it the process's id
+            _ptrace(_INTERRUPT, pid, 0, 0)
+        raise OSError(failure or errno.ESRCH, f"thread {tid} cannot be stopped")
+
+    def _reap(self) -> None:
+        while True:
+            time.sleep(_REAPING)
+            with contextlib.suppress(OSError):
+                pid = self._seizing
+                for tid in proc.threads(pid) if pid else ():
+                    with contextlib.suppress(ChildProcessError):  # not seized
+                        event = os.waitid(os.P_PID, tid, _EVENTS | os.WNOWAIT)
+                        if event and event.si_code != os.CLD_TRAPPED:
+                            os.waitid(os.P_PID, tid, _EVENTS)
 
 
 def is_seized(tid: int) -> bool:
@@ -60,7 +96,8 @@ def next_stop() -> Stop | int | None:
     if event.si_code == os.CLD_TRAPPED:
         is_event, number = divmod(event.si_status, 256)
         return Stop(event.si_pid, 0 if is_event else number, is_event > 0 and number != SIGTRAP)
-    os.waitid(os.P_PID, event.si_pid, _EVENTS)  # hands the zombie on to its real parent
+    with contextlib.suppress(ChildProcessError):  # the reaper was quicker
+        os.waitid(os.P_PID, event.si_pid, _EVENTS)  # hands the zombie on to its real parent
     return event.si_pid
 
 

@@ -51,6 +51,7 @@ class Sampler:
     def __init__(self, options: Options) -> None:
         self._options = options
         self.stops_fd = syscalls.child_event_fd()
+        self._interrupter = ptrace.Interrupter()
         self._stopping: dict[int, tuple[_Request, State]] = {}
         self._overdue: set[int] = set()  # asked to stop at an earlier tick, and not waited for
         self._taken: list[_Taken] = []
@@ -169,7 +170,7 @@ class Sampler:
             thread.moments += moments
             return
         process.locate(thread)
-        ptrace.interrupt(thread.tid)
+        self._interrupter.interrupt(process.pid, thread.tid)
         self._overdue.discard(thread.tid)
         thread.moments = list(moments)
         self._stopping[thread.tid] = request, state

@@ -56,6 +56,30 @@ def test_sampling_goes_on_after_exec(run, tmp_path, step, version):
     assert profile.facts.exit_code == 7
 
 
+SEIZE_DURING_EXEC = """
+import contextlib, os, sys
+from gdbprof.probe import ptrace
+from tests.live.watching import has_ended, wait_until
+
+pid, bystander, caller = map(int, sys.argv[1:])
+interrupter = ptrace.Interrupter()
+interrupter.interrupt(pid, bystander)
+os.write(1, b"exec\\n")
+wait_until(lambda: has_ended(bystander))
+with contextlib.suppress(ProcessLookupError):
+    interrupter.interrupt(pid, caller)
+assert wait_until(ptrace.next_stop).tid == pid
+"""
+
+
+def test_a_thread_seized_in_an_exec_neither_blocks_it_nor_gets_lost(start):
+    target = start("reborn.py")
+    tids = [target.stdout.readline().decode().strip() for _ in range(2)]
+    argv = [sys.executable, "-c", SEIZE_DURING_EXEC, str(target.pid), *tids]
+    subprocess.run(argv, stdout=target.stdin, cwd=PROGRAMS.parent.parent, timeout=90, check=True)
+    assert target.communicate(b"alive\n")[0] == b"alive\n"
+
+
 def test_after_exec_into_no_python_samples_are_native(run, tmp_path):
     shell = ["sh", "-c", "until [ -e shell.go ]; do :; done; exit 3"]
     release(tmp_path, "first")
