@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -6,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +39,12 @@ def _prepare_child(parent):
         signal.signal(number, signal.SIG_DFL)
 
 
+def _give_way(pid):
+    """Most targets spin while gdb loads symbols, which would take half of the machine."""
+    with contextlib.suppress(OSError):
+        Path(f"/proc/{pid}/autogroup").write_text("10")  # the nice value of its whole session
+
+
 @pytest.fixture
 def spawn(tmp_path):
     """Popen in a session of its own, killed with its children when the test ends."""
@@ -66,6 +74,7 @@ def start(spawn):
         argv = [*prefix, interpreter, "-B", machine.PROGRAMS / program, *arguments]
         process = spawn(argv, **options)
         assert process.stdout.readline().startswith(b"ready")
+        _give_way(process.pid)
         return process
 
     return start

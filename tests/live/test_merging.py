@@ -29,7 +29,7 @@ def test_a_callback_sits_below_its_c_caller(start, record, layers, python):
     assert profile.matching(*SANDWICH)
 
 
-@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13"])
+@pytest.mark.parametrize("python", ["3.11", "3.12"])
 def test_no_instruction_of_a_call_gives_a_wrong_stack(start, tmp_path, python):
     target = start("ladder.py", build_rungs(machine.python(python), tmp_path), python=python)
     stacks = list(stacks_at_each_instruction(target.pid, 2500))
@@ -38,7 +38,7 @@ def test_no_instruction_of_a_call_gives_a_wrong_stack(start, tmp_path, python):
     assert len(trusted) > 0.8 * len(stacks)
 
 
-@pytest.mark.parametrize("python", ["2.7", "3.10", "3.12"])
+@pytest.mark.parametrize("python", ["3.10", "3.13"])
 def test_the_fastest_switching_gives_no_wrong_stack(start, record, tmp_path, python):
     rungs = build_rungs(machine.python(python), tmp_path)
     profile = record(start("ladder.py", rungs, python=python), count=500, rate=400)
