@@ -41,22 +41,25 @@ class Pipeline:
         options: Options,
         environment: Mapping[bytes, bytes] | None = None,
         once: bool = False,
+        libraries: Libraries | None = None,
     ) -> None:
+        """`libraries`, if given, have their gdb running and outlive this run."""
         check_options(options)
         access.check_machine()
         if isinstance(target, int):
             access.check_process(target)
         elif isinstance(target, str) or not target:
             raise GdbprofError("There is no command to run.", "Give it as a list of words.")
-        self.unwinder = Unwinder(options.gdb, options.debuginfod) if options.native else None
         self.command: StartedCommand | None = None
         self.ended: Ended | None = None
         self._held = contextlib.ExitStack()
-        libraries = None
-        if self.unwinder:
-            libraries = Libraries(self.unwinder, options.debug_dirs, options.cache)
+        self._own_unwinder = None
+        if options.native and not libraries:
+            self._own_unwinder = Unwinder(options.gdb, options.debuginfod)
+            libraries = Libraries(self._own_unwinder, options.debug_dirs, options.cache)
             self._held.callback(libraries.close)
-            self._held.callback(self.unwinder.close)
+            self._held.callback(self._own_unwinder.close)
+        self.unwinder = libraries.unwinder if libraries else None
         if isinstance(target, int):
             job = Job(options, (target,), None, launched=False, once=once)
         else:
@@ -71,8 +74,8 @@ class Pipeline:
         """A running process is sampled while gdb starts; a command waits until gdb is up."""
         if not self.command:
             self.probe.begin()
-        if self.unwinder:
-            self.unwinder.start()
+        if self._own_unwinder:
+            self._own_unwinder.start()
         if self.command:
             self.probe.begin()
         while not isinstance(message := self._next(1.0), Started):

@@ -19,6 +19,7 @@ from gdbprof.samples import RunFacts
 from gdbprof.sampling.pipeline import Pipeline, Target
 from gdbprof.sampling.recorder import Recorder
 from gdbprof.snapshots import Options
+from gdbprof.symbols.address_space import Libraries
 from gdbprof.version import VERSION
 
 COMMIT_INTERVAL = 0.4  # seconds
@@ -44,9 +45,11 @@ class Session:
         path: Path | Callable[[int], Path],
         options: Options,
         environment: Mapping[bytes, bytes] | None = None,
+        libraries: Libraries | None = None,
     ) -> None:
         """`path` may be a function of the target's pid, which a command does not have yet."""
         self._target, self._path_for, self._environment = target, path, environment
+        self._libraries = libraries
         self.options = options
         self._held = contextlib.ExitStack()
         self._next_commit = 0.0
@@ -54,7 +57,9 @@ class Session:
     def __enter__(self) -> Session:
         options = self.options
         with contextlib.ExitStack() as held:
-            pipeline = self._pipeline = Pipeline(self._target, options, self._environment)
+            pipeline = self._pipeline = Pipeline(
+                self._target, options, self._environment, libraries=self._libraries
+            )
             self.command = pipeline.command
             if self.command:
                 held.callback(self.command.close)

@@ -93,7 +93,7 @@ class Libraries:
     """Opens each mapped file once, while its process is still there to show which it is."""
 
     def __init__(self, unwinder: Unwinder, debug_dirs: Sequence[str], cache: bool = True) -> None:
-        self._unwinder = unwinder
+        self.unwinder = unwinder
         self._debug_dirs = debug_dirs
         self._cache = cache
         self._known: dict[object, Library] = {}
@@ -142,6 +142,6 @@ class Libraries:
             stream.close()
         else:
             self._known[key] = Library(
-                stream, mapping.name, root, self._unwinder, self._debug_dirs, self._cache
+                stream, mapping.name, root, self.unwinder, self._debug_dirs, self._cache
             )
         return self._known[key]

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from gdbprof.debugger.unwinder import Unwinder
 from gdbprof.sampling.session import Session
 from gdbprof.snapshots import Options
+from gdbprof.symbols.address_space import Libraries
 from gdbprof.target import syscalls
 from tests.live import machine
 from tests.live.profiles import Profile
@@ -80,8 +82,18 @@ def start(spawn):
     return start
 
 
+@pytest.fixture(scope="session")
+def warm_libraries():
+    """Loading symbols is most of a short run, so one gdb serves the tests that are about stacks."""
+    with (
+        contextlib.closing(Unwinder("gdb")) as unwinder,
+        contextlib.closing(Libraries(unwinder, ())) as libraries,
+    ):
+        yield libraries
+
+
 @pytest.fixture
-def record(tmp_path):
+def record(request, tmp_path):
     """Record a process or a command until `count` stacks hold the frames in `until`.
 
     `until` may be a function of the profile instead, or None to go on until the target ends.
@@ -108,7 +120,10 @@ def record(tmp_path):
         target = (
             list(map(str, target)) if isinstance(target, list) else getattr(target, "pid", target)
         )
-        with Session(target, path, options) as session:
+        libraries = None
+        if options.native and options.cache and request.node.get_closest_marker("warm_gdb"):
+            libraries = request.getfixturevalue("warm_libraries")
+        with Session(target, path, options, libraries=libraries) as session:
             session.run(look)
         profile = Profile(path, **display or {})
         assert time.monotonic() < deadline, f"never saw {until}, only {profile.stacks[-5:]}"

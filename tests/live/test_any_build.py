@@ -8,6 +8,8 @@ import pytest
 from tests.live.binaries import assert_sandwich
 from tests.live.machine import VERSIONS
 
+pytestmark = pytest.mark.warm_gdb
+
 _NAMED = os.environ.get("GDBPROF_TEST_PYTHONS")
 
 

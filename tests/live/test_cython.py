@@ -9,6 +9,8 @@ from gdbprof.frames import Kind
 from tests.live.builds import between, build, having, marked_lines
 from tests.live.profiles import Profile
 
+pytestmark = pytest.mark.warm_gdb
+
 LINES = marked_lines("features.pyx")
 # For each caller, the calls down to the hook: a name, with its line's mark where that differs.
 CHAINS = {
@@ -65,8 +67,9 @@ def run(start):
 
 
 @pytest.mark.parametrize("name", BUILDS)
+@pytest.mark.extended("c++")
 def test_each_call_is_one_frame_with_its_line(run, record, name):
-    profile = record(run(features(name)), EVERY_CALL, idle=True)
+    profile = record(run(features(name)), EVERY_CALL, idle=True, rate=10)
     for caller, chain in CHAINS.items():
         for stack in profile.stacks_with(f"via_{caller}", "c_wait"):
             assert in_cython(stack, f"via_{caller}", "hook") == labels(chain)
@@ -81,12 +84,12 @@ def test_a_worker_of_prange_shows_the_loops_line(run, record):
     def workers(profile):
         return [s for s in profile.matching("parallel", "c_wait") if not s.holds("via_parallel")]
 
-    for stack in workers(record(run(features()), workers, idle=True)):
+    for stack in workers(record(run(features()), workers, idle=True, rate=10)):
         assert between(stack, "start_thread", "c_wait")[-1:] == labels("parallel@parallel_body")
 
 
 def test_module_level_code_and_whole_names(run, record):
-    profile = record(run(features(), "importing"), ["c_wait"], count=1, idle=True)
+    profile = record(run(features(), "importing"), ["c_wait"], count=1, idle=True, rate=10)
     for stack in profile.stacks_with("c_wait"):
         assert stack.holds(re.escape(*labels("<module>@module")), "while_importing")
         assert [f.kind for f in stack.sample.stack if f.name == "c_only"] == [Kind.CYTHON]
@@ -97,7 +100,7 @@ def test_module_level_code_and_whole_names(run, record):
 def test_without_debug_information_the_names_remain(run, record, tmp_path):
     copy = shutil.copytree(features("old and traced"), tmp_path / "copy")
     subprocess.run(["strip", "-g", copy / "my_pkg/features.so"], check=True)
-    profile = record(run(copy), EVERY_CALL, idle=True)
+    profile = record(run(copy), EVERY_CALL, idle=True, rate=10)
     for caller, chain in CHAINS.items():
         names = [f"{call.partition('@')[0]} (features.so)" for call in chain.split()]
         for stack in profile.stacks_with(f"via_{caller}", "c_wait"):
@@ -107,7 +110,9 @@ def test_without_debug_information_the_names_remain(run, record, tmp_path):
 def test_a_stripped_module_still_names_what_python_calls(run, record, tmp_path):
     copy = shutil.copytree(features(), tmp_path / "copy")
     subprocess.run(["strip", copy / "my_pkg/features.so"], check=True)
-    profile = record(run(copy), having(["via_method", "hook"], ["via_fused", "hook"]), idle=True)
+    profile = record(
+        run(copy), having(["via_method", "hook"], ["via_fused", "hook"]), idle=True, rate=10
+    )
     for name in "method", "fused":
         for stack in profile.stacks_with(f"via_{name}", "hook"):
             assert stack.holds(f"via_{name}", rf"{name} \(features\.so\)", "hook")
@@ -132,13 +137,14 @@ def test_lines_come_only_from_the_c_file_that_was_compiled(run, record, tmp_path
     elif change == "shifted":
         source.write_text(text.replace("\n", "\n\n\n", 1))
         os.utime(source, (written,) * 2)
-    profile = record(run(tmp_path / "copy", "importing"), ["c_wait"], count=1, idle=True)
+    profile = record(run(tmp_path / "copy", "importing"), ["c_wait"], count=1, idle=True, rate=10)
     unlined = [f"{name} (features.so)" for name in ("leaf", "c_only", "small")]
     for stack in profile.stacks_with("c_wait"):
         shown = between(stack, "hook", "c_wait")
         assert shown == (labels("leaf c_only small") if change == "moved" else unlined)
 
 
+@pytest.mark.extended
 def test_mypyc_functions_have_their_python_names(start, record):
     script = "CFLAGS='-O0 -g' $PYTHON -m mypyc typed.py > log; rm typed.py"
     built = build(script, "typed.py", packages=["mypy==1.11.2", "setuptools==75.1.0"])

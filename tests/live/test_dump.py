@@ -58,6 +58,7 @@ def test_a_stopped_process_stays_stopped(gdbprof, deep):
 
 
 @pytest.mark.parametrize("python", ["3.9", "3.15"])
+@pytest.mark.extended("3.15")
 def test_stacks_are_the_same_uncached_in_a_core_and_in_gdbs_backtrace(
     gdbprof, deep, tmp_path, python
 ):
@@ -122,6 +123,7 @@ def test_the_core_of_a_crash(gdbprof, deep, tmp_path):
 
 
 @pytest.mark.parametrize("python", ["3.9", "3.12"])
+@pytest.mark.extended("3.9")
 def test_explain_shows_the_address_that_proves_each_pairing(gdbprof, deep, tmp_path, python):
     printed = gdbprof("explain", "-p", deep(python=python).pid, "--save", "b.json").stdout
     if python == "3.9":

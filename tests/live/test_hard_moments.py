@@ -8,6 +8,8 @@ from tests.live import machine
 from tests.live.builds import between, build
 from tests.live.profiles import Profile
 
+pytestmark = pytest.mark.warm_gdb
+
 SIGNAL = "<signal handler called>"
 JUMP = r"\[native callers unknown: non-local jump\]"
 LINKERS = {

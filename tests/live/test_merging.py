@@ -10,6 +10,8 @@ from tests.live.machine import VERSIONS
 from tests.live.profiles import Profile
 from tests.live.stepping import stacks_at_each_instruction
 
+pytestmark = pytest.mark.warm_gdb
+
 SANDWICH = (
     r"main \(sandwich.py:22\)",
     r"py_outer \(sandwich.py:16\)",
@@ -102,6 +104,7 @@ def test_five_thousand_frames_and_megabytes_of_c_stack(start, record, layers, py
 
 
 @pytest.mark.parametrize(("depth", "bounces"), [(120_000, 1), (1, 14_000)])
+@pytest.mark.extended("14000")
 def test_past_the_limits_root_and_leaf_are_kept(start, record, layers, depth, bounces):
     target = start("deep.py", layers, depth, bounces)
     for stack in record(target, ["c_leaf"], count=1, rate=0.2).stacks_with("c_leaf"):
@@ -119,6 +122,6 @@ def test_a_corrupt_chain_of_frames_ends_in_a_partial_sample(start, record, damag
 
 
 def test_a_sleeper_built_with_frame_pointers_is_unwound_without_a_stop(start, record):
-    profile = record(start("sleepers.py", python="3.15"), ["in_recv"], idle=True)
+    profile = record(start("sleepers.py", python="3.15"), ["in_recv"], idle=True, rate=20)
     assert [stack for stack in profile.stacks_with("repeat") if not stack.is_exact] == []
     assert all(not stack.sample.pause for stack in profile.stacks_with("repeat"))

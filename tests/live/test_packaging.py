@@ -60,6 +60,7 @@ def git_url(tree, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git_url"])
+@pytest.mark.extended("git_url")
 def test_installed_elsewhere_it_records(request, start, layers, tmp_path, source):
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)

@@ -4,6 +4,8 @@ import pytest
 
 from tests.live.builds import between, build, marked_lines
 
+pytestmark = pytest.mark.warm_gdb
+
 # Naming the legacy scheme needs unstable options, which this variable allows.
 SCHEMES = {
     "legacy": "RUSTC_BOOTSTRAP=1 rustc -Z unstable-options -C symbol-mangling-version=legacy",

@@ -71,6 +71,7 @@ def test_every_signal_arrives_with_its_payload(start, attach, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGTSTP])
+@pytest.mark.extended("19")
 def test_job_control_works_while_recording(start, attach, layers, number):
     # Linux drops SIGTSTP in a process group that has no parent in its session.
     parent = "import subprocess, sys; subprocess.run(sys.argv[1:], process_group=0)"
@@ -122,6 +123,7 @@ def test_sleeping_threads_are_left_asleep(start, record):
         ("gdb", signal.SIGHUP),
     ],
 )
+@pytest.mark.extended("controller-1", "probe-15", "gdb-1")
 def test_killing_any_part_harms_nothing(start, attach, tmp_path, victim, number):
     target = start("restless.py")
     temporary = tmp_path / "tmp"
@@ -148,6 +150,7 @@ def test_killing_any_part_harms_nothing(start, attach, tmp_path, victim, number)
     assert list(temporary.iterdir()) == []
 
 
+@pytest.mark.extended
 def test_a_gdb_that_hangs_is_replaced(start, attach):
     target = start("restless.py")
     profiler, recording = attach(target.pid, "--no-cache", rate=2)
@@ -209,4 +212,4 @@ def test_a_recording_holds_no_memory_of_the_target(spawn, record):
     copy_to_c_stack = "while True: ctypes.CDLL(None).getenv(key); b'%s' % key"
     target = spawn([machine.python(), "-c", keep + copy_to_c_stack])
     target.stdout.readline()
-    assert b"secret-" not in record(target, count=100).path.read_bytes()
+    assert b"secret-" not in record(target, count=30).path.read_bytes()

@@ -13,6 +13,8 @@ from gdbprof.frames import Kind
 from gdbprof.samples import State
 from tests.live import machine
 
+pytestmark = pytest.mark.warm_gdb
+
 ASYNC_VERSIONS = [v for v in machine.VERSIONS if v not in ("2.7", "3.6", "3.7")]
 GATHERER = "[task root] family [task gatherer] gatherer"
 WAITED = "[task waiter] waiter [task waited] waited"

@@ -11,6 +11,7 @@ def runs(scenario):
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.extended("12,000", "turns")
 def test_two_samples_of_one_program_seldom_disagree(scenario):
     assert verdicts(scenario, 0.0, runs(scenario))[Verdict.DISAGREE] <= 0.05
 
