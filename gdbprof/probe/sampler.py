@@ -290,7 +290,8 @@ class Sampler:
         is_stale = copy.runtime is not process.runtime
         is_stale |= mappings is not process.mappings and not is_pinned
         if is_stale or (python.damage is Reason.BROKEN_PYTHON_STACK and attempt < ATTEMPTS):
-            self._await_stop(_PROMPT * (attempt - 1) ** 3)  # it has to get a CPU to move on
+            if not is_stale:
+                self._await_stop(_PROMPT * attempt**3)  # it has to get a CPU to move on
             self._take(request._replace(attempt=attempt + 1), moments)
             return
         if process.interpreter and not copy.runtime:

@@ -71,12 +71,13 @@ def spawn(tmp_path):
 def start(spawn):
     """Start a program of tests/programs, and return once it has printed `ready`."""
 
-    def start(program, *arguments, python="3.11", prefix=(), **options):
+    def start(program, *arguments, python="3.11", prefix=(), gives_way=True, **options):
         interpreter = python if "/" in str(python) else machine.python(python)
         argv = [*prefix, interpreter, "-B", machine.PROGRAMS / program, *arguments]
         process = spawn(argv, **options)
         assert process.stdout.readline().startswith(b"ready")
-        _give_way(process.pid)
+        if gives_way:
+            _give_way(process.pid)
         return process
 
     return start

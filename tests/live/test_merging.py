@@ -43,7 +43,7 @@ def test_no_instruction_of_a_call_gives_a_wrong_stack(start, tmp_path, python):
 @pytest.mark.parametrize("python", ["3.10", "3.13"])
 def test_the_fastest_switching_gives_no_wrong_stack(start, record, tmp_path, python):
     rungs = build_rungs(machine.python(python), tmp_path)
-    profile = record(start("ladder.py", rungs, python=python), count=500, rate=400)
+    profile = record(start("ladder.py", rungs, python=python, gives_way=False), count=500, rate=400)
     exact = [stack for stack in profile.stacks if stack.is_exact]
     assert [stack for stack in exact if not is_true(stack.labels)] == []
     assert len(exact) >= 0.98 * len(profile.stacks)

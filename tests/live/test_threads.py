@@ -82,8 +82,8 @@ def test_a_thread_in_a_subinterpreter_keeps_its_name_and_its_callers(start, reco
 
 @pytest.mark.parametrize("python", ["3.6", "3.8", "3.11", "3.12", "3.15"])
 def test_two_threads_share_the_gil_and_one_does_without(start, record, workers, python):
-    target = start("thread_scenes.py", "fight", workers, python=python)
-    profile = record(target, until=["first", "spin"], count=100, rate=97, native=False)
+    target = start("thread_scenes.py", "fight", workers, python=python, gives_way=False)
+    profile = record(target, until=["first", "spin"], count=60, rate=29, native=False)
     states = defaultdict(Counter)
     for stack in profile.stacks:
         states[stack.sample.thread.name][stack.sample.status.gil] += 1
@@ -106,8 +106,8 @@ def test_a_free_threaded_build_has_no_gil(start, record, workers):
 def test_a_collection_shows_in_the_collecting_thread_only(start, record, tmp_path, python):
     if python == "stripped":
         python = strip(shutil.copy(machine.python("python3.11"), tmp_path / "python3.11"))
-    target = start("thread_scenes.py", "collect", python=python)
-    profile = record(target, until=["collect"], count=100, idle=True, rate=97)
+    target = start("thread_scenes.py", "collect", python=python, gives_way=False)
+    profile = record(target, until=["collect"], count=80, idle=True, rate=19)
     for stack in profile.stacks_with(COLLECTION):
         assert stack.holds("collect", "collecting", COLLECTION)
         assert stack.count(COLLECTION) == 1

@@ -25,10 +25,14 @@ def thread(function, *arguments):
 def fight():
     """Two threads take turns with the GIL, and a third computes without it."""
 
+    cpu = [min(os.sched_getaffinity(0))]  # one for both, so that other load slows them alike
+
     def first():
+        os.sched_setaffinity(0, cpu)
         spin()
 
     def second():
+        os.sched_setaffinity(0, cpu)
         spin()
 
     def releaser():
