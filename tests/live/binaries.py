@@ -71,6 +71,7 @@ class Copy:
         self.env = {**os.environ, "PYTHONHOME": home, "LD_LIBRARY_PATH": f"{folder}:{home}/lib"}
         if (library := holder(original)) != Path(original).resolve():
             self.holder = Path(shutil.copy(library, folder))
+            self.holder.chmod(0o755)  # older versions install it read-only
 
     @property
     def options(self):
