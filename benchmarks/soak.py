@@ -56,7 +56,7 @@ def trial(chance, folder):
             time.sleep(chance.uniform(0, 0.3))
             ours += proc.descendants(run.pid)
             run.terminate()
-        run.wait()
+        run.wait(60)
         try:
             watching.wait_until(lambda: all(map(watching.has_ended, ours)), patience=5)
         except AssertionError:
@@ -72,6 +72,7 @@ def main(trials):
         for _ in range(3 * trials):
             if outcomes.total() < trials and (outcome := trial(chance, Path(folder))):
                 outcomes[outcome] += 1
+                print(outcomes.total(), outcome, file=sys.stderr, flush=True)
     print(dict(outcomes))
     return outcomes["unharmed"] != trials
 

@@ -6,6 +6,7 @@ A report is lines of spans, each with a style's name that a terminal may turn in
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 from typing import BinaryIO, NamedTuple
@@ -16,6 +17,7 @@ from gdbprof.analysis.overview import Overview, survey
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.ranks import FEWEST_RANKS, Outlier, Rank, outliers
 from gdbprof.analysis.tables import Row
+from gdbprof.frames import Kind
 from gdbprof.output import remarks
 from gdbprof.output.text import printable
 
@@ -108,10 +110,13 @@ def _rows(rows: Sequence[Row], overview: Overview, by: str, limit: int | None) -
 
 
 def _holders(profile: Profile, overview: Overview, limit: int | None) -> Iterator[Line]:
-    tree, counts, samples = profile.tree, overview.holders, overview.samples
+    tree, counts, samples = profile.tree, Counter[tuple[Label, ...]](), overview.samples
+    # Native lines would scatter one long call over dozens of rows.
+    labels = [each._replace(line=0) if each.kind is Kind.NATIVE else each for each in tree.labels]
+    for node, count in overview.holders.items():
+        counts[tuple(labels[label_id] for label_id in tree.path(node))] += count
     yield [Span(f"Threads waited {overview.seconds:,.2f} s for the GIL, held by:", "heading")]
-    for node, count in counts.most_common(limit):
-        holder, *stack = (tree.labels[label_id] for label_id in tree.path(node))
+    for (holder, *stack), count in counts.most_common(limit):
         yield []
         yield [
             Span(f"{overview.seconds * count / samples:9,.2f} s {count / samples:6.1%}", "heading"),

@@ -51,7 +51,7 @@ def open_mapped(pid: int | None, mapping: Mapping, memory: Memory) -> BinaryIO |
     if pid:
         mapped = f"/proc/{pid}/map_files/{mapping.start:x}-{mapping.end:x}"
         paths = [mapped, *paths, f"/proc/{pid}/exe"]
-        with contextlib.suppress(OSError):  # the link needs no privilege, and has the name unescaped
+        with contextlib.suppress(OSError):  # it needs no privilege, and has the name unescaped
             paths.append(root_of(pid) + os.readlink(mapped))
     for path in paths:
         if stream := open_regular(path):

@@ -16,7 +16,7 @@ from gdbprof.analysis.tables import tabulate
 from gdbprof.analysis.tree import CallTree
 from gdbprof.cli.summary import print_summary
 from gdbprof.errors import CannotWrite, GdbprofError
-from gdbprof.frames import Kind
+from gdbprof.frames import Frame, Kind
 from gdbprof.samples import Gil, Process, Status, Thread
 from tests.recordings import (
     ASLEEP,
@@ -134,6 +134,15 @@ def test_waiting_is_charged_to_the_holder_of_that_tick_in_that_process(tmp_path)
     assert sum(raw_counts(run.path, "--contention", "--thread", "worker-2").values()) == 10
     text = report(run.path, "--contention")[0]
     assert re.search(r"waited 1.25 s.*1.00 s  80.0%.*hog.*0.20 s.*brief", text, re.S)
+
+
+def test_a_holder_in_native_code_is_one_row_whatever_its_line(tmp_path):
+    with Builder(tmp_path / "run.gdbprof") as run:
+        for line in 1, 2:
+            match = Frame(Kind.NATIVE, "match", "sre.c", line, library="libre.so")
+            run.add([py("hog"), match], 5, MAIN, HOLDING, tick=5 * (line - 1))
+        run.add([py("wait")], 10, WORKER, WAITING, tick=0)
+    assert re.search(r"100.0%.*\n +match \(sre.c\)\n", report(run.path, "--contention")[0])
 
 
 @pytest.mark.parametrize(
