@@ -125,9 +125,12 @@ class _Loop:
         if writable:
             link.flush()
         if link.fileno() in ready:
-            for message, _ in link.receive():
-                self._is_stopping |= message == channel.STOP
-                self._is_paused = message == channel.PAUSE
+            self.obey(link.receive())
+
+    def obey(self, messages: list[tuple[object, int]]) -> None:
+        for message, _ in messages:
+            self._is_stopping |= message == channel.STOP
+            self._is_paused = message == channel.PAUSE
 
     def _learn_exit_code(self) -> None:
         """From the zombie if its parent has not been quicker, else from the pidfd."""
@@ -157,6 +160,7 @@ def main(fd: str) -> None:
     try:
         if messages and isinstance(job := messages[0][0], Job):
             loop = _Loop(job, link)
+            loop.obey(messages[1:])  # what came while the probe was starting
             signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGCHLD, signal.SIGINT])
             loop.run()
     except GdbprofError as error:

@@ -1,5 +1,6 @@
 """The target is never harmed. docs/safety.md lists the promises; benchmarks/soak.py goes on."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -10,7 +11,10 @@ import subprocess
 
 import pytest
 
+from gdbprof.probe import channel
 from gdbprof.samples import State
+from gdbprof.sampling.probe_client import ProbeClient
+from gdbprof.snapshots import Ended, Job, Options, Started
 from gdbprof.target import proc
 from tests.live import machine
 from tests.live.profiles import Profile
@@ -162,6 +166,16 @@ def test_a_gdb_that_hangs_is_replaced(start, attach):
     assert any(
         stack.is_exact for stack in wait_for_stacks(recording, count=count + 3).stacks[count:]
     )
+
+
+def test_a_probe_that_is_stopped_before_it_has_started_ends(start):
+    job = Job(Options(), (start("restless.py").pid,), None, launched=False)
+    with contextlib.closing(ProbeClient(job, lambda image: image)) as probe:
+        probe.tell(channel.STOP)
+        probe.begin()
+        assert isinstance(probe.get(90), Started)
+        assert probe.get(90).moment is None
+        assert isinstance(probe.get(90), Ended)
 
 
 def test_suspending_gdbprof_never_leaves_the_target_paused(start, attach):
