@@ -42,6 +42,11 @@ _readv.restype = ctypes.c_ssize_t
 _readv.argtypes = (ctypes.c_int, *(ctypes.c_char_p, ctypes.c_ulong) * 2, ctypes.c_ulong)
 
 
+def whole_words(data: bytes) -> memoryview:
+    """Without the bytes left over by a read that was cut short."""
+    return memoryview(data)[: len(data) & -8].cast("Q")
+
+
 class LiveMemory:
     """Reads by pid, not through /proc/PID/mem, which keeps showing the old program after exec."""
 

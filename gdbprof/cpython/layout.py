@@ -12,6 +12,7 @@ from gdbprof.cpython.fields import REQUIRED
 LAYOUT_FORMAT = 1
 MAX_OFFSET = 1 << 24
 MAX_MEMBER_OFFSET = 4096  # in frames, code objects and the like, which are read whole
+TAG_BITS = 3  # from 3.14 the low bits of a reference in a frame are flags; both are set for an int
 Version = tuple[int, int, int]
 
 

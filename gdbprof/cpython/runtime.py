@@ -177,9 +177,8 @@ class Runtime:
                 damaged = False
                 for stack in stacks:
                     frames = sum(len(run.frames) for run in stack.runs)
-                    if frames > bool(
-                        stack.damage
-                    ):  # a link has been followed to a frame or the end
+                    # A link has been followed, to a frame or to the end.
+                    if frames > bool(stack.damage):
                         return True
                     damaged |= bool(stack.damage)
                 if not damaged:

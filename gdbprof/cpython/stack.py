@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gdbprof.cpython.code import Code, CodeCache
-from gdbprof.cpython.layout import Layout
+from gdbprof.cpython.layout import TAG_BITS, Layout
 from gdbprof.cpython.records import Record
 from gdbprof.cpython.strings import Strings
 from gdbprof.frames import Frame, Proof, PythonStack, Reason, Run
@@ -21,7 +21,6 @@ from gdbprof.memory import Memory, Unreadable, read, read_word
 
 MAX_FRAMES = 250_000
 _WINDOW = 4096  # bytes read at a time; frames lie close together, callers below callees
-_TAG_BITS = 3  # from 3.14 the low bits of a frame's reference to its code are flags
 _MAX_THREAD_COPIES = 4096
 Chain = dict[int, tuple[int, ...]]  # leaf first: each frame's address and its raw members
 
@@ -91,7 +90,7 @@ class StackReader:
         code, flag, shims = self._code, self._flag, self._conventions.shim_owners
         return self._codes.current(
             {
-                raw[code] & ~_TAG_BITS
+                raw[code] & ~TAG_BITS
                 for chain in chains
                 for raw in chain.values()
                 if raw[flag] not in shims
@@ -270,7 +269,7 @@ class StackReader:
         """None for a frame of the interpreter's own."""
         if raw[self._flag] in self._conventions.shim_owners:
             return None
-        code = codes.get(raw[self._code] & ~_TAG_BITS)
+        code = codes.get(raw[self._code] & ~TAG_BITS)
         if code is None:
             raise Unreadable("a frame without code")
         position = raw[self._position]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
+from gdbprof.cpython.layout import TAG_BITS
 from gdbprof.cpython.objects.memo import steadily
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.objects.values import CUT, Writer
@@ -18,7 +19,6 @@ MAX_VARIABLES = 500  # of one frame
 UNREADABLE = "<unreadable>"
 _STARRED = (0x04, 0x08)  # CO_VARARGS, CO_VARKEYWORDS
 _IN_CELL = 0x40 | 0x80  # CO_FAST_CELL, CO_FAST_FREE
-_TAG_BITS = 3  # from 3.14 a slot's low bits are flags; both are set if the rest is an int
 
 
 class _Slot(NamedTuple):
@@ -47,7 +47,7 @@ class _Reader:
 
     def variables(self, frame: int) -> tuple[Variable, ...]:
         objects = self._objects
-        code = objects.field(frame, "frame.code") & ~_TAG_BITS
+        code = objects.field(frame, "frame.code") & ~TAG_BITS
         if code not in self._slots:
             self._slots[code] = _slots_of(objects, code)[:MAX_VARIABLES]
         slots = self._slots[code]
@@ -61,9 +61,9 @@ class _Reader:
 
     def _value(self, word: int, is_cell: bool) -> str:
         """Empty for a variable that is not bound."""
-        if word & _TAG_BITS == _TAG_BITS:
+        if word & TAG_BITS == TAG_BITS:
             return repr((word - (word >> 63 << 64)) >> 2)
-        address = word & ~_TAG_BITS
+        address = word & ~TAG_BITS
         try:
             # A frame that has only just begun has not yet put its arguments into cells.
             if is_cell and self._objects.is_a(address, "cell"):

@@ -10,7 +10,7 @@ from gdbprof.cpython.runtime import Runtime, ThreadState
 from gdbprof.cpython.stack import PythonCopy
 from gdbprof.cpython.surroundings import SurroundingsCopy
 from gdbprof.frames import PythonStack, Reason
-from gdbprof.memory import Memory, Unreadable
+from gdbprof.memory import Memory, Unreadable, whole_words
 from gdbprof.samples import Gil, State, Status
 from gdbprof.snapshots import Block, NativeCopy, Options, Snapshot
 from gdbprof.target import cpu
@@ -112,8 +112,7 @@ def _copy_stacks(memory: Memory, posture: Posture) -> tuple[tuple[Block, ...], b
     # A signal's alternate stack or a coroutine's. It holds the way back to the thread's own.
     foreign = _block(memory, sp, sp + _FOREIGN_STACK)
     if home:
-        aligned = foreign.content[-foreign.start % cpu.WORD :]
-        words = memoryview(aligned[: len(aligned) & -cpu.WORD]).cast("Q")
+        words = whole_words(foreign.content[-foreign.start % cpu.WORD :])
         low, high = max(home.start, home.stop - MAX_STACK), home.stop
         for word in sorted({word for word in words if low <= word < high}):
             if (own := _block(memory, word, high)).content:

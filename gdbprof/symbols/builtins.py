@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 import struct
 
+from gdbprof.memory import whole_words
 from gdbprof.target import cpu
 from gdbprof.target.elf import ElfFile
 
@@ -37,7 +38,7 @@ def _relocated_words(elf: ElfFile, section: str) -> list[int]:
     if not content:
         return []
     start = elf.sections[section].address
-    words = list(memoryview(content[: len(content) & -cpu.WORD]).cast("Q"))
+    words = list(whole_words(content))
     relocations = elf.section(".rela.dyn")
     for address, kind, value in struct.iter_unpack(
         "<QQQ", relocations[: len(relocations) // 24 * 24]

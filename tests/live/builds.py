@@ -24,14 +24,18 @@ def build(script, *sources, packages=(), python="3.11"):
         for name in sources:
             shutil.copy(SOURCES / name, folder)
         path = str(machine.packages(python, *packages)) if packages else ""
-        variables = {"PYTHON": interpreter, "INCLUDE": _include(interpreter), "PYTHONPATH": path}
+        variables = {
+            "PYTHON": interpreter,
+            "INCLUDE": include_flag(interpreter),
+            "PYTHONPATH": path,
+        }
         subprocess.run(["sh", "-ec", script], cwd=folder, env=os.environ | variables, check=True)
 
     return machine.cached(f"native-{hashlib.sha256(repr(parts).encode()).hexdigest()[:12]}", make)
 
 
 @cache
-def _include(interpreter):
+def include_flag(interpreter):
     question = "import sysconfig; print(sysconfig.get_paths()['include'])"
     return "-I" + subprocess.check_output([interpreter, "-c", question], text=True).strip()
 

@@ -1,18 +1,16 @@
 """Build tests/programs/ladder.py's extension, and judge its stacks. benchmarks/ uses it too."""
 
 import re
-import subprocess
 
 from tests.live import machine
+from tests.live.builds import include_flag
 
 _RUNG = re.compile(r"rung_(\d)_(\w)(\w)\b")
-_INCLUDE = "import sysconfig; print(sysconfig.get_paths()['include'])"
 
 
 def build_rungs(python, folder):
-    include = subprocess.check_output([python, "-c", _INCLUDE], text=True).strip()
     # Without -fno-ipa-icf the compiler would make one function of all the rungs.
-    machine.compile_library("rungs.c", folder / "rungs.so", f"-I{include}", "-fno-ipa-icf")
+    machine.compile_library("rungs.c", folder / "rungs.so", include_flag(python), "-fno-ipa-icf")
     return folder
 
 

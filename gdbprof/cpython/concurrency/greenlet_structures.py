@@ -14,7 +14,7 @@ from typing import NamedTuple
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.reader import WORD, Objects
 from gdbprof.cpython.stack import Chain, StackReader
-from gdbprof.memory import Unreadable
+from gdbprof.memory import Unreadable, whole_words
 
 GREENLET = "greenlet.greenlet"
 MAX_FRAMES = 5_000  # of a greenlet that is not running
@@ -55,7 +55,7 @@ def find_family(objects: Objects, kind: int, pointer: int, state: int) -> Family
             main, current = objects.words(local, 2)
             if objects.is_a(main, GREENLET) and objects.is_a(current, GREENLET):
                 data = objects.memory.read_some(_implementation(objects, main), WORD * _MAIN_WORDS)
-                words = list(memoryview(data[: len(data) & -WORD]).cast("Q"))
+                words = list(whole_words(data))
                 tail, stack = words.index(local) - 1, words.index(_ENDLESS) - 1
                 if words[tail] == main and 0 < stack < tail:
                     has_context = objects.types.layout.version >= (3, 7)
@@ -72,7 +72,7 @@ def _thread_locals(objects: Objects, pointer: int) -> Iterator[int]:
     is_glibc = objects.word(pointer + 2 * WORD) == pointer
     size = 2 * WORD * objects.word(table - 2 * WORD) if is_glibc else WORD * objects.word(table)
     data = memory.read_some(table + WORD, min(size + WORD, _TLS_TABLE))
-    for block in dict.fromkeys(memoryview(data[: len(data) & -WORD]).cast("Q")):
+    for block in dict.fromkeys(whole_words(data)):
         if len(head := memory.read_some(block, WORD * _TLS_WORDS)) == WORD * _TLS_WORDS:
             yield from filter(None, memoryview(head).cast("Q"))
 
@@ -81,7 +81,7 @@ def _find_old(objects: Objects, kind: int, state: int) -> Family | None:
     """1.x keeps the running greenlet in one static variable, for the thread that last used it."""
     own = objects.field(state, "thread.dict")
     data = objects.memory.read_some(kind, _OLD_STATICS) if own else b""
-    for index, word in enumerate(memoryview(data[: len(data) & -WORD]).cast("Q")):
+    for index, word in enumerate(whole_words(data)):
         if objects.is_a(word, GREENLET):
             words = objects.words(word + objects.at["object.body"], _OLD_FRAME + 1)
             if words[0] and not words[_OLD_FRAME]:

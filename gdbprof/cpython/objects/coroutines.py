@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Sequence
 from enum import Enum, auto
 
+from gdbprof.cpython.layout import TAG_BITS
 from gdbprof.cpython.objects.reader import WORD, Objects
 from gdbprof.memory import Unreadable, read
 
@@ -16,7 +17,6 @@ _WRAPPERS = (
     *("async_generator_asend", "async_generator_athrow"),
 )
 _YIELD_FROM = 72  # the opcode, up to 3.10
-_TAG_BITS = 3
 
 
 class Phase(Enum):
@@ -118,4 +118,4 @@ def _awaited(objects: Objects, frame: int) -> int:
         bottom = objects.field(frame, "frame.stack") if "frame.stack" in at else 0
         bottom = bottom or frame + at["frame.locals"]
         top = bottom + WORD * objects.number(frame, "frame.stack_depth")
-    return objects.word(top - WORD * objects.conventions.delegate_depth) & ~_TAG_BITS
+    return objects.word(top - WORD * objects.conventions.delegate_depth) & ~TAG_BITS
