@@ -13,12 +13,11 @@ import tempfile
 from pathlib import Path
 from statistics import NormalDist
 
-from gdbprof.analysis.comparison.alignment import align
-from gdbprof.analysis.comparison.tally import Measure, Tally
-from gdbprof.analysis.intervals import Z_95, wilson
-from gdbprof.foreign.detect import read_profile
-from gdbprof.sampling.peer_run import PeerRun
-from gdbprof.sampling.peers import PeerRequest, dotted, find_peer
+from gdbprof.analysis.tables import Z_95, wilson
+from gdbprof.comparison.alignment import align
+from gdbprof.comparison.crosscheck.peers import PeerRequest, PeerRun, dotted, find_peer
+from gdbprof.comparison.readers.detect import read_profile
+from gdbprof.comparison.tally import Measure, Tally
 
 HERE = Path(__file__).parent
 TOOLS = Path.home() / ".cache/gdbprof-tests"

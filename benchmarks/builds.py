@@ -13,13 +13,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from gdbprof.frames import Quality
-from gdbprof.memory import LiveMemory
-from gdbprof.sampling.session import Session
-from gdbprof.snapshots import Options
-from gdbprof.target import layout_sources, maps, proc
-from gdbprof.target.files import open_mapped, root_of
-from gdbprof.target.interpreter import Interpreter, InterpreterFinder
+from gdbprof.builds import layout_sources
+from gdbprof.builds.interpreter import Interpreter, InterpreterFinder
+from gdbprof.linux import maps, proc
+from gdbprof.model.frames import Quality
+from gdbprof.model.memory import LiveMemory
+from gdbprof.model.snapshots import Options
+from gdbprof.session.session import Session
+from gdbprof.targets.mapped_files import open_mapped, root_of
 
 PROGRAM = Path(__file__).parent.parent / "tests/programs/workloads.py"
 

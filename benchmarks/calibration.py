@@ -9,11 +9,11 @@ import random
 import sys
 from collections import Counter
 
-from gdbprof.analysis.comparison import Verdict
-from gdbprof.analysis.comparison.alignment import align
-from gdbprof.analysis.comparison.judgement import MARGIN, TOLERANCE, judge
-from gdbprof.foreign.weighted import Clock, Stacks, Weighted
-from gdbprof.frames import Frame, Kind
+from gdbprof.comparison.alignment import align
+from gdbprof.comparison.findings import Verdict
+from gdbprof.comparison.judgement import MARGIN, TOLERANCE, judge
+from gdbprof.comparison.profiles import Clock, ImportedProfile, Stacks
+from gdbprof.model.frames import Frame, Kind
 
 SAMPLES = 1200
 
@@ -39,14 +39,14 @@ def draw(rng, program, count):
 
 
 def profile(stacks, turns=()):
-    return Weighted("", "", "", {Clock.CPU: stacks}, has_ticks=True, turns=list(turns))
+    return ImportedProfile("", "", "", {Clock.CPU: stacks}, has_ticks=True, turns=list(turns))
 
 
 def sampled(rng, program, ticks=SAMPLES, threads=1, weight=lambda rng: 1.0):
     """All threads of a tick are in the same place, as in a pool that works in step."""
     stacks = Stacks("")
     for each in draw(rng, program, ticks):
-        stacks.add_tick([(stacks.mass_of(each), weight(rng))] * threads)
+        stacks.add_tick([(stacks.totals_of(each), weight(rng))] * threads)
     return profile(stacks)
 
 

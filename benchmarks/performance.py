@@ -16,8 +16,8 @@ from pathlib import Path
 import gdbprof
 from benchmarks import targets
 from benchmarks.targets import profiler, program, spread
-from gdbprof.sampling.session import Session
-from gdbprof.snapshots import Options
+from gdbprof.model.snapshots import Options
+from gdbprof.session.session import Session
 from tests.live import machine
 
 WORKLOADS = Path(__file__).with_name("workloads.py")

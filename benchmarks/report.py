@@ -21,10 +21,10 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from gdbprof.frames import Frame, Kind, Merge, NativeStack, PythonStack, Quality
+from gdbprof.model.frames import Frame, Kind, Merge, NativeStack, PythonStack, Quality
+from gdbprof.model.samples import Gil, Process, RunFacts, Status, Thread
 from gdbprof.output.formats import FORMATS, suffix_of
 from gdbprof.recording.writer import RecordingWriter
-from gdbprof.samples import Gil, Process, RunFacts, Status, Thread
 
 THREADS, RATE, FUNCTIONS = 8, 20, 2000
 LOOP = Frame(Kind.NATIVE, "_PyEval_EvalFrameDefault", library="libpython.so", plumbing=True)

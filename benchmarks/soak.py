@@ -18,7 +18,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.targets import profiler, program
-from gdbprof.target import proc
+from gdbprof.linux import proc
 from tests.live import machine, watching
 
 VICTIMS = "controller", "gdbprof-probe", "gdb", "all"

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from benchmarks.targets import held_back, program, running, spread
-from gdbprof.probe import ptrace
+from gdbprof.linux import ptrace
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
 ROUNDS, STOPS, GAP = 5, 60, 0.05

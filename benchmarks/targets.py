@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from gdbprof.target import proc
+from gdbprof.linux import proc
 
 PROFILERS = {name: str(Path(sys.executable).with_name(name)) for name in ("gdbprof", "py-spy")}
 

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING
 from gdbprof.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from gdbprof.analysis.comparison import Comparison, Verdict, compare
-    from gdbprof.errors import GdbprofError
-    from gdbprof.frames import Frame, Kind, Quality, Reason
-    from gdbprof.library import Recording, dump, dump_core, open_recording, record
-    from gdbprof.samples import Gil, Process, RunFacts, Sample, State, Status, Thread
-    from gdbprof.sampling.dump import Dump, ThreadDump
-    from gdbprof.snapshots import Variable
+    from gdbprof.api import Recording, dump, dump_core, open_recording, record
+    from gdbprof.comparison.findings import Comparison, Verdict
+    from gdbprof.comparison.judgement import compare
+    from gdbprof.model.errors import GdbprofError
+    from gdbprof.model.frames import Frame, Kind, Quality, Reason
+    from gdbprof.model.samples import Gil, Process, RunFacts, Sample, State, Status, Thread
+    from gdbprof.model.snapshots import Variable
+    from gdbprof.session.dump import Dump, ThreadDump
 
 __all__ = [
     "Comparison",
@@ -47,13 +48,13 @@ __all__ = [
     "record",
 ]
 _HOMES = (
-    "errors",
-    "frames",
-    "samples",
-    "snapshots",
-    "library",
-    "sampling.dump",
-    "analysis.comparison",
+    "model.errors",
+    "model.frames",
+    "model.samples",
+    "model.snapshots",
+    "api",
+    "session.dump",
+    "comparison.judgement",
 )
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

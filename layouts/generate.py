@@ -8,9 +8,9 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from gdbprof.target.build import Build
-from gdbprof.target.installation import find_build
-from gdbprof.target.layout_sources import from_dwarf
+from gdbprof.builds.build import Build
+from gdbprof.builds.installation import find_build
+from gdbprof.builds.layout_sources import from_dwarf
 
 
 def table_name(build: Build) -> str:

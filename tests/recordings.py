@@ -5,9 +5,18 @@ import dataclasses
 import io
 
 from gdbprof.cli.main import gdbprof
-from gdbprof.frames import Frame, Kind, Merge, NativeStack, PythonStack, Quality, Reason, marker
+from gdbprof.model.frames import (
+    Frame,
+    Kind,
+    Merge,
+    NativeStack,
+    PythonStack,
+    Quality,
+    Reason,
+    marker,
+)
+from gdbprof.model.samples import Gil, Process, RunFacts, State, Status, Thread
 from gdbprof.recording.writer import RecordingWriter
-from gdbprof.samples import Gil, Process, RunFacts, State, Status, Thread
 
 PROCESS = Process(100, "python app.py", python="3.11.7")
 MAIN = Thread(PROCESS, 100, "MainThread")

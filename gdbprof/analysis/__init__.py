@@ -1,1 +1,1 @@
-"""Which samples and frames count, and tables, statistics and comparisons of them."""
+"""Which samples and frames count, and tables and statistics of them."""

@@ -13,8 +13,8 @@ from gdbprof.analysis.display import Display, Label
 from gdbprof.analysis.profile import Part, Profile
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import tabulate
-from gdbprof.recording.reader import Recording
-from gdbprof.samples import Gil, State, Status, Thread
+from gdbprof.model.samples import Gil, State, Status, Thread
+from gdbprof.recording.reader import RecordingReader
 
 
 class Usage(NamedTuple):
@@ -45,7 +45,7 @@ class ThreadActivity:
 
 
 class Activity:
-    def __init__(self, recording: Recording, selection: Selection) -> None:
+    def __init__(self, recording: RecordingReader, selection: Selection) -> None:
         self.recording = recording
         self.threads: dict[int, ThreadActivity] = {}
         self.ticks = 0  # in the last interval

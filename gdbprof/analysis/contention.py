@@ -10,8 +10,8 @@ from collections import defaultdict
 from itertools import compress
 from typing import NamedTuple
 
-from gdbprof.recording.reader import Recording
-from gdbprof.samples import Gil, State
+from gdbprof.model.samples import Gil, State
+from gdbprof.recording.reader import RecordingReader
 
 
 class Holder(NamedTuple):
@@ -20,7 +20,7 @@ class Holder(NamedTuple):
 
 
 class Holders:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: RecordingReader) -> None:
         self._pids = {row: thread.process.pid for row, thread in recording.threads.items()}
         self._by_process: dict[int, dict[int, Holder]] = defaultdict(dict)
         holding = {

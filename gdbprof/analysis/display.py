@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gdbprof.frames import Frame, Kind, marker
+from gdbprof.model.frames import Frame, Kind, marker
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from gdbprof.analysis.display import Display, Label
 from gdbprof.analysis.selection import Selection
-from gdbprof.frames import Kind
-from gdbprof.recording.reader import Recording
-from gdbprof.samples import Process
+from gdbprof.model.frames import Kind
+from gdbprof.model.samples import Process
+from gdbprof.recording.reader import RecordingReader
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,7 +34,7 @@ class Lane:
 
 class Lanes:
     def __init__(
-        self, recording: Recording, source: str, display: Display, selection: Selection
+        self, recording: RecordingReader, source: str, display: Display, selection: Selection
     ) -> None:
         self._recording = recording
         self._source = source

@@ -9,9 +9,9 @@ from gdbprof.analysis.display import Label
 from gdbprof.analysis.profile import Batch, Part, Profile
 from gdbprof.analysis.ranks import Rank, rank_of
 from gdbprof.analysis.tables import Row, hottest_first, tabulate
-from gdbprof.frames import Quality
-from gdbprof.recording.reader import Columns, Verdict
-from gdbprof.samples import Gil, RunFacts, State, Status
+from gdbprof.model.frames import Quality
+from gdbprof.model.samples import Gil, RunFacts, State, Status
+from gdbprof.recording.reader import Columns, Grade
 
 
 @dataclass(slots=True)
@@ -21,7 +21,7 @@ class Overview:
     rows: list[Row] = field(default_factory=list)
     ranks: list[Rank] = field(default_factory=list)
     holders: Counter[int] = field(default_factory=Counter)  # for contention: nodes, not rows
-    verdicts: Counter[Verdict] = field(default_factory=Counter)
+    verdicts: Counter[Grade] = field(default_factory=Counter)
     samples: int = 0
     seconds: float = 0.0
     # Of all samples:

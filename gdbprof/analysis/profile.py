@@ -19,9 +19,9 @@ from gdbprof.analysis.display import Display, Label, is_shown, label_of, stand_i
 from gdbprof.analysis.lanes import Lane, Lanes
 from gdbprof.analysis.selection import Selection, matches
 from gdbprof.analysis.tree import CallTree
-from gdbprof.frames import Frame, Kind
-from gdbprof.recording.reader import Columns, Recording, open_recording
-from gdbprof.samples import State
+from gdbprof.model.frames import Frame, Kind
+from gdbprof.model.samples import State
+from gdbprof.recording.reader import Columns, RecordingReader, open_recording
 
 _WANTED, _UNWANTED = 1, 2
 _NO_HOLDER = Label(Kind.MARKER, "[GIL changing hands, or its holder not sampled]")
@@ -35,8 +35,8 @@ class Batch(NamedTuple):
     times: Sequence[int]
     ticks: Sequence[int]
     lanes: Sequence[Lane]
-    statuses: Sequence[int]  # keys of `Recording.statuses`
-    merges: Sequence[int]  # indexes into `Recording.merges`
+    statuses: Sequence[int]  # keys of `RecordingReader.statuses`
+    merges: Sequence[int]  # indexes into `RecordingReader.merges`
     nodes: Sequence[int]  # of the profile's tree
 
 
@@ -121,7 +121,7 @@ class Profile:
 class Part:
     """What one recording adds to a profile."""
 
-    def __init__(self, profile: Profile, recording: Recording, name: str) -> None:
+    def __init__(self, profile: Profile, recording: RecordingReader, name: str) -> None:
         self.recording = recording
         self.facts = recording.facts
         self.name = name

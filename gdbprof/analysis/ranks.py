@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from gdbprof.analysis.display import Label
 from gdbprof.analysis.tables import Row
-from gdbprof.frames import Kind
-from gdbprof.samples import RunFacts
+from gdbprof.model.frames import Kind
+from gdbprof.model.samples import RunFacts
 
 FEWEST_RANKS = 3  # of two, neither is the odd one
 KEPT_ROWS = 150  # for each rank, by own and by total samples

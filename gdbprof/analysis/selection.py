@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gdbprof.errors import GdbprofError
-from gdbprof.samples import Gil, Process, State, Status
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.samples import Gil, Process, State, Status
 
 
 @dataclass(frozen=True, slots=True)

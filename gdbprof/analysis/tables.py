@@ -6,13 +6,16 @@ it appears at all, counted once however often it recurses.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from gdbprof.analysis.display import Label, short_file
 from gdbprof.analysis.tree import CallTree
-from gdbprof.frames import Kind
+from gdbprof.model.frames import Kind
+
+Z_95 = 1.959964
 
 
 class Row(NamedTuple):
@@ -80,3 +83,16 @@ def _totals(
             following, node = next_sibling[node], parents[node]
         node = following
     return totals
+
+
+def wilson(count: float, total: float, z: float = Z_95) -> tuple[float, float]:
+    """Wilson's score interval for the share `count / total`, 95% by default.
+
+    Unlike the normal approximation, it holds at shares near zero, where most functions are.
+    """
+    if total <= 0:
+        return 0.0, 1.0
+    share, pull = count / total, z * z / total
+    centre = (share + pull / 2) / (1 + pull)
+    half = z * math.sqrt(share * (1 - share) / total + pull / (4 * total)) / (1 + pull)
+    return 0.0 if count <= 0 else centre - half, 1.0 if count >= total else centre + half

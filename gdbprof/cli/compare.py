@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from gdbprof.analysis import comparison
-from gdbprof.cli.verdict import EXIT_STATUS, Criteria, print_report, verdict_options
-from gdbprof.output.comparison import as_json, report
+from gdbprof.cli.options.compare import EXIT_STATUS, Criteria, print_report, verdict_options
+from gdbprof.comparison import judgement
+from gdbprof.comparison.report import as_json, report
 
 
 @click.command()
@@ -29,6 +29,6 @@ def compare(a: Path, b: Path, criteria: Criteria) -> None:
       gdbprof compare run.gdbprof py-spy.txt
       gdbprof compare --margin 3 --json austin.mojo py-spy.json
     """
-    found = comparison.compare(a, b, margin=criteria.margin, tolerance=criteria.tolerance)
+    found = judgement.compare(a, b, margin=criteria.margin, tolerance=criteria.tolerance)
     print_report(as_json(found) if criteria.json else report(found, criteria.limit))
     sys.exit(EXIT_STATUS[found.verdict])

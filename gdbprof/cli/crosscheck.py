@@ -14,24 +14,29 @@ from pathlib import Path
 
 import click
 
-from gdbprof.analysis.comparison import Comparison, Verdict
-from gdbprof.cli.destination import Destination
 from gdbprof.cli.interruptions import Interruptions
 from gdbprof.cli.main import print_error
-from gdbprof.cli.targets import choose_target, original_environment, pid_option, reading_options
+from gdbprof.cli.options.compare import EXIT_STATUS, Criteria, print_report, verdict_options
+from gdbprof.cli.options.destination import Destination
+from gdbprof.cli.options.target import (
+    choose_target,
+    original_environment,
+    pid_option,
+    reading_options,
+)
 from gdbprof.cli.terminal import show, styled
-from gdbprof.cli.verdict import EXIT_STATUS, Criteria, print_report, verdict_options
-from gdbprof.errors import GdbprofError
-from gdbprof.output.comparison import as_json, report
+from gdbprof.comparison.crosscheck.conclusion import conclude, default_duration
+from gdbprof.comparison.crosscheck.peers import PeerRequest, dotted, find_peer
+from gdbprof.comparison.crosscheck.runner import CrosscheckRunner, PeerResult
+from gdbprof.comparison.findings import Comparison, Verdict
+from gdbprof.comparison.report import as_json, report
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.snapshots import Options
 from gdbprof.output.files import writing
 from gdbprof.output.table import Line, Span
 from gdbprof.output.text import printable
 from gdbprof.recording.schema import SUFFIX
-from gdbprof.sampling.crosscheck import conclude, default_duration
-from gdbprof.sampling.peers import PeerRequest, dotted, find_peer
-from gdbprof.sampling.session import Session
-from gdbprof.sampling.tandem import PeerResult, Tandem
-from gdbprof.snapshots import Options
+from gdbprof.session.session import Session
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -118,7 +123,7 @@ def crosscheck(
             text = f"gdbprof: checking {name} on pid {session.pid}{how_long}. Ctrl-C ends it."
             show(styled(text, "dim"), sys.stderr)
         try:
-            result = Tandem(session, request, peer, duration).run()
+            result = CrosscheckRunner(session, request, peer, duration).run()
             status = _present(session, result, criteria)
         except GdbprofError as error:
             print_error(error)

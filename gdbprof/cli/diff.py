@@ -8,14 +8,14 @@ from pathlib import Path
 
 import click
 
-from gdbprof.analysis.comparison.alignment import align
-from gdbprof.analysis.comparison.judgement import judge
+from gdbprof.cli.options.compare import EXIT_STATUS, Criteria, print_report, verdict_options
 from gdbprof.cli.terminal import show
-from gdbprof.cli.verdict import EXIT_STATUS, Criteria, print_report, verdict_options
-from gdbprof.errors import GdbprofError
-from gdbprof.foreign.detect import read_profile
-from gdbprof.output import difference
-from gdbprof.output.comparison import as_json
+from gdbprof.comparison import diff_report
+from gdbprof.comparison.alignment import align
+from gdbprof.comparison.judgement import judge
+from gdbprof.comparison.readers.detect import read_profile
+from gdbprof.comparison.report import as_json
+from gdbprof.model.errors import GdbprofError
 from gdbprof.output.files import writing
 from gdbprof.output.text import printable
 
@@ -51,9 +51,9 @@ def diff(before: Path, after: Path, output: Path | None, check: bool, criteria: 
     found = judge(alignment, criteria.margin, criteria.tolerance)
     if output:
         with writing(output) as out:
-            out.write(difference.draw(alignment).encode())
+            out.write(diff_report.draw(alignment).encode())
     if not to_stdout:
-        print_report(as_json(found) if criteria.json else difference.report(found, criteria.limit))
+        print_report(as_json(found) if criteria.json else diff_report.report(found, criteria.limit))
         if sys.stderr.isatty() and not criteria.json:
             wrote = f"Wrote {output}. Open it in a browser."
             show(printable(wrote if output else "For a flame graph, add -o diff.svg."), sys.stderr)

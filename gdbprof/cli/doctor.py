@@ -6,13 +6,13 @@ import sys
 
 import click
 
-from gdbprof.cli.targets import pid_option, reading_options
+from gdbprof.cli.options.target import pid_option, reading_options
 from gdbprof.cli.terminal import show, styled
+from gdbprof.model.snapshots import Options
 from gdbprof.output.text import printable
-from gdbprof.sampling.checkup import Verdict, examine
-from gdbprof.snapshots import Options
+from gdbprof.session.doctor import Severity, examine
 
-_STYLES = {Verdict.OK: "", Verdict.WARNING: "warning", Verdict.PROBLEM: "marker"}
+_STYLES = {Severity.OK: "", Severity.WARNING: "warning", Severity.PROBLEM: "marker"}
 
 
 @click.command()
@@ -29,10 +29,10 @@ def doctor(pid: int | None, options: Options) -> None:
       gdbprof doctor --pid 1234
     """
     failed = False
-    for verdict, subject, text, fix in examine(pid, options):
-        label = styled(f"{verdict.value:8}", _STYLES[verdict])
+    for severity, subject, text, fix in examine(pid, options):
+        label = styled(f"{severity.value:8}", _STYLES[severity])
         show(f"{label}{subject:13}{printable(text)}", sys.stdout)
         if fix:
             show(f"{'':21}Fix: {printable(fix)}", sys.stdout)
-        failed |= verdict is Verdict.PROBLEM
+        failed |= severity is Severity.PROBLEM
     sys.exit(int(failed))

@@ -12,15 +12,15 @@ from typing import Any
 import click
 
 from gdbprof.analysis.display import Display, frame_label, is_shown, stand_in
-from gdbprof.cli.moment import moment_options, take_dump
-from gdbprof.cli.targets import reading_options
-from gdbprof.cli.task_tree import task_data, task_lines
+from gdbprof.cli.options.dump import moment_options, take_dump
+from gdbprof.cli.options.target import reading_options
 from gdbprof.cli.terminal import show, styled
-from gdbprof.frames import Frame, Quality
+from gdbprof.cli.views.task_tree import task_data, task_lines
+from gdbprof.model.frames import Frame, Quality
+from gdbprof.model.samples import Gil, State, Status
+from gdbprof.model.snapshots import Options, Variable
 from gdbprof.output.text import printable
-from gdbprof.samples import Gil, State, Status
-from gdbprof.sampling.dump import Dump, ThreadDump
-from gdbprof.snapshots import Options, Variable
+from gdbprof.session.dump import Dump, ThreadDump
 
 _GIL_WORDS = {Gil.HELD: "holds the GIL", Gil.WAITING: "waits for the GIL", Gil.ABSENT: "no GIL"}
 

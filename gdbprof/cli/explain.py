@@ -12,24 +12,24 @@ from pathlib import Path
 import click
 
 from gdbprof.analysis.display import Display, frame_label
-from gdbprof.cli.merge_table import merge_table
-from gdbprof.cli.moment import moment_options, take_dump
-from gdbprof.cli.targets import reading_options
+from gdbprof.cli.options.dump import moment_options, take_dump
+from gdbprof.cli.options.target import reading_options
 from gdbprof.cli.terminal import show, styled
-from gdbprof.frames import Quality, Reason
+from gdbprof.cli.views.merge_table import merge_table
+from gdbprof.model.frames import Quality, Reason
+from gdbprof.model.samples import Process
+from gdbprof.model.snapshots import Options
 from gdbprof.output.files import writing
 from gdbprof.output.formats import check_output
 from gdbprof.output.text import printable
 from gdbprof.recording import bundle
 from gdbprof.recording.bundle import Case
-from gdbprof.recording.reader import Recording, open_recording
-from gdbprof.samples import Process
-from gdbprof.sampling.dump import Dump
-from gdbprof.snapshots import Options
-from gdbprof.stacks.counting import miscount
+from gdbprof.recording.reader import RecordingReader, open_recording
+from gdbprof.session.dump import Dump
 from gdbprof.stacks.merge import COLLECTION, merge
+from gdbprof.stacks.pairing_by_count import miscount
+from gdbprof.stacks.plumbing import tidy
 from gdbprof.stacks.reasons import ACCOUNTS
-from gdbprof.stacks.tidy import tidy
 
 MAX_COUNTED = 2000  # of a recording's distinct merges, the commonest are tried by count
 _MISCOUNTED = "The commonest exact stack that pairing by count gets wrong"
@@ -102,7 +102,7 @@ def _dumped_cases(taken: Dump) -> Iterator[Case]:
         )
 
 
-def _survey(recording: Recording) -> tuple[list[str], list[Case]]:
+def _survey(recording: RecordingReader) -> tuple[list[str], list[Case]]:
     """An example for each reason, and for the commonest failure of counting."""
     counts = recording.merge_counts()
     total = sum(count for *_, count in counts)

@@ -9,7 +9,7 @@ from types import FrameType
 
 import click
 
-from gdbprof.sampling.session import Session
+from gdbprof.session.session import Session
 
 _GRACE = 2.0  # seconds for a command to act on a signal that may have reached it too
 

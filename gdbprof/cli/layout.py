@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from gdbprof.errors import CannotWrite
+from gdbprof.builds.installation import best_layout, find_build
+from gdbprof.model.errors import CannotWrite
 from gdbprof.output.text import printable
-from gdbprof.target.installation import best_layout, find_build
 
 
 @click.command()

@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from gdbprof.errors import GdbprofError
+from gdbprof.model.errors import GdbprofError
 from gdbprof.output.text import printable
 from gdbprof.version import VERSION
 

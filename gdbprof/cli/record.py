@@ -11,16 +11,21 @@ import click
 
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
-from gdbprof.cli.destination import Destination
-from gdbprof.cli.display import display_options
 from gdbprof.cli.interruptions import Interruptions
 from gdbprof.cli.main import print_error
-from gdbprof.cli.progress import progress_line
-from gdbprof.cli.targets import choose_target, original_environment, pid_option, reading_options
-from gdbprof.errors import GdbprofError
+from gdbprof.cli.options.destination import Destination
+from gdbprof.cli.options.display import display_options
+from gdbprof.cli.options.target import (
+    choose_target,
+    original_environment,
+    pid_option,
+    reading_options,
+)
+from gdbprof.cli.views.progress import progress_line
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.snapshots import Options
 from gdbprof.output.formats import FORMATS, render
-from gdbprof.sampling.session import Session
-from gdbprof.snapshots import Options
+from gdbprof.session.session import Session
 
 
 def _seconds(context: click.Context, parameter: click.Parameter, value: str | None) -> float | None:
@@ -130,7 +135,7 @@ def record(
 def _present(
     session: Session, destination: Destination, display: Display, selection: Selection
 ) -> None:
-    from gdbprof.cli.summary import print_summary  # not before the first sample
+    from gdbprof.cli.views.summary import print_summary  # not before the first sample
 
     output = destination.output(session.pid)
     if output:

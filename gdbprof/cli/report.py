@@ -19,16 +19,16 @@ from gdbprof.analysis.overview import survey
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import GROUPINGS
-from gdbprof.cli.display import display_options
+from gdbprof.cli.options.display import display_options
 from gdbprof.cli.terminal import show, styled
-from gdbprof.errors import CannotWrite, GdbprofError
+from gdbprof.model.errors import CannotWrite, GdbprofError
+from gdbprof.model.samples import RunFacts
 from gdbprof.output import remarks, table
 from gdbprof.output.files import writing
 from gdbprof.output.formats import FORMATS, check_output, format_for, suffix_of, write_profile
 from gdbprof.output.text import printable
 from gdbprof.recording.reader import open_recording
 from gdbprof.recording.schema import SUFFIX
-from gdbprof.samples import RunFacts
 
 
 @click.command()

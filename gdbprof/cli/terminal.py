@@ -1,8 +1,16 @@
-"""Colour for reports, on a terminal that wants it."""
+"""The terminal: colour where it is wanted, and single key presses."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
+import select
+import sys
+import termios
+import time
+import tty
+from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 import click
@@ -16,6 +24,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "native": {"fg": "yellow"},
     "marker": {"fg": "magenta"},
 }
+_ESCAPE_SEQUENCE = re.compile(r"\x1b[\[O][0-?]*[ -/]*[@-~]")  # F5 would otherwise type 1 and 5
 
 
 def styled(text: str, style: str) -> str:
@@ -28,3 +37,35 @@ def show(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
     text = text.encode(encoding, "replace").decode(encoding)
     click.echo(text, stream, color=stream.isatty() and not plain)
+
+
+@contextlib.contextmanager
+def key_reader() -> Iterator[Callable[[float], str]]:
+    """A function that waits up to some seconds and gives the keys pressed. Ctrl-C still signals."""
+    if sys.stdin is None or not sys.stdin.isatty():
+        yield _no_keys
+        return
+    terminal = sys.stdin.fileno()
+
+    def read(timeout: float) -> str:
+        if not select.select([terminal], [], [], timeout)[0]:
+            return ""
+        try:
+            typed = os.read(terminal, 256)
+        except OSError:
+            typed = b""
+        # Nothing to read from a readable terminal: it has been closed.
+        return _ESCAPE_SEQUENCE.sub("", typed.decode(errors="ignore")) if typed else "q"
+
+    before = termios.tcgetattr(terminal)
+    tty.setcbreak(terminal)
+    try:
+        yield read
+    finally:
+        with contextlib.suppress(termios.error):
+            termios.tcsetattr(terminal, termios.TCSADRAIN, before)
+
+
+def _no_keys(timeout: float) -> str:
+    time.sleep(timeout)
+    return ""

@@ -26,15 +26,20 @@ from rich.text import Text
 from gdbprof.analysis.activity import Activity
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
-from gdbprof.cli.display import display_options
 from gdbprof.cli.interruptions import Interruptions
-from gdbprof.cli.keys import key_reader
-from gdbprof.cli.targets import choose_target, original_environment, pid_option, reading_options
-from gdbprof.cli.top_screen import Screen
-from gdbprof.errors import GdbprofError
+from gdbprof.cli.options.display import display_options
+from gdbprof.cli.options.target import (
+    choose_target,
+    original_environment,
+    pid_option,
+    reading_options,
+)
+from gdbprof.cli.terminal import key_reader
+from gdbprof.cli.views.top_screen import Screen
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.snapshots import Options
 from gdbprof.recording.reader import open_recording
-from gdbprof.sampling.session import Session
-from gdbprof.snapshots import Options
+from gdbprof.session.session import Session
 
 _POLL = 0.1  # seconds
 _PLAIN_LINES = 24

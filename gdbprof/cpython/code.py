@@ -10,10 +10,10 @@ from collections.abc import Collection
 
 from gdbprof.cpython.layout import Layout
 from gdbprof.cpython.line_tables import LineTable
-from gdbprof.cpython.records import Record
 from gdbprof.cpython.strings import Strings
-from gdbprof.frames import Frame, Kind
-from gdbprof.memory import Memory, Unreadable, Witness, read, read_word
+from gdbprof.cpython.structs import Record
+from gdbprof.model.frames import Frame, Kind
+from gdbprof.model.memory import Memory, Unreadable, Witness, read, read_word
 
 MAX_LINE_TABLE = 64 << 20  # bytes
 MAX_CACHED = 20_000  # code objects

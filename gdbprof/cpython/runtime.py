@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from gdbprof.cpython.layout import Layout
 from gdbprof.cpython.stack import StackReader
-from gdbprof.cpython.surroundings import Surroundings
-from gdbprof.memory import Memory, Unreadable, Witness, read_int, read_word
-from gdbprof.samples import Gil
+from gdbprof.cpython.thread_extras import ThreadExtras
+from gdbprof.model.memory import Memory, Unreadable, Witness, read_int, read_word
+from gdbprof.model.samples import Gil
 
 MAX_THREAD_STATES = 50_000
 MAX_INTERPRETERS = 1_000
@@ -49,8 +49,8 @@ class Runtime:
             self._head = variables.get("interp_head", 0)
 
     @cached_property
-    def surroundings(self) -> Surroundings:
-        return Surroundings(self.memory, self.layout, self.stacks, self._cache)
+    def extras(self) -> ThreadExtras:
+        return ThreadExtras(self.memory, self.layout, self.stacks, self._cache)
 
     def thread_name(self, states: list[ThreadState]) -> str:
         """The one that `threading` has, or empty."""
@@ -58,7 +58,7 @@ class Runtime:
             main = self.interpreters()[-1:]
         except Unreadable:
             return ""
-        return self.surroundings.name(states, main[0]) if main else ""
+        return self.extras.name(states, main[0]) if main else ""
 
     def interpreters(self, memory: Memory | None = None) -> list[int]:
         memory, found = memory or self.memory, list[int]()

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from gdbprof.cpython.code import Code, CodeCache
 from gdbprof.cpython.layout import TAG_BITS, Layout
-from gdbprof.cpython.records import Record
 from gdbprof.cpython.strings import Strings
-from gdbprof.frames import Frame, Proof, PythonStack, Reason, Run
-from gdbprof.memory import Memory, Unreadable, read, read_word
+from gdbprof.cpython.structs import Record
+from gdbprof.model.frames import Frame, Proof, PythonStack, Reason, Run
+from gdbprof.model.memory import Memory, Unreadable, read, read_word
 
 MAX_FRAMES = 250_000
 _WINDOW = 4096  # bytes read at a time; frames lie close together, callers below callees

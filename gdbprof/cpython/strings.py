@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gdbprof.cpython.layout import Layout
-from gdbprof.frames import clean_text
-from gdbprof.memory import Memory, Unreadable, read, read_word
+from gdbprof.model.frames import clean_text
+from gdbprof.model.memory import Memory, Unreadable, read, read_word
 
 MAX_TEXT = 4096  # characters; a longer name is cut
 _BYTES_FLAG, _STR_FLAG = 1 << 27, 1 << 28  # Py_TPFLAGS_*_SUBCLASS

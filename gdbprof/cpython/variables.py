@@ -10,8 +10,8 @@ from gdbprof.cpython.layout import TAG_BITS
 from gdbprof.cpython.objects.memo import steadily
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.objects.values import CUT, Writer
-from gdbprof.memory import Unreadable
-from gdbprof.snapshots import Variable
+from gdbprof.model.memory import Unreadable
+from gdbprof.model.snapshots import Variable
 
 MAX_FRAMES = 1_000  # the innermost of a thread
 MAX_OBJECTS = 5_000  # for one thread; after that a variable's value is CUT

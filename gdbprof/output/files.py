@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from gdbprof.errors import CannotWrite
+from gdbprof.model.errors import CannotWrite
 
 _STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 _BUFFER = 1 << 18

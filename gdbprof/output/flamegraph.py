@@ -11,7 +11,7 @@ from typing import BinaryIO
 from gdbprof.analysis.display import Label
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.tree import CallTree
-from gdbprof.frames import Kind
+from gdbprof.model.frames import Kind
 from gdbprof.output import remarks
 from gdbprof.output.text import printable
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
-from gdbprof.errors import GdbprofError
+from gdbprof.model.errors import GdbprofError
 from gdbprof.output.files import writing
 from gdbprof.recording.schema import SUFFIX
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # `record` imports this module before its first sample
 class Format(NamedTuple):
     endings: tuple[str, ...]  # of the file names that ask for it; the first is the usual one
     how_to_open: str  # with {} for the file
+    module: str = ""  # below gdbprof.output, if it is not named like the format
 
 
 DEFAULT_FORMAT = "speedscope"
@@ -29,7 +30,7 @@ FORMATS = {
         (".speedscope.json", ".json", ".speedscope"),
         "Drop it on https://www.speedscope.app, or run: npx speedscope {}",
     ),
-    "html": Format((".html", ".htm"), "Open it in a browser: xdg-open {}"),
+    "html": Format((".html", ".htm"), "Open it in a browser: xdg-open {}", "page.writer"),
     "flamegraph": Format((".svg",), "Open it in a browser: xdg-open {}"),
     "raw": Format((".txt", ".raw", ".folded", ".collapsed"), "It has a line for each stack."),
     "chrometrace": Format((".trace.json", ".trace"), "Open it at https://ui.perfetto.dev"),
@@ -80,7 +81,8 @@ def render(
 
 
 def write_profile(profile: Profile, format: str, output: Path) -> None:
-    module = importlib.import_module(f"gdbprof.output.{format_for(output, format)}")
+    format = format_for(output, format)
+    module = importlib.import_module(f"gdbprof.output.{FORMATS[format].module or format}")
     check_output(output, profile.paths)
     with writing(output) as out:
         module.write(profile, out)

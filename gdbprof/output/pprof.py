@@ -16,8 +16,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from gdbprof.analysis.display import Label
 from gdbprof.analysis.lanes import Lane
 from gdbprof.analysis.profile import Part, Profile
+from gdbprof.model.samples import Gil, Status
 from gdbprof.output.text import printable
-from gdbprof.samples import Gil, Status
 
 # The fields of pprof's schema that are written here: number, type, name; * is repeated.
 _MESSAGES = {

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from gdbprof.analysis.overview import Overview
 from gdbprof.analysis.selection import Selection
-from gdbprof.frames import Quality
-from gdbprof.samples import Gil, RunFacts, State
+from gdbprof.model.frames import Quality
+from gdbprof.model.samples import Gil, RunFacts, State
 
 RATE_HELD = 0.95  # the share of ticks that must be delivered
 

@@ -12,12 +12,11 @@ from statistics import median
 from typing import BinaryIO, NamedTuple
 
 from gdbprof.analysis.display import Label
-from gdbprof.analysis.intervals import wilson
 from gdbprof.analysis.overview import Overview, survey
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.ranks import FEWEST_RANKS, Outlier, Rank, outliers
-from gdbprof.analysis.tables import Row
-from gdbprof.frames import Kind
+from gdbprof.analysis.tables import Row, wilson
+from gdbprof.model.frames import Kind
 from gdbprof.output import remarks
 from gdbprof.output.text import printable
 

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from gdbprof.errors import GdbprofError
-from gdbprof.frames import (
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.frames import (
+    CodeLocation,
     Frame,
     Kind,
     NativeFrame,
@@ -22,7 +23,6 @@ from gdbprof.frames import (
     Reason,
     Role,
     Run,
-    Site,
     clean_text,
 )
 from gdbprof.version import VERSION
@@ -58,8 +58,14 @@ def encode(cases: Sequence[Case]) -> bytes:
             "native": {
                 **case.native._asdict(),
                 "frames": [
-                    [site.library, site.offset, ids(site.frames), site.role, *extent]
-                    for site, *extent in case.native.frames
+                    [
+                        location.library,
+                        location.offset,
+                        ids(location.frames),
+                        location.role,
+                        *extent,
+                    ]
+                    for location, *extent in case.native.frames
                 ],
             },
             "python": {
@@ -131,7 +137,7 @@ def _case(case: dict[str, Any], frames: dict[int, Frame]) -> Case:
     native, python = case["native"], case["python"]
     native_frames = tuple(
         NativeFrame(
-            Site(_typed(library, str), _typed(offset, int), stack(calls), Role(role)),
+            CodeLocation(_typed(library, str), _typed(offset, int), stack(calls), Role(role)),
             _typed(sp, int),
             _typed(cfa, int),
             tuple(_typed(address, int) for address in holds),

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from gdbprof.errors import GdbprofError
+from gdbprof.model.errors import GdbprofError
 from gdbprof.recording.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX, TABLES
 
 Row = tuple[Any, ...]

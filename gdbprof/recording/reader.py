@@ -17,11 +17,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from gdbprof import frames as data
-from gdbprof.frames import Frame, NativeStack, PythonStack, Quality, Reason
-from gdbprof.recording import cells
+from gdbprof.model import frames as data
+from gdbprof.model.frames import Frame, NativeStack, PythonStack, Quality, Reason
+from gdbprof.model.samples import Gil, Process, RunFacts, Sample, State, Status, Thread
+from gdbprof.recording import validation
 from gdbprof.recording.database import DamagedRecording, Database, Row
-from gdbprof.samples import Gil, Process, RunFacts, Sample, State, Status, Thread
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Columns(NamedTuple):
     pauses: Sequence[int]
 
 
-class Verdict(NamedTuple):
+class Grade(NamedTuple):
     quality: Quality
     reason: Reason | None
 
@@ -55,20 +55,20 @@ class Merges(NamedTuple):
 
     stacks: array[int]
     verdict_ids: array[int]
-    verdicts: dict[int, Verdict]
+    verdicts: dict[int, Grade]
 
 
-def open_recording(path: str | os.PathLike[str]) -> Recording:
+def open_recording(path: str | os.PathLike[str]) -> RecordingReader:
     """Open a recording, which may still be growing. Use the result in a `with` statement."""
     database = Database(Path(path))
     try:
-        return Recording(database)
+        return RecordingReader(database)
     except BaseException:
         database.close()
         raise
 
 
-class Recording:
+class RecordingReader:
     facts: RunFacts
     sample_count: int
 
@@ -84,7 +84,7 @@ class Recording:
         self._stacks_loaded = False
         self.refresh()
 
-    def __enter__(self) -> Recording:
+    def __enter__(self) -> RecordingReader:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -99,8 +99,8 @@ class Recording:
         count = "SELECT coalesce(max(rowid), 0) FROM samples"
         rows = self._db.query(f"SELECT name, value, ({count}) FROM facts")
         with self._checking("facts"):
-            self.facts = cells.facts(row[:2] for row in rows)
-            self.sample_count = max(cells.integer(rows[0][2]), 0)
+            self.facts = validation.facts(row[:2] for row in rows)
+            self.sample_count = max(validation.integer(rows[0][2]), 0)
         # A row comes after those that it refers to, so fix the ends from the referring side.
         last_thread = self._db.last("threads")
         self._load("processes", "pid, command, parent, python, layout", self.processes, _process)
@@ -125,9 +125,9 @@ class Recording:
         for page in self._db.integer_pages("samples", names, after, self.sample_count):
             columns = Columns(*page)
             with self._checking("samples"):
-                cells.check_ids(columns.threads, 1, len(self.threads))
-                cells.check_ids(columns.statuses, 1, len(self.statuses))
-                cells.check_ids(columns.merges, 1, last_merge)
+                validation.check_ids(columns.threads, 1, len(self.threads))
+                validation.check_ids(columns.statuses, 1, len(self.statuses))
+                validation.check_ids(columns.merges, 1, last_merge)
             yield columns
 
     def samples(self, after: int = 0) -> Iterator[Sample]:
@@ -143,7 +143,7 @@ class Recording:
     def stack(self, stack_id: int) -> tuple[Frame, ...]:
         parents, frame_ids, frames = self.tree
         with self._checking("stacks"):
-            cells.item(parents, stack_id)
+            validation.item(parents, stack_id)
         found = []
         while stack_id:
             found.append(frames[frame_ids[stack_id]])
@@ -169,8 +169,10 @@ class Recording:
             frames = self._chain("native_stacks", "site, sp, size, holds", native, self._native)
             runs = self._chain("python_stacks", "anchor, stack, idle", python, self._run)
             return (
-                NativeStack(frames, cells.reason(cut), bool(in_greenlet)),
-                PythonStack(runs, data.Proof(proof), cells.reason(damage), self.stack(parents)),
+                NativeStack(frames, validation.reason(cut), bool(in_greenlet)),
+                PythonStack(
+                    runs, data.Proof(proof), validation.reason(damage), self.stack(parents)
+                ),
             )
 
     def _load_stacks(self) -> None:
@@ -182,7 +184,7 @@ class Recording:
         pages = self._db.integer_pages
         with self._checking("texts"):
             for page in self._db.pages("texts", "text", len(self._texts) - 1):
-                self._texts.extend(cells.text(text) for (text,) in page)
+                self._texts.extend(validation.text(text) for (text,) in page)
         columns = "kind, name, file, line, first_line, library, full_name, inlined, plumbing"
         self._load("frames", columns, frames, self._frame, last["frames"])
         self._load("verdicts", "quality, reason", verdicts, _verdict)
@@ -191,15 +193,15 @@ class Recording:
                 ids = range(len(parents), len(parents) + len(above))
                 if min(above) < 0 or not all(map(operator.lt, above, ids)):
                     raise ValueError("a stack's parent does not come before it")
-                cells.check_ids(frame, 1, len(frames))
+                validation.check_ids(frame, 1, len(frames))
                 parents.extend(above)
                 frame_ids.extend(frame)
         with self._checking("merges"):
             for stack, verdict in pages(
                 "merges", "stack, verdict", len(stacks) - 1, last["merges"]
             ):
-                cells.check_ids(stack, 0, len(parents) - 1)
-                cells.check_ids(verdict, 1, len(verdicts))
+                validation.check_ids(stack, 0, len(parents) - 1)
+                validation.check_ids(verdict, 1, len(verdicts))
                 stacks.extend(stack)
                 verdict_ids.extend(verdict)
         self._stacks_loaded = True
@@ -218,7 +220,7 @@ class Recording:
 
     def _row(self, table: str, columns: str, row_id: object) -> Row:
         sql = f"SELECT {columns} FROM {table} WHERE rowid = ?"
-        rows = self._db.query(sql, [cells.integer(row_id)])
+        rows = self._db.query(sql, [validation.integer(row_id)])
         if not rows:
             raise ValueError(f"`{table}` has no row {row_id}")
         return rows[0]
@@ -230,7 +232,7 @@ class Recording:
         with self._checking(table):
             while row_id != 0:
                 row = self._row(table, f"parent, {columns}", row_id)
-                if cells.integer(row[0]) >= row_id:
+                if validation.integer(row[0]) >= row_id:
                     raise ValueError("a stack's parent does not come before it")
                 found.append(decode(row[1:]))
                 row_id = row[0]
@@ -239,32 +241,34 @@ class Recording:
     def _thread(self, row: Row) -> Thread:
         if row[0] not in self.processes:
             raise ValueError("it refers to a process that does not exist")
-        return Thread(self.processes[row[0]], cells.integer(row[1]), cells.text(row[2]))
+        return Thread(self.processes[row[0]], validation.integer(row[1]), validation.text(row[2]))
 
     def _frame(self, row: Row) -> Frame:
         kind, name, file, line, first_line, library, full_name, inlined, plumbing = row
         return Frame(
             data.Kind(kind),
-            cells.item(self._texts, name),
-            cells.item(self._texts, file),
-            cells.integer(line),
-            cells.integer(first_line),
-            cells.item(self._texts, library),
-            cells.item(self._texts, full_name),
+            validation.item(self._texts, name),
+            validation.item(self._texts, file),
+            validation.integer(line),
+            validation.integer(first_line),
+            validation.item(self._texts, library),
+            validation.item(self._texts, full_name),
             bool(inlined),
             bool(plumbing),
         )
 
     def _native(self, row: Row) -> data.NativeFrame:
         library, offset, stack, role = self._row("sites", "library, offset, stack, role", row[0])
-        path = cells.item(self._texts, library)
-        site = data.Site(path, cells.address(offset), self.stack(stack), data.Role(role))
-        sp = cells.address(row[1])
-        holds = tuple(map(int, cells.text(row[3] or "").split()))
-        return data.NativeFrame(site, sp, sp + cells.integer(row[2]), holds)
+        path = validation.item(self._texts, library)
+        location = data.CodeLocation(
+            path, validation.address(offset), self.stack(stack), data.Role(role)
+        )
+        sp = validation.address(row[1])
+        holds = tuple(map(int, validation.text(row[3] or "").split()))
+        return data.NativeFrame(location, sp, sp + validation.integer(row[2]), holds)
 
     def _run(self, row: Row) -> data.Run:
-        return data.Run(cells.address(row[0]), self.stack(row[1]), bool(row[2]))
+        return data.Run(validation.address(row[0]), self.stack(row[1]), bool(row[2]))
 
     @contextlib.contextmanager
     def _checking(self, table: str) -> Iterator[None]:
@@ -276,13 +280,13 @@ class Recording:
 
 def _process(row: Row) -> Process:
     pid, command, parent, python, layout = row
-    number, text = cells.integer, cells.text
+    number, text = validation.integer, validation.text
     return Process(number(pid), text(command), number(parent), text(python), text(layout))
 
 
 def _status(row: Row) -> Status:
-    return Status(State(row[0]), cells.text(row[1]), Gil(row[2]), bool(row[3]))
+    return Status(State(row[0]), validation.text(row[1]), Gil(row[2]), bool(row[3]))
 
 
-def _verdict(row: Row) -> Verdict:
-    return Verdict(Quality(row[0]), cells.reason(row[1]))
+def _verdict(row: Row) -> Grade:
+    return Grade(Quality(row[0]), validation.reason(row[1]))

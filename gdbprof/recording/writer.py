@@ -13,10 +13,10 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gdbprof.errors import CannotWrite
-from gdbprof.frames import Frame, Merge, NativeStack, PythonStack, Reason, Site
+from gdbprof.model.errors import CannotWrite
+from gdbprof.model.frames import CodeLocation, Frame, Merge, NativeStack, PythonStack, Reason
+from gdbprof.model.samples import RunFacts, Status, Thread
 from gdbprof.recording.schema import APPLICATION_ID, FORMAT_VERSION, TABLES
-from gdbprof.samples import RunFacts, Status, Thread
 
 Row = tuple[object, ...]
 MAX_REMEMBERED = 150_000  # rows of one table; past it they are forgotten, and stored again if seen
@@ -82,9 +82,11 @@ class RecordingWriter:
     def merge_id(self, merge: Merge, native: NativeStack, python: PythonStack) -> int:
         native_id = python_id = 0
         intern = self._tables["native_stacks"].id
-        for site, sp, cfa, holds in native.frames:
+        for location, sp, cfa, holds in native.frames:
             held = " ".join(map(str, holds)) if holds else None
-            native_id = intern((native_id, self._site_id(site), _signed(sp), cfa - sp, held))
+            native_id = intern(
+                (native_id, self._location_id(location), _signed(sp), cfa - sp, held)
+            )
         intern = self._tables["python_stacks"].id
         for anchor, frames, idle in python.runs:
             python_id = intern((python_id, _signed(anchor), self._stack_id(frames), idle))
@@ -163,9 +165,11 @@ class RecordingWriter:
             node = intern((node, known(frame) or self._new_frame_id(frame)))
         return node
 
-    def _site_id(self, site: Site) -> int:
-        library, stack = self._text_id(site.library), self._stack_id(site.frames)
-        return self._tables["sites"].id((library, _signed(site.offset), stack, site.role.value))
+    def _location_id(self, location: CodeLocation) -> int:
+        library, stack = self._text_id(location.library), self._stack_id(location.frames)
+        return self._tables["sites"].id(
+            (library, _signed(location.offset), stack, location.role.value)
+        )
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

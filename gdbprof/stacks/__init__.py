@@ -1,1 +1,1 @@
-"""Pure work on stacks: unwinding by rule, merging, naming, hiding plumbing."""
+"""Pure work on stacks: unwinding by rule, merging, hiding plumbing."""

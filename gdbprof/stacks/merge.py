@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from gdbprof.frames import (
+from gdbprof.model.frames import (
     Frame,
     Merge,
     NativeStack,
@@ -65,11 +65,11 @@ def _interleave(
     frames = after[-1]
     if native.cut:
         frames.append(gap(native.cut))
-    for index, (site, _, _, _) in enumerate(native.frames):
-        if collecting and site.role is Role.COLLECTOR:
+    for index, (location, _, _, _) in enumerate(native.frames):
+        if collecting and location.role is Role.COLLECTOR:
             frames.append(COLLECTION)
             collecting = False
-        frames += site.frames
+        frames += location.frames
         if index in after:
             frames += after[index]
     return frames
@@ -94,7 +94,7 @@ def _places(native: NativeStack, python: PythonStack, hosts: Hosts) -> list[int]
 def _linked_at(native: NativeStack, before: int, following: int) -> int:
     """Generators that throw() has linked in go below the C function that did so."""
     for index in range(before + 1, following):
-        if any(frame.name in _LINKING for frame in native.frames[index].site.frames):
+        if any(frame.name in _LINKING for frame in native.frames[index].location.frames):
             return index
     return following - 1 if before < following < len(native.frames) else before
 
@@ -102,9 +102,9 @@ def _linked_at(native: NativeStack, before: int, following: int) -> int:
 def _side_by_side(native: NativeStack, python: PythonStack) -> list[Frame]:
     """Only the native frames outside the outermost loop are known to come first."""
     outer = 0 if native.cut else min(loops_of(native), default=0)
-    frames = [frame for each in native.frames[:outer] for frame in each.site.frames]
+    frames = [frame for each in native.frames[:outer] for frame in each.location.frames]
     frames += [gap(python.damage)] if python.damage else []
     frames += [frame for run in python.runs for frame in run.frames]
     frames.append(gap(Reason.STACKS_DISAGREE))
     frames += [gap(native.cut)] if native.cut else []
-    return frames + [frame for each in native.frames[outer:] for frame in each.site.frames]
+    return frames + [frame for each in native.frames[outer:] for frame in each.location.frames]

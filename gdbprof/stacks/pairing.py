@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gdbprof.frames import NativeFrame, NativeStack, Proof, PythonStack, Reason, Role, Run
+from gdbprof.model.frames import NativeFrame, NativeStack, Proof, PythonStack, Reason, Role, Run
 
 Hosts = list[int | None]  # for each run, the index of its native frame
 
@@ -21,7 +21,7 @@ class Pairing(NamedTuple):
 
 
 def loops_of(native: NativeStack) -> list[int]:
-    return [index for index, frame in enumerate(native.frames) if frame.site.role is Role.LOOP]
+    return [index for index, frame in enumerate(native.frames) if frame.location.role is Role.LOOP]
 
 
 def pair(native: NativeStack, python: PythonStack) -> Pairing:
@@ -70,7 +70,9 @@ def _is_consistent(
     lost = len(executing) - len(placed)
     if lost and (not native.cut or executing[lost:] != placed):
         return False
-    if any(native.frames[host].site.role not in (Role.LOOP, Role.INTERPRETER) for host in placed):
+    if any(
+        native.frames[host].location.role not in (Role.LOOP, Role.INTERPRETER) for host in placed
+    ):
         return False
     # The innermost loop may be in its prologue or epilogue, with no frame linked in.
     empty = set(loops) - set(placed)

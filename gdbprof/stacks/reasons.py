@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gdbprof.frames import Reason
+from gdbprof.model.frames import Reason
 
 _REPORT = "If it is frequent, keep it with `gdbprof explain --save FILE` and report it."
 

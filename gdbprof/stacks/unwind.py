@@ -9,10 +9,10 @@ import itertools
 from collections.abc import Sequence
 from typing import Protocol
 
-from gdbprof.frames import NativeFrame, NativeStack, Proof, PythonStack, Reason, Role
-from gdbprof.snapshots import Block, NativeCopy
-from gdbprof.stacks.rules import Formula, Place, Rule
-from gdbprof.target import cpu
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.model.frames import NativeFrame, NativeStack, Proof, PythonStack, Reason, Role
+from gdbprof.model.rules import Formula, Rule, UnwindEntry
+from gdbprof.model.snapshots import Block, NativeCopy
 
 _MAX_SIGNAL_FRAMES = 256
 _PUSHED_ARGUMENTS = 80  # bytes that a call may have put on the stack
@@ -27,7 +27,7 @@ Registers = list[int | None]
 class Code(Protocol):
     """A process's native code."""
 
-    def place(self, address: int) -> Place | None:
+    def place(self, address: int) -> UnwindEntry | None:
         """None if no code is mapped there."""
 
     def frame_size(self, address: int) -> int | None:
@@ -98,9 +98,9 @@ class _Walk:
             place = find(address)
             if place is None:
                 return Reason.BROKEN_NATIVE_STACK if pc or interrupted else None
-            site, rule, obstacle = place
-            role = site.role
-            frames.append(NativeFrame(site, sp, sp))
+            location, rule, obstacle = place
+            role = location.role
+            frames.append(NativeFrame(location, sp, sp))
             if role is not other and role in _GREENLET_ROLES:
                 if self._starts_greenlet(role, sp):
                     self.in_greenlet = True
@@ -134,9 +134,9 @@ class _Walk:
             interrupted = rule.is_signal
             if held is not None:
                 held.update(wanted.intersection(words[sp - start >> 3 : cfa - start >> 3]))
-                frames[-1] = NativeFrame(site, sp, cfa, tuple(sorted(held)))
+                frames[-1] = NativeFrame(location, sp, cfa, tuple(sorted(held)))
             elif not interrupted:  # what lies between two stacks belongs to no frame
-                frames[-1] = NativeFrame(site, sp, cfa)
+                frames[-1] = NativeFrame(location, sp, cfa)
 
     def _lost(self) -> Reason:
         return Reason.TOO_DEEP if self._truncated else Reason.BROKEN_NATIVE_STACK
@@ -184,7 +184,7 @@ class _Walk:
         return pointer
 
     def _loops(self) -> int:
-        return sum(frame.site.role is Role.LOOP for frame in self.frames)
+        return sum(frame.location.role is Role.LOOP for frame in self.frames)
 
     def _starts_greenlet(self, role: Role, sp: int) -> bool:
         """Is every run of the loop below this frame? Above a greenlet's start are stale bytes."""
@@ -201,7 +201,7 @@ def unwind(copy: NativeCopy, code: Code, python: PythonStack) -> NativeStack:
     walk = _Walk(copy, code, python)
     cut, frames = walk.run(), walk.frames
     if cut and walk.recovered_at is not None:
-        site, sp, _, _ = frames[walk.recovered_at]
-        frames[walk.recovered_at :] = [NativeFrame(site, sp, sp)]
+        location, sp, _, _ = frames[walk.recovered_at]
+        frames[walk.recovered_at :] = [NativeFrame(location, sp, sp)]
         cut = Reason.UNKNOWN_REGISTER
     return NativeStack(tuple(reversed(frames)), cut, walk.in_greenlet)

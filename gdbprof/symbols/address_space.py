@@ -8,14 +8,14 @@ import os
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
-from gdbprof.debugger.unwinder import Unwinder
-from gdbprof.frames import Frame, Kind, Reason, Site, clean_text
-from gdbprof.memory import Memory
-from gdbprof.stacks.rules import Place
+from gdbprof.gdb.resolver import Resolver
+from gdbprof.linux.maps import VDSO, Mapping
+from gdbprof.model.frames import CodeLocation, Frame, Kind, Reason, clean_text
+from gdbprof.model.memory import Memory
+from gdbprof.model.rules import UnwindEntry
 from gdbprof.symbols import generated_code
 from gdbprof.symbols.library import Library
 from gdbprof.symbols.perf_map import PerfMap
-from gdbprof.target.maps import VDSO, Mapping
 
 _MAX_PLACES = 50_000
 
@@ -35,9 +35,9 @@ class AddressSpace:
         self._mappings = sorted(libraries)
         self._starts = [mapping.start for mapping in self._mappings]
         self._limit = _MAX_PLACES if cache else 0
-        self._places: dict[int, Place] = {}
+        self._places: dict[int, UnwindEntry] = {}
 
-    def place(self, address: int) -> Place | None:
+    def place(self, address: int) -> UnwindEntry | None:
         found = self._places.get(address)
         if found is None and (mapping := self._mapping(address)):
             if len(self._places) >= self._limit:
@@ -83,17 +83,17 @@ class AddressSpace:
         return None
 
 
-def _unreadable(mapping: Mapping, address: int) -> Place:
+def _unreadable(mapping: Mapping, address: int) -> UnwindEntry:
     path, offset = clean_text(mapping.name), address - mapping.start + mapping.offset
     frame = Frame(Kind.NATIVE, f"{os.path.basename(path)}+{offset:#x}", library=path)
-    return Place(Site(path, offset, (frame,)), None, Reason.UNREADABLE_LIBRARY)
+    return UnwindEntry(CodeLocation(path, offset, (frame,)), None, Reason.UNREADABLE_LIBRARY)
 
 
 class Libraries:
     """Opens each mapped file once, while its process is still there to show which it is."""
 
-    def __init__(self, unwinder: Unwinder, debug_dirs: Sequence[str], cache: bool = True) -> None:
-        self.unwinder = unwinder
+    def __init__(self, resolver: Resolver, debug_dirs: Sequence[str], cache: bool = True) -> None:
+        self.resolver = resolver
         self._debug_dirs = debug_dirs
         self._cache = cache
         self._known: dict[object, Library] = {}
@@ -142,6 +142,6 @@ class Libraries:
             stream.close()
         else:
             self._known[key] = Library(
-                stream, mapping.name, root, self.unwinder, self._debug_dirs, self._cache
+                stream, mapping.name, root, self.resolver, self._debug_dirs, self._cache
             )
         return self._known[key]

@@ -9,9 +9,9 @@ from __future__ import annotations
 import re
 import struct
 
-from gdbprof.memory import whole_words
-from gdbprof.target import cpu
-from gdbprof.target.elf import ElfFile
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.elf.file import ElfFile
+from gdbprof.model.memory import whole_words
 
 _NAME = re.compile(rb"([A-Za-z_]\w{0,62})\0")
 _CONVENTIONS = (0x1, 0x2, 0x3, 0x4, 0x8, 0x80, 0x82, 0x282)  # METH_VARARGS and the rest

@@ -6,10 +6,10 @@ import os
 import re
 from functools import cached_property
 
-from gdbprof.frames import Frame, Kind
-from gdbprof.stacks.compiled_names import Function, Stage, cython_function, is_cythons
+from gdbprof.elf.file import ElfFile, SymbolIndex
+from gdbprof.model.frames import Frame, Kind
 from gdbprof.symbols.cython_source import GeneratedSource, Origin, read_generated
-from gdbprof.target.elf import ElfFile, SymbolIndex
+from gdbprof.symbols.names.compiled import Function, Stage, cython_function, is_cythons
 
 _SOURCES = (".pyx", ".pxd", ".pxi", ".py")
 _GENERATED = (".c", ".cpp", ".cxx", ".cc")

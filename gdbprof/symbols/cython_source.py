@@ -11,8 +11,8 @@ import os
 import re
 from typing import NamedTuple
 
-from gdbprof.frames import clean_text
-from gdbprof.target.files import open_regular
+from gdbprof.model.frames import clean_text
+from gdbprof.targets.mapped_files import open_regular
 
 MAX_SIZE = 128 << 20
 _COPYING = 0.2  # seconds by which one file may follow another when a folder is copied

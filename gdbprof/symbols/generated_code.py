@@ -6,16 +6,16 @@ trampoline. Those few instructions are recognised, byte for byte, and their fram
 
 from __future__ import annotations
 
-from gdbprof.frames import Frame, Kind, Reason, Site, clean_text
-from gdbprof.memory import Memory
-from gdbprof.stacks.rules import Place, after_pushes
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.linux.maps import Mapping
+from gdbprof.model.frames import CodeLocation, Frame, Kind, Reason, clean_text
+from gdbprof.model.memory import Memory
+from gdbprof.model.rules import UnwindEntry, after_pushes
 from gdbprof.symbols.perf_map import PerfMap
-from gdbprof.target import cpu
-from gdbprof.target.maps import Mapping
 
 _MAX_ARENA = 16 << 20
 _LONGEST = 16  # bytes of a trampoline
-_TRAMPOLINE = Site("", 0, (Frame(Kind.NATIVE, "<perf trampoline>", plumbing=True),))
+_TRAMPOLINE = CodeLocation("", 0, (Frame(Kind.NATIVE, "<perf trampoline>", plumbing=True),))
 
 
 def is_generated(mapping: Mapping) -> bool:
@@ -29,19 +29,21 @@ def copy_trampolines(mapping: Mapping, memory: Memory) -> bytes:
     return memory.read_some(mapping.start, min(mapping.end - mapping.start, _MAX_ARENA))
 
 
-def trampoline_place(arena: bytes, offset: int) -> Place | None:
+def trampoline_place(arena: bytes, offset: int) -> UnwindEntry | None:
     for found in cpu.PERF_TRAMPOLINE.finditer(arena, max(offset - _LONGEST, 0), offset + _LONGEST):
         if found.start() <= offset < found.end():
             framed = "saving" if found["saving"] else "reserving"
             is_framed = found.start(framed) <= offset < found.end(framed)
-            return Place(_TRAMPOLINE, after_pushes(is_framed, is_framed and framed == "saving"))
+            return UnwindEntry(
+                _TRAMPOLINE, after_pushes(is_framed, is_framed and framed == "saving")
+            )
     return None
 
 
-def generated_place(mapping: Mapping, address: int, names: PerfMap | None) -> Place:
+def generated_place(mapping: Mapping, address: int, names: PerfMap | None) -> UnwindEntry:
     """Without a name it has no address either, which would mean nothing in another run."""
     symbol = names.covering(address) if names else None
     path = clean_text(mapping.name)
     frame = Frame(Kind.NATIVE, symbol.name if symbol else "<generated code>", library=path)
     offset = address - mapping.start + mapping.offset
-    return Place(Site(path, offset, (frame,)), None, Reason.UNKNOWN_CODE)
+    return UnwindEntry(CodeLocation(path, offset, (frame,)), None, Reason.UNKNOWN_CODE)

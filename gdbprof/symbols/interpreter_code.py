@@ -11,11 +11,11 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 
-from gdbprof.frames import Frame, Role
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.elf.file import ElfFile, Symbol, SymbolIndex
+from gdbprof.elf.unwind_index import UnwindIndex
+from gdbprof.model.frames import Frame, Role
 from gdbprof.symbols.builtins import builtin_names
-from gdbprof.target import cpu
-from gdbprof.target.elf import ElfFile, Symbol, SymbolIndex
-from gdbprof.target.unwind_index import UnwindIndex
 
 _LOOPS = ("_PyEval_EvalFrameDefault", "PyEval_EvalFrameEx")  # the second is a wrapper from 3.6
 _COLLECTORS = re.compile(

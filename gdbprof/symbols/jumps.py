@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from gdbprof.stacks.rules import Rule
-from gdbprof.target import cpu
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.model.rules import Rule
 
 _CALLS_BACK = 2  # the copying, and then a hook for debuggers
 _SWITCHING = re.compile(r"_*(?:longjmp(?:_chk|_cancel)?|(?:set|swap)context)")

@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import BinaryIO
 
-from gdbprof.debugger.unwinder import Binary, Call, Unanswered, Unwinder
-from gdbprof.frames import Frame, Kind, Reason, Role, Site, clean_text
-from gdbprof.stacks.rules import AT_ENTRY, Place, Rule
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.builds.build import is_cpython
+from gdbprof.elf.debug_files import open_with_debug_file
+from gdbprof.elf.file import SymbolIndex
+from gdbprof.elf.unwind_index import UnwindIndex
+from gdbprof.gdb.resolver import Binary, Call, Resolver, Unanswered
+from gdbprof.model.frames import CodeLocation, Frame, Kind, Reason, Role, clean_text
+from gdbprof.model.rules import AT_ENTRY, Rule, UnwindEntry
 from gdbprof.symbols import jumps
 from gdbprof.symbols.builtins import builtin_names
 from gdbprof.symbols.cython_code import CythonCode
 from gdbprof.symbols.interpreter_code import InterpreterCode
 from gdbprof.symbols.naming import Naming
 from gdbprof.symbols.plt import Plt
-from gdbprof.target import cpu
-from gdbprof.target.build import is_cpython
-from gdbprof.target.debug_files import open_with_debug_file
-from gdbprof.target.elf import SymbolIndex
-from gdbprof.target.unwind_index import UnwindIndex
 
 MAX_PLACES = 50_000  # remembered for one library
 _FUSED = re.compile(r"^__pyx_fuse_[\d_]*\d(?=\D)")  # Cython's prefix for one set of types
@@ -40,7 +40,7 @@ class Library:
         stream: BinaryIO,
         path: str,
         root: str,
-        unwinder: Unwinder,
+        resolver: Resolver,
         debug_dirs: Sequence[str] = (),
         cache: bool = True,
     ) -> None:
@@ -49,10 +49,10 @@ class Library:
         self.root = root
         self._stream = stream
         self._raw_path = path
-        self._unwinder = unwinder
+        self._resolver = resolver
         self._debug_dirs = debug_dirs
         self._limit = MAX_PLACES if cache else 0
-        self._places: dict[int, Place] = {}
+        self._places: dict[int, UnwindEntry] = {}
         self._frame_sizes: dict[range, int | None] = {}
         self._overwritten: dict[range, list[range]] = {}
 
@@ -88,7 +88,7 @@ class Library:
         binary = self._binary
         built = os.fstat(self._stream.fileno()).st_mtime
         cython = CythonCode(binary.elf, self._symbols, self._raw_path, self.root, built)
-        return Naming(self.path, lambda name: self._unwinder.demangle(binary, name), cython)
+        return Naming(self.path, lambda name: self._resolver.demangle(binary, name), cython)
 
     @cached_property
     def _interpreter(self) -> InterpreterCode | None:
@@ -100,10 +100,10 @@ class Library:
             self.path,
             self._symbols,
             self._unwind_index,
-            lambda function: self._unwinder.branch_targets(binary, function),
+            lambda function: self._resolver.branch_targets(binary, function),
         )
 
-    def place(self, address: int) -> Place:
+    def place(self, address: int) -> UnwindEntry:
         found = self._places.get(address)
         if found is None:
             if len(self._places) >= self._limit:
@@ -117,7 +117,7 @@ class Library:
             return None
         if function not in self._frame_sizes:
             try:
-                instructions = self._unwinder.instructions(self._binary, function)
+                instructions = self._resolver.instructions(self._binary, function)
             except Unanswered:
                 return None
             self._frame_sizes[function] = cpu.frame_size(instructions)
@@ -133,36 +133,38 @@ class Library:
         code = self._binary.elf.read(caller - cpu.LONGEST_CALL, cpu.LONGEST_CALL)
         return function is not None and cpu.direct_call_target(code, caller) == function.start
 
-    def _look_up(self, address: int) -> Place:
+    def _look_up(self, address: int) -> UnwindEntry:
         function = self._unwind_index.function_at(address)
         try:
-            calls, rule = self._unwinder.describe(self._binary, address)
-            site = self._site(address, function, calls, rule)
-            if function and rule and self._is_jumping(site, function, rule):
-                return Place(site, None, Reason.JUMPING)
+            calls, rule = self._resolver.describe(self._binary, address)
+            location = self._location(address, function, calls, rule)
+            if function and rule and self._is_jumping(location, function, rule):
+                return UnwindEntry(location, None, Reason.JUMPING)
         except Unanswered:
             symbol = self._symbols.covering(address)
             name = symbol.name if symbol else self._nameless(address, function)
             frame = Frame(Kind.NATIVE, name, library=self.path)
-            return Place(Site(self.path, address, (frame,)), None, Reason.UNWINDER_FAILED)
+            return UnwindEntry(
+                CodeLocation(self.path, address, (frame,)), None, Reason.UNWINDER_FAILED
+            )
         if function is None:  # some linkers give the PLT no unwind data
             entry = self._plt.entry(address)
             rule = self._plt.rule(entry, address) if entry else None
-        return Place(site, rule)
+        return UnwindEntry(location, rule)
 
-    def _is_jumping(self, site: Site, function: range, rule: Rule) -> bool:
-        if jumps.is_jumping(site.frames[0].name, rule):
+    def _is_jumping(self, location: CodeLocation, function: range, rule: Rule) -> bool:
+        if jumps.is_jumping(location.frames[0].name, rule):
             return True
         if not jumps.may_install_handler(rule):
             return False
         if function not in self._overwritten:
-            listing = self._unwinder.listing(self._binary, function)
+            listing = self._resolver.listing(self._binary, function)
             self._overwritten[function] = jumps.overwritten_code(listing)
-        return any(site.offset - function.start in part for part in self._overwritten[function])
+        return any(location.offset - function.start in part for part in self._overwritten[function])
 
-    def _site(
+    def _location(
         self, address: int, function: range | None, calls: list[Call], rule: Rule | None
-    ) -> Site:
+    ) -> CodeLocation:
         frames, is_named = self._frames(address, function, calls)
         if function and rule and rule.is_signal:
             frames = [self._naming.plain(_SIGNAL)]
@@ -176,7 +178,7 @@ class Library:
             roles = [role for pattern, role in _GREENLET_ROLES if pattern.search(names)]
             role = roles[0] if roles else Role.OTHER if is_named else Role.GREENLET
             frames = [frame._replace(plumbing=True) for frame in frames]
-        return Site(self.path, address, tuple(frames), role)
+        return CodeLocation(self.path, address, tuple(frames), role)
 
     @cached_property
     def _is_greenlet(self) -> bool:
@@ -184,7 +186,7 @@ class Library:
 
     def _is_fragment(self, function: range) -> bool:
         """A function's cold part begins with that function's frame already built."""
-        rule = self._unwinder.describe(self._binary, function.start)[1]
+        rule = self._resolver.describe(self._binary, function.start)[1]
         return rule is not None and rule != AT_ENTRY
 
     def _frames(

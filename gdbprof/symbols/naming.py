@@ -10,12 +10,12 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from gdbprof.debugger.unwinder import Call
-from gdbprof.frames import Frame, Kind, clean_text
-from gdbprof.stacks.compiled_names import mypyc_function
-from gdbprof.stacks.native_names import clone_suffix, short_name, without_clone_suffix
-from gdbprof.stacks.rust_names import demangle_legacy, short_rust_name, without_hashes
+from gdbprof.gdb.resolver import Call
+from gdbprof.model.frames import Frame, Kind, clean_text
 from gdbprof.symbols.cython_code import CythonCode
+from gdbprof.symbols.names.compiled import mypyc_function
+from gdbprof.symbols.names.cpp import clone_suffix, short_name, without_clone_suffix
+from gdbprof.symbols.names.rust import demangle_legacy, short_rust_name, without_hashes
 
 NO_CALL = Call("", "", "", 0, 0)
 _MAX_NAMES = 20_000

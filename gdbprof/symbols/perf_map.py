@@ -11,9 +11,9 @@ import os
 import re
 import time
 
-from gdbprof.target import proc
-from gdbprof.target.elf import Symbol
-from gdbprof.target.files import open_regular, root_of
+from gdbprof.elf.file import Symbol
+from gdbprof.linux import proc
+from gdbprof.targets.mapped_files import open_regular, root_of
 
 MAX_SIZE = 64 << 20
 MAX_SYMBOLS = 200_000

@@ -8,9 +8,9 @@ from __future__ import annotations
 import struct
 from functools import cached_property
 
-from gdbprof.stacks.rules import Rule, after_pushes
-from gdbprof.target import cpu
-from gdbprof.target.elf import ElfFile, SymbolIndex
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.elf.file import ElfFile, SymbolIndex
+from gdbprof.model.rules import Rule, after_pushes
 
 _SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
 _RELOCATION = struct.Struct("<QIIq")

@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 
-from gdbprof.target.installation import find_build
+from gdbprof.builds.installation import find_build
 from tests.live import machine
 
 SANDWICH = ("main", r"py_outer \(sandwich.py:16\)", "c_middle", "py_callback", "c_leaf")

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from gdbprof.debugger.unwinder import Unwinder
-from gdbprof.sampling.session import Session
-from gdbprof.snapshots import Options
+from gdbprof.gdb.resolver import Resolver
+from gdbprof.linux import syscalls
+from gdbprof.model.snapshots import Options
+from gdbprof.session.session import Session
 from gdbprof.symbols.address_space import Libraries
-from gdbprof.target import syscalls
 from tests.live import machine
 from tests.live.profiles import Profile
 
@@ -87,8 +87,8 @@ def start(spawn):
 def warm_libraries():
     """Loading symbols is most of a short run, so one gdb serves the tests that are about stacks."""
     with (
-        contextlib.closing(Unwinder("gdb")) as unwinder,
-        contextlib.closing(Libraries(unwinder, ())) as libraries,
+        contextlib.closing(Resolver("gdb")) as resolver,
+        contextlib.closing(Libraries(resolver, ())) as libraries,
     ):
         yield libraries
 

@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from gdbprof.analysis.display import Display, frame_label, visible
-from gdbprof.frames import Quality
+from gdbprof.model.frames import Quality
 from gdbprof.recording.reader import open_recording
 
 _label = cache(frame_label)

@@ -5,15 +5,16 @@ import ctypes
 import os
 
 from gdbprof.analysis.display import Display, frame_label, visible
-from gdbprof.debugger.unwinder import Unwinder
-from gdbprof.probe import copying, ptrace
-from gdbprof.probe.process import FollowedProcess
-from gdbprof.probe.threads import stopped_posture
-from gdbprof.samples import State
-from gdbprof.sampling.recorder import Spaces, native_stack, tidy_merge
-from gdbprof.snapshots import Options
+from gdbprof.builds.interpreter import InterpreterFinder
+from gdbprof.gdb.resolver import Resolver
+from gdbprof.linux import ptrace
+from gdbprof.model.samples import State
+from gdbprof.model.snapshots import Options
+from gdbprof.session.recorder import Spaces, native_stack, tidy_merge
 from gdbprof.symbols.address_space import Libraries
-from gdbprof.target.interpreter import InterpreterFinder
+from gdbprof.targets import reader
+from gdbprof.targets.live import FollowedProcess
+from gdbprof.targets.live_thread import stopped_context
 
 _SINGLE_STEP = 9
 
@@ -28,16 +29,16 @@ def stacks_at_each_instruction(pid, steps):
     step, display = ctypes.CDLL(None).ptrace, Display()
     with (
         contextlib.closing(process),
-        contextlib.closing(Unwinder("gdb")) as unwinder,
-        contextlib.closing(Libraries(unwinder, ())) as libraries,
+        contextlib.closing(Resolver("gdb")) as resolver,
+        contextlib.closing(Libraries(resolver, ())) as libraries,
     ):
         image = Spaces(libraries).attach(process.image())
         ptrace.Interrupter().interrupt(pid, pid)
         for _ in range(steps):
             os.waitpid(pid, 0)
-            posture = stopped_posture(State.RUNNING, ptrace.registers(pid), thread.home)
-            copy = copying.copy_thread(process.memory, process.runtime, posture, Options())
-            snapshot = copying.snapshot_of(copy, pid, pid, "")
+            context = stopped_context(State.RUNNING, ptrace.registers(pid), thread.home)
+            copy = reader.copy_thread(process.memory, process.runtime, context, Options())
+            snapshot = reader.snapshot_of(copy, pid, pid, "")
             merged = tidy_merge(native_stack(snapshot, image), snapshot.python, collecting=False)
             yield merged.quality, [frame_label(f, display) for f in visible(merged.frames, display)]
             step(_SINGLE_STEP, pid, None, None)

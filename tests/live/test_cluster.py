@@ -3,7 +3,7 @@ import sys
 import time
 from pathlib import Path
 
-from gdbprof.errors import GdbprofError
+from gdbprof.model.errors import GdbprofError
 from gdbprof.recording.reader import open_recording
 from tests.live import machine
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from gdbprof.target import proc
+from gdbprof.linux import proc
 from tests.live import machine
 from tests.live.binaries import Copy, by_build_id, holder, split
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from gdbprof.errors import GdbprofError
+from gdbprof.model.errors import GdbprofError
 from gdbprof.recording.reader import open_recording
 
 PROGRAMS = Path(__file__).parents[1] / "programs"

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gdbprof.frames import Kind
+from gdbprof.model.frames import Kind
 from tests.live.builds import between, build, having, marked_lines
 from tests.live.profiles import Profile
 

@@ -5,14 +5,14 @@ import contextlib
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gdbprof.builds.build import describe, is_cpython
+from gdbprof.elf import rebuilt
+from gdbprof.elf.debug_files import find_debug_file
+from gdbprof.elf.file import SymbolIndex
+from gdbprof.elf.unwind_index import UnwindIndex
+from gdbprof.linux.maps import Mapping
 from gdbprof.symbols.builtins import builtin_names
-from gdbprof.target import rebuilt
-from gdbprof.target.build import describe, is_cpython
-from gdbprof.target.debug_files import find_debug_file
-from gdbprof.target.elf import SymbolIndex
-from gdbprof.target.files import memory_file, open_elf
-from gdbprof.target.maps import Mapping
-from gdbprof.target.unwind_index import UnwindIndex
+from gdbprof.targets.mapped_files import memory_file, open_elf
 
 SETTINGS = settings(
     max_examples=120, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gdbprof.sampling.checkup import Verdict, permission
+from gdbprof.session.doctor import Severity, permission
 from tests.live import machine
 from tests.live.binaries import assert_sandwich
 
@@ -35,18 +35,18 @@ def test_a_process_that_is_not_python_or_not_there(spawn, gdbprof):
 
 
 @pytest.mark.parametrize(
-    ("scope", "capable", "verdict", "fix"),
+    ("scope", "capable", "severity", "fix"),
     [
-        (None, False, Verdict.OK, ""),
-        (1, False, Verdict.WARNING, "ptrace_scope=0"),
-        (2, False, Verdict.PROBLEM, "SYS_PTRACE"),
-        (2, True, Verdict.OK, ""),
-        (3, True, Verdict.PROBLEM, "reboot"),
+        (None, False, Severity.OK, ""),
+        (1, False, Severity.WARNING, "ptrace_scope=0"),
+        (2, False, Severity.PROBLEM, "SYS_PTRACE"),
+        (2, True, Severity.OK, ""),
+        (3, True, Severity.PROBLEM, "reboot"),
     ],
 )
-def test_each_setting_of_yama(scope, capable, verdict, fix):
+def test_each_setting_of_yama(scope, capable, severity, fix):
     finding = permission(scope, capable)
-    assert finding.verdict is verdict
+    assert finding.severity is severity
     assert fix in finding.fix
 
 

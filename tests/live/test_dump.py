@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import gdbprof as library
-from gdbprof.target import proc
+from gdbprof.linux import proc
 from tests.live import machine
 from tests.live.watching import wait_until
 
@@ -72,7 +72,7 @@ def test_stacks_are_the_same_uncached_in_a_core_and_in_gdbs_backtrace(
     live = stacks("-p", target.pid)
     assert stacks("-p", target.pid, "--no-cache") == live
     ours = {
-        each.thread.tid: [(frame.sp, frame.site.offset % 4096) for frame in each._native.frames]
+        each.thread.tid: [(frame.sp, frame.location.offset % 4096) for frame in each._native.frames]
         for each in library.dump(target.pid).threads
     }
     script = tmp_path / "backtrace.py"

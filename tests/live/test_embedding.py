@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-from gdbprof.target import proc
+from gdbprof.linux import proc
 from tests.live import machine
 from tests.live.binaries import (
     PLUMBING,

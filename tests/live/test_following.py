@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from gdbprof.target import proc
+from gdbprof.linux import proc
 from tests.live.machine import PROGRAMS, python
 from tests.live.profiles import Profile
 from tests.live.watching import (
@@ -59,7 +59,7 @@ def test_sampling_goes_on_after_exec(run, tmp_path, step, version):
 
 SEIZE_DURING_EXEC = """
 import contextlib, os, sys
-from gdbprof.probe import ptrace
+from gdbprof.linux import ptrace
 from tests.live.watching import has_ended, wait_until
 
 pid, bystander, caller = map(int, sys.argv[1:])

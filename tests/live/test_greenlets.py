@@ -9,8 +9,8 @@ from collections import Counter
 
 import pytest
 
-from gdbprof.frames import Kind
-from gdbprof.samples import State
+from gdbprof.model.frames import Kind
+from gdbprof.model.samples import State
 from tests.live import machine
 from tests.live.binaries import strip
 

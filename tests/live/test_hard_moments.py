@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from gdbprof.frames import Reason
+from gdbprof.model.frames import Reason
 from tests.live import machine
 from tests.live.builds import between, build
 from tests.live.profiles import Profile

@@ -5,11 +5,10 @@ from contextlib import closing
 
 import pytest
 
+from gdbprof.builds import layout_sources
+from gdbprof.builds.installation import find_build, from_headers
 from gdbprof.cpython.fields import REQUIRED
-from gdbprof.errors import GdbprofError
-from gdbprof.target import layout_sources
-from gdbprof.target.headers import from_headers
-from gdbprof.target.installation import find_build
+from gdbprof.model.errors import GdbprofError
 from tests.live import machine
 from tests.live.binaries import Copy, assert_sandwich, by_build_id, config, run, split, strip
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from gdbprof.frames import Quality, Reason
+from gdbprof.model.frames import Quality, Reason
 from tests.live import machine
 from tests.live.ladder import build_rungs, is_true
 from tests.live.machine import VERSIONS

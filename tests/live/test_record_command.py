@@ -179,7 +179,7 @@ def test_a_disk_that_fills_ends_the_run_with_what_was_stored(tmp_path):
 
 WORK_WHILE_SAMPLED = """
 import os
-from gdbprof.target import proc
+from gdbprof.linux import proc
 probe = proc.stat(os.getppid()).parent
 while os.path.exists(f"/proc/{probe}"):
     sorted(map(str, range(1000)))

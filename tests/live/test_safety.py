@@ -11,11 +11,11 @@ import subprocess
 
 import pytest
 
-from gdbprof.probe import channel
-from gdbprof.samples import State
-from gdbprof.sampling.probe_client import ProbeClient
-from gdbprof.snapshots import Ended, Job, Options
-from gdbprof.target import proc
+from gdbprof.engines.probe import channel
+from gdbprof.engines.probe.client import ProbeClient
+from gdbprof.linux import proc
+from gdbprof.model.samples import State
+from gdbprof.model.snapshots import Ended, Job, Options
 from tests.live import machine
 from tests.live.profiles import Profile
 from tests.live.watching import (

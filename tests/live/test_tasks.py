@@ -8,9 +8,9 @@ from collections import Counter
 
 import pytest
 
-from gdbprof.cpython.surroundings import MAX_SAMPLED_TASKS
-from gdbprof.frames import Kind
-from gdbprof.samples import State
+from gdbprof.cpython.thread_extras import MAX_SAMPLED_TASKS
+from gdbprof.model.frames import Kind
+from gdbprof.model.samples import State
 from tests.live import machine
 
 pytestmark = pytest.mark.warm_gdb

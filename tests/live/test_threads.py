@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from gdbprof.analysis.intervals import wilson
-from gdbprof.samples import Gil, State
+from gdbprof.analysis.tables import wilson
+from gdbprof.model.samples import Gil, State
 from tests.live import machine
 from tests.live.binaries import strip
 

@@ -10,8 +10,7 @@ import jsonschema
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from gdbprof.output import html
-from gdbprof.samples import Process, Thread
+from gdbprof.model.samples import Process, Thread
 from tests.recordings import HOSTILE_NAMES, Builder, c, mixed_run, py, recording_of, report
 
 SPEEDSCOPE = Path.home() / ".cache/gdbprof-tests/node_modules/speedscope/dist/release"
@@ -194,8 +193,8 @@ def test_the_page_takes_a_stack_of_20000_frames_and_an_empty_run(page, tmp_path)
 
 
 def test_a_job_too_large_for_exact_times_keeps_its_totals(page, tmp_path, monkeypatch):
-    monkeypatch.setattr(html, "MOST_TIMED", 100)
-    monkeypatch.setattr(html, "_TIME_STEPS", 10)
+    monkeypatch.setattr(writer, "MOST_TIMED", 100)
+    monkeypatch.setattr(writer, "_TIME_STEPS", 10)
     runs = [mixed_run(tmp_path / f"{rank}.gdbprof", rank=rank) for rank in range(3)]
     show(page, *runs, "--by-rank")
     expect_samples(page, 600)

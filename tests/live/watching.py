@@ -5,8 +5,8 @@ import sys
 import time
 from pathlib import Path
 
-from gdbprof.errors import GdbprofError
-from gdbprof.target import proc
+from gdbprof.linux import proc
+from gdbprof.model.errors import GdbprofError
 from tests.live.profiles import Profile
 
 GDBPROF = (sys.executable, "-m", "gdbprof")

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gdbprof.cli.explain import explain
-from gdbprof.errors import GdbprofError
+from gdbprof.model.errors import GdbprofError
 from gdbprof.recording import bundle
-from gdbprof.sampling.recorder import tidy_merge
-from gdbprof.stacks.counting import miscount
+from gdbprof.session.recorder import tidy_merge
+from gdbprof.stacks.pairing_by_count import miscount
 
 BUNDLES = Path(__file__).with_name("bundles")
 CALLBACK = ["main", "py_outer", "c_middle", "py_callback", "c_leaf"]

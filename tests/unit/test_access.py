@@ -1,6 +1,6 @@
 import pytest
 
-from gdbprof.target.access import explain_denial
+from gdbprof.linux.access import explain_denial
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.calibration import SCENARIOS, verdicts
-from gdbprof.analysis.comparison import Verdict
+from gdbprof.comparison.findings import Verdict
 
 
 def runs(scenario):

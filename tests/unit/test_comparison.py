@@ -5,11 +5,12 @@ import math
 
 import pytest
 
-from gdbprof.analysis.comparison import Cause, Verdict, compare
-from gdbprof.analysis.comparison.significance import fisher, holm
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
-from gdbprof.errors import GdbprofError
+from gdbprof.comparison.findings import Cause, Verdict
+from gdbprof.comparison.judgement import compare
+from gdbprof.comparison.significance import fisher, holm
+from gdbprof.model.errors import GdbprofError
 from gdbprof.output.formats import render
 from tests import profiles
 from tests.profiles import FORMATS, MAIN, PARSE, PROFILE, RENDER, SCAN, py_spy_raw

@@ -1,8 +1,8 @@
 import pytest
 
 from gdbprof.analysis.display import Display, frame_label, short_file, visible
-from gdbprof.frames import Frame, Kind, marker
-from gdbprof.samples import Process, Thread
+from gdbprof.model.frames import Frame, Kind, marker
+from gdbprof.model.samples import Process, Thread
 from tests.recordings import PROCESS, Builder, c, plumbing, py, raw_counts, recording_of
 
 

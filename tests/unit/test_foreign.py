@@ -9,12 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gdbprof.errors import GdbprofError
-from gdbprof.foreign import source, weighted
-from gdbprof.foreign.detect import parse, read_profile
-from gdbprof.foreign.labels import labelled_frame
-from gdbprof.foreign.weighted import Clock
-from gdbprof.frames import Frame, Kind
+from gdbprof.comparison import profiles as imported
+from gdbprof.comparison.profiles import Clock
+from gdbprof.comparison.readers import source
+from gdbprof.comparison.readers.detect import parse, read_profile
+from gdbprof.comparison.readers.labels import labelled_frame
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.frames import Frame, Kind
 from tests import profiles
 from tests.profiles import FORMATS, MAIN, PROFILE, TEXT_FORMATS, event, mojo, varint
 
@@ -23,9 +24,9 @@ def counts(profile, clock=None):
     """The samples of each stack, by the names of its Python frames."""
     stacks = profile.clocks[clock] if clock else next(iter(profile.clocks.values()))
     found = Counter()
-    for stack, mass in stacks.masses.items():
+    for stack, sums in stacks.totals.items():
         names = (f.name for f in stack if f.kind is Kind.PYTHON and "runpy" not in f.file)
-        found[tuple(names)] += round(mass.count)
+        found[tuple(names)] += round(sums.count)
     return +found
 
 
@@ -101,7 +102,7 @@ def test_fractional_weights_stand_for_the_same_samples(read, spell):
 def test_py_spys_roots_are_no_functions(read, roots):
     profile = read(profiles.py_spy_raw(roots=roots))
     assert counts(profile) == expected()
-    assert {stack[0].name for stack in profile.clocks[Clock.UNKNOWN].masses} == {"<module>"}
+    assert {stack[0].name for stack in profile.clocks[Clock.UNKNOWN].totals} == {"<module>"}
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,7 @@ def test_a_label_gives_its_frame(label, kind, name, file):
 
 
 def test_perfs_command_and_kernel_frames_go(read):
-    stacks = read(profiles.perf()).clocks[Clock.CPU].masses
+    stacks = read(profiles.perf()).clocks[Clock.CPU].totals
     assert {(stack[0].name, stack[-1].name) for stack in stacks} == {
         ("_start", "_PyEval_EvalFrameDefault")
     }
@@ -219,7 +220,7 @@ def test_the_limit_on_size_holds_after_unpacking(refusal, monkeypatch, pack):
 
 @pytest.mark.parametrize("write", FORMATS)
 def test_the_limit_on_frames_holds_in_each_format(refusal, monkeypatch, write):
-    monkeypatch.setattr(weighted, "MAX_FRAMES", 5)
+    monkeypatch.setattr(imported, "MAX_FRAMES", 5)
     assert "more than 5 frames" in refusal(write())
 
 
@@ -245,8 +246,8 @@ def is_read_or_refused(data):
         profile = parse("file", data)
     except GdbprofError as error:
         return error.problem.startswith("Cannot read file")
-    masses = [mass for stacks in profile.clocks.values() for mass in stacks.masses.values()]
-    return all(0 <= mass.weight < 1e60 and 0 <= mass.spread < 1e120 for mass in masses)
+    totals = [sums for stacks in profile.clocks.values() for sums in stacks.totals.values()]
+    return all(0 <= sums.weight < 1e60 and 0 <= sums.squares < 1e120 for sums in totals)
 
 
 @settings(max_examples=400)

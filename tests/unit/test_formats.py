@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from gdbprof.model.samples import Process, Thread
 from gdbprof.output.formats import FORMATS, format_for, suffix_of
 from gdbprof.output.pprof import profile_message
-from gdbprof.samples import Process, Thread
 from tests.recordings import (
     HOSTILE_NAMES,
     SUSPENDED,

@@ -3,7 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gdbprof.frames import (
+from gdbprof.model.frames import (
+    CodeLocation,
     Frame,
     Kind,
     NativeFrame,
@@ -14,10 +15,9 @@ from gdbprof.frames import (
     Reason,
     Role,
     Run,
-    Site,
 )
-from gdbprof.stacks.counting import miscount
 from gdbprof.stacks.merge import COLLECTION, GREENLET, gap, merge
+from gdbprof.stacks.pairing_by_count import miscount
 
 TOP = 0x7FFF0000
 # For each native frame, root first: its size, and how many Python frames it is running.
@@ -35,8 +35,8 @@ def build(shape, proof):
         pythons = tuple(Frame(Kind.PYTHON, f"py_{index}_{each}") for each in range(count))
         anchor = sp + 8 if proof is Proof.EXTENT else 0x1000 * (index + 1)
         holds = (anchor,) if count and proof is Proof.HELD else ()
-        site = Site("lib", index, (frame,), Role.LOOP if count else Role.OTHER)
-        natives.append(NativeFrame(site, sp, cfa, holds))
+        location = CodeLocation("lib", index, (frame,), Role.LOOP if count else Role.OTHER)
+        natives.append(NativeFrame(location, sp, cfa, holds))
         runs += [Run(anchor, pythons)] * bool(count)
         truth += [frame, *pythons]
         cfa = sp
@@ -64,7 +64,7 @@ def test_a_cut_native_stack_keeps_the_true_order_and_shows_the_gap(shape, proof,
     native, python, truth = build(shape, proof)
     kept = native.frames[data.draw(st.integers(0, len(shape) - 1)) :]
     merged = merge(NativeStack(kept, Reason.NO_UNWIND_DATA), python)
-    start = truth.index(kept[0].site.frames[0])
+    start = truth.index(kept[0].location.frames[0])
     expected = [*only(Kind.PYTHON, truth[:start]), gap(Reason.NO_UNWIND_DATA), *truth[start:]]
     assert (list(merged.frames), merged.quality) == (expected, Quality.PARTIAL)
 
@@ -98,7 +98,7 @@ def damaged(draw):
                 runs.insert(at, runs[at])
             elif damage == "drop run":
                 del runs[at]
-            elif loops := [each for each in natives if each.site.role is Role.LOOP]:
+            elif loops := [each for each in natives if each.location.role is Role.LOOP]:
                 natives.remove(draw(st.sampled_from(loops)))
     return NativeStack(tuple(natives)), PythonStack(tuple(runs), proof), truth
 
@@ -109,7 +109,7 @@ def test_a_wrong_result_is_never_called_exact(stacks):
     native, python, truth = stacks
     merged = merge(native, python)
     assert only(Kind.PYTHON, merged.frames) == [f for run in python.runs for f in run.frames]
-    assert only(Kind.NATIVE, merged.frames) == [each.site.frames[0] for each in native.frames]
+    assert only(Kind.NATIVE, merged.frames) == [each.location.frames[0] for each in native.frames]
     if merged.quality is Quality.EXACT and native.frames:
         assert list(merged.frames) == [frame for frame in truth if frame in merged.frames]
     elif merged.quality is Quality.PARTIAL:
@@ -154,8 +154,8 @@ def test_a_loop_that_is_being_entered_is_exact_but_fools_counting(proof):
 def test_a_loop_in_a_nameless_fragment_shifts_counting_from_there_on():
     native, python, _ = build(SANDWICH, Proof.EXTENT)
     frames = list(native.frames)
-    nameless = frames[1].site._replace(frames=(Frame(Kind.NATIVE, "python+0x1234"),))
-    frames[1] = frames[1]._replace(site=nameless)
+    nameless = frames[1].location._replace(frames=(Frame(Kind.NATIVE, "python+0x1234"),))
+    frames[1] = frames[1]._replace(location=nameless)
     native = NativeStack(tuple(frames))
     wrong = miscount(native, python, merge(native, python))
     assert (wrong.frame.name, "python+0x1234" in wrong.cause) == ("py_1_0", True)
@@ -164,7 +164,7 @@ def test_a_loop_in_a_nameless_fragment_shifts_counting_from_there_on():
 def test_markers_for_a_collection_a_greenlet_and_too_deep_a_stack():
     native, python, truth = build(SANDWICH, Proof.EXTENT)
     frames = list(native.frames)
-    frames[2] = frames[2]._replace(site=frames[2].site._replace(role=Role.COLLECTOR))
+    frames[2] = frames[2]._replace(location=frames[2].location._replace(role=Role.COLLECTOR))
     parent = Frame(Kind.PYTHON, "parent")
     stacks = NativeStack(tuple(frames), in_greenlet=True), python._replace(parents=(parent,))
     expected = [parent, GREENLET, *truth[:3], COLLECTION, *truth[3:]]

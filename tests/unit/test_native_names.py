@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from gdbprof.frames import Frame, Kind
-from gdbprof.stacks.compiled_names import Stage, cython_function, mypyc_function
-from gdbprof.stacks.native_names import short_name
-from gdbprof.stacks.rust_names import demangle_legacy, short_rust_name, without_hashes
-from gdbprof.stacks.tidy import tidy
+from gdbprof.model.frames import Frame, Kind
+from gdbprof.stacks.plumbing import tidy
+from gdbprof.symbols.names.compiled import Stage, cython_function, mypyc_function
+from gdbprof.symbols.names.cpp import short_name
+from gdbprof.symbols.names.rust import demangle_legacy, short_rust_name, without_hashes
 
 seeded = settings(database=None, deadline=None)
 words = st.from_regex(r"[a-z][a-z0-9]{0,5}(_[a-z0-9]{1,4}){0,2}", fullmatch=True).map("x{}".format)

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
-from gdbprof.errors import GdbprofError
-from gdbprof.frames import (
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.frames import (
+    CodeLocation,
     NativeFrame,
     NativeStack,
     Proof,
@@ -23,14 +24,13 @@ from gdbprof.frames import (
     Reason,
     Role,
     Run,
-    Site,
 )
 from gdbprof.output.formats import FORMATS, render
 from gdbprof.recording import writer
 from gdbprof.recording.reader import open_recording
 from tests.recordings import ASLEEP, MAIN, WORKER, Builder, c, mixed_run, py, raw_counts
 
-SITE = Site("/srv/ext.so", 0x1234, (c("outer"), c("inner", inlined=True)), Role.LOOP)
+SITE = CodeLocation("/srv/ext.so", 0x1234, (c("outer"), c("inner", inlined=True)), Role.LOOP)
 EVIDENCE = (
     NativeStack((NativeFrame(SITE, 2**64 - 64, 2**64 - 16, (7, 2**63)),), Reason.TOO_DEEP, True),
     PythonStack(

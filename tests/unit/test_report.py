@@ -10,14 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gdbprof.analysis.display import Display, Label
-from gdbprof.analysis.intervals import wilson
 from gdbprof.analysis.selection import Selection
-from gdbprof.analysis.tables import tabulate
+from gdbprof.analysis.tables import tabulate, wilson
 from gdbprof.analysis.tree import CallTree
-from gdbprof.cli.summary import print_summary
-from gdbprof.errors import CannotWrite, GdbprofError
-from gdbprof.frames import Frame, Kind
-from gdbprof.samples import Gil, Process, Status, Thread
+from gdbprof.cli.views.summary import print_summary
+from gdbprof.model.errors import CannotWrite, GdbprofError
+from gdbprof.model.frames import Frame, Kind
+from gdbprof.model.samples import Gil, Process, Status, Thread
 from tests.recordings import (
     ASLEEP,
     HOLDING,

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from gdbprof.probe.ticks import Ticker
+from gdbprof.engines.ticks import Ticker
 
 
 def test_ticks_have_the_asked_mean_and_meet_a_periodic_program_at_every_phase():

@@ -5,12 +5,12 @@ import struct
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gdbprof.debugger.stub import Machine
-from gdbprof.frames import PythonStack, Reason, Site
-from gdbprof.snapshots import Block, NativeCopy
-from gdbprof.stacks.rules import Formula, Place, Rule
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.gdb.stub import Machine
+from gdbprof.model.frames import CodeLocation, PythonStack, Reason
+from gdbprof.model.rules import Formula, Rule, UnwindEntry
+from gdbprof.model.snapshots import Block, NativeCopy
 from gdbprof.stacks.unwind import unwind
-from gdbprof.target import cpu
 
 BASE = 0x7000_0000
 ROOT, BARE, FRAMED = 0x100, 0x200, 0x300
@@ -38,10 +38,14 @@ class Program:
 
     def place(self, address):
         special = {ROOT: Rule(is_outermost=True), BARE: None, FRAMED: WITH_FRAME_POINTER}
-        site = Site("lib", address, ())
+        location = CodeLocation("lib", address, ())
         if address & ~0xFF in special:
-            return Place(site, special[address & ~0xFF])
-        return Place(site, plain(8 * (address >> 12))) if 0x1000 <= address < 0x40000 else None
+            return UnwindEntry(location, special[address & ~0xFF])
+        return (
+            UnwindEntry(location, plain(8 * (address >> 12)))
+            if 0x1000 <= address < 0x40000
+            else None
+        )
 
     def frame_size(self, address):
         return self.prologue
@@ -62,7 +66,7 @@ def walk(pc, words, program=None, truncated=False, **known):
 
 
 def offsets(stack):
-    return [frame.site.offset for frame in stack.frames]
+    return [frame.location.offset for frame in stack.frames]
 
 
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=30))

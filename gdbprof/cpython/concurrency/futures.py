@@ -13,7 +13,7 @@ from gdbprof.cpython.objects import coroutines, dicts
 from gdbprof.cpython.objects.coroutines import Phase
 from gdbprof.cpython.objects.reader import WORD, Objects
 from gdbprof.cpython.stack import Chain, StackReader
-from gdbprof.memory import Unreadable
+from gdbprof.model.memory import Unreadable
 
 C_TASK = "_asyncio.Task"
 MAX_NAME = 200

@@ -16,7 +16,7 @@ from gdbprof.cpython.objects.coroutines import Phase
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import WORD, Objects
 from gdbprof.cpython.stack import Chain, StackReader
-from gdbprof.memory import Unreadable
+from gdbprof.model.memory import Unreadable
 
 MAX_LISTED = 200_000
 MAX_AWAITERS = 100  # read beyond the tasks that were asked for

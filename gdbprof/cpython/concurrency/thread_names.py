@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.memory import Unreadable
+from gdbprof.model.memory import Unreadable
 
 MAX_NAME = 200
 _MADE_UP = re.compile(r"Dummy-\d+")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from gdbprof.cpython.concurrency.greenlets import GreenletsCopy
 from gdbprof.cpython.concurrency.tasks import TasksCopy
 from gdbprof.cpython.stack import Chain
-from gdbprof.frames import Frame, marker
-from gdbprof.snapshots import Task
+from gdbprof.model.frames import Frame, marker
+from gdbprof.model.snapshots import Task
 
 Located = list[tuple[int, Frame]]  # root first; each frame with its address, or zero for a marker
 Decode = Callable[[Chain], Located]

@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from gdbprof.cpython.layout import TAG_BITS
 from gdbprof.cpython.objects.reader import WORD, Objects
-from gdbprof.memory import Unreadable, read
+from gdbprof.model.memory import Unreadable, read
 
 MAX_AWAITS = 2_000
 _GENERATORS = ("coroutine", "generator", "async_generator")  # which begin with the same members

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from gdbprof.cpython.objects.reader import WORD, Objects
 from gdbprof.cpython.objects.types import Type
-from gdbprof.memory import SPAN, Unreadable
+from gdbprof.model.memory import SPAN, Unreadable
 
 _INLINE_VALUES, _MANAGED_DICT = 1 << 2, 1 << 4  # Py_TPFLAGS_*
 _HASH_MODULUS = (1 << 61) - 1

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Generic, TypeVar
 
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.memory import Unreadable, Witness
+from gdbprof.model.memory import Unreadable, Witness
 
 MAX_REMEMBERED = 8_000
 _ATTEMPTS = 3

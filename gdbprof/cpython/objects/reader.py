@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from gdbprof.cpython.objects.types import Type, Types
 from gdbprof.cpython.strings import MAX_TEXT, Strings
-from gdbprof.memory import SPAN, Memory, Unreadable, read, read_int, read_word
+from gdbprof.model.memory import SPAN, Memory, Unreadable, read, read_int, read_word
 
 MAX_ITEMS = 1 << 21  # slots of one container
 MAX_DIGITS = 1 << 16  # of an int, 30 bits each

@@ -6,7 +6,7 @@ import struct
 from typing import NamedTuple
 
 from gdbprof.cpython.layout import Layout
-from gdbprof.memory import Memory, Unreadable, Witness, read, read_int, read_word
+from gdbprof.model.memory import Memory, Unreadable, Witness, read, read_int, read_word
 
 MAX_CACHED = 2_000  # types
 _MAX_BASES = 64

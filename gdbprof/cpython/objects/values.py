@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.reader import MAX_DIGITS, Objects
-from gdbprof.memory import Unreadable, read
+from gdbprof.model.memory import Unreadable, read
 
 MAX_CHARACTERS = 120  # of a string
 MAX_SHOWN_ITEMS = 10

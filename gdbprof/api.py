@@ -1,0 +1,90 @@
+"""The functions that `import gdbprof` offers. docs/library.md describes them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gdbprof.model.samples import RunFacts, Sample
+from gdbprof.model.snapshots import Options
+from gdbprof.recording import reader
+from gdbprof.session import dump as dumping
+from gdbprof.session.dump import Dump
+from gdbprof.session.session import Session
+
+PathLike = str | os.PathLike[str]
+
+
+def record(
+    target: int | Sequence[str],
+    path: PathLike,
+    *,
+    rate: float = 20,
+    duration: float | None = None,
+    idle: bool = False,
+    native: bool = True,
+    subprocesses: bool = False,
+    tasks: bool = False,
+    layout: PathLike | None = None,
+    debug_dirs: Sequence[PathLike] = (),
+    gdb: PathLike = "gdb",
+) -> RunFacts:
+    """Sample a pid, or a command given as a list of words, into the recording at `path`.
+
+    Returns when the target ends or the duration is over; a command is then left running.
+    """
+    options = Options(
+        rate,
+        duration,
+        idle,
+        native,
+        subprocesses,
+        tasks,
+        layout=os.fspath(layout) if layout else None,
+        debug_dirs=tuple(os.fspath(folder) for folder in debug_dirs),
+        gdb=os.fspath(gdb),
+    )
+    with Session(target, Path(path), options) as session:
+        return session.run()
+
+
+def dump(pid: int, *, native: bool = True, locals: bool = False, gdb: PathLike = "gdb") -> Dump:
+    """Each thread's merged stack, now."""
+    return dumping.dump_process(pid, Options(native=native, locals=locals, gdb=os.fspath(gdb)))
+
+
+def dump_core(
+    path: PathLike, *, native: bool = True, locals: bool = False, gdb: PathLike = "gdb"
+) -> Dump:
+    """Each thread's merged stack in a core file."""
+    return dumping.dump_core(Path(path), Options(native=native, locals=locals, gdb=os.fspath(gdb)))
+
+
+class Recording:
+    """An open recording, as it was when it was opened. Use it in a `with` statement."""
+
+    def __init__(self, path: PathLike) -> None:
+        self._reader = reader.open_recording(path)
+
+    def __enter__(self) -> Recording:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    @property
+    def facts(self) -> RunFacts:
+        return self._reader.facts
+
+    def samples(self) -> Iterator[Sample]:
+        """Every sample, read from the file as it is needed."""
+        return self._reader.samples()
+
+
+def open_recording(path: PathLike) -> Recording:
+    """It may still be being written, or have been left by a run that was killed."""
+    return Recording(path)

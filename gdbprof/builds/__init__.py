@@ -1,0 +1,1 @@
+"""Recognise a build of CPython, and find the layout of its structures."""

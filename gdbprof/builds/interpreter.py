@@ -1,0 +1,115 @@
+"""Find the CPython that a process is running, and a layout that its live objects bear out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import BinaryIO, NamedTuple
+
+from gdbprof.builds import layout_sources
+from gdbprof.builds.build import Build, describe, is_cpython
+from gdbprof.cpython.layout import Layout
+from gdbprof.cpython.runtime import Runtime
+from gdbprof.elf.debug_files import find_debug_file
+from gdbprof.linux.maps import VDSO, Mapping
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.memory import Memory, Unreadable
+from gdbprof.targets.mapped_files import open_elf
+
+
+class NoLayout(GdbprofError):
+    def __init__(self, build: Build, given: Layout | None) -> None:
+        if given:
+            problem = f"The layout from {given.source} does not fit Python {build} in {build.path}."
+        else:
+            problem = f"No known layout fits Python {build} in {build.path}."
+        super().__init__(
+            problem,
+            "Install its debug symbols or name their folder with --debug-dir; or run `gdbprof "
+            "layout PYTHON -o FILE` on an unstripped copy of the build, and pass --layout FILE.",
+        )
+
+
+class Interpreter(NamedTuple):
+    build: Build
+    mapping: Mapping
+    runtime: Runtime | None  # None if no layout fits
+    proven: bool  # a whole Python stack has been read with this layout
+
+    @property
+    def is_provisional(self) -> bool:
+        """A shipped table stands in until the build's own DWARF has been read."""
+        source = self.runtime.layout.source if self.runtime else ""
+        return source.startswith(layout_sources.FROM_TABLE) and self.build.dwarf is not None
+
+    def is_same_as(self, other: Interpreter) -> bool:
+        layouts = [each.runtime and each.runtime.layout for each in (self, other)]
+        return self.mapping == other.mapping and layouts[0] == layouts[1]
+
+
+class InterpreterFinder:
+    """Remembers what each file turned out to be, so that a process's children cost nothing."""
+
+    def __init__(
+        self, layout: Layout | None = None, debug_dirs: Sequence[str] = (), cache: bool = True
+    ) -> None:
+        self.layout = layout
+        self._debug_dirs = debug_dirs
+        self._cache = cache
+        self._builds: dict[tuple[int, str], Build | None] = {}
+
+    def find(
+        self,
+        mappings: Sequence[Mapping],
+        memory: Memory,
+        open_file: Callable[[Mapping], BinaryIO | None],
+        root: str = "",
+    ) -> Interpreter | None:
+        """Of several mapped runtimes, the one that has Python frames, else one that is started."""
+        files = [mapping for mapping in mappings if mapping.has_image and mapping.path != VDSO]
+        files.sort(key=lambda m: not os.path.basename(m.path).startswith(("python", "libpython")))
+        found = []
+        for mapping in files:
+            build = self._build(mapping, open_file, root)
+            if build and (bias := build.elf.bias(mapping)) is not None:
+                found.append(self._try_layouts(build, mapping, bias, memory))
+                if found[-1].proven:
+                    return found[-1]
+        return max(found, key=_promise, default=None)
+
+    def _build(
+        self, mapping: Mapping, open_file: Callable[[Mapping], BinaryIO | None], root: str
+    ) -> Build | None:
+        key = mapping.inode, mapping.name
+        if key not in self._builds:
+            stream = open_file(mapping)
+            if stream is None:
+                return None
+            elf = open_elf(stream)
+            self._builds[key] = None
+            if elf and elf.is_for_this_cpu and is_cpython(elf):
+                debug_file = find_debug_file(elf, mapping.name, root, self._debug_dirs)
+                self._builds[key] = describe(elf, debug_file, mapping.name)
+            elif elf:
+                elf.close()
+        return self._builds[key]
+
+    def _try_layouts(
+        self, build: Build, mapping: Mapping, bias: int, memory: Memory
+    ) -> Interpreter:
+        variables = {name: bias + address for name, address in build.variables.items()}
+        for layout in [self.layout] if self.layout else layout_sources.candidates(build):
+            if layout.version[:2] == build.version[:2]:
+                runtime = Runtime(memory, layout, variables, self._cache)
+                if (fits := runtime.fits()) is not False:
+                    return Interpreter(build, mapping, runtime, proven=bool(fits))
+        return Interpreter(build, mapping, None, proven=False)
+
+
+def _promise(interpreter: Interpreter) -> int:
+    if interpreter.runtime is None:
+        return 1
+    try:
+        return 2 if interpreter.runtime.interpreters() else 0
+    except Unreadable:
+        return 0

@@ -1,0 +1,135 @@
+"""Where a build's layout can come from: what it publishes, its DWARF, or a shipped table."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+
+from gdbprof.builds.build import Build
+from gdbprof.cpython.fields import FIELDS, PUBLISHED, SOURCES
+from gdbprof.cpython.layout import Layout, conventions_of
+from gdbprof.elf.dwarf import read_offsets
+from gdbprof.model.errors import GdbprofError
+
+MAX_LAYOUT_FILE = 1 << 20
+FROM_PUBLISHED = "_Py_DebugOffsets"
+FROM_DWARF = "DWARF"
+FROM_TABLE = "shipped table"
+
+
+def load_file(path: Path) -> Layout:
+    try:
+        with path.open("rb") as stream:
+            return Layout.from_json(stream.read(MAX_LAYOUT_FILE), f"file {path.name}")
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise GdbprofError(
+            f"Cannot use {path} as a layout: {cause}.",
+            "Make one with `gdbprof layout PYTHON -o FILE`.",
+        ) from None
+
+
+def candidates(build: Build) -> Iterator[Layout]:
+    """The layouts to try on a build, best first.
+
+    Reading DWARF for the first time takes a second or more, so that comes after the tables.
+    Whoever takes a table meanwhile can have `from_dwarf` fill the cache, and ask again.
+    """
+    cached = cached_from_dwarf(build)
+    tables = shipped_tables(build)
+    for base in ([cached] if cached else tables)[:1]:
+        if published := with_published_offsets(base, build):
+            yield published
+    if cached:
+        yield cached
+    yield from tables
+    if not cached and (fresh := from_dwarf(build)):
+        yield fresh
+
+
+def shipped_tables(build: Build) -> list[Layout]:
+    """The tables of the build's minor version and threading, the likeliest first."""
+    major, minor, micro = build.version
+    tables = [t for t in _tables(major, minor) if t.free_threaded == build.free_threaded]
+
+    def distance(table: Layout) -> tuple[bool, bool, int]:
+        traits = table.source.split("-")
+        return (
+            ("tracerefs" in traits) != build.trace_refs,
+            ("debug" in traits) != build.debug,
+            abs(table.version[2] - micro),
+        )
+
+    return sorted(tables, key=distance)
+
+
+@functools.cache
+def _tables(major: int, minor: int) -> list[Layout]:
+    return [
+        Layout.from_json(entry.read_bytes(), f"{FROM_TABLE} {entry.name.removesuffix('.json')}")
+        for entry in resources.files("gdbprof.layouts").iterdir()
+        if entry.name.startswith(f"{major}.{minor}.") and entry.name.endswith(".json")
+    ]
+
+
+def with_published_offsets(base: Layout, build: Build) -> Layout | None:
+    """Put what the build says of itself over a layout of the same minor version."""
+    offsets = dict(base.offsets)
+    places = {field: base.offsets.get(f"published.{field}") for field in PUBLISHED if field in base}
+    if not any(places.values()):
+        return None
+    for field, place in places.items():
+        if place is not None:
+            word = build.elf.read(build.variables["_PyRuntime"] + place, 8)
+            offsets[field] = int.from_bytes(word, "little")
+    # An unpublished offset is worth nothing once the published ones beside it have moved.
+    moved = {field.partition(".")[0] for field in places if offsets[field] != base[field]}
+    for field in base.offsets:
+        if field.partition(".")[0] in moved & {"thread", "interpreter"} and not places.get(field):
+            del offsets[field]
+    return dataclasses.replace(base, version=build.version, offsets=offsets, source=FROM_PUBLISHED)
+
+
+@functools.lru_cache(maxsize=16)
+def from_dwarf(build: Build, cache: bool = True) -> Layout | None:
+    if build.dwarf is None:
+        return None
+    try:
+        offsets = read_offsets(build.dwarf, FIELDS, SOURCES)
+    except Exception:  # pyelftools lets many kinds through on DWARF that it cannot read
+        return None
+    layout = Layout(build.version, offsets, conventions_of(build.version), FROM_DWARF)
+    if layout.missing:
+        return None
+    if cache and (path := _cache_path(build)):
+        with contextlib.suppress(OSError):  # a read-only home only costs time
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as stream:
+                stream.write(layout.to_json())
+            os.replace(stream.name, path)
+    return layout
+
+
+def cached_from_dwarf(build: Build) -> Layout | None:
+    if path := _cache_path(build):
+        with contextlib.suppress(OSError, ValueError):
+            return Layout.from_json(path.read_bytes(), FROM_DWARF)
+    return None
+
+
+def _cache_path(build: Build) -> Path | None:
+    """Named after the build and after what is asked of it, which changes with gdbprof."""
+    if build.dwarf is None:
+        return None
+    identity = build.elf.build_id or hashlib.sha256(build.elf.section(".text")).hexdigest()[:40]
+    question = repr((FIELDS, conventions_of(build.version))).encode()
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    name = f"{identity}-{hashlib.sha256(question).hexdigest()[:8]}.json"
+    return Path(home, "gdbprof", "layouts", name)

@@ -1,0 +1,82 @@
+"""Where a run's output and recording go."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import tempfile
+import time
+from pathlib import Path
+
+from gdbprof.model.errors import CannotWrite, GdbprofError
+from gdbprof.output.formats import FORMATS, format_for, suffix_of
+from gdbprof.recording.schema import SUFFIX
+from gdbprof.session.session import job_rank
+
+_SPACE_CHECK = 128 << 10  # bytes, about what an empty recording takes
+
+
+class Destination:
+    """`-o NAME.gdbprof` asks for the recording alone, unless a format is named too."""
+
+    def __init__(self, pattern: str | None, named_format: str | None) -> None:
+        self.format = format_for(Path(pattern) if pattern else None, named_format)
+        rank = job_rank()
+        unique = "" if rank is None else "-{host}-{rank}"
+        own_name = f"profile-{time.strftime('%Y%m%d-%H%M%S')}{unique}-{{pid}}"
+        if pattern is None:
+            pattern = own_name + suffix_of(self.format)
+        self._output: str | None = pattern
+        if pattern.endswith(SUFFIX):
+            self._recording = pattern
+            stem = pattern.removesuffix(SUFFIX)
+            self._output = stem + suffix_of(self.format) if named_format else None
+        elif _is_stream(pattern):
+            self._recording = own_name + SUFFIX
+        else:
+            self._recording = _stem(pattern) + SUFFIX
+        # Rank 0 cannot tell a job of one task, and a script may have put the rank in the name.
+        self.may_collide = bool(rank) and not re.search(
+            rf"{{rank}}|{{pid}}|{rank}", self._recording
+        )
+        self._fields = {"host": socket.gethostname(), "rank": str(rank or 0)}
+
+    def output(self, pid: int) -> Path | None:
+        return self._expand(self._output, pid) if self._output else None
+
+    def recording(self, pid: int) -> Path:
+        return self._expand(self._recording, pid)
+
+    def check(self, pid: int) -> None:
+        """Find out now, before anything is started, whether the files can be written."""
+        for path in filter(None, (self.output(pid), self.recording(pid))):
+            if path.is_dir() or not path.name:
+                raise GdbprofError(f"{path} is a folder.", "Name a file with -o.")
+            if os.path.exists(path) and not os.access(path, os.W_OK):
+                raise CannotWrite(path, "Permission denied")
+            if not _is_stream(str(path)):
+                try:
+                    if len(os.fsencode(path.name)) > os.pathconf(path.parent, "PC_NAME_MAX") - 16:
+                        raise CannotWrite(path, "File name too long")
+                    with tempfile.TemporaryFile(dir=path.parent, buffering=0) as trial:
+                        os.posix_fallocate(trial.fileno(), 0, _SPACE_CHECK)
+                except OSError as error:
+                    raise CannotWrite(path, error.strerror or str(error)) from None
+
+    def _expand(self, pattern: str, pid: int) -> Path:
+        for name, value in {**self._fields, "pid": str(pid)}.items():
+            pattern = pattern.replace(f"{{{name}}}", value)
+        return Path(pattern)
+
+
+def _is_stream(path: str) -> bool:
+    """A pipe or a device, beside which no recording can be kept."""
+    is_special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    return is_special or path == "-" or path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+
+
+def _stem(path: str) -> str:
+    endings = [end for about in FORMATS.values() for end in about.endings]
+    known = max((end for end in endings if path.lower().endswith(end)), key=len, default="")
+    return path[: -len(known)] if known else os.path.splitext(path)[0]

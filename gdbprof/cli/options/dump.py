@@ -1,0 +1,40 @@
+"""The flags that name one moment of a process, shared by `dump` and `explain`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gdbprof.cli.options.target import pid_option
+from gdbprof.model.snapshots import Options
+from gdbprof.session.dump import Dump, dump_core, dump_process
+
+_OPTIONS = (
+    pid_option,
+    click.option("-c", "--core", type=Path, metavar="FILE", help="A core file."),
+    click.option(
+        "--root",
+        type=click.Path(exists=True, file_okay=False, resolve_path=True),
+        help="With --core: a folder that holds the process's programs at their paths.",
+    ),
+    click.option("--full-filenames", is_flag=True, help="Show whole paths."),
+    click.option("--full-names", is_flag=True, help="Show qualified names and C++ signatures."),
+    click.option("--interpreter-frames", is_flag=True, help="Show the interpreter's plumbing too."),
+)
+
+
+def moment_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def take_dump(pid: int | None, core: Path | None, root: str | None, options: Options) -> Dump:
+    if pid is not None and core is None:
+        return dump_process(pid, options)
+    if core is not None and pid is None:
+        return dump_core(core, options, root or "")
+    raise click.UsageError("Give either --pid N or --core FILE.")

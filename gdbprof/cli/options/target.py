@@ -1,0 +1,86 @@
+"""The flags that say what to look at and how to read it, shared by the commands that sample."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gdbprof.model.snapshots import Options
+
+_READING = (
+    click.option("--gdb", default="gdb", metavar="PATH", help="The gdb to use."),
+    click.option(
+        "--layout",
+        metavar="FILE",
+        help="Read the interpreter with this layout, from `gdbprof layout`.",
+    ),
+    click.option(
+        "--debug-dir",
+        "debug_dirs",
+        multiple=True,
+        type=click.Path(exists=True, file_okay=False, resolve_path=True),
+        help="Look here too for separate debug files. May be repeated.",
+    ),
+    click.option(
+        "--debuginfod",
+        is_flag=True,
+        help="Let gdb download debug files from the servers in DEBUGINFOD_URLS.",
+    ),
+    click.option(
+        "--cache/--no-cache",
+        default=True,
+        help="Without caches everything is read and unwound anew each time, slowly.",
+    ),
+)
+
+
+def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags to a command, whose function gets them as `options`."""
+
+    @functools.wraps(command)
+    def with_options(*arguments: Any, **given: Any) -> Any:
+        names = "gdb", "layout", "debug_dirs", "debuginfod", "cache"
+        options = Options(**{name: given.pop(name) for name in names})
+        return command(*arguments, options=options, **given)
+
+    decorated: Callable[..., Any] = with_options
+    for option in reversed(_READING):
+        decorated = option(decorated)
+    return decorated
+
+
+def _pid(context: click.Context, parameter: click.Parameter, value: str | None) -> int | None:
+    if value is None:
+        return None
+    # py-spy takes hexadecimal too.
+    found = re.fullmatch(r"\s*(?:0x([0-9a-fA-F]{1,8})|([0-9]{1,10}))\s*", value)
+    if found and (pid := int(found[1], 16) if found[1] else int(found[2])):
+        return pid
+    raise click.BadParameter(f"{value!r} is not one process id, such as 1234.")
+
+
+pid_option = click.option("-p", "--pid", metavar="N", callback=_pid, help="A running process.")
+
+
+def choose_target(pid: int | None, command: Sequence[str]) -> int | Sequence[str]:
+    if pid is not None and command:
+        raise click.UsageError("Give either --pid or a command, not both.")
+    if pid is None and not command:
+        raise click.UsageError("Say what to profile: --pid N, or `-- python app.py`.")
+    return command if pid is None else pid
+
+
+def original_environment() -> dict[bytes, bytes]:
+    """As the shell gave it: Python adds LC_CTYPE to its own when the locale is C."""
+    with contextlib.suppress(OSError):
+        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+        pairs = (entry.partition(b"=") for entry in entries)
+        return {name: value for name, equals, value in pairs if name and equals}
+    return dict(os.environb)

@@ -1,0 +1,69 @@
+"""The closing summary of `record`, on stderr."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from gdbprof.analysis.display import Display
+from gdbprof.analysis.selection import Selection
+from gdbprof.cli.terminal import show, styled
+from gdbprof.output.formats import FORMATS
+from gdbprof.output.text import printable
+
+HOTTEST = 5
+
+
+def print_summary(
+    recording: Path, output: Path | None, format: str, display: Display, selection: Selection
+) -> None:
+    # `record` imports this module before its first sample, and needs these after its last.
+    from gdbprof.analysis.overview import survey
+    from gdbprof.analysis.profile import Profile
+    from gdbprof.model.frames import Quality
+    from gdbprof.model.samples import Gil
+    from gdbprof.output import remarks
+
+    overview = survey(Profile([recording], display, selection))
+    name = printable(shlex.quote(str(recording)))
+    lines = [_line("Sampled", remarks.extent(overview))]
+    if overview.samples:
+        doubtful = overview.of_quality(Quality.EXACT) < overview.samples
+        why = f" (why: gdbprof explain {name})" if doubtful else ""
+        lines.append(_line("Stacks", remarks.qualities(overview) + why))
+    if overview.pauses:
+        median, high, longest = (overview.pause_at(q) * 1e3 for q in (0.5, 0.99, 1))
+        pauses = f"{median:.2f} ms a sample (median), 99% within {high:.2f}, longest {longest:.2f}"
+        lines.append(_line("Pause", pauses))
+    if waiting := remarks.gil_waiting(overview):
+        if overview.with_gil(Gil.WAITING):
+            waiting += f" (who held it: gdbprof report --contention {name})"
+        lines.append(_line("GIL", waiting))
+    if overview.samples:
+        lines.append(_line("Hottest", styled("   own   total", "dim")))
+    for label, own, total in overview.rows[:HOTTEST]:
+        if own:
+            shares = f"{own / overview.samples:6.1%}  {total / overview.samples:6.1%}"
+            text = styled(_clipped(printable(label.text)), label.kind.value)
+            lines.append(_line("", f"{shares}  {text}"))
+    notes = remarks.warnings(overview.runs)
+    if not overview.samples:
+        notes.append(remarks.why_empty(overview, selection))
+    lines += [_line("Note", printable(note), "warning") for note in notes]
+    if output is not None and output != recording:
+        lines.append(_line("Wrote", printable(str(output))))
+        if os.path.isfile(output) and not str(output).startswith("/dev/"):
+            how = FORMATS[format].how_to_open.format(shlex.quote(str(output)))
+            lines.append(_line("", printable(how)))
+    lines.append(_line("Recording", f"{name} (other views: gdbprof report {name})"))
+    show("\n".join(lines), sys.stderr)
+
+
+def _line(heading: str, text: str, style: str = "heading") -> str:
+    return f"{styled(f'{heading:<10}', style)} {text}"
+
+
+def _clipped(text: str, width: int = 120) -> str:
+    return text if len(text) <= width else f"{text[: width - 41]}…{text[-40:]}"

@@ -1,0 +1,1 @@
+"""Compare two profiles, from gdbprof or another profiler."""

@@ -1,0 +1,1 @@
+"""Run another profiler beside a session, and judge the result."""

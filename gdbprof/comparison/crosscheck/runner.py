@@ -1,0 +1,197 @@
+"""Run another profiler beside a session: at the same time, or in turns.
+
+The session records in the main thread. This runs in another, pauses and resumes it, and notes
+the spans of time in which its samples can be held against the peer's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import random
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gdbprof.builds.interpreter import InterpreterFinder
+from gdbprof.comparison.crosscheck.peers import Peer, PeerRequest, PeerRun, Version, find_tachyon
+from gdbprof.linux import proc
+from gdbprof.model.errors import CannotWrite, GdbprofError
+from gdbprof.session.session import Session
+from gdbprof.targets.live import FollowedProcess
+
+TURN = 1  # seconds; the peers take no shorter duration
+_STEP = 0.02
+_PATIENCE = 60.0  # seconds for Python to appear, and for a peer to start or to write its file
+_GRACE = 1.5  # seconds for a peer to notice by itself that the program has ended
+_FOREVER = 10**6  # seconds
+
+
+@dataclass(slots=True)
+class PeerResult:
+    peer: Peer
+    pid: int
+    python: Version
+    command: list[str] = field(default_factory=list)
+    spans: list[tuple[float, float]] = field(default_factory=list)  # ours, on the recording's clock
+    outputs: list[bytes] = field(default_factory=list)  # one for each of its runs
+    seconds: float = 0.0  # for which it sampled
+    errors: int = 0
+
+
+class CrosscheckRunner:
+    def __init__(
+        self, session: Session, request: PeerRequest, peer: Peer | None, duration: float | None
+    ) -> None:
+        self._session, self._request, self._peer = session, request, peer
+        self._duration = duration or _FOREVER
+        self._epoch = time.monotonic() - (time.time() - session.facts.started)
+        self._is_over = threading.Event()  # the session has ended
+        self._result: PeerResult | None = None
+        self._error: Exception | None = None
+
+    def run(self) -> PeerResult:
+        """Call it in place of the session's `run`."""
+        self._session.pause()
+        thread = threading.Thread(target=self._conduct, name="gdbprof-peer")
+        thread.start()
+        try:
+            self._session.run()
+        finally:
+            self._is_over.set()
+            thread.join()
+        if self._error:
+            raise self._error
+        if not self._result or not self._result.outputs:
+            raise GdbprofError(
+                f"The run ended before {self._request.name} could sample any Python.",
+                "Give a Python program that runs for some seconds; 15 are enough for a verdict.",
+            )
+        return self._result
+
+    def _conduct(self) -> None:
+        try:
+            if found := self._find_python():
+                pid, python = found
+                peer = self._peer or find_tachyon(self._request, pid, python)
+                peer.check_fit(python)
+                result = self._result = PeerResult(peer, pid, python)
+                with tempfile.TemporaryDirectory(prefix="gdbprof-") as folder:
+                    conduct = self._in_turns if self._request.takes_turns else self._together
+                    conduct(result, Path(folder, "profile"))
+        except OSError as error:
+            self._error = CannotWrite("a temporary file", error.strerror or str(error))
+        except Exception as error:
+            self._error = error
+        finally:
+            self._session.stop()
+
+    def _find_python(self) -> tuple[int, Version] | None:
+        """A command may reach Python through wrappers. A peer needs it to be running already."""
+        session, finder = self._session, InterpreterFinder()
+        deadline = time.monotonic() + _PATIENCE
+        while not self._is_over.is_set():
+            for pid in [session.pid, *(proc.descendants(session.pid) if session.command else ())]:
+                with (
+                    contextlib.suppress(OSError),
+                    contextlib.closing(FollowedProcess(pid, finder)) as process,
+                ):
+                    process.refresh()
+                    process.find_interpreter()
+                    found = process.interpreter
+                    if found and (found.proven or not found.runtime or not session.command):
+                        return pid, tuple(found.build.version)
+            if time.monotonic() > deadline:
+                raise GdbprofError(
+                    f"No Python has started in {_PATIENCE:.0f} s.",
+                    "Start the program by itself, and give its --pid.",
+                )
+            self._is_over.wait(_STEP)
+        return None
+
+    def _together(self, result: PeerResult, output: Path) -> None:
+        # Its own duration only ends it if we are killed.
+        with self._start(result, output, math.ceil(self._duration * 1.2) + 10) as run:
+            if self._await_start(run):
+                start = self._now()
+                self._session.resume()
+                while self._now() < start + self._duration and not self._is_over.is_set():
+                    if not run.is_running(_STEP):
+                        break
+                self._session.pause()
+                result.spans.append((start, self._now()))
+                result.seconds = self._now() - start
+            self._collect(run, result, output)
+
+    def _in_turns(self, result: PeerResult, output: Path) -> None:
+        end = self._now() + self._duration
+        while self._now() < end:
+            start = self._now()
+            self._session.resume()
+            # Turns of one length could keep step with a program's own cycle.
+            self._is_over.wait(TURN * random.uniform(0.6, 1.4))
+            self._session.pause()
+            result.spans.append((start, self._now()))
+            self._await_release(result.pid)
+            if self._is_over.is_set():
+                return
+            with self._start(result, output, TURN) as run:
+                if self._await_start(run):
+                    start = self._now()
+                    while run.is_running(_STEP) and not self._is_over.is_set():
+                        if self._now() > start + _PATIENCE:
+                            break
+                    result.seconds += min(self._now() - start, TURN)
+                self._collect(run, result, output)
+
+    def _start(self, result: PeerResult, output: Path, seconds: int) -> PeerRun:
+        options = self._session.options
+        output.unlink(missing_ok=True)
+        result.command = result.peer.command(
+            result.pid, output, round(options.rate), seconds, options.idle
+        )
+        return PeerRun(result.peer, result.command)
+
+    def _await_start(self, run: PeerRun) -> bool:
+        deadline = time.monotonic() + _PATIENCE
+        while not run.is_ready and run.is_running(_STEP) and not self._is_over.is_set():
+            if time.monotonic() > deadline:
+                raise run.failure()
+        return run.is_ready
+
+    def _await_release(self, pid: int) -> None:
+        """A pause takes a moment to reach the probe, which may then still hold a thread."""
+        for _ in range(50):
+            if self._is_over.wait(_STEP):
+                return
+            with contextlib.suppress(OSError):
+                if not any(int(proc.status(tid)["TracerPid"]) for tid in proc.threads(pid)):
+                    return
+
+    def _collect(self, run: PeerRun, result: PeerResult, output: Path) -> None:
+        """End the peer, and take its file. Its failure is excused if the run ended under it."""
+        # An interruption would spoil the file of a peer that is already writing it.
+        if not run.wait(0 if _is_alive(result.pid) else _GRACE):
+            run.interrupt()
+            if not run.wait(_PATIENCE):
+                raise run.failure()
+        errors = result.peer.errors(run.log)
+        if errors is None:
+            is_cut_short = self._is_over.is_set() or not _is_alive(result.pid)
+            if is_cut_short and (self._request.takes_turns or result.seconds < 1):
+                return
+            raise run.failure()
+        result.errors += errors
+        result.outputs.append(output.read_bytes() if output.exists() else b"")
+
+    def _now(self) -> float:
+        return time.monotonic() - self._epoch
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return bool(proc.live_thread(pid))
+    except OSError:
+        return False

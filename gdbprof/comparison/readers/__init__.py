@@ -1,0 +1,1 @@
+"""Read each profiler's files into one shape."""

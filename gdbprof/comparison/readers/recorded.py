@@ -1,0 +1,104 @@
+"""One of our own recordings, in the shape that other profilers' files are read into."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from gdbprof.comparison.profiles import Clock, ImportedProfile, Stack, Stacks, Totals
+from gdbprof.model.frames import Frame, Kind
+from gdbprof.model.samples import State
+from gdbprof.recording.reader import RecordingReader, open_recording
+
+_OPEN_TICKS = 2000
+_STATES = {Clock.CPU: {State.RUNNING}, Clock.WALL: set(State) - {State.SUSPENDED}}
+
+
+class _Seen(NamedTuple):
+    time: float
+    stack_id: int
+    state: State
+
+
+class Excerpt(NamedTuple):
+    """The part of a recording that another profiler could see too."""
+
+    pid: int
+    spans: Sequence[tuple[float, float]]  # in order, on the recording's clock
+    clock: Clock
+    in_turns: bool
+
+    def span_of(self, time: float) -> int | None:
+        index = bisect_right(self.spans, (time, math.inf)) - 1
+        return index if index >= 0 and time <= self.spans[index][1] else None
+
+
+def read_recording(path: Path, excerpt: Excerpt | None = None) -> ImportedProfile:
+    with open_recording(path) as recording:
+        facts = recording.facts
+        frame_of = cache(_plain_frame)
+
+        @cache
+        def stack_of(stack_id: int) -> Stack:
+            return tuple(filter(None, map(frame_of, recording.stack(stack_id))))
+
+        @cache
+        def totals_of(stacks: Stacks, stack_id: int) -> Totals:
+            return stacks.totals_of(stack_of(stack_id))
+
+        def add(stacks: Stacks, tick: Iterable[_Seen], clock: Clock) -> None:
+            counted = (seen for seen in tick if seen.state in _STATES[clock])
+            stacks.add_tick([(totals_of(stacks, seen.stack_id), 1.0) for seen in counted])
+
+        source = str(path)
+        wanted = [excerpt.clock] if excerpt else [Clock.CPU, Clock.WALL][: 1 + facts.idle]
+        clocks = {clock: Stacks(source) for clock in wanted}
+        turns = [Stacks(source) for _ in excerpt.spans] if excerpt and excerpt.in_turns else []
+        for tick in _ticks(recording, excerpt.pid if excerpt else None):
+            span = excerpt.span_of(tick[0].time) if excerpt else 0
+            if span is not None:
+                for clock, stacks in clocks.items():
+                    add(stacks, tick, clock)
+                    if turns:
+                        add(turns[span], tick, clock)
+
+    profile = ImportedProfile(
+        source, "gdbprof", "gdbprof", clocks, facts.period, facts.duration or None
+    )
+    profile.dropped = facts.missed / max(facts.ticks + facts.missed, 1)
+    profile.all_threads, profile.has_ticks, profile.turns = facts.native, True, turns
+    if facts.tasks:
+        profile.notes.append("its suspended tasks are left out, being no thread's stack")
+    if not facts.complete:
+        profile.notes.append("it is still being written, or its recorder was killed")
+    return profile
+
+
+def _ticks(recording: RecordingReader, pid: int | None) -> Iterator[list[_Seen]]:
+    """The samples of each tick. They are written as they are resolved, and so may interleave."""
+    stack_ids, statuses = recording.merges.stacks, recording.statuses
+    pending: OrderedDict[int, list[_Seen]] = OrderedDict()
+    threads = {key for key, each in recording.threads.items() if pid in (None, each.process.pid)}
+    for columns in recording.columns():
+        for time, tick, thread, status, merge, _ in zip(*columns, strict=True):
+            if thread not in threads:
+                continue
+            seen = _Seen(time / 1e6, stack_ids[merge], statuses[status].state)
+            pending.setdefault(tick, []).append(seen)
+            if len(pending) > _OPEN_TICKS:
+                yield pending.popitem(last=False)[1]
+    yield from pending.values()
+
+
+def _plain_frame(frame: Frame) -> Frame | None:
+    if frame.kind is Kind.MARKER:
+        return None
+    if frame.kind is Kind.PYTHON:
+        return Frame(Kind.PYTHON, frame.full_name or frame.name, frame.file)
+    place = frame.file or frame.library
+    return Frame(frame.kind, frame.name, place, inlined=frame.inlined, plumbing=frame.plumbing)

@@ -1,0 +1,169 @@
+"""What objects tell about a thread beyond its frames: its name, tasks, greenlets and locals.
+
+There are three steps. `prepare` searches while the thread runs, `copy` confirms while it holds
+still, and `enrich` puts the result into its snapshot. None of them can fail: what cannot be read is
+left out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from gdbprof.cpython.code import Code
+from gdbprof.cpython.concurrency import weaving
+from gdbprof.cpython.concurrency.greenlets import Greenlets, GreenletsCopy, Heap
+from gdbprof.cpython.concurrency.tasks import Tasks, TasksCopy
+from gdbprof.cpython.concurrency.thread_names import ThreadNames
+from gdbprof.cpython.concurrency.weaving import Located, TaskWeaver
+from gdbprof.cpython.layout import Layout
+from gdbprof.cpython.objects.reader import Objects
+from gdbprof.cpython.objects.types import Types
+from gdbprof.cpython.stack import Chain, PythonCopy, StackReader
+from gdbprof.cpython.variables import read_variables
+from gdbprof.model.frames import Frame, Run
+from gdbprof.model.memory import Memory, Unreadable
+from gdbprof.model.snapshots import Options, Snapshot, Task, Variable
+
+if TYPE_CHECKING:
+    from gdbprof.cpython.runtime import ThreadState
+
+MAX_SAMPLED_TASKS = 100  # suspended tasks of one thread at one tick; as many greenlets again
+MAX_DUMPED_TASKS = 2_000
+
+
+class ExtrasCopy(NamedTuple):
+    running: Chain  # the frames of the thread and of its greenlet's parents
+    tasks: list[TasksCopy]
+    greenlets: GreenletsCopy | None
+    codes: dict[int, Code]
+    variables: dict[int, tuple[Variable, ...]]
+    options: Options
+
+    @property
+    def is_reusable(self) -> bool:
+        """Would a thread that has not moved give the same copy? Not if chance or a search did."""
+        searches = self.greenlets is not None and bool(_limit(self.options))
+        return not searches and not any(each.is_sampled for each in self.tasks)
+
+
+def _limit(options: Options) -> int:
+    if not (options.tasks and (options.idle or options.task_tree)):
+        return 0
+    return MAX_DUMPED_TASKS if options.task_tree else MAX_SAMPLED_TASKS
+
+
+class ThreadExtras:
+    def __init__(self, memory: Memory, layout: Layout, stacks: StackReader, cache: bool) -> None:
+        self._stacks = stacks
+        self._objects = objects = Objects(Types(memory, layout), stacks.strings)
+        self._names = ThreadNames(objects, cache)
+        self._tasks = Tasks(objects, stacks, cache)
+        self._greenlets = Greenlets(objects, stacks, cache)
+
+    def name(self, states: Sequence[ThreadState], main: int) -> str:
+        """`main` is the first interpreter."""
+        self._objects.types.doubt()
+        interpreters = [state.interpreter for state in states]
+        return self._names.of(states[0].pointer, interpreters, main) if states else ""
+
+    def prepare(self, states: Sequence[ThreadState], options: Options, heap: Heap) -> None:
+        self._objects.types.doubt()
+        for address, interpreter, pointer in states:
+            self._greenlets.prepare(address, interpreter, pointer, _limit(options), heap)
+            if options.tasks:
+                self._tasks.prepare(address, interpreter, _limit(options))
+
+    def copy(
+        self, states: Sequence[ThreadState], python: PythonCopy, sp: int, options: Options
+    ) -> ExtrasCopy | None:
+        switching = [state for state in states if state.address in self._greenlets]
+        if not (switching or options.tasks or options.locals):
+            return None
+        running = {frame: raw for each in python.states for frame, raw in each.chain.items()}
+        variables = {}
+        if options.locals:
+            variables = read_variables(self._objects, self._stacks.without_shims(running))
+        chains: list[Chain] = []
+        greenlets, limit = None, _limit(options)
+        if switching:
+            greenlets = self._greenlets.copy(switching[0].address, sp, running, limit)
+            chains += [*greenlets.parents, *(each.chain for each in greenlets.suspended.values())]
+            for chain in greenlets.parents:
+                running.update(chain)
+        tasks = []
+        for address, interpreter, _ in states if options.tasks else ():
+            if found := self._tasks.copy(address, interpreter, limit, running):
+                tasks.append(found)
+                chains += [task.chain for task in found.tasks.values()]
+        codes = self._stacks.current_codes(chains) if chains else {}
+        return ExtrasCopy(running, tasks, greenlets, codes, variables, options)
+
+    def enrich(self, snapshot: Snapshot, python: PythonCopy, copy: ExtrasCopy) -> Snapshot:
+        decode = partial(self._decode, copy.codes)
+        stack, options = snapshot.python, copy.options
+        parents = weaving.parents_of(copy.greenlets, decode) if copy.greenlets else []
+        runs = self._locate(stack.runs, python)
+        suspended: list[tuple[Frame, ...]] = []
+        tree: list[Task] = []
+        weavers = [TaskWeaver(tasks, decode, copy.running) for tasks in copy.tasks]
+        for weaver in weavers:
+            if options.task_tree:  # it shows who awaits whom, so the stack need not
+                tree += weaver.tree([*parents, *(each for run in runs for each in run)])
+            else:
+                parents, runs = weaver.weave(parents), [weaver.weave(run) for run in runs]
+                suspended += weaver.suspended()
+        if copy.greenlets:
+            greenlets = weaving.suspended_greenlets(copy.greenlets, decode)
+            if options.task_tree:
+                tree += greenlets
+            else:
+                suspended += [
+                    g.frames if g.name else (weaving.GREENLET, *g.frames) for g in greenlets
+                ]
+        pairs = zip(stack.runs, runs, strict=True)
+        stack = stack._replace(
+            runs=tuple(run._replace(frames=tuple(f for _, f in found)) for run, found in pairs),
+            parents=tuple(frame for _, frame in parents),
+        )
+        variables = [copy.variables.get(at, ()) for run in runs for at, _ in run if options.locals]
+        return snapshot._replace(
+            python=stack,
+            suspended=tuple(suspended),
+            tasks=tuple(tree),
+            locals=tuple(variables),
+            notes=_notes(copy),
+        )
+
+    def _decode(self, codes: dict[int, Code], chain: Chain) -> Located:
+        try:
+            return self._stacks.located(chain, codes)
+        except Unreadable:
+            return []
+
+    def _locate(self, runs: Sequence[Run], python: PythonCopy) -> list[Located]:
+        """Give the runs' frames their addresses back. Each run is the end of some state's chain."""
+        chains = [self._decode(python.codes, state.chain) for state in python.states]
+        located: list[Located] = []
+        for run in reversed(runs):
+            count = len(run.frames)
+            for chain in chains:
+                if tuple(frame for _, frame in chain[-count:]) == run.frames:
+                    located.append(chain[-count:])
+                    del chain[-count:]
+                    break
+            else:
+                located.append([(0, frame) for frame in run.frames])
+        return located[::-1]
+
+
+def _notes(copy: ExtrasCopy) -> tuple[str, ...]:
+    kinds = ["tasks"] * any(each.is_sampled for each in copy.tasks)
+    kinds += ["greenlets"] * bool(copy.greenlets and copy.greenlets.is_sampled)
+    limit = _limit(copy.options)
+    shown = "this shows" if copy.options.task_tree else "each tick shows"
+    return tuple(
+        f"A thread had more than {limit} {kind}, so {shown} {limit} of them, chosen at random."
+        for kind in kinds
+    )

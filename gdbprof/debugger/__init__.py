@@ -1,1 +1,0 @@
-"""Drive the gdb that knows how to unwind and name native code."""

@@ -1,0 +1,1 @@
+"""ELF files: sections, symbols, debug files, DWARF and unwind tables."""

@@ -1,0 +1,180 @@
+"""An open ELF file: its sections, segments and symbols.
+
+pyelftools reads the headers. Symbol tables are unpacked here, because it takes a second over a
+table that `struct` reads in a few milliseconds.
+"""
+
+from __future__ import annotations
+
+import bisect
+import os
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+from typing import BinaryIO, NamedTuple
+
+from elftools.elf.elffile import ELFFile
+
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.linux.maps import Mapping
+
+_SYMBOL = struct.Struct("<IBxHQQ")
+_FUNCTION_TYPES = (0, 2, 10)  # untyped (assembly), function, indirect function
+
+
+class NotElf(Exception):
+    pass
+
+
+class Section(NamedTuple):
+    address: int
+    offset: int
+    size: int  # zero if the file holds none of its bytes
+
+
+class Segment(NamedTuple):
+    address: int
+    offset: int
+    size: int
+    executable: bool
+
+
+class Symbol(NamedTuple):
+    name: str
+    address: int
+    size: int
+
+
+class ElfFile:
+    def __init__(self, stream: BinaryIO) -> None:
+        """Takes over `stream`, which must be a real file."""
+        self.stream = stream
+        self.supplement: ElfFile | None = None  # holds the DWARF that dwz moved out of this file
+        self._size = os.fstat(stream.fileno()).st_size
+        try:
+            self.parsed = elf = ELFFile(stream)
+            self.is_for_this_cpu: bool = elf["e_machine"] == cpu.ELF_MACHINE and elf.elfclass == 64
+            self.entry: int = elf["e_entry"]
+            self.segments = [
+                Segment(s["p_vaddr"], s["p_offset"], s["p_filesz"], bool(s["p_flags"] & 1))
+                for s in map(elf._get_segment_header, range(elf.num_segments()))
+                if s["p_type"] == "PT_LOAD"
+            ]
+            # Only the headers: whole section objects parse hash tables and the like.
+            self.sections = {
+                elf._get_section_name(s): Section(
+                    s["sh_addr"], s["sh_offset"], s["sh_size"] * (s["sh_type"] != "SHT_NOBITS")
+                )
+                for s in map(elf._get_section_header, range(elf.num_sections()))
+                if s is not None
+            }
+        except Exception as error:  # pyelftools lets many kinds through on a damaged file
+            stream.close()
+            raise NotElf(str(error)) from None
+
+    def close(self) -> None:
+        self.stream.close()
+        if self.supplement:
+            self.supplement.close()
+
+    def _pread(self, offset: int, size: int) -> bytes:
+        size = min(size, self._size - offset)
+        return os.pread(self.stream.fileno(), size, offset) if size > 0 else b""
+
+    def section(self, name: str) -> bytes:
+        found = self.sections.get(name)
+        return self._pread(found.offset, found.size) if found else b""
+
+    def section_holds(self, name: str, address: int) -> bool:
+        found = self.sections.get(name)
+        return found is not None and 0 <= address - found.address < found.size
+
+    def read(self, address: int, size: int) -> bytes:
+        """What the file puts at an address, before relocation."""
+        for segment in self.segments:
+            if 0 <= (into := address - segment.address) < segment.size:
+                return self._pread(segment.offset + into, min(size, segment.size - into))
+        return b""
+
+    def bias(self, mapping: Mapping) -> int | None:
+        """What the loader added to this file's addresses, given one executable mapping of it."""
+        for segment in sorted(self.segments, key=lambda segment: not segment.executable):
+            if segment.offset & -cpu.PAGE <= mapping.offset < segment.offset + segment.size:
+                return mapping.start - (segment.address - segment.offset + mapping.offset)
+        return None
+
+    @property
+    def has_dwarf(self) -> bool:
+        return any(self.sections.get(n, (0, 0, 0))[2] for n in (".debug_info", ".zdebug_info"))
+
+    @cached_property
+    def build_id(self) -> str:
+        return self.section(".note.gnu.build-id")[16:80].hex()
+
+    def _tables(self) -> Iterator[tuple[bytes, bytes]]:
+        for symbols, names in (".dynsym", ".dynstr"), (".symtab", ".strtab"):
+            table = self.section(symbols)
+            yield table[: len(table) - len(table) % _SYMBOL.size], self.section(names)
+
+    def find_symbols(self, *wanted: str) -> dict[str, Symbol]:
+        """Those of the named symbols that this file defines."""
+        found: dict[str, Symbol] = {}
+        for table, names in self._tables():
+            places = {}
+            for name in set(wanted) - set(found):
+                at = -1
+                while (at := names.find(name.encode() + b"\0", at + 1)) >= 0:
+                    places[at] = name
+            if places:
+                for place, _, section, address, size in _SYMBOL.iter_unpack(table):
+                    if section and place in places:
+                        found.setdefault(places[place], Symbol(places[place], address, size))
+        return found
+
+    def functions(self, global_only: bool = False) -> Iterator[Symbol]:
+        for table, names in self._tables():
+            for place, info, section, address, size in _SYMBOL.iter_unpack(table):
+                if global_only and not info >> 4:
+                    continue
+                if place and 0 < section < 0xFF00 and info & 15 in _FUNCTION_TYPES:
+                    name = names[place : names.find(b"\0", place)].partition(b"@")[0]
+                    yield Symbol(name.decode(errors="backslashreplace"), address, size)
+
+
+class SymbolIndex:
+    """Finds the function that really covers an address, never just the nearest one."""
+
+    def __init__(self, *files: ElfFile) -> None:
+        best: dict[int, Symbol] = {}
+        self._others: dict[int, list[Symbol]] = {}
+        for file in files:
+            for symbol in file.functions():
+                other = best.get(symbol.address)
+                if other and other.name != symbol.name:
+                    self._others.setdefault(symbol.address, [other]).append(symbol)
+                if other is None or self._rank(symbol) < self._rank(other):
+                    best[symbol.address] = symbol
+        self._starts = sorted(best)
+        self.symbols = [best[start] for start in self._starts]
+
+    @staticmethod
+    def _rank(symbol: Symbol) -> tuple[bool, int, int]:
+        """Among aliases, prefer `read` to `__read` and `__libc_read`."""
+        name = symbol.name
+        return not symbol.size, len(name) - len(name.lstrip("_")), len(name)
+
+    def names_at(self, symbol: Symbol) -> list[str]:
+        """Its own name, then those of the other symbols for just the same code."""
+        others = self._others.get(symbol.address, ())
+        return [*dict.fromkeys([symbol.name, *(s.name for s in others if s.size == symbol.size)])]
+
+    def covering(self, address: int, function_start: int | None = None) -> Symbol | None:
+        """A symbol without a size counts only if unwind data shows a function starting there."""
+        index = bisect.bisect_right(self._starts, address)
+        # Labels without a size may lie between a function's start and the address.
+        for symbol in reversed(self.symbols[max(index - 64, 0) : index]):
+            if symbol.size:
+                return symbol if address < symbol.address + symbol.size else None
+            if symbol.address == function_start:
+                return symbol
+        return None

@@ -1,0 +1,1 @@
+"""The engine that samples a local process from a small process of its own, the probe."""

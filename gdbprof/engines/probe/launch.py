@@ -1,0 +1,124 @@
+"""Start a command as if the user's shell had.
+
+    controller ─ probe ─ keeper ─ command
+
+The probe is an ancestor of the command and of all its children, which is what Yama asks of a
+tracer. The keeper stands between so that the command's exit status outlives the probe, and it
+adopts daemons, which would otherwise leave the family.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import struct
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, NoReturn
+
+from gdbprof.linux import syscalls
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.frames import clean_text
+from gdbprof.model.snapshots import Command
+
+NUMBER = struct.Struct("i")
+_IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
+
+
+class Launched(NamedTuple):
+    pid: int
+    keeper: int
+
+
+def launch(command: Command, adopt_orphans: bool) -> Launched:
+    """Returns once the command's program has replaced ours."""
+    controller = os.getppid()
+    os.set_inheritable(command.status_fd, False)
+    reading, writing = os.pipe()
+    keeper = os.fork()
+    if keeper == 0:
+        try:
+            _keep(command, writing, controller, adopt_orphans)
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading, "rb") as stream:
+        pid, *error = [number for (number,) in NUMBER.iter_unpack(stream.read())] or [0, 11]
+    if error:
+        raise GdbprofError(
+            f"Cannot run {clean_text(command.argv[0])}: {os.strerror(error[0])}.",
+            "Put a program and its arguments after `--`, such as `-- python app.py`.",
+        )
+    return Launched(pid, keeper)
+
+
+def _keep(command: Command, report: int, controller: int, adopt_orphans: bool) -> None:
+    """Reap until the controller has gone."""
+    syscalls.set_name("gdbprof-keeper")
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    events = syscalls.child_event_fd()
+    if adopt_orphans:
+        syscalls.adopt_orphans()
+    pid = os.fork()
+    if pid == 0:
+        _become(command, report, controller)
+    syscalls.close_all_but(command.status_fd, events)
+    poll = select.poll()
+    poll.register(events, select.POLLIN)
+    poll.register(command.status_fd, 0)
+    while command.status_fd not in dict(poll.poll()):
+        syscalls.drain(events)
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == pid:
+                    os.write(command.status_fd, NUMBER.pack(ended[1]))
+
+
+def _become(command: Command, report: int, controller: int) -> NoReturn:
+    try:
+        os.write(report, NUMBER.pack(os.getpid()))
+        syscalls.allow_tracing_by(controller)  # for a probe that replaces this one
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            ignored = number in command.ignored_signals
+            signal.signal(number, signal.SIG_IGN if ignored else signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, command.blocked_signals)
+        os.execvpe(command.argv[0], command.argv, command.environment)
+    except OSError as error:
+        os.write(report, NUMBER.pack(error.errno or 0))
+    finally:
+        os._exit(127)
+
+
+class StartedCommand:
+    def __init__(self, argv: Sequence[str], environment: Mapping[bytes, bytes] | None) -> None:
+        """Make this before installing any signal handler, which would hide an ignored signal."""
+        self._status, writing = os.pipe()
+        os.set_inheritable(writing, True)
+        signals = signal.valid_signals() - _IGNORED_BY_PYTHON
+        self.command = Command(
+            tuple(argv),
+            dict(os.environb if environment is None else environment),
+            tuple(int(number) for number in signals if signal.getsignal(number) is signal.SIG_IGN),
+            tuple(map(int, signal.pthread_sigmask(signal.SIG_BLOCK, []))),
+            writing,
+        )
+        self.exit_code: int | None = None
+        self.has_ended = False
+
+    def handed_over(self) -> None:
+        """The probe now has the other end of the pipe."""
+        os.close(self.command.status_fd)
+
+    def close(self) -> None:
+        os.close(self._status)
+
+    def wait(self, timeout: float | None) -> bool:
+        """Whether it has ended. Its `exit_code` stays None if the keeper was killed."""
+        poll = select.poll()
+        poll.register(self._status, select.POLLIN)
+        if not self.has_ended and poll.poll(None if timeout is None else timeout * 1000):
+            self.has_ended = True
+            if status := os.read(self._status, NUMBER.size):
+                self.exit_code = os.waitstatus_to_exitcode(*NUMBER.unpack(status))
+        return self.has_ended

@@ -1,0 +1,170 @@
+"""The probe's life: take its job, tick until the run ends, and say how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import select
+import signal
+import socket
+import time
+import traceback
+
+from gdbprof.engines.probe import channel
+from gdbprof.engines.probe.channel import Channel
+from gdbprof.engines.probe.launch import launch
+from gdbprof.engines.probe.process_set import ProcessSet
+from gdbprof.engines.probe.sampler import Sampler
+from gdbprof.engines.ticks import Ticker
+from gdbprof.linux import proc, syscalls
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.snapshots import Ended, Job, Moment, Started, Tick
+
+MAX_UNSENT = 16 << 20  # bytes; past it the controller is behind, and ticks are skipped
+_LAST_WAIT = 1.0  # seconds for a thread to stop when no other tick will follow
+_TICKS_PER_COLLECTION = 2000
+
+
+class _Loop:
+    def __init__(self, job: Job, link: Channel) -> None:
+        self._job = job
+        self._link = link
+        self._sampler = Sampler(job.options)
+        self._processes = ProcessSet(job, self._sampler)
+        self._is_stopping = self._is_paused = self._has_target_ended = False
+        self._exit_code: int | None = None
+
+        pids = job.pids
+        if job.command:
+            pid, self._processes.keeper = launch(job.command, job.options.subprocesses)
+            pids = (pid,)
+        # In a session of its own, Ctrl-Z cannot freeze the probe while it holds a thread.
+        with contextlib.suppress(OSError):
+            os.setsid()
+        syscalls.close_all_but(link.fileno(), self._sampler.stops_fd)
+        syscalls.raise_file_limit()
+        with contextlib.suppress(OSError):  # the sooner it gets a CPU, the shorter the pause
+            os.setpriority(os.PRIO_PROCESS, 0, -10)
+
+        self._target = pids[0]
+        self._pidfd: int | None = None
+        with contextlib.suppress(OSError, AttributeError):
+            self._pidfd = os.pidfd_open(self._target)
+        for pid in pids:
+            self._processes.add(pid)
+        if not job.launched and job.epoch is None:
+            self._processes.require_python(self._target)
+        self._epoch = time.monotonic() if job.epoch is None else job.epoch
+        # A replacement counts the ticks since its predecessor's last as missed.
+        due = self._epoch + (job.after.time + 1 / job.options.rate if job.after else 0)
+        self._ticker = Ticker(job.options.rate, due)
+
+    def run(self) -> None:
+        job, sampler = self._job, self._sampler
+        self._link.send(Started(self._target, self._epoch))
+        end = self._epoch + (job.options.duration or float("inf"))
+        number, missed = job.after.tick + 1 if job.after else 0, 0
+        while self._wait(min(self._ticker.due, end)) and (now := time.monotonic()) < end:
+            skipped = self._ticker.advance(now)
+            if self._is_paused:
+                continue
+            self._processes.update()
+            if self._is_over():
+                break
+            missed += skipped
+            if self._link.unsent > MAX_UNSENT:
+                missed += 1
+                continue
+            moment = Moment(number + missed, now - self._epoch)
+            sampler.sample(self._processes.processes.values(), moment)
+            sampler.settle(now + _LAST_WAIT if job.once else self._ticker.due)
+            self._send(moment, missed)
+            number, missed = moment.tick + 1, 0
+            if job.once:
+                break
+            if number % _TICKS_PER_COLLECTION == 0 and not sampler.is_waiting:
+                gc.collect()
+        ended = min(time.monotonic(), end)
+        sampler.finish(time.monotonic() + (0 if job.once else _LAST_WAIT))
+        self._send(None, missed)
+        self._link.send(Ended(ended - self._epoch, self._has_target_ended, self._exit_code))
+        while self._link.unsent and not self._link.closed:
+            self._poll(1.0)
+
+    def _is_over(self) -> bool:
+        processes = self._processes.processes
+        if self._target not in processes:
+            self._learn_exit_code()
+        return not processes if self._job.options.subprocesses else self._target not in processes
+
+    def _send(self, moment: Moment | None, missed: int) -> None:
+        sampler = self._sampler
+        self._link.send(Tick(moment, missed, sampler.events, sampler.unmoved))
+        sampler.events, sampler.unmoved = [], []
+
+    def _wait(self, until: float) -> bool:
+        """False if the run is to end."""
+        while True:
+            left = until - time.monotonic()
+            self._poll(max(left, 0))
+            if self._is_stopping or self._link.closed:
+                return False
+            if time.monotonic() >= until:
+                return True
+
+    def _poll(self, timeout: float) -> None:
+        link, stops = self._link, self._sampler.stops_fd
+        watched = [link.fileno(), stops, *([] if self._pidfd is None else [self._pidfd])]
+        ready, writable, _ = select.select(watched, [link] * bool(link.unsent), [], timeout)
+        if stops in ready:
+            self._sampler.collect_stops()
+        if self._pidfd in ready:
+            self._learn_exit_code()
+            self._is_stopping |= not self._job.options.subprocesses
+        if writable:
+            link.flush()
+        if link.fileno() in ready:
+            self.obey(link.receive())
+
+    def obey(self, messages: list[tuple[object, int]]) -> None:
+        for message, _ in messages:
+            self._is_stopping |= message == channel.STOP
+            self._is_paused = message == channel.PAUSE
+
+    def _learn_exit_code(self) -> None:
+        """From the zombie if its parent has not been quicker, else from the pidfd."""
+        self._has_target_ended = True
+        if self._pidfd is None:
+            return
+        status = None
+        with contextlib.suppress(OSError):
+            if (stat := proc.stat(self._target)).ended:
+                status = stat.wait_status
+        if status is None:
+            status = syscalls.wait_status(self._pidfd)
+        os.close(self._pidfd)
+        self._pidfd = None
+        if status is not None:
+            self._exit_code = os.waitstatus_to_exitcode(status)
+
+
+def main(fd: str) -> None:
+    syscalls.set_name("gdbprof-probe")
+    gc.disable()  # a collection must not fall into a pause
+    link = Channel(socket.socket(fileno=int(fd)))
+    messages: list[tuple[object, int]] = []
+    while not messages and not link.closed:
+        select.select([link], [], [])
+        messages = link.receive()
+    try:
+        if messages and isinstance(job := messages[0][0], Job):
+            loop = _Loop(job, link)
+            loop.obey(messages[1:])  # what came while the probe was starting
+            signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGCHLD, signal.SIGINT])
+            loop.run()
+    except GdbprofError as error:
+        link.send(error)
+    except Exception:
+        link.send(RuntimeError(traceback.format_exc()))
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""Start gdb, speak MI to it, and ask it for unwind rules and names."""

@@ -1,0 +1,257 @@
+"""The gdb that reads unwind data and debug information, and never sees the target.
+
+Each library is loaded once, on first use, into a slot of its own. Questions are about an offset
+in a library, so one gdb serves every process, wherever each has the library mapped.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any, BinaryIO, NamedTuple
+
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.elf.file import ElfFile
+from gdbprof.gdb import executable
+from gdbprof.gdb.mi import CommandFailed, Gdb, GdbLost
+from gdbprof.gdb.stub import CODE_LIMIT, Machine, Stub
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.frames import clean_text
+from gdbprof.model.rules import Formula, Rule
+from gdbprof.targets.mapped_files import memory_file
+
+_SLOT = 1 << 33  # bytes of address space for each library
+_PATIENCE = 10.0  # seconds for an answer, and one more for each megabyte of a library's files
+_TRIES = 2
+_MANGLED = re.compile(r"_[ZR][\w.$]{1,4000}", re.ASCII)
+# Given on the command line, before gdb reads any file.
+_SAFETY = ("set auto-load off", "set may-write-memory off", "set may-call-functions off")
+_SETTINGS = (
+    *("set confirm off", "set width 0", "set height 0", "set complaints 0"),
+    *("set backtrace past-main on", "set backtrace past-entry on"),
+    *(f"set architecture {cpu.GDB_ARCHITECTURE}", "set osabi none", "set remotetimeout 1000000"),
+    *("set disassembly-flavor att", "set print demangle on"),
+)
+
+
+class Unanswered(Exception):
+    """gdb failed on a question, also after being replaced."""
+
+
+class Binary(NamedTuple):
+    """A library's files, as the resolver is given them."""
+
+    elf: ElfFile
+    debug_file: ElfFile | None
+
+
+class Call(NamedTuple):
+    name: str
+    linkage: str
+    file: str
+    line: int
+    first_line: int
+
+
+class Resolver:
+    def __init__(self, gdb: str, debuginfod: bool = False) -> None:
+        self._path = executable.find(gdb)
+        self._debuginfod = debuginfod
+        self._machine = Machine()
+        self._gdb: Gdb | None = None
+        self._held = contextlib.ExitStack()  # what must stay open as long as this gdb lives
+        self._bases: dict[Binary, int] = {}
+        self._fatal: set[Binary] = set()
+        self.version = (0, 0)
+        self.replacements = 0
+        self.while_waiting: Callable[[], None] = lambda: None
+
+    def start(self) -> None:
+        """Raises GdbprofError if this gdb will not do."""
+        try:
+            self._start()
+        except (GdbLost, OSError) as error:
+            self.close()
+            if isinstance(error, OSError) and error.filename != self._path:
+                raise GdbprofError(
+                    f"Cannot prepare a temporary folder for gdb: {error}.",
+                    "Set TMPDIR to a writable folder with some space.",
+                ) from None
+            raise executable.diagnose(self._path) from None
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._gdb = None
+        self._bases.clear()
+        self._held.close()
+
+    def _start(self) -> None:
+        argv = [self._path, "-nx", "-q", *(word for line in _SAFETY for word in ("-iex", line))]
+        gdb = self._gdb = Gdb(argv, executable.environment(self._debuginfod), "/")
+        self._held.callback(gdb.close)
+        gdb.while_waiting = lambda: self.while_waiting()
+        self.version = executable.version(gdb.console("show version", _PATIENCE), self._path)
+        try:
+            for line in _SETTINGS:
+                gdb.console(line, _PATIENCE)
+            with contextlib.suppress(CommandFailed):  # not every gdb has it
+                gdb.console(f"set debuginfod enabled {'on' if self._debuginfod else 'off'}", 10)
+            script = resources.files("gdbprof.gdb_scripts").joinpath("queries.py").read_bytes()
+            path = _descriptor_path(self._held.enter_context(memory_file(script)))
+            gdb.console(f"python exec(open('{path}').read())", _PATIENCE)
+            self._connect(gdb)
+        except CommandFailed as error:
+            raise GdbprofError(
+                f"{self._path} cannot run gdbprof's script, which needs gdb's Python 3.9 or later "
+                f"and {cpu.NAME} support: {error}",
+                executable.INSTALL,
+            ) from None
+
+    def _connect(self, gdb: Gdb) -> None:
+        """The socket has a name only until gdb has connected, in a folder that is ours alone."""
+
+        def accept() -> None:
+            connection = self._held.enter_context(listener.accept()[0])
+            gdb.services = {connection.fileno(): Stub(connection, self._machine).serve}
+
+        self._machine.reset(0)
+        with (
+            tempfile.TemporaryDirectory(prefix="gdbprof-") as folder,
+            contextlib.ExitStack() as own,
+        ):
+            listener = own.enter_context(socket.socket(socket.AF_UNIX))
+            own.callback(os.close, handle := os.open(folder, os.O_PATH))
+            path = f"/proc/{_own_pid()}/fd/{handle}/stub"  # short and plain, whatever TMPDIR is
+            listener.bind(path)
+            listener.listen()
+            gdb.services = {listener.fileno(): accept}
+            gdb.console(f"target remote {path}", _PATIENCE)
+
+    def describe(self, binary: Binary, address: int) -> tuple[list[Call], Rule | None]:
+        """The calls at an address, outermost first, and the rule by which gdb unwinds from it.
+
+        The rule is a guess, and must be ignored, where the library has no unwind data.
+        """
+        flush = "maintenance flush register-cache" if self.version >= (11,) else "flushregs"
+
+        def question(base: int) -> list[Any]:
+            self._machine.reset(base + address)
+            return ["step", [cpu.REGISTERS, flush]]
+
+        reply = self._ask(binary, question)
+        if reply is None:
+            return [], None
+        calls = [Call(clean_text(name), *rest) for name, *rest in reply["calls"]]
+        if "registers" not in reply:
+            return calls, Rule(is_outermost=True) if reply["outermost"] else None
+        formulas = [self._machine.formula(value) for value in reply["registers"]]
+        if formulas[cpu.SP] is None or formulas[cpu.PC] is None:
+            return calls, None
+        changes = [(n, each) for n, each in enumerate(formulas) if each != Formula(n, (0,))]
+        return calls, Rule.of(changes, reply["signal"])
+
+    def demangle(self, binary: Binary, name: str) -> str:
+        if not _MANGLED.fullmatch(name):
+            return name
+        return self._ask(binary, lambda _: ["demangle", [name]]) or name
+
+    def listing(self, binary: Binary, code: range) -> list[tuple[int, str]]:
+        """Instructions with their addresses, which like those in their text are gdb's own."""
+        return self._ask(binary, lambda b: ["instructions", [b + code.start, b + code.stop]]) or []
+
+    def instructions(self, binary: Binary, code: range) -> list[str]:
+        return [text for _, text in self.listing(binary, code)]
+
+    def branch_targets(self, binary: Binary, function: range) -> list[int]:
+        """Where a function's direct calls and jumps lead, outside itself."""
+        targets = cpu.branch_targets(self.instructions(binary, function))
+        return [target % _SLOT for target in targets if target % _SLOT not in function]
+
+    def _ask(self, binary: Binary, question: Callable[[int], list[Any]]) -> Any:
+        """None if gdb answers with an error. A gdb that dies or hangs is replaced."""
+        if binary in self._fatal:
+            raise Unanswered
+        size = sum(os.fstat(file.stream.fileno()).st_size for file in binary if file)
+        patience = _PATIENCE + size / 1e6 + (600 if self._debuginfod else 0)
+        for _ in range(_TRIES):
+            try:
+                if self._gdb is None:
+                    self._start()
+                if binary not in self._bases:
+                    self._load(binary, patience)
+                return self._exchange(question(self._bases[binary]), patience).get("value")
+            except (GdbLost, CommandFailed, GdbprofError, OSError):
+                self.close()
+                self.replacements += 1
+        self._fatal.add(binary)
+        raise Unanswered
+
+    def _load(self, binary: Binary, patience: float) -> None:
+        base = (len(self._bases) + 1) * _SLOT
+        if base >= CODE_LIMIT:
+            raise GdbLost  # every slot is taken; a new gdb has none
+        path, debug_path = (file and self._path_for_gdb(file.stream) for file in binary)
+        with self._store_for(binary) as store:
+            reply = self._exchange(["load", [path, base, debug_path, store]], patience)
+        if "error" in reply:
+            self._fatal.add(binary)
+            raise Unanswered
+        self._bases[binary] = base
+
+    @contextlib.contextmanager
+    def _store_for(self, binary: Binary) -> Iterator[str | None]:
+        """gdb cannot be handed the file that dwz shares, but looks for it by its build id."""
+        shared = (binary.debug_file or binary.elf).supplement
+        if shared is None:
+            yield None
+            return
+        with (
+            tempfile.TemporaryDirectory(prefix="gdbprof-") as folder,
+            contextlib.ExitStack() as own,
+        ):
+            link = f"{folder}/.build-id/{shared.build_id[:2]}/{shared.build_id[2:]}.debug"
+            os.makedirs(os.path.dirname(link))
+            os.symlink(self._path_for_gdb(shared.stream), link)
+            own.callback(os.close, handle := os.open(folder, os.O_PATH))
+            yield f"/proc/{_own_pid()}/fd/{handle}"
+
+    def _path_for_gdb(self, stream: BinaryIO) -> str:
+        """gdb follows the link and opens its text again later, so that must be the same file."""
+        path = _descriptor_path(stream)
+        named = os.path.realpath(path)
+        if os.path.exists(named) and not os.path.samefile(named, path):
+            copy = self._held.enter_context(memory_file(b""))
+            stream.seek(0)
+            shutil.copyfileobj(stream, copy)
+            copy.flush()
+            return _descriptor_path(copy)
+        return path
+
+    def _exchange(self, question: list[Any], patience: float) -> dict[str, Any]:
+        assert self._gdb
+        printed = self._gdb.console(
+            f"python answer('{json.dumps(question).encode().hex()}')", patience
+        )
+        found = re.search(r"answer:([0-9a-f]+)", printed)
+        if not found:
+            raise GdbLost
+        reply: dict[str, Any] = json.loads(bytes.fromhex(found[1]))
+        return reply
+
+
+def _own_pid() -> str:
+    """As /proc has it, which may belong to another pid namespace."""
+    return os.readlink("/proc/self")
+
+
+def _descriptor_path(stream: BinaryIO) -> str:
+    return f"/proc/{_own_pid()}/fd/{stream.fileno()}"

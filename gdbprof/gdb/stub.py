@@ -1,0 +1,115 @@
+"""A make-believe machine for gdb to unwind, from which the rule that it used can be read off.
+
+Unwinding a real stack costs gdb 0.15 ms a frame, every time. So it is shown each code address
+once, on a machine where every register and every word of memory holds a value that says where it
+came from. The caller's registers, as gdb computes them, then spell out formulas such as "the word
+at rsp + 40", which gdbprof.stacks.unwind applies to any number of real snapshots.
+
+Code reads as zeros. Seeing real instructions, gdb would put guesses about epilogues before the
+unwind data, and the address asked about is often the last byte of a call, not an instruction.
+"""
+
+from __future__ import annotations
+
+import re
+import socket
+import struct
+
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.model.rules import Formula
+
+CODE_LIMIT = 1 << 46  # libraries are loaded below, and made-up values lie above
+_REGION = 1 << 30  # each value is the middle of a region, so that offsets from it can be told
+_MAX_REGIONS = 60_000
+_PACKET = re.compile(rb"\$([^#]*)#..", re.DOTALL)
+_REPLIES = {
+    b"?": b"S05",
+    b"qSupported": b"PacketSize=4000;QStartNoAckMode+",
+    b"QStartNoAckMode": b"OK",
+    b"qAttached": b"1",
+    b"D": b"OK",
+}
+
+
+class Machine:
+    def __init__(self) -> None:
+        self.pc = 0
+        self._origins: list[int | None] = []  # for each region, the address that it was read from
+        self._values: dict[int, int] = {}
+        self.reset(0)
+
+    def reset(self, pc: int) -> None:
+        self.pc = pc
+        self._origins = [None] * len(cpu.REGISTERS)
+        self._values.clear()
+
+    @staticmethod
+    def _middle(region: int) -> int:
+        return CODE_LIMIT + region * _REGION + _REGION // 2
+
+    def _region(self, value: int) -> int | None:
+        region = (value - CODE_LIMIT) // _REGION
+        return region if 0 <= region < len(self._origins) else None
+
+    def registers(self) -> list[int]:
+        return [self.pc if n == cpu.PC else self._middle(n) for n in range(len(cpu.REGISTERS))]
+
+    def word(self, address: int) -> int:
+        if self._region(address) is None or len(self._origins) >= _MAX_REGIONS:
+            return 0
+        if address not in self._values:
+            self._values[address] = self._middle(len(self._origins))
+            self._origins.append(address)
+        return self._values[address]
+
+    def read(self, address: int, size: int) -> bytes:
+        first = address & -cpu.WORD
+        words = [self.word(at) for at in range(first, address + size, cpu.WORD)]
+        return struct.pack(f"<{len(words)}Q", *words)[address - first :][:size]
+
+    def formula(self, value: int | None) -> Formula | None:
+        """None for a value that no sum and no load explains."""
+        offsets: list[int] = []
+        while value is not None:
+            if (region := self._region(value)) is None:
+                return None
+            offsets.insert(0, value - self._middle(region))
+            if region < len(cpu.REGISTERS):
+                return Formula(region, tuple(offsets))
+            value = self._origins[region]
+        return None
+
+
+class Stub:
+    """Serves a `Machine` over as much of gdb's remote protocol as unwinding needs."""
+
+    def __init__(self, connection: socket.socket, machine: Machine) -> None:
+        self._connection = connection
+        self._machine = machine
+        self._received = b""
+        self._acknowledge = b"+"
+
+    def serve(self) -> None:
+        """Answer what has arrived."""
+        data = self._connection.recv(1 << 14)
+        if not data:
+            raise ConnectionResetError
+        self._received += data
+        while found := _PACKET.search(self._received):
+            self._received = self._received[found.end() :]
+            reply = self._reply(found[1])
+            packet = b"%s$%s#%02x" % (self._acknowledge, reply, sum(reply) & 255)
+            self._connection.sendall(packet, socket.MSG_NOSIGNAL)
+            if found[1] == b"QStartNoAckMode":
+                self._acknowledge = b""
+
+    def _reply(self, packet: bytes) -> bytes:
+        if packet == b"g":
+            registers = self._machine.registers()
+            return struct.pack(f"<{len(registers)}Q", *registers).hex().encode()
+        if packet.startswith(b"m"):
+            address, size = (int(number, 16) for number in packet[1:].split(b","))
+            return self._machine.read(address, size).hex().encode()
+        if packet.startswith((b"H", b"T")):
+            return b"OK"
+        return _REPLIES.get(packet.partition(b":")[0], b"")

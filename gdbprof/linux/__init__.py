@@ -1,0 +1,1 @@
+"""What Linux offers for looking at a process: /proc, ptrace, permissions."""

@@ -1,0 +1,149 @@
+"""Check that a process can be profiled, and say exactly why not."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.linux import maps, proc
+from gdbprof.model.errors import GdbprofError
+from gdbprof.targets.mapped_files import open_elf, open_regular
+
+CAP_SYS_PTRACE = 19
+
+
+class NoSuchProcess(GdbprofError):
+    def __init__(self, pid: int) -> None:
+        super().__init__(
+            f"There is no process {pid}.",
+            "Check the pid with `pgrep -a python`. A container's processes have other pids on "
+            "the host.",
+        )
+
+
+class AlreadyTraced(GdbprofError):
+    def __init__(self, pid: int, tracer: int) -> None:
+        name = "another process"
+        with contextlib.suppress(OSError):
+            name = proc.stat(tracer).name
+        super().__init__(
+            f"Process {pid} is already traced by {name} (pid {tracer}).",
+            "Linux allows one tracer at a time. Detach that one and try again.",
+        )
+
+
+class NotPython(GdbprofError):
+    def __init__(self, pid: int) -> None:
+        name, pythons = "unknown", []
+        with contextlib.suppress(OSError):
+            name = proc.command(pid)[:60]
+        for child in proc.descendants(pid):
+            with contextlib.suppress(OSError):
+                if _looks_like_python(child):
+                    pythons.append(f"{child} ({proc.command(child)[:60]})")
+        remedy = "Give the pid of a process that runs CPython, or add --wait if it will load it."
+        if pythons:
+            remedy = f"These of its children are: {', '.join(pythons[:8])}. Give one of their "
+            remedy += "pids, or add --subprocesses to record them all."
+        super().__init__(f"Process {pid} ({name}) is not a Python process.", remedy)
+
+
+def _looks_like_python(pid: int) -> bool:
+    mappings = maps.parse_code(proc.read_file(f"/proc/{pid}/maps"))
+    return any(os.path.basename(m.path).startswith(("python", "libpython")) for m in mappings)
+
+
+def check_machine() -> None:
+    system = os.uname()
+    if system.sysname != "Linux" or system.machine != cpu.UNAME:
+        raise GdbprofError(
+            f"gdbprof records on {cpu.NAME} Linux only; this is {system.machine} {system.sysname}.",
+            "Record on such a machine. Reports can be made on any.",
+        )
+
+
+def check_process(pid: int) -> None:
+    try:
+        status = proc.status(pid)
+        if int(status["Tgid"]) != pid:
+            raise GdbprofError(
+                f"{pid} is a thread of process {status['Tgid']}.",
+                f"Use --pid {status['Tgid']}, and select the thread with --thread {pid}.",
+            )
+        tid = proc.live_thread(pid)
+        if "VmSize" not in proc.status(tid):
+            raise NotPython(pid)  # a kernel thread
+        os.close(os.open(f"/proc/{tid}/mem", os.O_RDONLY))
+        _check_untraced(pid, tid)
+    except PermissionError:
+        raise no_permission(pid) from None
+    except OSError:
+        raise NoSuchProcess(pid) from None
+    if program := open_elf(open_regular(f"/proc/{tid}/exe")):
+        program.close()
+        if not program.is_for_this_cpu:
+            raise GdbprofError(
+                f"Process {pid} is not a 64-bit {cpu.NAME} program.",
+                f"gdbprof supports only {cpu.NAME}; run the program on such a build of Python.",
+            )
+
+
+def _check_untraced(pid: int, tid: int) -> None:
+    """Another sampler traces only for a moment, and is no obstacle."""
+    for _ in range(20):
+        if not (tracer := int(proc.status(tid)["TracerPid"])):
+            return
+        time.sleep(0.005)
+    raise AlreadyTraced(pid, tracer)
+
+
+def ptrace_scope() -> int | None:
+    try:
+        return int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())
+    except (OSError, ValueError):
+        return None
+
+
+def has_ptrace_capability() -> bool:
+    return bool(int(proc.status(os.getpid())["CapEff"], 16) >> CAP_SYS_PTRACE & 1)
+
+
+def no_permission(pid: int) -> GdbprofError:
+    try:
+        owner = int(proc.status(pid)["Uid"].split()[1])
+    except OSError:
+        return NoSuchProcess(pid)
+    cause, remedy = explain_denial(ptrace_scope(), has_ptrace_capability(), os.geteuid(), owner)
+    return GdbprofError(f"No permission to trace process {pid}: {cause}.", remedy)
+
+
+def explain_denial(scope: int | None, capable: bool, user: int, owner: int) -> tuple[str, str]:
+    grant = "Run gdbprof with sudo; in a container, start it with --cap-add SYS_PTRACE."
+    if scope == 3:
+        return (
+            "kernel.yama.ptrace_scope is 3, which forbids all tracing",
+            "Only a reboot with a lower value lifts that.",
+        )
+    if capable:
+        return (
+            "the kernel refused although gdbprof has CAP_SYS_PTRACE",
+            "Allow ptrace in the seccomp, AppArmor or SELinux policy, and run gdbprof in the "
+            "process's user namespace or above it.",
+        )
+    if user != owner:
+        return f"it belongs to user {owner}, and gdbprof lacks CAP_SYS_PTRACE", grant
+    if scope == 1:
+        return (
+            "kernel.yama.ptrace_scope is 1, which allows tracing only one's own children",
+            "Use `gdbprof record -- COMMAND`, or sudo, or `sysctl kernel.yama.ptrace_scope=0`.",
+        )
+    if scope == 2:
+        return "kernel.yama.ptrace_scope is 2, and gdbprof lacks CAP_SYS_PTRACE", grant
+    return (
+        "it has changed its user, has more capabilities or is not dumpable, and gdbprof lacks "
+        "CAP_SYS_PTRACE",
+        grant,
+    )

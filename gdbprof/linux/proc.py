@@ -1,0 +1,96 @@
+"""Facts about processes and threads from /proc. Each function raises OSError if one has gone."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import NamedTuple
+
+from gdbprof.model.frames import clean_text
+
+MAX_COMMAND = 1000  # characters
+
+
+class Stat(NamedTuple):
+    name: str
+    state: str
+    parent: int
+    faults: int
+    started: int  # clock ticks since boot; tells a process from an earlier one with its pid
+    stack_start: int  # zero without permission to trace
+    wait_status: int  # of a zombie
+
+    @property
+    def ended(self) -> bool:
+        return self.state in "ZX"
+
+
+def read_file(path: str) -> bytes:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(fd, 1 << 16), b""))
+    finally:
+        os.close(fd)
+
+
+def parse_stat(text: bytes) -> Stat:
+    head, _, tail = text.rpartition(b") ")
+    fields = tail.split()
+    if len(fields) < 50:
+        raise ProcessLookupError
+    return Stat(
+        name=head.partition(b"(")[2].decode(errors="backslashreplace"),
+        state=fields[0].decode(),
+        parent=int(fields[1]),
+        faults=int(fields[7]) + int(fields[9]),
+        started=int(fields[19]),
+        stack_start=int(fields[25]),
+        wait_status=int(fields[49]),
+    )
+
+
+def stat(pid: int, tid: int | None = None) -> Stat:
+    return parse_stat(read_file(f"/proc/{pid}/task/{tid}/stat" if tid else f"/proc/{pid}/stat"))
+
+
+def status(tid: int) -> dict[str, str]:
+    lines = read_file(f"/proc/{tid}/status").decode(errors="replace").split("\n")
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def inner_id(tid: int) -> int:
+    """The id that a thread has in its own pid namespace."""
+    return int(status(tid).get("NSpid", str(tid)).split()[-1])
+
+
+def command(pid: int) -> str:
+    words = read_file(f"/proc/{pid}/cmdline").rstrip(b"\0").replace(b"\0", b" ")
+    return clean_text(os.fsdecode(words))[:MAX_COMMAND] or stat(pid).name
+
+
+def threads(pid: int) -> list[int]:
+    return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+
+
+def live_thread(pid: int) -> int:
+    """A thread through which to look at the process, whose first thread may have ended."""
+    for tid in threads(pid):
+        with contextlib.suppress(OSError):
+            if not stat(pid, tid).ended:
+                return tid
+    raise ProcessLookupError
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def descendants(pid: int) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for other in pids():
+        with contextlib.suppress(OSError):
+            children.setdefault(stat(other).parent, []).append(other)
+    found = children.pop(pid, [])
+    for child in found:
+        found += children.pop(child, [])
+    return found

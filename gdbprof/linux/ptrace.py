@@ -1,0 +1,111 @@
+"""Stop one thread for a moment. These are the only requests that gdbprof makes of a target.
+
+A thread is seized for each sample and let go after it. Unlike PTRACE_ATTACH, seizing sends no
+signal, so there is nothing to leave behind: if the probe dies, the kernel resumes the thread.
+Between samples the target is not traced at all, and its signals, forks and job control are its own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import os
+import struct
+import threading
+import time
+from signal import SIGTRAP
+from typing import NamedTuple
+
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.linux import proc
+
+_GETREGS, _DETACH, _SEIZE, _INTERRUPT = 12, 17, 0x4206, 0x4207
+_WALL = 0x40000000
+_EVENTS = os.WEXITED | os.WNOHANG | _WALL  # a tracer is told of stops without asking
+
+_REAPING = 0.02  # seconds between looks at a seizure that does not return
+
+_ptrace = ctypes.PyDLL(None, use_errno=True).ptrace
+_blocking_ptrace = ctypes.CDLL(None, use_errno=True).ptrace  # lets go of our own GIL
+_ptrace.argtypes = _blocking_ptrace.argtypes = [ctypes.c_long] * 4
+_ptrace.restype = _blocking_ptrace.restype = ctypes.c_long
+_REGISTERS = struct.Struct(f"{len(cpu.KERNEL_REGISTERS)}Q")
+_buffer = ctypes.create_string_buffer(_REGISTERS.size)
+_buffer_address = ctypes.addressof(_buffer)
+
+
+class Stop(NamedTuple):
+    tid: int
+    signal: int  # one that the thread was about to receive, or zero
+    is_job_stop: bool  # its process is stopped, and it will stay so when it is released
+
+
+class Interrupter:
+    """Seizes threads, also while their process is in an exec.
+
+    An exec ends the other threads and waits until their tracer has reaped them, while a seizure
+    waits for the exec. So that neither waits for ever, a second thread reaps meanwhile.
+    """
+
+    def __init__(self) -> None:
+        self._seizing = 0  # the process in which a seizure is under way
+        self._reaper = threading.Thread(target=self._reap, daemon=True)
+
+    def interrupt(self, pid: int, tid: int) -> None:
+        """Ask a thread to stop. Raises ProcessLookupError or PermissionError."""
+        if tid != pid and not self._reaper.ident:  # an exec itself reaps the first thread
+            self._reaper.start()
+        self._seizing = pid
+        failure = _blocking_ptrace(_SEIZE, tid, 0, 0) and ctypes.get_errno()
+        self._seizing = 0
+        if not _ptrace(_INTERRUPT, tid, 0, 0):  # also if it was ours already, by another id
+            return
+        if not failure:  # it has ended, or an exec has given it the process's id
+            _ptrace(_INTERRUPT, pid, 0, 0)
+        raise OSError(failure or errno.ESRCH, f"thread {tid} cannot be stopped")
+
+    def _reap(self) -> None:
+        while True:
+            time.sleep(_REAPING)
+            with contextlib.suppress(OSError):
+                pid = self._seizing
+                for tid in proc.threads(pid) if pid else ():
+                    with contextlib.suppress(ChildProcessError):  # not seized
+                        event = os.waitid(os.P_PID, tid, _EVENTS | os.WNOWAIT)
+                        if event and event.si_code != os.CLD_TRAPPED:
+                            os.waitid(os.P_PID, tid, _EVENTS)
+
+
+def is_seized(tid: int) -> bool:
+    """False once an exec has ended or renumbered the thread, of which a tracer is not told."""
+    return not _ptrace(_INTERRUPT, tid, 0, 0)
+
+
+def next_stop() -> Stop | int | None:
+    """A thread that has stopped, the id of one that has ended, or None.
+
+    WNOWAIT matters: collecting a stop would take its signal out of the kernel's hands, and the
+    signal would be lost if the probe were killed before `release`.
+    """
+    try:
+        event = os.waitid(os.P_ALL, 0, _EVENTS | os.WNOWAIT)
+    except ChildProcessError:
+        return None
+    if event is None:
+        return None
+    if event.si_code == os.CLD_TRAPPED:
+        is_event, number = divmod(event.si_status, 256)
+        return Stop(event.si_pid, 0 if is_event else number, is_event > 0 and number != SIGTRAP)
+    with contextlib.suppress(ChildProcessError):  # the reaper was quicker
+        os.waitid(os.P_PID, event.si_pid, _EVENTS)  # hands the zombie on to its real parent
+    return event.si_pid
+
+
+def registers(tid: int) -> tuple[int, ...] | None:
+    """In the kernel's order. None if the thread has been killed meanwhile."""
+    return None if _ptrace(_GETREGS, tid, 0, _buffer_address) else _REGISTERS.unpack(_buffer)
+
+
+def release(stop: Stop) -> None:
+    _ptrace(_DETACH, stop.tid, 0, stop.signal)

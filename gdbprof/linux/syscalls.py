@@ -1,0 +1,91 @@
+"""The few Linux calls that `os` lacks."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import resource
+import signal
+import struct
+
+from gdbprof.arch import x86_64 as cpu
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_prctl = _libc.prctl
+_prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+_PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
+_PR_SET_PTRACER = 0x59616D61
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
+
+
+def die_with(parent: int) -> None:
+    """Have the kernel kill the caller when the thread that forked it ends."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def adopt_orphans() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def allow_tracing_by(pid: int) -> None:
+    """Under Yama, let that process and its descendants trace the caller."""
+    _prctl(_PR_SET_PTRACER, pid, 0, 0, 0)
+
+
+def set_name(name: str) -> None:
+    text = ctypes.create_string_buffer(name.encode())
+    _prctl(_PR_SET_NAME, ctypes.addressof(text), 0, 0, 0)
+
+
+def child_event_fd() -> int:
+    """Block SIGCHLD, and return a descriptor that is readable while one is pending."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it would also silence stops
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    mask = (1 << signal.SIGCHLD - 1).to_bytes(128, "little")
+    return int(_libc.signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def drain(fd: int) -> None:
+    with contextlib.suppress(BlockingIOError):
+        os.read(fd, 4096)
+
+
+def robust_list(tid: int) -> int:
+    """The address that a thread's C library gave the kernel, or zero."""
+    head, size = ctypes.c_ulong(), ctypes.c_ulong()
+    number = ctypes.c_long(cpu.GET_ROBUST_LIST)
+    _libc.syscall(number, ctypes.c_long(tid), ctypes.byref(head), ctypes.byref(size))
+    return head.value
+
+
+def wait_status(pidfd: int) -> int | None:
+    """How a process ended that is not our child and has been reaped. Needs Linux 6.15."""
+    info = bytearray(struct.pack("Q56x", _PIDFD_INFO_EXIT))
+    try:
+        fcntl.ioctl(pidfd, _PIDFD_GET_INFO, info)
+    except OSError:
+        return None
+    known, status = struct.unpack("Q52xi", info)
+    return int(status) if known & _PIDFD_INFO_EXIT else None
+
+
+def close_all_but(*keep: int) -> None:
+    """Standard streams are pointed at /dev/null, so that no later file takes their numbers."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in {0, 1, 2} - set(keep):
+        os.dup2(null, fd)
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd > 2 and fd not in keep:
+            with contextlib.suppress(OSError):
+                os.close(fd)
+
+
+def raise_file_limit() -> int:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -1,0 +1,130 @@
+"""Frames and stacks, as the stages hand them on. Every sequence here is root first.
+
+These are named tuples because each sample hashes hundreds of them, which a tuple does in C.
+"""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import NamedTuple
+
+
+class Kind(str, Enum):
+    PYTHON = "python"
+    CYTHON = "cython"
+    NATIVE = "native"
+    MARKER = "marker"  # no call, but a note in square brackets: a gap, a task, a collection
+
+
+class Frame(NamedTuple):
+    """One call. An empty string or a zero stands for what is not known."""
+
+    kind: Kind
+    name: str
+    file: str = ""
+    line: int = 0
+    first_line: int = 0  # where the function is defined
+    library: str = ""  # the path of the ELF file that holds native code
+    full_name: str = ""  # the qualified name or whole signature, where `name` is shorter
+    inlined: bool = False
+    plumbing: bool = False  # the interpreter's or Cython's own machinery, hidden by default
+
+
+def marker(text: str) -> Frame:
+    return Frame(Kind.MARKER, f"[{text}]")
+
+
+def clean_text(text: str) -> str:
+    """Spell out lone surrogates (a path's odd bytes), which no file or terminal would take."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+class Quality(str, Enum):
+    EXACT = "exact"  # the native stack is whole, and each run is tied to its frame by address
+    ORDERED = "ordered"  # runs and loop frames are paired by order, and their counts agree
+    PARTIAL = "partial"  # a stack is cut or the two disagree; a marker shows where
+
+
+class Reason(str, Enum):
+    """Why a sample is less than exact."""
+
+    NO_UNWIND_DATA = "no-unwind-data"
+    UNKNOWN_CODE = "unknown-code"
+    UNREADABLE_LIBRARY = "unreadable-library"
+    UNKNOWN_REGISTER = "unknown-register"
+    BROKEN_NATIVE_STACK = "broken-native-stack"
+    UNWINDER_FAILED = "unwinder-failed"
+    TOO_DEEP = "too-deep"
+    JUMPING = "jumping"
+    GREENLET_SWITCH = "greenlet-switch"
+    BROKEN_PYTHON_STACK = "broken-python-stack"
+    NO_LAYOUT = "no-layout"
+    NO_ANCHOR = "no-anchor"
+    STACKS_DISAGREE = "stacks-disagree"
+    NOT_COPIED = "not-copied"
+
+
+class Role(str, Enum):
+    """What a native function means to the merge."""
+
+    OTHER = "other"
+    LOOP = "loop"  # the interpreter loop
+    INTERPRETER = "interpreter"  # its other code, into which the loop may have been inlined
+    COLLECTOR = "collector"  # runs a garbage collection
+    GREENLET_START = "greenlet-start"  # the root of a greenlet's own part of the C stack
+    GREENLET_SWITCH = "greenlet-switch"  # swaps the C stack for another
+    GREENLET = "greenlet"  # nameless code of the greenlet library, which may be either
+
+
+class CodeLocation(NamedTuple):
+    """A place in native code, with the calls that were inlined there."""
+
+    library: str
+    offset: int  # the address as the ELF file has it
+    frames: tuple[Frame, ...]
+    role: Role = Role.OTHER
+
+
+class NativeFrame(NamedTuple):
+    """A physical frame. It owns the stack addresses from `sp` up to, but not with, `cfa`."""
+
+    location: CodeLocation
+    sp: int
+    cfa: int  # equals `sp` where unwinding ended and the extent is not known
+    holds: tuple[int, ...] = ()  # Python frame objects whose address is in its registers or slots
+
+
+class NativeStack(NamedTuple):
+    frames: tuple[NativeFrame, ...] = ()
+    cut: Reason | None = None  # why the callers of the first frame are not known
+    in_greenlet: bool = False  # the first frame starts a greenlet; what is above is not its own
+
+
+class Proof(str, Enum):
+    """How a run's anchor ties it to a native frame."""
+
+    EXTENT = "extent"  # the anchor is an object on the C stack, inside that frame
+    HELD = "held"  # the anchor is the frame object, whose address the loop's frame holds
+    NONE = "none"  # there are no anchors; only order is left
+
+
+class Run(NamedTuple):
+    """The Python frames that one call of the interpreter loop is executing."""
+
+    anchor: int
+    frames: tuple[Frame, ...]
+    idle: bool = False  # linked into the stack, but maybe not executing: throw() does this
+
+
+class PythonStack(NamedTuple):
+    runs: tuple[Run, ...] = ()
+    proof: Proof = Proof.EXTENT
+    damage: Reason | None = None  # why frames may be missing at the root
+    parents: tuple[Frame, ...] = ()  # the frames of a running greenlet's parents
+
+
+class Merge(NamedTuple):
+    frames: tuple[Frame, ...]
+    quality: Quality
+    reason: Reason | None = None
+    hosts: tuple[int | None, ...] = ()  # for each run, the index of its native frame

@@ -1,0 +1,95 @@
+"""Samples, and the facts about the run and the processes that they came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from gdbprof.model.frames import Frame, Quality, Reason
+
+
+class State(str, Enum):
+    RUNNING = "running"  # on a CPU, or waiting for one
+    SLEEPING = "sleeping"
+    UNINTERRUPTIBLE = "uninterruptible"
+    STOPPED = "stopped"
+    SUSPENDED = "suspended"  # no thread's stack, but a task or greenlet that waits for its turn
+
+
+class Gil(str, Enum):
+    HELD = "held"
+    WAITING = "waiting"
+    NEITHER = "neither"
+    ABSENT = "absent"  # a free-threaded interpreter, running without one
+    UNKNOWN = "unknown"  # no interpreter, or a build that does not show its GIL
+
+
+class Status(NamedTuple):
+    """What a thread was doing when it was sampled."""
+
+    state: State = State.RUNNING
+    syscall: str = ""
+    gil: Gil = Gil.UNKNOWN
+    collecting: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """One program in one process. After an exec the same pid is a new `Process`."""
+
+    pid: int
+    command: str
+    parent: int = 0
+    python: str = ""  # such as "3.11.7 debug"; empty while there is no interpreter
+    layout: str = ""  # where the interpreter's layout came from
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    process: Process
+    tid: int
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    time: float  # seconds since the run began
+    tick: int  # samples of one tick show one moment
+    thread: Thread
+    status: Status
+    stack: tuple[Frame, ...]  # merged, root first, plumbing included
+    quality: Quality
+    reason: Reason | None
+    pause: float  # seconds for which the thread was held; zero if it was not stopped
+
+
+@dataclass(frozen=True, slots=True)
+class RunFacts:
+    """How a recording was made, and how far it has come."""
+
+    rate: float
+    started: float = 0.0  # Unix time
+    duration: float = 0.0
+    ticks: int = 0  # delivered
+    missed: int = 0  # skipped because the probe was late or the unwinder behind
+    host: str = ""
+    rank: int | None = None  # in an MPI or Slurm job
+    version: str = ""  # of gdbprof
+    idle: bool = False  # sleeping threads were sampled; those that hold or want the GIL always are
+    native: bool = True
+    subprocesses: bool = False
+    tasks: bool = False
+    complete: bool = False  # false while it is being written, and after a SIGKILL
+    exit_code: int | None = None  # the target's, if it ended; -N for signal N
+    notes: tuple[str, ...] = ()  # what a reader of the profile should know
+
+    @property
+    def achieved_rate(self) -> float:
+        due = self.ticks + self.missed
+        return self.rate * self.ticks / due if due else 0.0
+
+    @property
+    def period(self) -> float:
+        """The seconds that one sample stands for. Missed ticks are spread over all samples."""
+        return 1 / (self.achieved_rate or self.rate)

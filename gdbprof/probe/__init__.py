@@ -1,1 +1,0 @@
-"""The process that stops a thread, copies it and lets it go."""

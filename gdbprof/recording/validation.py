@@ -1,0 +1,82 @@
+"""Check the values in a recording's rows. SQLite lets any column hold any type.
+
+Each check raises ValueError, which the reader turns into one error that names the table.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from gdbprof.model.frames import Reason, clean_text
+from gdbprof.model.samples import RunFacts
+
+T = TypeVar("T")
+
+
+def integer(value: object) -> int:
+    if type(value) is not int:
+        raise ValueError("a number is due where there is none")
+    return value
+
+
+def text(value: object) -> str:
+    if type(value) is not str:
+        raise ValueError("text is due where there is none")
+    return clean_text(value)
+
+
+def address(value: object) -> int:
+    return integer(value) % (1 << 64)
+
+
+def reason(value: object) -> Reason | None:
+    return None if value is None else Reason(value)
+
+
+def item(rows: Sequence[T], row_id: object) -> T:
+    """Look an id up in a list of a table's rows whose item 0 stands for id 0."""
+    index = integer(row_id)
+    if not 0 <= index < len(rows):
+        raise ValueError(f"it refers to a row {index} that does not exist")
+    return rows[index]
+
+
+def check_ids(column: Sequence[int], first: int, last: int) -> None:
+    if min(column) < first or max(column) > last:
+        raise ValueError("it refers to a row that does not exist")
+
+
+_FACT_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(["rate", "started", "duration"], (float, int)),
+    **dict.fromkeys(["ticks", "missed"], (int,)),
+    **dict.fromkeys(["host", "version"], (str,)),
+    **dict.fromkeys(["rank", "exit_code"], (int, type(None))),
+    **dict.fromkeys(["idle", "native", "subprocesses", "tasks", "complete"], (bool,)),
+    "notes": (list,),
+}
+
+
+def facts(rows: Iterable[tuple[Any, Any]]) -> RunFacts:
+    """Facts of unknown names are passed over: adding one needs no new format version."""
+    found: dict[str, Any] = {}
+    for name, stored in rows:
+        if name not in _FACT_TYPES:
+            continue
+        try:
+            value = json.loads(text(stored))
+        except RecursionError:
+            raise ValueError(f"`{name}` has the wrong type") from None
+        if type(value) not in _FACT_TYPES[name]:
+            raise ValueError(f"`{name}` has the wrong type")
+        if isinstance(value, list):
+            value = tuple(map(text, value))
+        elif isinstance(value, str):
+            value = text(value)
+        elif value is not None and not (-256 if name == "exit_code" else 0) <= value < 1e12:
+            raise ValueError(f"`{name}` is out of range")
+        found[name] = value
+    if found.get("rate", 0) < 1e-9:
+        raise ValueError("there is no rate")
+    return RunFacts(**found)

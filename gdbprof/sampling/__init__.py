@@ -1,1 +1,0 @@
-"""Run a probe and an unwinder, and turn their snapshots into samples."""

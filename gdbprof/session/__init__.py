@@ -1,0 +1,1 @@
+"""Join an engine to the resolver: recordings, dumps and the doctor's checks."""

@@ -1,0 +1,181 @@
+"""The checks behind `gdbprof doctor`. They use what `record` uses, and stop no thread."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.builds import layout_sources
+from gdbprof.builds.interpreter import InterpreterFinder, NoLayout
+from gdbprof.elf.debug_files import find_debug_file
+from gdbprof.elf.rebuilt import is_rebuilt
+from gdbprof.elf.unwind_index import UnwindIndex
+from gdbprof.gdb import executable
+from gdbprof.gdb.resolver import Resolver
+from gdbprof.linux import access, maps, proc
+from gdbprof.linux.maps import Mapping
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.memory import LiveMemory
+from gdbprof.model.snapshots import Options
+from gdbprof.targets.mapped_files import open_elf, open_mapped, root_of
+
+_NAMES_SHOWN = 12
+
+
+class Severity(enum.Enum):
+    OK = "ok"
+    WARNING = "warning"  # a profile will show less than it could
+    PROBLEM = "problem"  # recording will be refused
+
+
+class Finding(NamedTuple):
+    severity: Severity
+    subject: str
+    text: str
+    fix: str = ""
+
+
+class MissingData(enum.Enum):
+    """What a library may be without: the subject, what follows from it, and the fix."""
+
+    FILE = (
+        "files",
+        "Cannot be read, so stacks are cut there",
+        "Run gdbprof with sudo, or restart the process on the files now installed.",
+    )
+    ORIGINAL = (
+        "files",
+        "Gone from disk, and read from the process's memory",
+        "With sudo, gdbprof can open the deleted files, symbols and all.",
+    )
+    UNWIND_DATA = (
+        "unwind data",
+        "Missing, so stacks are cut there",
+        "Compile with -fasynchronous-unwind-tables, and do not remove .eh_frame.",
+    )
+    SYMBOLS = (
+        "symbols",
+        "Only exported functions have names",
+        "Install their debug packages, or pass --debug-dir DIR or --debuginfod.",
+    )
+    LINES = (
+        "lines",
+        "No source lines or inlined calls",
+        "Compile with -g, or supply debug files as for symbols.",
+    )
+
+
+def examine(pid: int | None, options: Options) -> Iterator[Finding]:
+    try:
+        access.check_machine()
+    except GdbprofError as error:
+        yield _problem("machine", error)
+        return
+    yield Finding(Severity.OK, "machine", f"{cpu.NAME} Linux {os.uname().release}")
+    yield _gdb(options)
+    if options.debuginfod and not os.environ.get("DEBUGINFOD_URLS"):
+        yield Finding(Severity.WARNING, "debuginfod", "No server is named.", "Set DEBUGINFOD_URLS.")
+    if pid is None:
+        yield permission(access.ptrace_scope(), access.has_ptrace_capability())
+        return
+    try:
+        access.check_process(pid)
+        yield Finding(Severity.OK, "ptrace", f"Process {pid} can be traced.")
+        memory = LiveMemory(proc.live_thread(pid))
+        mappings = maps.parse_code(proc.read_file(f"/proc/{memory.tid}/maps"))
+    except GdbprofError as error:
+        yield _problem("ptrace", error)
+    except OSError:
+        yield _problem("ptrace", access.NoSuchProcess(pid))
+    else:
+        yield from _interpreter(pid, mappings, memory, options)
+        yield from _libraries(mappings, memory, options.debug_dirs)
+
+
+def _problem(subject: str, error: GdbprofError) -> Finding:
+    return Finding(Severity.PROBLEM, subject, error.problem, error.remedy)
+
+
+def _gdb(options: Options) -> Finding:
+    try:
+        with contextlib.closing(Resolver(options.gdb)) as resolver:
+            resolver.start()
+    except GdbprofError as error:
+        return _problem("gdb", error)
+    path, (major, minor) = executable.find(options.gdb), resolver.version
+    return Finding(Severity.OK, "gdb", f"{path} is gdb {major}.{minor}, and its Python works.")
+
+
+def permission(scope: int | None, capable: bool) -> Finding:
+    """Which processes this user may trace, given Yama's setting and CAP_SYS_PTRACE."""
+    if scope != 3 and capable:
+        return Finding(Severity.OK, "ptrace", "With CAP_SYS_PTRACE, any process can be traced.")
+    if not scope:
+        return Finding(Severity.OK, "ptrace", "Your own processes can be traced.")
+    cause, fix = access.explain_denial(scope, capable, user=0, owner=0)
+    return Finding(Severity.WARNING if scope == 1 else Severity.PROBLEM, "ptrace", f"{cause}.", fix)
+
+
+def _interpreter(
+    pid: int, mappings: Sequence[Mapping], memory: LiveMemory, options: Options
+) -> Iterator[Finding]:
+    try:
+        given = layout_sources.load_file(Path(options.layout)) if options.layout else None
+    except GdbprofError as error:
+        yield _problem("layout", error)
+        return
+    finder, tid = InterpreterFinder(given, options.debug_dirs), memory.tid
+    search = mappings, memory, lambda m: open_mapped(tid, m, memory), root_of(tid)
+    found = finder.find(*search)
+    if found and found.is_provisional and layout_sources.from_dwarf(found.build):
+        found = finder.find(*search)
+    if found is None:
+        yield _problem("interpreter", access.NotPython(pid))
+        return
+    yield Finding(Severity.OK, "interpreter", f"Python {found.build} in {found.build.path}")
+    if found.runtime is None:
+        yield _problem("layout", NoLayout(found.build, given))
+    elif found.proven:
+        text = f"From {found.runtime.layout.source}, checked against live frames."
+        yield Finding(Severity.OK, "layout", text)
+    else:
+        text = f"From {found.runtime.layout.source}; no Python frame is there to check it against."
+        yield Finding(Severity.WARNING, "layout", text, "Try again while it runs Python code.")
+
+
+def _libraries(
+    mappings: Sequence[Mapping], memory: LiveMemory, debug_dirs: Sequence[str]
+) -> Iterator[Finding]:
+    files = {m.name: m for m in mappings if m.has_image and m.path != maps.VDSO}
+    lacks = {name: _lacks(mapping, memory, debug_dirs) for name, mapping in files.items()}
+    whole = sum(not found for found in lacks.values())
+    text = f"{whole} of {len(files)} have unwind data, symbols and lines."
+    yield Finding(Severity.OK, "libraries", text)
+    for lack in MissingData:
+        if names := [os.path.basename(name) for name, found in lacks.items() if lack in found]:
+            subject, consequence, fix = lack.value
+            more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
+            text = f"{consequence}: {', '.join(names[:_NAMES_SHOWN])}{more}"
+            yield Finding(Severity.WARNING, subject, text, fix)
+
+
+def _lacks(mapping: Mapping, memory: LiveMemory, debug_dirs: Sequence[str]) -> set[MissingData]:
+    elf = open_elf(open_mapped(memory.tid, mapping, memory))
+    if elf is None:
+        return {MissingData.FILE}
+    with contextlib.ExitStack() as held:
+        debug_file = find_debug_file(elf, mapping.name, root_of(memory.tid), debug_dirs)
+        files = [held.enter_context(contextlib.closing(f)) for f in (elf, debug_file) if f]
+        has_symbols = any(".symtab" in file.sections for file in files)
+        lacks = {
+            MissingData.ORIGINAL: is_rebuilt(elf),
+            MissingData.UNWIND_DATA: UnwindIndex(elf, debug_file).is_lacking,
+            MissingData.SYMBOLS: not has_symbols,
+            MissingData.LINES: has_symbols and not any(file.has_dwarf for file in files),
+        }
+    return {lack for lack, applies in lacks.items() if applies}

@@ -1,0 +1,148 @@
+"""One run of the profiler, from a target to a complete recording."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import socket
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from gdbprof.engines.probe import channel
+from gdbprof.model.frames import Quality
+from gdbprof.model.samples import RunFacts
+from gdbprof.model.snapshots import Options
+from gdbprof.recording.writer import RecordingWriter
+from gdbprof.session.pipeline import Pipeline, Target
+from gdbprof.session.recorder import Recorder
+from gdbprof.symbols.address_space import Libraries
+from gdbprof.version import VERSION
+
+COMMIT_INTERVAL = 0.4  # seconds
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
+
+
+def job_rank() -> int | None:
+    """This process's rank under Open MPI, MPICH or Slurm."""
+    values = (os.environ.get(name, "") for name in _RANK_VARIABLES)
+    return next((int(value) for value in values if value.isdecimal()), None)
+
+
+class Session:
+    """Use it as a context manager, and call `run` in the thread that entered it.
+
+    Entering raises GdbprofError if the target cannot be profiled, and touches no file until it
+    can. `stop`, `pause` and `resume` may be called from any thread or a signal handler.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        path: Path | Callable[[int], Path],
+        options: Options,
+        environment: Mapping[bytes, bytes] | None = None,
+        libraries: Libraries | None = None,
+    ) -> None:
+        """`path` may be a function of the target's pid, which a command does not have yet."""
+        self._target, self._path_for, self._environment = target, path, environment
+        self._libraries = libraries
+        self.options = options
+        self._held = contextlib.ExitStack()
+        self._next_commit = 0.0
+
+    def __enter__(self) -> Session:
+        options = self.options
+        with contextlib.ExitStack() as held:
+            pipeline = self._pipeline = Pipeline(
+                self._target, options, self._environment, libraries=self._libraries
+            )
+            self.command = pipeline.command
+            if self.command:
+                held.callback(self.command.close)
+            held.callback(pipeline.close)
+            self.pid, epoch = pipeline.start()
+            self.path = self._path_for(self.pid) if callable(self._path_for) else self._path_for
+            self.facts = RunFacts(
+                options.rate,
+                started=time.time() - (time.monotonic() - epoch),
+                host=socket.gethostname(),
+                rank=job_rank(),
+                version=VERSION,
+                idle=options.idle,
+                native=options.native,
+                subprocesses=options.subprocesses,
+                tasks=options.tasks,
+            )
+            self._writer = RecordingWriter(self.path, self.facts)
+            held.callback(self._writer.close)
+            self._recorder = Recorder(self._writer, options.cache)
+            self._held = held.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._held.close()
+
+    @property
+    def qualities(self) -> Counter[Quality]:
+        return self._recorder.qualities
+
+    def stop(self) -> None:
+        self._pipeline.probe.tell(channel.STOP)
+
+    def pause(self) -> None:
+        """Leave the target alone, so that another tracer can have it. No tick counts as missed."""
+        self._pipeline.probe.tell(channel.PAUSE)
+
+    def resume(self) -> None:
+        self._pipeline.probe.tell(channel.RESUME)
+
+    def run(self, on_commit: Callable[[], object] = lambda: None) -> RunFacts:
+        """Record until the target ends, the duration is over, or `stop` is called."""
+
+        def commit_if_due() -> None:
+            if time.monotonic() >= self._next_commit:
+                self._commit()
+                on_commit()
+
+        pipeline = self._pipeline
+        if pipeline.resolver:
+            pipeline.resolver.while_waiting = commit_if_due
+        try:
+            for tick in pipeline.ticks(COMMIT_INTERVAL / 4):
+                if tick:
+                    self._recorder.add(tick)
+                    self._update(
+                        ticks=self.facts.ticks + bool(tick.moment),
+                        missed=self.facts.missed + tick.missed,
+                        duration=tick.moment.time if tick.moment else self.facts.duration,
+                    )
+                commit_if_due()
+        finally:
+            pipeline.close()
+        self._conclude()
+        return self.facts
+
+    def _conclude(self) -> None:
+        ended, resolver, notes = self._pipeline.ended, self._pipeline.resolver, self._recorder.notes
+        assert ended
+        exit_code = ended.exit_code
+        if self.command and self.command.wait(5.0 if ended.target_has_ended else 0):
+            exit_code = self.command.exit_code if self.command.exit_code is not None else exit_code
+        if resolver and resolver.replacements:
+            notes["gdb was lost and replaced."] = None
+        if not self._recorder.has_seen_python:
+            notes["No Python interpreter was seen, so all frames are native."] = None
+        self._update(duration=ended.time, exit_code=exit_code, complete=True)
+        self._commit()
+
+    def _update(self, **changes: Any) -> None:
+        self.facts = dataclasses.replace(self.facts, **changes)
+
+    def _commit(self) -> None:
+        self._update(notes=tuple(self._recorder.notes))
+        self._writer.commit(self.facts)
+        self._next_commit = time.monotonic() + COMMIT_INTERVAL

@@ -1,0 +1,1 @@
+"""Demangle and shorten the names that compilers give to functions."""

@@ -1,1 +1,0 @@
-"""What Linux and ELF files say about a process: threads, mappings, symbols."""

@@ -1,0 +1,217 @@
+"""A core file, from the kernel or gcore, as a process's memory, mappings and threads."""
+
+from __future__ import annotations
+
+import bisect
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from elftools.elf.elffile import ELFFile
+
+from gdbprof.arch import x86_64 as cpu
+from gdbprof.linux.maps import VDSO, Mapping
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.memory import SPAN
+from gdbprof.targets.mapped_files import memory_file, open_elf, open_regular
+
+MAX_NOTES = 256 << 20  # bytes
+_PRSTATUS, _PRPSINFO, _AUXV, _FILE = 1, 3, 6, 0x46494C45
+_AT_RANDOM, _AT_SYSINFO_EHDR = 25, 33
+_THREAD = struct.Struct(f"<12xh18xi76x{len(cpu.KERNEL_REGISTERS)}Q")  # elf_prstatus
+_PROCESS = struct.Struct("<24xii8x16s80s")  # elf_prpsinfo
+
+
+class NotACore(GdbprofError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(
+            f"Cannot read {path} as a core file: {cause}.",
+            "Give an uncompressed core, such as `gcore PID` or `coredumpctl dump -o FILE` writes.",
+        )
+
+
+class CoreThread(NamedTuple):
+    tid: int
+    signal: int
+    registers: tuple[int, ...]  # in the kernel's order
+
+
+class _Load(NamedTuple):
+    start: int
+    end: int
+    offset: int
+    stored: int  # how many of its bytes the core holds
+    executable: bool
+
+
+class Core:
+    """Also a `Memory`. What the core leaves out is read from the files that were mapped."""
+
+    def __init__(self, path: Path, root: str = "") -> None:
+        """`root` is a folder that stands for the process's `/`."""
+        stream = open_regular(str(path))
+        if stream is None:
+            raise NotACore(path, "it is no readable file")
+        self._stream = stream
+        self._root = root
+        self._files: dict[str, BinaryIO | None] = {}
+        self._mapped: list[Mapping] = []
+        self._auxiliary: dict[int, int] = {}
+        self.threads: list[CoreThread] = []
+        self.pid = self.parent = 0
+        self.name = self.command = ""
+        try:
+            self._parse(ELFFile(stream))
+        except Exception as error:  # pyelftools lets many kinds through on a damaged file
+            stream.close()
+            cause = str(error) if isinstance(error, ValueError) else "it is damaged, or not ELF"
+            raise NotACore(path, cause) from None
+
+    def close(self) -> None:
+        for stream in filter(None, (self._stream, *self._files.values())):
+            stream.close()
+
+    def _parse(self, elf: ELFFile) -> None:
+        if elf["e_type"] != "ET_CORE":
+            raise ValueError("it is a program or a library")
+        if elf["e_machine"] != cpu.ELF_MACHINE or elf.elfclass != 64:
+            raise ValueError(f"it is not of a 64-bit {cpu.NAME} process")
+        size = os.fstat(self._stream.fileno()).st_size
+        headers = list(map(elf._get_segment_header, range(elf.num_segments())))
+        self.is_truncated = any(h["p_offset"] + h["p_filesz"] > size for h in headers)
+        self._loads = sorted(
+            _Load(start, start + h["p_memsz"], h["p_offset"], h["p_filesz"], bool(h["p_flags"] & 1))
+            for h in headers
+            if h["p_type"] == "PT_LOAD" and (start := h["p_vaddr"]) and h["p_offset"] >> 62 == 0
+        )
+        for header in headers:
+            if header["p_type"] == "PT_NOTE":
+                length = min(header["p_filesz"], MAX_NOTES)
+                for kind, body in _notes(
+                    os.pread(self._stream.fileno(), length, header["p_offset"])
+                ):
+                    self._take_note(kind, body)
+        if not self.threads:
+            raise ValueError("it is cut off" if self.is_truncated else "it lists no thread")
+
+    def _take_note(self, kind: int, body: bytes) -> None:
+        if kind == _PRSTATUS:
+            signal, tid, *registers = _THREAD.unpack_from(body)
+            self.threads.append(CoreThread(tid, signal, tuple(registers)))
+        elif kind == _PRPSINFO:
+            self.pid, self.parent, *texts = _PROCESS.unpack_from(body)
+            self.name, self.command = (
+                text.partition(b"\0")[0].decode(errors="backslashreplace").strip() for text in texts
+            )
+        elif kind == _AUXV:
+            self._auxiliary = dict(struct.iter_unpack("<QQ", body))
+        elif kind == _FILE:
+            count, page = struct.unpack_from("<QQ", body)
+            table, names = body[16 : 16 + 24 * count], body[16 + 24 * count :].split(b"\0")
+            self._mapped = sorted(
+                Mapping(start, end, pages * page, 0, os.fsdecode(name))
+                for (start, end, pages), name in zip(
+                    struct.iter_unpack("<QQQ", table), names, strict=False
+                )
+            )
+
+    def _load_at(self, address: int) -> _Load | None:
+        index = bisect.bisect_right(self._loads, address, key=lambda load: load.start) - 1
+        return self._loads[index] if index >= 0 and address < self._loads[index].end else None
+
+    def _mapping_at(self, address: int) -> Mapping | None:
+        index = bisect.bisect_right(self._mapped, address, key=lambda each: each.start) - 1
+        return self._mapped[index] if index >= 0 and address < self._mapped[index].end else None
+
+    def _read_stored(self, address: int, size: int) -> bytes | None:
+        """None if the core does not mean to hold the address; empty if it is cut off before."""
+        load = self._load_at(address)
+        if load is None or (into := address - load.start) >= load.stored:
+            return None
+        return os.pread(self._stream.fileno(), min(size, load.stored - into), load.offset + into)
+
+    def read_some(self, address: int, size: int) -> bytes:
+        content = bytearray()
+        while (left := size - len(content)) > 0:
+            at = address + len(content)
+            part = self._read_stored(at, left)
+            if part is None and (mapping := self._mapping_at(at)) and (file := self._file(mapping)):
+                offset = mapping.offset + at - mapping.start
+                part = os.pread(file.fileno(), min(left, mapping.end - at), offset % (1 << 62))
+            if not part:
+                break
+            content += part
+        return bytes(content)
+
+    def gather(self, spans: bytes, size: int) -> bytes:
+        return b"".join(self.read_some(*span) for span in SPAN.iter_unpack(spans))
+
+    def _file(self, mapping: Mapping) -> BinaryIO | None:
+        """The file at that path, if its first page is the one that the core kept."""
+        if mapping.path not in self._files:
+            stream = open_regular(self._root + mapping.name)
+            head = stream.read(cpu.PAGE) if stream else b""
+            firsts = (m for m in self._mapped if m.path == mapping.path and not m.offset)
+            if stream and not any(self._read_stored(m.start, len(head)) == head for m in firsts):
+                stream.close()
+                stream = None
+            self._files[mapping.path] = stream
+        return self._files[mapping.path]
+
+    def has_file(self, mapping: Mapping) -> bool:
+        return self._file(mapping) is not None
+
+    def open_mapped(self, mapping: Mapping) -> BinaryIO | None:
+        if mapping.path == VDSO:
+            size = min(mapping.end - mapping.start, 1 << 20)
+            return memory_file(self.read_some(mapping.start, size))
+        return open_regular(self._root + mapping.name) if self._file(mapping) else None
+
+    def code_mappings(self) -> tuple[Mapping, ...]:
+        found = [mapping for mapping in self._mapped if self._is_code(mapping)]
+        for start, end, _, _, executable in self._loads:
+            if executable and not self._mapping_at(start):
+                is_vdso = start == self._auxiliary.get(_AT_SYSINFO_EHDR)
+                found.append(Mapping(start, end, 0, 0, VDSO if is_vdso else ""))
+        return tuple(sorted(found))
+
+    def _is_code(self, mapping: Mapping) -> bool:
+        if load := self._load_at(mapping.start):
+            return load.executable
+        # gcore leaves out what has not changed since it was mapped, and so its permissions too.
+        if (elf := open_elf(self.open_mapped(mapping))) is None:
+            return not self._file(mapping) and (self._read_head(mapping) or b"")[:4] == b"\x7fELF"
+        elf.close()
+        return any(s.executable and s.offset & -cpu.PAGE == mapping.offset for s in elf.segments)
+
+    def _read_head(self, mapping: Mapping) -> bytes | None:
+        first = next(each for each in self._mapped if each.path == mapping.path)
+        return self._read_stored(first.start, 4)
+
+    def heap(self) -> list[range]:
+        """The memory that can hold objects."""
+        return [
+            range(load.start, load.start + load.stored)
+            for load in self._loads
+            if not load.executable and self._mapping_at(load.start) is None
+        ]
+
+    def home_of(self, thread: CoreThread) -> range | None:
+        """The addresses of a thread's own stack."""
+        top = thread.registers[cpu.THREAD_POINTER]
+        if thread.tid == self.pid:
+            top = self._auxiliary.get(_AT_RANDOM, 0)  # bytes that lie just above the first frame
+        load = self._load_at(top)
+        return range(load.start, top) if load else None
+
+
+def _notes(data: bytes) -> Iterator[tuple[int, bytes]]:
+    at = 0
+    while at + 12 <= len(data):
+        name_size, size, kind = struct.unpack_from("<III", data, at)
+        start = at + 12 + (name_size + 3 & -4)
+        if data[at + 12 : at + 12 + name_size] == b"CORE\0" and start + size <= len(data):
+            yield kind, data[start : start + size]
+        at = start + (size + 3 & -4)
