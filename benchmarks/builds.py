@@ -14,24 +14,22 @@ import time
 from pathlib import Path
 
 from gdbprof.builds import layout_sources
-from gdbprof.builds.interpreter import Interpreter, InterpreterFinder
-from gdbprof.linux import maps, proc
+from gdbprof.builds.interpreter import BuildOptions, Interpreter, InterpreterFinder
 from gdbprof.model.frames import Quality
-from gdbprof.model.memory import LiveMemory
-from gdbprof.model.snapshots import Options
+from gdbprof.session.options import Options
 from gdbprof.session.session import Session
-from gdbprof.targets.mapped_files import open_mapped, root_of
+from gdbprof.targets.live import LiveProcess
+from gdbprof.targets.reader import CopyOptions, TargetReader
 
 PROGRAM = Path(__file__).parent.parent / "tests/programs/workloads.py"
 
 
 def find(pid: int) -> tuple[Interpreter, float]:
     """In processor time, which other load on the machine hardly changes."""
-    began, memory = time.process_time(), LiveMemory(pid)
-    mappings = maps.parse_code(proc.read_file(f"/proc/{pid}/maps"))
-    found = InterpreterFinder().find(
-        mappings, memory, lambda mapping: open_mapped(pid, mapping, memory), root_of(pid)
-    )
+    began, target = time.process_time(), LiveProcess(pid)
+    target.refresh()
+    reader = TargetReader(target, InterpreterFinder(BuildOptions()), CopyOptions())
+    found = reader.find_interpreter()
     if not (found and found.proven):
         sys.exit("No interpreter with a fitting layout was found.")
     return found, time.process_time() - began

@@ -16,7 +16,7 @@ from pathlib import Path
 import gdbprof
 from benchmarks import targets
 from benchmarks.targets import profiler, program, spread
-from gdbprof.model.snapshots import Options
+from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 from tests.live import machine
 

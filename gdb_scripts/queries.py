@@ -1,6 +1,6 @@
 """Answer the controller's questions about native code.
 
-This gdb is attached to nothing real. Its target is the stub in gdbprof.debugger.stub, and each
+This gdb is attached to nothing real. Its target is the stub in gdbprof.gdb.stub, and each
 library is loaded at an address of the controller's choosing. A question and its answer are JSON,
 written in hexadecimal so that no name or path is ever read as a command.
 """
@@ -132,7 +132,7 @@ def demangle(name: str) -> str:
 
 
 def instructions(start: int, end: int) -> list[tuple[int, str]]:
-    """Only here may gdb see the code itself; see gdbprof.debugger.stub for why."""
+    """Only here may gdb see the code itself; see gdbprof.gdb.stub for why."""
     gdb.execute("set trust-readonly-sections on")
     try:
         found = gdb.newest_frame().architecture().disassemble(start, end - 1, MAX_INSTRUCTIONS)

@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from gdbprof.engines.core import CoreFile
 from gdbprof.model.samples import RunFacts, Sample
-from gdbprof.model.snapshots import Options
 from gdbprof.recording import reader
-from gdbprof.session import dump as dumping
-from gdbprof.session.dump import Dump
+from gdbprof.session.dump import Dump, take_dump
+from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 
 PathLike = str | os.PathLike[str]
@@ -51,14 +51,15 @@ def record(
 
 def dump(pid: int, *, native: bool = True, locals: bool = False, gdb: PathLike = "gdb") -> Dump:
     """Each thread's merged stack, now."""
-    return dumping.dump_process(pid, Options(native=native, locals=locals, gdb=os.fspath(gdb)))
+    return take_dump(pid, Options(native=native, locals=locals, gdb=os.fspath(gdb)))[0]
 
 
 def dump_core(
     path: PathLike, *, native: bool = True, locals: bool = False, gdb: PathLike = "gdb"
 ) -> Dump:
     """Each thread's merged stack in a core file."""
-    return dumping.dump_core(Path(path), Options(native=native, locals=locals, gdb=os.fspath(gdb)))
+    options = Options(native=native, locals=locals, gdb=os.fspath(gdb))
+    return take_dump(CoreFile(Path(path)), options)[0]
 
 
 class Recording:

@@ -11,15 +11,18 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--extended", action="store_true", help="also run the slow variants")
+    parser.addoption("--extended", action="store_true", help="also run the slowest builds")
+    parser.addoption("--quick", action="store_true", help="run only the tests marked quick")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--extended"):
-        config.hook.pytest_deselected(items=list(filter(_is_extended, items)))
-        items[:] = [item for item in items if not _is_extended(item)]
+    def is_wanted(item):
+        if config.getoption("--quick"):
+            return item.get_closest_marker("quick") and not item.get_closest_marker("slow")
+        return config.getoption("--extended") or not item.get_closest_marker("extended")
 
-
-def _is_extended(item):
-    marker, case = item.get_closest_marker("extended"), item.name.partition("[")[2]
-    return marker is not None and any(word in case for word in marker.args or [""])
+    for item in items:
+        if item.path.parent.name in ("unit", "replay"):
+            item.add_marker("quick")
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)

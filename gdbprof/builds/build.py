@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from gdbprof.arch import x86_64 as cpu
 from gdbprof.cpython.layout import Version
 from gdbprof.elf.file import ElfFile
 
@@ -57,7 +56,7 @@ def describe(elf: ElfFile, debug_file: ElfFile | None, path: str) -> Build | Non
     if ".PyRuntime" in elf.sections:
         variables.setdefault("_PyRuntime", elf.sections[".PyRuntime"].address)
     getter = None if "_PyRuntime" in variables else symbols.get("PyInterpreterState_Head")
-    if getter and (head := cpu.loaded_global(elf.read(getter.address, 16), getter.address)):
+    if getter and (head := elf.arch.loaded_global(elf.read(getter.address, 16), getter.address)):
         variables.setdefault("interp_head", head)
 
     published = elf.read(variables["_PyRuntime"], 24) if "_PyRuntime" in variables else b""

@@ -16,15 +16,15 @@ from pathlib import Path
 from gdbprof.builds import layout_sources
 from gdbprof.builds.build import Build, describe, is_cpython
 from gdbprof.cpython.fields import SOURCES
-from gdbprof.cpython.layout import Layout
+from gdbprof.cpython.layout import Layout, Origin
 from gdbprof.elf.debug_files import find_debug_file
+from gdbprof.elf.file import open_elf, open_regular
 from gdbprof.linux import maps
 from gdbprof.model.errors import GdbprofError
-from gdbprof.targets.mapped_files import open_elf, open_regular
+from gdbprof.model.log import ignored
 
 # Runs on 2.7 too.
 _PRINT_MAPS = "import os; os.write(1, open('/proc/self/maps', 'rb').read())"
-FROM_HEADERS = "its headers"
 # Each version has some of these.
 _HEADERS = (
     *("frameobject.h", "internal/pystate.h", "pycore_pystate.h", "pycore_runtime.h"),
@@ -62,7 +62,7 @@ def find_build(python: str, debug_dirs: Sequence[str] = ()) -> Build:
 
 def _build_in(path: str, debug_dirs: Sequence[str]) -> Build | None:
     elf = open_elf(open_regular(path))
-    if elf and elf.is_for_this_cpu and is_cpython(elf):
+    if elf and elf.is_supported and is_cpython(elf):
         return describe(elf, find_debug_file(elf, path, "", debug_dirs), path)
     if elf:
         elf.close()
@@ -96,7 +96,7 @@ def from_headers(build: Build, include: str | None = None) -> Layout | None:
             with contextlib.closing(elf):
                 described = dataclasses.replace(build, elf=elf, debug_file=None)
                 if layout := layout_sources.from_dwarf(described, cache=False):
-                    return dataclasses.replace(layout, source=FROM_HEADERS)
+                    return dataclasses.replace(layout, origin=Origin.HEADERS)
     return None
 
 
@@ -119,7 +119,7 @@ def _compile(build: Build, folder: Path, scratch: Path) -> str:
         *(f"-I{each}" for each in folders),
         *(str(source), "-o", str(library)),
     ]
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+    with ignored(OSError, subprocess.TimeoutExpired):
         subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=120)
     return str(library)
 

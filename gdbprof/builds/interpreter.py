@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from gdbprof.builds import layout_sources
 from gdbprof.builds.build import Build, describe, is_cpython
-from gdbprof.cpython.layout import Layout
+from gdbprof.cpython.layout import Layout, Origin
 from gdbprof.cpython.runtime import Runtime
 from gdbprof.elf.debug_files import find_debug_file
-from gdbprof.linux.maps import VDSO, Mapping
+from gdbprof.elf.file import open_elf
 from gdbprof.model.errors import GdbprofError
+from gdbprof.model.log import log_ignored
+from gdbprof.model.mappings import VDSO, Mapping
 from gdbprof.model.memory import Memory, Unreadable
-from gdbprof.targets.mapped_files import open_elf
+
+_FITS = {
+    True: "is chosen, since it reads live frames",
+    None: "is chosen, though no Python frame is there to check it against",
+    False: "does not fit the live objects",
+}
+_log = logging.getLogger(__name__)
+
+
+class BuildOptions(NamedTuple):
+    layout: str | None = None  # a file, to be used in place of any other source
+    debug_dirs: tuple[str, ...] = ()
+    cache: bool = True
 
 
 class NoLayout(GdbprofError):
@@ -39,8 +55,8 @@ class Interpreter(NamedTuple):
     @property
     def is_provisional(self) -> bool:
         """A shipped table stands in until the build's own DWARF has been read."""
-        source = self.runtime.layout.source if self.runtime else ""
-        return source.startswith(layout_sources.FROM_TABLE) and self.build.dwarf is not None
+        is_table = self.runtime is not None and self.runtime.layout.origin is Origin.TABLE
+        return is_table and self.build.dwarf is not None
 
     def is_same_as(self, other: Interpreter) -> bool:
         layouts = [each.runtime and each.runtime.layout for each in (self, other)]
@@ -50,12 +66,10 @@ class Interpreter(NamedTuple):
 class InterpreterFinder:
     """Remembers what each file turned out to be, so that a process's children cost nothing."""
 
-    def __init__(
-        self, layout: Layout | None = None, debug_dirs: Sequence[str] = (), cache: bool = True
-    ) -> None:
-        self.layout = layout
-        self._debug_dirs = debug_dirs
-        self._cache = cache
+    def __init__(self, options: BuildOptions) -> None:
+        self.layout = layout_sources.load_file(Path(options.layout)) if options.layout else None
+        self._debug_dirs = options.debug_dirs
+        self._cache = options.cache
         self._builds: dict[tuple[int, str], Build | None] = {}
 
     def find(
@@ -87,7 +101,7 @@ class InterpreterFinder:
                 return None
             elf = open_elf(stream)
             self._builds[key] = None
-            if elf and elf.is_for_this_cpu and is_cpython(elf):
+            if elf and elf.is_supported and is_cpython(elf):
                 debug_file = find_debug_file(elf, mapping.name, root, self._debug_dirs)
                 self._builds[key] = describe(elf, debug_file, mapping.name)
             elif elf:
@@ -101,7 +115,9 @@ class InterpreterFinder:
         for layout in [self.layout] if self.layout else layout_sources.candidates(build):
             if layout.version[:2] == build.version[:2]:
                 runtime = Runtime(memory, layout, variables, self._cache)
-                if (fits := runtime.fits()) is not False:
+                fits = runtime.fits()
+                _log.info("Python %s: the layout from %s %s", build, layout.source, _FITS[fits])
+                if fits is not False:
                     return Interpreter(build, mapping, runtime, proven=bool(fits))
         return Interpreter(build, mapping, None, proven=False)
 
@@ -111,5 +127,6 @@ def _promise(interpreter: Interpreter) -> int:
         return 1
     try:
         return 2 if interpreter.runtime.interpreters() else 0
-    except Unreadable:
+    except Unreadable as error:
+        log_ignored(error)
         return 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -11,23 +10,22 @@ import tempfile
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
+from typing import NamedTuple
 
 from gdbprof.builds.build import Build
 from gdbprof.cpython.fields import FIELDS, PUBLISHED, SOURCES
-from gdbprof.cpython.layout import Layout, conventions_of
+from gdbprof.cpython.layout import Layout, Origin, conventions_of
 from gdbprof.elf.dwarf import read_offsets
 from gdbprof.model.errors import GdbprofError
+from gdbprof.model.log import ignored, log_ignored
 
 MAX_LAYOUT_FILE = 1 << 20
-FROM_PUBLISHED = "_Py_DebugOffsets"
-FROM_DWARF = "DWARF"
-FROM_TABLE = "shipped table"
 
 
 def load_file(path: Path) -> Layout:
     try:
         with path.open("rb") as stream:
-            return Layout.from_json(stream.read(MAX_LAYOUT_FILE), f"file {path.name}")
+            return Layout.from_json(stream.read(MAX_LAYOUT_FILE), Origin.FILE, path.name)
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise GdbprofError(
@@ -57,26 +55,35 @@ def candidates(build: Build) -> Iterator[Layout]:
 def shipped_tables(build: Build) -> list[Layout]:
     """The tables of the build's minor version and threading, the likeliest first."""
     major, minor, micro = build.version
-    tables = [t for t in _tables(major, minor) if t.free_threaded == build.free_threaded]
+    tables = [t for t in _tables(major, minor) if t.layout.free_threaded == build.free_threaded]
 
-    def distance(table: Layout) -> tuple[bool, bool, int]:
-        traits = table.source.split("-")
+    def distance(table: _Table) -> tuple[bool, bool, int]:
         return (
-            ("tracerefs" in traits) != build.trace_refs,
-            ("debug" in traits) != build.debug,
-            abs(table.version[2] - micro),
+            table.trace_refs != build.trace_refs,
+            table.debug != build.debug,
+            abs(table.layout.version[2] - micro),
         )
 
-    return sorted(tables, key=distance)
+    return [table.layout for table in sorted(tables, key=distance)]
+
+
+class _Table(NamedTuple):
+    layout: Layout
+    debug: bool
+    trace_refs: bool
 
 
 @functools.cache
-def _tables(major: int, minor: int) -> list[Layout]:
-    return [
-        Layout.from_json(entry.read_bytes(), f"{FROM_TABLE} {entry.name.removesuffix('.json')}")
-        for entry in resources.files("gdbprof.layouts").iterdir()
-        if entry.name.startswith(f"{major}.{minor}.") and entry.name.endswith(".json")
-    ]
+def _tables(major: int, minor: int) -> list[_Table]:
+    """A table's file is named after the version and the traits of the build that it came from."""
+    tables = []
+    for entry in resources.files("gdbprof.layouts").iterdir():
+        if entry.name.startswith(f"{major}.{minor}.") and entry.name.endswith(".json"):
+            name = entry.name.removesuffix(".json")
+            layout = Layout.from_json(entry.read_bytes(), Origin.TABLE, name)
+            traits = name.split("-")
+            tables.append(_Table(layout, "debug" in traits, "tracerefs" in traits))
+    return tables
 
 
 def with_published_offsets(base: Layout, build: Build) -> Layout | None:
@@ -94,7 +101,9 @@ def with_published_offsets(base: Layout, build: Build) -> Layout | None:
     for field in base.offsets:
         if field.partition(".")[0] in moved & {"thread", "interpreter"} and not places.get(field):
             del offsets[field]
-    return dataclasses.replace(base, version=build.version, offsets=offsets, source=FROM_PUBLISHED)
+    return dataclasses.replace(
+        base, version=build.version, offsets=offsets, origin=Origin.PUBLISHED, name=""
+    )
 
 
 @functools.lru_cache(maxsize=16)
@@ -103,13 +112,14 @@ def from_dwarf(build: Build, cache: bool = True) -> Layout | None:
         return None
     try:
         offsets = read_offsets(build.dwarf, FIELDS, SOURCES)
-    except Exception:  # pyelftools lets many kinds through on DWARF that it cannot read
+    except Exception as error:  # pyelftools lets many kinds through on DWARF that it cannot read
+        log_ignored(error)
         return None
-    layout = Layout(build.version, offsets, conventions_of(build.version), FROM_DWARF)
+    layout = Layout(build.version, offsets, conventions_of(build.version), Origin.DWARF)
     if layout.missing:
         return None
     if cache and (path := _cache_path(build)):
-        with contextlib.suppress(OSError):  # a read-only home only costs time
+        with ignored(OSError):  # a read-only home only costs time
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as stream:
                 stream.write(layout.to_json())
@@ -119,8 +129,8 @@ def from_dwarf(build: Build, cache: bool = True) -> Layout | None:
 
 def cached_from_dwarf(build: Build) -> Layout | None:
     if path := _cache_path(build):
-        with contextlib.suppress(OSError, ValueError):
-            return Layout.from_json(path.read_bytes(), FROM_DWARF)
+        with ignored(OSError, ValueError):
+            return Layout.from_json(path.read_bytes(), Origin.DWARF)
     return None
 
 

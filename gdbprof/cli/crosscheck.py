@@ -31,11 +31,11 @@ from gdbprof.comparison.crosscheck.runner import CrosscheckRunner, PeerResult
 from gdbprof.comparison.findings import Comparison, Verdict
 from gdbprof.comparison.report import as_json, report
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.snapshots import Options
 from gdbprof.output.files import writing
 from gdbprof.output.table import Line, Span
 from gdbprof.output.text import printable
 from gdbprof.recording.schema import SUFFIX
+from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 
 

@@ -12,21 +12,22 @@ from typing import Any
 import click
 
 from gdbprof.analysis.display import Display, frame_label, is_shown, stand_in
-from gdbprof.cli.options.dump import moment_options, take_dump
+from gdbprof.cli.options.dump import dump_options, dump_source
 from gdbprof.cli.options.target import reading_options
 from gdbprof.cli.terminal import show, styled
 from gdbprof.cli.views.task_tree import task_data, task_lines
 from gdbprof.model.frames import Frame, Quality
 from gdbprof.model.samples import Gil, State, Status
-from gdbprof.model.snapshots import Options, Variable
+from gdbprof.model.snapshots import Variable
 from gdbprof.output.text import printable
-from gdbprof.session.dump import Dump, ThreadDump
+from gdbprof.session.dump import Dump, ThreadDump, take_dump
+from gdbprof.session.options import Options
 
 _GIL_WORDS = {Gil.HELD: "holds the GIL", Gil.WAITING: "waits for the GIL", Gil.ABSENT: "no GIL"}
 
 
 @click.command()
-@moment_options
+@dump_options
 @click.option("-j", "--json", "as_json", is_flag=True, help="Print JSON, with frames root first.")
 @click.option("-l", "--locals", "with_locals", count=True, help="Show arguments and locals.")
 @click.option("--async", "tasks", is_flag=True, help="Show the tree of asyncio tasks too.")
@@ -62,7 +63,7 @@ def dump(
         tasks=tasks,
         subprocesses=subprocesses,
     )
-    taken = take_dump(pid, core, root, options)
+    taken, _ = take_dump(dump_source(pid, core, root), options)
     if as_json:
         threads = [_thread_data(thread, display, options) for thread in taken.threads]
         click.echo(json.dumps({"threads": threads, "notes": taken.notes}, indent=2))

@@ -12,23 +12,24 @@ from pathlib import Path
 import click
 
 from gdbprof.analysis.display import Display, frame_label
-from gdbprof.cli.options.dump import moment_options, take_dump
+from gdbprof.cli.options.dump import dump_options, dump_source
 from gdbprof.cli.options.target import reading_options
 from gdbprof.cli.terminal import show, styled
 from gdbprof.cli.views.merge_table import merge_table
 from gdbprof.model.frames import Quality, Reason
 from gdbprof.model.samples import Process
-from gdbprof.model.snapshots import Options
 from gdbprof.output.files import writing
 from gdbprof.output.formats import check_output
 from gdbprof.output.text import printable
 from gdbprof.recording import bundle
 from gdbprof.recording.bundle import Case
 from gdbprof.recording.reader import RecordingReader, open_recording
-from gdbprof.session.dump import Dump
+from gdbprof.session.dump import Dump, take_dump
+from gdbprof.session.options import Options
+from gdbprof.session.pipeline import Unwound
 from gdbprof.stacks.merge import COLLECTION, merge
 from gdbprof.stacks.pairing_by_count import miscount
-from gdbprof.stacks.plumbing import tidy
+from gdbprof.stacks.plumbing import tidy_merge
 from gdbprof.stacks.reasons import ACCOUNTS
 
 MAX_COUNTED = 2000  # of a recording's distinct merges, the commonest are tried by count
@@ -37,7 +38,7 @@ _MISCOUNTED = "The commonest exact stack that pairing by count gets wrong"
 
 @click.command()
 @click.argument("file", type=Path, required=False)
-@moment_options
+@dump_options
 @click.option("--save", type=Path, metavar="FILE", help="Write these merges as a bundle.")
 @reading_options
 def explain(
@@ -65,8 +66,8 @@ def explain(
     if save:
         check_output(save, [path for path in (file, core) if path])
     if file is None:
-        taken = take_dump(pid, core, root, options)
-        overview, cases = list(taken.notes), list(_dumped_cases(taken))
+        taken, stacks = take_dump(dump_source(pid, core, root), options)
+        overview, cases = list(taken.notes), list(_dumped_cases(taken, stacks))
     elif bundle.looks_like_bundle(file):
         overview, cases = [], bundle.load(file)
     else:
@@ -87,14 +88,14 @@ def _build(process: Process) -> str:
     return f"Python {process.python}, layout from {process.layout}" if process.layout else ""
 
 
-def _dumped_cases(taken: Dump) -> Iterator[Case]:
-    for each in taken.threads:
+def _dumped_cases(taken: Dump, stacks: list[Unwound]) -> Iterator[Case]:
+    for each, unwound in zip(taken.threads, stacks, strict=True):
         thread = each.thread
         yield Case(
             f"Thread {thread.tid}" + (f' "{thread.name}"' if thread.name else ""),
             _build(thread.process),
-            each._native,
-            each._snapshot.python,
+            unwound.native,
+            unwound.python,
             each.status.collecting,
             each.stack,
             each.quality,
@@ -149,14 +150,14 @@ def _account(case: Case, display: Display, width: int | None) -> Iterator[str]:
         wrapped = textwrap.fill(printable(text), min(width or 100, 100) - 2)
         return styled(textwrap.indent(wrapped, "  "), style)
 
-    merged = merge(case.native, case.python, case.collecting)
+    merged = tidy_merge(case.native, case.python, case.collecting)
     yield styled(printable(f"{case.title}: {merged.quality.value}"), "heading")
     if case.build:
         yield paragraph(f"{case.build}.", "dim")
     if merged.reason:
         yield paragraph(ACCOUNTS[merged.reason].meaning, "warning")
         yield paragraph(f"Remedy: {ACCOUNTS[merged.reason].remedy}")
-    if (tidy(merged.frames), merged.quality) != (case.merged, case.quality):
+    if (merged.frames, merged.quality) != (case.merged, case.quality):
         changed = (
             f"This version merges it otherwise than the one that stored it ({case.quality.value})."
         )

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import os
 import sys
 
 import click
 
+from gdbprof.cli.options.log import LOG_OPTIONS
 from gdbprof.model.errors import GdbprofError
 from gdbprof.output.text import printable
 from gdbprof.version import VERSION
@@ -37,6 +39,7 @@ class _Commands(click.Group):
             return None
         module = importlib.import_module(f"gdbprof.cli.{cmd_name}")
         command: click.Command = getattr(module, cmd_name)
+        command.params += [option for option in LOG_OPTIONS if option not in command.params]
         return command
 
 
@@ -54,6 +57,7 @@ def gdbprof() -> None:
 
 
 def print_error(error: GdbprofError) -> None:
+    logging.getLogger(__name__).debug("%s", error)
     for label, text in ("Error: ", error.problem), ("", error.remedy):
         click.echo(label + "\n".join(map(printable, text.split("\n"))), err=True)
 

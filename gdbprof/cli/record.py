@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import math
 import sys
@@ -23,15 +22,16 @@ from gdbprof.cli.options.target import (
 )
 from gdbprof.cli.views.progress import progress_line
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.snapshots import Options
+from gdbprof.model.log import ignored
 from gdbprof.output.formats import FORMATS, render
+from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 
 
 def _seconds(context: click.Context, parameter: click.Parameter, value: str | None) -> float | None:
     if value in (None, "unlimited"):
         return None
-    with contextlib.suppress(ValueError):
+    with ignored(ValueError):
         if 0 < (seconds := float(str(value))) < math.inf:
             return seconds
     raise click.BadParameter(f"{value!r} is no duration. Give a positive number of seconds.")
@@ -144,5 +144,5 @@ def _present(
         except GdbprofError as error:
             remedy = f"The samples are safe in {session.path}; `gdbprof report` renders them."
             raise GdbprofError(error.problem, f"{error.remedy}\n{remedy}") from None
-    with contextlib.suppress(OSError):  # the terminal may have hung up
+    with ignored(OSError):  # the terminal may have hung up
         print_summary(session.path, output, destination.format, display, selection)

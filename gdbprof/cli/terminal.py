@@ -15,6 +15,8 @@ from typing import Any, TextIO
 
 import click
 
+from gdbprof.model.log import ignored
+
 _STYLES: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},
     "dim": {"dim": True},
@@ -62,7 +64,7 @@ def key_reader() -> Iterator[Callable[[float], str]]:
     try:
         yield read
     finally:
-        with contextlib.suppress(termios.error):
+        with ignored(termios.error):
             termios.tcsetattr(terminal, termios.TCSADRAIN, before)
 
 

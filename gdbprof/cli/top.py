@@ -37,8 +37,8 @@ from gdbprof.cli.options.target import (
 from gdbprof.cli.terminal import key_reader
 from gdbprof.cli.views.top_screen import Screen
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.snapshots import Options
 from gdbprof.recording.reader import open_recording
+from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 
 _POLL = 0.1  # seconds
@@ -144,7 +144,7 @@ def _watch(
 ) -> None:
     with open_recording(session.path) as recording:
         activity = Activity(recording, selection)
-        screen = Screen(activity, display)
+        screen = Screen(activity, display, session.threads)
 
         def print_table() -> None:
             text = Text("\n").join([*screen.lines(_PLAIN_LINES, with_keys=False), Text()])

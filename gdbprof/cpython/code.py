@@ -13,6 +13,7 @@ from gdbprof.cpython.line_tables import LineTable
 from gdbprof.cpython.strings import Strings
 from gdbprof.cpython.structs import Record
 from gdbprof.model.frames import Frame, Kind
+from gdbprof.model.log import log_ignored
 from gdbprof.model.memory import Memory, Unreadable, Witness, read, read_word
 
 MAX_LINE_TABLE = 64 << 20  # bytes
@@ -73,7 +74,8 @@ class CodeCache:
                 if address not in codes:
                     try:
                         codes[address] = known[address] = self._read(address)
-                    except Unreadable:
+                    except Unreadable as error:
+                        log_ignored(error)
                         known.pop(address, None)
         return codes
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import dataclasses
 import json
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 from gdbprof.cpython.fields import REQUIRED
+from gdbprof.cpython.line_tables import DECODERS
 
 LAYOUT_FORMAT = 1
 MAX_OFFSET = 1 << 24
@@ -65,7 +67,13 @@ _OBJECT_CONVENTIONS: dict[tuple[int, int], dict[str, Any]] = {
 }
 _NEEDED_BY_ANCHOR = {
     "held": ("frame.instruction_index", "thread.frame"),
-    "cframe": ("frame.instruction", "frame.owner", "thread.cframe", "cframe.frame"),
+    "cframe": (
+        "frame.instruction",
+        "frame.owner",
+        "thread.cframe",
+        "cframe.frame",
+        "code.instructions",
+    ),
     "shim": ("frame.instruction", "frame.owner", "thread.frame", "code.instructions"),
     "none": ("frame.instruction", "frame.owner", "thread.frame", "code.instructions"),
 }
@@ -79,12 +87,28 @@ def conventions_of(version: Version) -> Conventions:
     return Conventions(**values)
 
 
+class Origin(Enum):
+    """Where a layout came from. The value is how that reads, before any name."""
+
+    PUBLISHED = "_Py_DebugOffsets"
+    DWARF = "DWARF"
+    HEADERS = "its headers"
+    TABLE = "shipped table"
+    FILE = "file"
+
+
 @dataclass(frozen=True, slots=True)
 class Layout:
     version: Version
     offsets: dict[str, int]
     conventions: Conventions
-    source: str = ""  # where it came from, in words; not saved
+    origin: Origin  # not saved, nor is the name
+    name: str = ""  # of its table or file
+
+    @property
+    def source(self) -> str:
+        """Where it came from, in words."""
+        return f"{self.origin.value} {self.name}".rstrip()
 
     def __getitem__(self, field: str) -> int:
         return self.offsets[field]
@@ -117,7 +141,7 @@ class Layout:
         return json.dumps(content, indent=1) + "\n"
 
     @classmethod
-    def from_json(cls, text: str | bytes, source: str) -> Layout:
+    def from_json(cls, text: str | bytes, origin: Origin, name: str = "") -> Layout:
         """Raises ValueError, with the cause, for anything but a usable layout."""
         try:
             content = json.loads(text)
@@ -125,11 +149,13 @@ class Layout:
                 raise ValueError(f"its format is {content['format']!r}, not {LAYOUT_FORMAT}")
             major, minor, micro = map(int, content["version"].split("."))
             given: dict[str, Any] = {
-                name: tuple(value) if isinstance(value, list) else value
-                for name, value in content["conventions"].items()
+                key: tuple(value) if isinstance(value, list) else value
+                for key, value in content["conventions"].items()
             }
             conventions = Conventions(**given)
-            layout = cls((major, minor, micro), dict(content["offsets"]), conventions, source)
+            layout = cls((major, minor, micro), dict(content["offsets"]), conventions, origin, name)
+            if conventions.line_table not in DECODERS:
+                raise ValueError(f"no line table is called {conventions.line_table!r}")
             missing = layout.missing
         except (KeyError, TypeError, AttributeError, RecursionError) as error:
             raise ValueError(f"it is not shaped like a layout ({error!r})") from None

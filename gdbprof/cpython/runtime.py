@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from gdbprof.cpython.layout import Layout
-from gdbprof.cpython.stack import StackReader
+from gdbprof.cpython.stack import StackReader, ThreadState
 from gdbprof.cpython.thread_extras import ThreadExtras
+from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.memory import Memory, Unreadable, Witness, read_int, read_word
 from gdbprof.model.samples import Gil
 
@@ -18,12 +18,6 @@ MAX_INTERPRETERS = 1_000
 _LOCK_SIZE = 48  # of a pthread_cond_t, the largest of the locks that an old GIL is made of
 _OLD_LOCKS = ("gil_cond", "gil_mutex", "switch_cond", "switch_mutex")
 _CHECKS = 40
-
-
-class ThreadState(NamedTuple):
-    address: int
-    interpreter: int
-    pointer: int  # pthread_self() of the thread that it belongs to
 
 
 class _Listing(NamedTuple):
@@ -56,7 +50,8 @@ class Runtime:
         """The one that `threading` has, or empty."""
         try:
             main = self.interpreters()[-1:]
-        except Unreadable:
+        except Unreadable as error:
+            log_ignored(error)
             return ""
         return self.extras.name(states, main[0]) if main else ""
 
@@ -82,7 +77,7 @@ class Runtime:
         listing, memory, layout = self._listing, self.memory, self.layout
         if listing and self._cache and listing.heads.holds():
             states = listing.by_pointer.get(pointer)
-            with contextlib.suppress(Unreadable):
+            with ignored(Unreadable):
                 if states and all(
                     read_word(memory, state.address + layout["thread.pointer"]) == pointer
                     for state in states
@@ -129,7 +124,8 @@ class Runtime:
                     return Gil.HELD
                 if futex is not None and 0 <= futex - lock < layout["gil.size"]:
                     return Gil.WAITING
-        except Unreadable:
+        except Unreadable as error:
+            log_ignored(error)
             return Gil.UNKNOWN
         return Gil.NEITHER
 
@@ -162,7 +158,8 @@ class Runtime:
             return None
         try:
             return any(read_int(self.memory, flag) == 1 for flag in flags)
-        except Unreadable:
+        except Unreadable as error:
+            log_ignored(error)
             return None
 
     def fits(self) -> bool | None:
@@ -171,7 +168,7 @@ class Runtime:
         The target runs meanwhile, so one whole stack is proof and one torn stack is not.
         """
         for _ in range(_CHECKS):
-            with contextlib.suppress(Unreadable):
+            with ignored(Unreadable):
                 states = [each for found in self.thread_states().values() for each in found]
                 stacks = (self.stacks.decode(self.stacks.copy([s.address])) for s in states)
                 damaged = False

@@ -17,6 +17,7 @@ from gdbprof.cpython.layout import TAG_BITS, Layout
 from gdbprof.cpython.strings import Strings
 from gdbprof.cpython.structs import Record
 from gdbprof.model.frames import Frame, Proof, PythonStack, Reason, Run
+from gdbprof.model.log import log_ignored
 from gdbprof.model.memory import Memory, Unreadable, read, read_word
 
 MAX_FRAMES = 250_000
@@ -25,7 +26,13 @@ _MAX_THREAD_COPIES = 4096
 Chain = dict[int, tuple[int, ...]]  # leaf first: each frame's address and its raw members
 
 
-class ThreadCopy(NamedTuple):
+class ThreadState(NamedTuple):
+    address: int
+    interpreter: int
+    pointer: int  # pthread_self() of the thread that it belongs to
+
+
+class StateCopy(NamedTuple):
     """One thread state's frames. A thread has one state in each interpreter that it is in."""
 
     chain: Chain
@@ -34,7 +41,7 @@ class ThreadCopy(NamedTuple):
 
 
 class PythonCopy(NamedTuple):
-    states: list[ThreadCopy]
+    states: list[StateCopy]
     codes: dict[int, Code]
 
 
@@ -97,7 +104,7 @@ class StackReader:
             }
         )
 
-    def _copy_state(self, state: int, stack: bytes, stack_start: int) -> ThreadCopy:
+    def _copy_state(self, state: int, stack: bytes, stack_start: int) -> StateCopy:
         cframes: list[tuple[int, int]] = []
         try:
             thread = self._thread
@@ -105,12 +112,13 @@ class StackReader:
             if self._conventions.anchor == "cframe":
                 cframes = self._walk_cframes(leaf, stack, stack_start)
                 leaf = cframes[0][1] if cframes else 0
-        except Unreadable:
-            return ThreadCopy({}, [], Reason.BROKEN_PYTHON_STACK)
+        except Unreadable as error:
+            log_ignored(error)
+            return StateCopy({}, [], Reason.BROKEN_PYTHON_STACK)
         if top <= leaf < limit:  # a frame that has been popped: the pointer to it is stale
-            return ThreadCopy({}, [], Reason.BROKEN_PYTHON_STACK)
+            return StateCopy({}, [], Reason.BROKEN_PYTHON_STACK)
         chain, damage = self._walk(leaf, stack, stack_start, MAX_FRAMES)
-        return ThreadCopy(chain, cframes, damage)
+        return StateCopy(chain, cframes, damage)
 
     def _walk_cframes(self, address: int, stack: bytes, stack_start: int) -> list[tuple[int, int]]:
         record = self._cframe
@@ -167,7 +175,8 @@ class StackReader:
                 self._decode_state(state, copy.codes, found)
                 if self._is_half_linked(state, copy.codes):
                     damage = Reason.BROKEN_PYTHON_STACK
-            except Unreadable:
+            except Unreadable as error:
+                log_ignored(error)
                 damage = Reason.BROKEN_PYTHON_STACK
             damage = damage or state.damage
             runs += reversed(found)
@@ -175,7 +184,7 @@ class StackReader:
             runs.sort(key=lambda run: -run.anchor)
         return PythonStack(tuple(runs), proof, damage)
 
-    def _is_half_linked(self, state: ThreadCopy, codes: dict[int, Code]) -> bool:
+    def _is_half_linked(self, state: StateCopy, codes: dict[int, Code]) -> bool:
         """Compilers may make a frame the current one before they store the link to its caller.
 
         Until then a generator has no link, so the chain ends short of a shim; and up to 3.12 a
@@ -190,7 +199,7 @@ class StackReader:
         code = codes.get(leaf[self._code]) if conventions.anchor == "cframe" else None
         return code is not None and self._offset(code, leaf[self._position]) < 0
 
-    def _decode_state(self, state: ThreadCopy, codes: dict[int, Code], runs: list[Run]) -> None:
+    def _decode_state(self, state: StateCopy, codes: dict[int, Code], runs: list[Run]) -> None:
         """Add the runs, leaf first. What was read before any damage stays in `runs`."""
         conventions, flag, decode = self._conventions, self._flag, self._decode_frame
         if conventions.anchor == "held":
@@ -215,7 +224,7 @@ class StackReader:
                 if frames:
                     runs.append(Run(anchor, tuple(reversed(frames))))
 
-    def _by_shim(self, state: ThreadCopy) -> Iterable[tuple[int, list[tuple[int, ...]]]]:
+    def _by_shim(self, state: StateCopy) -> Iterable[tuple[int, list[tuple[int, ...]]]]:
         flag, shims = self._flag, self._conventions.shim_owners
         members: list[tuple[int, ...]] = []
         for address, raw in state.chain.items():
@@ -226,7 +235,7 @@ class StackReader:
                 members.append(raw)
         yield 0, members
 
-    def _by_cframe(self, state: ThreadCopy) -> Iterable[tuple[int, list[tuple[int, ...]]]]:
+    def _by_cframe(self, state: StateCopy) -> Iterable[tuple[int, list[tuple[int, ...]]]]:
         """A run ends where the one before it stands, which also shows that the chain is whole."""
         flag, shims = self._flag, self._conventions.shim_owners
         frames = iter(state.chain.items())

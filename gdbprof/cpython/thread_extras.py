@@ -1,15 +1,14 @@
 """What objects tell about a thread beyond its frames: its name, tasks, greenlets and locals.
 
 There are three steps. `prepare` searches while the thread runs, `copy` confirms while it holds
-still, and `enrich` puts the result into its snapshot. None of them can fail: what cannot be read is
-left out.
+still, and `decode` gives the result. None of them can fail: what cannot be read is left out.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from gdbprof.cpython.code import Code
 from gdbprof.cpython.concurrency import weaving
@@ -20,17 +19,37 @@ from gdbprof.cpython.concurrency.weaving import Located, TaskWeaver
 from gdbprof.cpython.layout import Layout
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.objects.types import Types
-from gdbprof.cpython.stack import Chain, PythonCopy, StackReader
+from gdbprof.cpython.stack import Chain, PythonCopy, StackReader, ThreadState
 from gdbprof.cpython.variables import read_variables
-from gdbprof.model.frames import Frame, Run
+from gdbprof.model.frames import GREENLET_MARKER, Frame, PythonStack, Run
+from gdbprof.model.log import log_ignored
 from gdbprof.model.memory import Memory, Unreadable
-from gdbprof.model.snapshots import Options, Snapshot, Task, Variable
-
-if TYPE_CHECKING:
-    from gdbprof.cpython.runtime import ThreadState
+from gdbprof.model.snapshots import Task, Variable
 
 MAX_SAMPLED_TASKS = 100  # suspended tasks of one thread at one tick; as many greenlets again
 MAX_DUMPED_TASKS = 2_000
+
+
+class ExtrasOptions(NamedTuple):
+    tasks: bool = False  # name the running asyncio task, and those that await it
+    suspended: bool = False  # with `tasks`: read suspended tasks and greenlets too
+    as_tree: bool = False  # give them as `Extras.tasks`, and not as stacks
+    locals: bool = False
+
+    @property
+    def limit(self) -> int:
+        """How many suspended tasks to read."""
+        if not (self.tasks and self.suspended):
+            return 0
+        return MAX_DUMPED_TASKS if self.as_tree else MAX_SAMPLED_TASKS
+
+
+class Extras(NamedTuple):
+    python: PythonStack  # with the markers of tasks, and a greenlet's parents
+    suspended: tuple[tuple[Frame, ...], ...] = ()
+    locals: tuple[tuple[Variable, ...], ...] = ()
+    tasks: tuple[Task, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class ExtrasCopy(NamedTuple):
@@ -39,19 +58,13 @@ class ExtrasCopy(NamedTuple):
     greenlets: GreenletsCopy | None
     codes: dict[int, Code]
     variables: dict[int, tuple[Variable, ...]]
-    options: Options
+    options: ExtrasOptions
 
     @property
     def is_reusable(self) -> bool:
-        """Would a thread that has not moved give the same copy? Not if chance or a search did."""
-        searches = self.greenlets is not None and bool(_limit(self.options))
+        """False if a random choice of tasks, or a search of the heap, could give another copy."""
+        searches = self.greenlets is not None and bool(self.options.limit)
         return not searches and not any(each.is_sampled for each in self.tasks)
-
-
-def _limit(options: Options) -> int:
-    if not (options.tasks and (options.idle or options.task_tree)):
-        return 0
-    return MAX_DUMPED_TASKS if options.task_tree else MAX_SAMPLED_TASKS
 
 
 class ThreadExtras:
@@ -68,15 +81,15 @@ class ThreadExtras:
         interpreters = [state.interpreter for state in states]
         return self._names.of(states[0].pointer, interpreters, main) if states else ""
 
-    def prepare(self, states: Sequence[ThreadState], options: Options, heap: Heap) -> None:
+    def prepare(self, states: Sequence[ThreadState], options: ExtrasOptions, heap: Heap) -> None:
         self._objects.types.doubt()
         for address, interpreter, pointer in states:
-            self._greenlets.prepare(address, interpreter, pointer, _limit(options), heap)
+            self._greenlets.prepare(address, interpreter, pointer, options.limit, heap)
             if options.tasks:
-                self._tasks.prepare(address, interpreter, _limit(options))
+                self._tasks.prepare(address, interpreter, options.limit)
 
     def copy(
-        self, states: Sequence[ThreadState], python: PythonCopy, sp: int, options: Options
+        self, states: Sequence[ThreadState], python: PythonCopy, sp: int, options: ExtrasOptions
     ) -> ExtrasCopy | None:
         switching = [state for state in states if state.address in self._greenlets]
         if not (switching or options.tasks or options.locals):
@@ -86,7 +99,7 @@ class ThreadExtras:
         if options.locals:
             variables = read_variables(self._objects, self._stacks.without_shims(running))
         chains: list[Chain] = []
-        greenlets, limit = None, _limit(options)
+        greenlets, limit = None, options.limit
         if switching:
             greenlets = self._greenlets.copy(switching[0].address, sp, running, limit)
             chains += [*greenlets.parents, *(each.chain for each in greenlets.suspended.values())]
@@ -100,27 +113,27 @@ class ThreadExtras:
         codes = self._stacks.current_codes(chains) if chains else {}
         return ExtrasCopy(running, tasks, greenlets, codes, variables, options)
 
-    def enrich(self, snapshot: Snapshot, python: PythonCopy, copy: ExtrasCopy) -> Snapshot:
+    def decode(self, stack: PythonStack, python: PythonCopy, copy: ExtrasCopy) -> Extras:
         decode = partial(self._decode, copy.codes)
-        stack, options = snapshot.python, copy.options
+        options = copy.options
         parents = weaving.parents_of(copy.greenlets, decode) if copy.greenlets else []
         runs = self._locate(stack.runs, python)
         suspended: list[tuple[Frame, ...]] = []
         tree: list[Task] = []
         weavers = [TaskWeaver(tasks, decode, copy.running) for tasks in copy.tasks]
         for weaver in weavers:
-            if options.task_tree:  # it shows who awaits whom, so the stack need not
+            if options.as_tree:  # it shows who awaits whom, so the stack need not
                 tree += weaver.tree([*parents, *(each for run in runs for each in run)])
             else:
                 parents, runs = weaver.weave(parents), [weaver.weave(run) for run in runs]
                 suspended += weaver.suspended()
         if copy.greenlets:
             greenlets = weaving.suspended_greenlets(copy.greenlets, decode)
-            if options.task_tree:
+            if options.as_tree:
                 tree += greenlets
             else:
                 suspended += [
-                    g.frames if g.name else (weaving.GREENLET, *g.frames) for g in greenlets
+                    g.frames if g.name else (GREENLET_MARKER, *g.frames) for g in greenlets
                 ]
         pairs = zip(stack.runs, runs, strict=True)
         stack = stack._replace(
@@ -128,18 +141,13 @@ class ThreadExtras:
             parents=tuple(frame for _, frame in parents),
         )
         variables = [copy.variables.get(at, ()) for run in runs for at, _ in run if options.locals]
-        return snapshot._replace(
-            python=stack,
-            suspended=tuple(suspended),
-            tasks=tuple(tree),
-            locals=tuple(variables),
-            notes=_notes(copy),
-        )
+        return Extras(stack, tuple(suspended), tuple(variables), tuple(tree), _notes(copy))
 
     def _decode(self, codes: dict[int, Code], chain: Chain) -> Located:
         try:
             return self._stacks.located(chain, codes)
-        except Unreadable:
+        except Unreadable as error:
+            log_ignored(error)
             return []
 
     def _locate(self, runs: Sequence[Run], python: PythonCopy) -> list[Located]:
@@ -161,8 +169,8 @@ class ThreadExtras:
 def _notes(copy: ExtrasCopy) -> tuple[str, ...]:
     kinds = ["tasks"] * any(each.is_sampled for each in copy.tasks)
     kinds += ["greenlets"] * bool(copy.greenlets and copy.greenlets.is_sampled)
-    limit = _limit(copy.options)
-    shown = "this shows" if copy.options.task_tree else "each tick shows"
+    limit = copy.options.limit
+    shown = "this shows" if copy.options.as_tree else "each tick shows"
     return tuple(
         f"A thread had more than {limit} {kind}, so {shown} {limit} of them, chosen at random."
         for kind in kinds

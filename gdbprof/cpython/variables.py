@@ -10,6 +10,7 @@ from gdbprof.cpython.layout import TAG_BITS
 from gdbprof.cpython.objects.memo import steadily
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.objects.values import CUT, Writer
+from gdbprof.model.log import log_ignored
 from gdbprof.model.memory import Unreadable
 from gdbprof.model.snapshots import Variable
 
@@ -33,7 +34,8 @@ def read_variables(objects: Objects, frames: Iterable[int]) -> dict[int, tuple[V
     for frame, _ in zip(frames, range(MAX_FRAMES), strict=False):
         try:
             found[frame] = reader.variables(frame)
-        except Unreadable:
+        except Unreadable as error:
+            log_ignored(error)
             continue
     return found
 
@@ -72,7 +74,8 @@ class _Reader:
                 if self._budget <= 0:
                     return CUT
                 self._values[address] = steadily(self._objects, partial(self._write, address))[0]
-        except Unreadable:
+        except Unreadable as error:
+            log_ignored(error)
             return UNREADABLE
         return self._values.get(address, "")
 

@@ -11,8 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 from gdbprof.elf import rebuilt
-from gdbprof.elf.file import ElfFile
-from gdbprof.targets.mapped_files import memory_file, open_elf, open_regular
+from gdbprof.elf.file import ElfFile, memory_file, open_elf, open_regular
 
 SYSTEM_DEBUG_DIR = "/usr/lib/debug"
 
@@ -42,7 +41,7 @@ def open_with_debug_file(
 ) -> tuple[ElfFile, ElfFile | None] | None:
     """A library's files, fit to be given to gdb together."""
     elf = open_elf(stream)
-    if elf is None or not elf.is_for_this_cpu:
+    if elf is None or not elf.is_supported:
         return None
     debug_file = find_debug_file(elf, path, root, debug_dirs)
     if debug_file and rebuilt.is_rebuilt(elf):

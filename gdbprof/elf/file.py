@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import bisect
 import os
+import stat
 import struct
 from collections.abc import Iterator
 from functools import cached_property
@@ -15,8 +16,9 @@ from typing import BinaryIO, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from gdbprof.arch import x86_64 as cpu
-from gdbprof.linux.maps import Mapping
+from gdbprof.arch import Architecture, of_elf
+from gdbprof.model.log import log_ignored
+from gdbprof.model.mappings import Mapping
 
 _SYMBOL = struct.Struct("<IBxHQQ")
 _FUNCTION_TYPES = (0, 2, 10)  # untyped (assembly), function, indirect function
@@ -53,7 +55,7 @@ class ElfFile:
         self._size = os.fstat(stream.fileno()).st_size
         try:
             self.parsed = elf = ELFFile(stream)
-            self.is_for_this_cpu: bool = elf["e_machine"] == cpu.ELF_MACHINE and elf.elfclass == 64
+            self._arch = of_elf(elf["e_machine"], elf.elfclass)
             self.entry: int = elf["e_entry"]
             self.segments = [
                 Segment(s["p_vaddr"], s["p_offset"], s["p_filesz"], bool(s["p_flags"] & 1))
@@ -71,6 +73,15 @@ class ElfFile:
         except Exception as error:  # pyelftools lets many kinds through on a damaged file
             stream.close()
             raise NotElf(str(error)) from None
+
+    @property
+    def is_supported(self) -> bool:
+        return self._arch is not None
+
+    @property
+    def arch(self) -> Architecture:
+        assert self._arch, "only a supported file is read beyond its headers"
+        return self._arch
 
     def close(self) -> None:
         self.stream.close()
@@ -99,7 +110,7 @@ class ElfFile:
     def bias(self, mapping: Mapping) -> int | None:
         """What the loader added to this file's addresses, given one executable mapping of it."""
         for segment in sorted(self.segments, key=lambda segment: not segment.executable):
-            if segment.offset & -cpu.PAGE <= mapping.offset < segment.offset + segment.size:
+            if segment.offset & -self.arch.page <= mapping.offset < segment.offset + segment.size:
                 return mapping.start - (segment.address - segment.offset + mapping.offset)
         return None
 
@@ -177,4 +188,30 @@ class SymbolIndex:
                 return symbol if address < symbol.address + symbol.size else None
             if symbol.address == function_start:
                 return symbol
+        return None
+
+
+def open_regular(path: str) -> BinaryIO | None:
+    """The target's owner chooses what is at a path, so never open a pipe or a device."""
+    try:
+        if stat.S_ISREG(os.stat(path).st_mode):
+            return open(path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK))
+    except (OSError, ValueError) as error:
+        if not isinstance(error, FileNotFoundError):
+            log_ignored(error)
+    return None
+
+
+def memory_file(content: bytes) -> BinaryIO:
+    stream = os.fdopen(os.memfd_create("image"), "w+b")
+    stream.write(content)
+    stream.seek(0)
+    return stream
+
+
+def open_elf(stream: BinaryIO | None) -> ElfFile | None:
+    try:
+        return ElfFile(stream) if stream else None
+    except NotElf as error:
+        log_ignored(error)
         return None

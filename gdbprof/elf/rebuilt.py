@@ -11,10 +11,10 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gdbprof.arch import x86_64 as cpu
 from gdbprof.elf.file import ElfFile
-from gdbprof.linux.maps import Mapping
-from gdbprof.model.memory import Memory
+from gdbprof.model.log import log_ignored
+from gdbprof.model.mappings import Mapping
+from gdbprof.model.memory import WORD, Memory
 
 MAX_IMAGE = 512 << 20  # bytes
 _MARK = ".rebuilt"  # an empty section
@@ -60,9 +60,9 @@ class _Image:
                 return load
         raise LookupError(address)
 
-    def bias(self, code: Mapping) -> int:
+    def bias(self, code: Mapping, page: int) -> int:
         for load in self.loads:
-            is_mapped = load.offset & -cpu.PAGE <= code.offset < load.offset + load.size
+            is_mapped = load.offset & -page <= code.offset < load.offset + load.size
             if is_mapped and load.flags & _EXECUTABLE:
                 return code.start - code.offset - load.address + load.offset
         raise LookupError(code)
@@ -79,14 +79,14 @@ def is_rebuilt(elf: ElfFile) -> bool:
     return _MARK in elf.sections
 
 
-def rebuild(memory: Memory, start: int, code: Mapping) -> bytes | None:
+def rebuild(memory: Memory, start: int, code: Mapping, page: int) -> bytes | None:
     """The file's first page is mapped at `start`. None if that is no loaded ELF file."""
-    head = memory.read_some(start, cpu.PAGE)
+    head = memory.read_some(start, page)
     if not head.startswith(b"\x7fELF\2\1"):
         return None
     try:
         image = _Image(bytearray(head))
-        bias = image.bias(code)
+        bias = image.bias(code, page)
         size = max(load.offset + load.size for load in image.loads)
         if max(size, sum(load.size for load in image.loads)) > MAX_IMAGE:
             return None
@@ -97,7 +97,8 @@ def rebuild(memory: Memory, start: int, code: Mapping) -> bytes | None:
         for load in image.loads:
             _copy(memory, image, load, bias)
         return _with_sections(image, dict(_find_sections(image)))
-    except (LookupError, ValueError, struct.error):
+    except (LookupError, ValueError, struct.error) as error:
+        log_ignored(error)
         return None
 
 
@@ -113,7 +114,8 @@ def with_sections_of(elf: ElfFile, debug_file: ElfFile) -> bytes | None:
                 sections[section.name] = range(start, start + size)
         sections.pop(".tbss", None)  # it takes no room, and overlaps the next
         return _with_sections(image, sections)
-    except Exception:  # pyelftools lets many kinds through on a damaged file
+    except Exception as error:  # pyelftools lets many kinds through on a damaged file
+        log_ignored(error)
         return None
 
 
@@ -126,7 +128,7 @@ def _copy(memory: Memory, image: _Image, load: _Segment, bias: int) -> None:
         image.content[at : at + size] = data
     if load.flags & _WRITABLE and bias:  # undo relocation, for pointers into this same file
         own = range(bias, bias + image.loads[-1].address + image.loads[-1].memory_size)
-        first, end = -(-load.offset & -cpu.WORD), (load.offset + load.size) & -cpu.WORD
+        first, end = -(-load.offset & -WORD), (load.offset + load.size) & -WORD
         with memoryview(image.content)[first:end].cast("Q") as words:
             for index, word in enumerate(words):
                 if word in own:
@@ -173,7 +175,7 @@ def _count_symbols(image: _Image, tags: dict[int, int]) -> int:
     if _HASH in tags:
         return image.number("<I", tags[_HASH] + 4)
     count, first, filters = struct.unpack_from("<III", image.content, image.offset(tags[_GNU_HASH]))
-    buckets = tags[_GNU_HASH] + 16 + cpu.WORD * filters
+    buckets = tags[_GNU_HASH] + 16 + WORD * filters
     last: int = max(struct.unpack_from(f"<{count}I", image.content, image.offset(buckets)))
     if last < first:
         return int(first)
@@ -200,7 +202,7 @@ def _with_sections(image: _Image, sections: dict[str, range]) -> bytes:
         # line that up with the made-up sections.
         fields = place, _KINDS.get(name, 1), flags, address, offset, size, link, first_global
         table.append(_SECTION_HEADER.pack(*fields, 1, entry))
-    content += names + bytes(-(len(content) + len(names)) % cpu.WORD)
+    content += names + bytes(-(len(content) + len(names)) % WORD)
     struct.pack_into("<Q", content, 40, len(content))
     struct.pack_into("<HHH", content, 58, _SECTION_HEADER.size, len(order), len(order) - 1)
     return b"".join([content, *table])

@@ -7,13 +7,13 @@ addresses that this index covers.
 from __future__ import annotations
 
 import bisect
-import contextlib
 import struct
 from functools import cached_property
 
 from elftools.dwarf.callframe import FDE
 
 from gdbprof.elf.file import ElfFile
+from gdbprof.model.log import ignored
 
 # Version 1; a 32-bit pointer, count, and table of offsets from the header: all linkers' choice.
 _USUAL_HEADER = b"\x01\x1b\x03\x3b"
@@ -66,7 +66,7 @@ class UnwindIndex:
         for file in filter(None, (self._elf, self._debug)):
             use_eh = file is self._elf and not self._is_indexed and ".eh_frame" in file.sections
             if use_eh or ".debug_frame" in file.sections:
-                with contextlib.suppress(Exception):  # damaged data is no data
+                with ignored(Exception):  # damaged data is no data
                     dwarf = file.parsed.get_dwarf_info(follow_links=False)
                     entries += dwarf.EH_CFI_entries() if use_eh else []
                     entries += dwarf.CFI_entries() if dwarf.has_CFI() else []

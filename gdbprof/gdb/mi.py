@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import logging
 import os
 import select
 import subprocess
@@ -11,9 +11,11 @@ from collections.abc import Callable, Sequence
 from pygdbmi.gdbmiparser import parse_response
 
 from gdbprof.linux import proc, syscalls
+from gdbprof.model.log import ignored
 
 _STEP = 0.25  # seconds; patience is counted in steps, so time spent suspended does not use it up
 _WHILE_WORKING = 20  # times more patience with a gdb that computes or reads, than with a stuck one
+_log = logging.getLogger(__name__)
 
 
 class GdbLost(Exception):
@@ -34,15 +36,16 @@ class Gdb:
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             cwd=folder,
             env=environment,
             start_new_session=True,  # Ctrl-C is for the controller
             preexec_fn=lambda: syscalls.die_with(parent),
         )
-        assert self._process.stdin and self._process.stdout
+        assert self._process.stdin and self._process.stdout and self._process.stderr
         self.pid = self._process.pid
         self._input, self._output = self._process.stdin, self._process.stdout
+        self._errors = self._process.stderr
         self._received = b""
         # Descriptors to attend to while waiting, because gdb's answer depends on them.
         self.services: dict[int, Callable[[], object]] = {}
@@ -51,29 +54,32 @@ class Gdb:
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
-        with contextlib.suppress(OSError):
+        with ignored(OSError):
             self._input.close()
         self._output.close()
+        self._errors.close()
 
     def console(self, command: str, patience: float) -> str:
         """Run one command of ours, which holds no quotes or backslashes, and return its output."""
+        if not command.startswith("python answer("):  # the resolver logs these as plain text
+            _log.debug("to gdb: %s", command)
         try:
             self._input.write(f'-interpreter-exec console "{command}"\n'.encode())
         except OSError:
-            raise GdbLost from None
+            raise GdbLost("it has ended") from None
         printed = []
         while not (line := self._line(patience)).startswith("^"):
             if line.startswith('~"answer:'):  # hexadecimal, so nothing to unescape
                 printed.append(line[2:].removesuffix('"').removesuffix("\\n"))
             elif line.startswith("~"):
-                with contextlib.suppress(ValueError):  # a path that is not UTF-8
+                with ignored(ValueError):  # a path that is not UTF-8
                     printed.append(parse_response(line)["payload"])
         if line.startswith("^error"):
             raise CommandFailed(parse_response(line)["payload"]["msg"])
         return "".join(printed)
 
     def _is_working(self) -> bool:
-        with contextlib.suppress(OSError):
+        with ignored(OSError):
             return any(proc.stat(self.pid, tid).state in "RD" for tid in proc.threads(self.pid))
         return False
 
@@ -81,23 +87,35 @@ class Gdb:
         output, steps = self._output.fileno(), 0.0
         while b"\n" not in self._received:
             poll = select.poll()
-            for fd in output, *self.services:
+            errors = [] if self._errors.closed else [self._errors.fileno()]
+            for fd in output, *errors, *self.services:
                 poll.register(fd, select.POLLIN)
             ready = poll.poll(_STEP * 1000)
             if not ready:
                 self.while_waiting()
                 steps += 1 / _WHILE_WORKING if self._is_working() else 1
                 if steps * _STEP > patience:
-                    raise GdbLost
+                    raise GdbLost(f"it has not answered for {patience:.0f} s")
             try:
                 for fd, _ in ready:
-                    if fd != output:
+                    if fd in self.services:
                         self.services[fd]()
+                    elif fd != output:
+                        self._log_errors()
                     elif data := os.read(output, 1 << 16):
                         self._received += data
                     else:
-                        raise GdbLost
-            except OSError:
-                raise GdbLost from None
+                        raise GdbLost("it has ended")
+            except OSError as error:
+                raise GdbLost(str(error)) from None
         line, _, self._received = self._received.partition(b"\n")
-        return line.decode(errors="replace")
+        text = line.decode(errors="replace")
+        if not text.startswith(('~"answer:', "(gdb)", "^done")):
+            _log.debug("from gdb: %.2000s", text)
+        return text
+
+    def _log_errors(self) -> None:
+        if said := os.read(self._errors.fileno(), 1 << 16):
+            _log.info("gdb's stderr: %s", said.decode(errors="replace").rstrip())
+        else:
+            self._errors.close()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import os
 import re
 import shutil
@@ -17,15 +18,15 @@ from collections.abc import Callable, Iterator
 from importlib import resources
 from typing import Any, BinaryIO, NamedTuple
 
-from gdbprof.arch import x86_64 as cpu
-from gdbprof.elf.file import ElfFile
+from gdbprof.arch import Architecture
+from gdbprof.elf.file import ElfFile, memory_file
 from gdbprof.gdb import executable
 from gdbprof.gdb.mi import CommandFailed, Gdb, GdbLost
 from gdbprof.gdb.stub import CODE_LIMIT, Machine, Stub
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import clean_text
+from gdbprof.model.log import ignored
 from gdbprof.model.rules import Formula, Rule
-from gdbprof.targets.mapped_files import memory_file
 
 _SLOT = 1 << 33  # bytes of address space for each library
 _PATIENCE = 10.0  # seconds for an answer, and one more for each megabyte of a library's files
@@ -36,9 +37,9 @@ _SAFETY = ("set auto-load off", "set may-write-memory off", "set may-call-functi
 _SETTINGS = (
     *("set confirm off", "set width 0", "set height 0", "set complaints 0"),
     *("set backtrace past-main on", "set backtrace past-entry on"),
-    *(f"set architecture {cpu.GDB_ARCHITECTURE}", "set osabi none", "set remotetimeout 1000000"),
-    *("set disassembly-flavor att", "set print demangle on"),
+    *("set osabi none", "set remotetimeout 1000000", "set print demangle on"),
 )
+_log = logging.getLogger(__name__)
 
 
 class Unanswered(Exception):
@@ -61,10 +62,11 @@ class Call(NamedTuple):
 
 
 class Resolver:
-    def __init__(self, gdb: str, debuginfod: bool = False) -> None:
+    def __init__(self, arch: Architecture, gdb: str, debuginfod: bool = False) -> None:
+        self.arch = arch
         self._path = executable.find(gdb)
         self._debuginfod = debuginfod
-        self._machine = Machine()
+        self._machine = Machine(arch)
         self._gdb: Gdb | None = None
         self._held = contextlib.ExitStack()  # what must stay open as long as this gdb lives
         self._bases: dict[Binary, int] = {}
@@ -100,10 +102,11 @@ class Resolver:
         self._held.callback(gdb.close)
         gdb.while_waiting = lambda: self.while_waiting()
         self.version = executable.version(gdb.console("show version", _PATIENCE), self._path)
+        _log.info("%s (gdb %d.%d) gives unwind rules and names", self._path, *self.version)
         try:
-            for line in _SETTINGS:
+            for line in (*self.arch.gdb_settings, *_SETTINGS):
                 gdb.console(line, _PATIENCE)
-            with contextlib.suppress(CommandFailed):  # not every gdb has it
+            with ignored(CommandFailed):  # not every gdb has it
                 gdb.console(f"set debuginfod enabled {'on' if self._debuginfod else 'off'}", 10)
             script = resources.files("gdbprof.gdb_scripts").joinpath("queries.py").read_bytes()
             path = _descriptor_path(self._held.enter_context(memory_file(script)))
@@ -112,7 +115,7 @@ class Resolver:
         except CommandFailed as error:
             raise GdbprofError(
                 f"{self._path} cannot run gdbprof's script, which needs gdb's Python 3.9 or later "
-                f"and {cpu.NAME} support: {error}",
+                f"and {self.arch.name} support: {error}",
                 executable.INSTALL,
             ) from None
 
@@ -145,7 +148,7 @@ class Resolver:
 
         def question(base: int) -> list[Any]:
             self._machine.reset(base + address)
-            return ["step", [cpu.REGISTERS, flush]]
+            return ["step", [self.arch.registers, flush]]
 
         reply = self._ask(binary, question)
         if reply is None:
@@ -154,10 +157,10 @@ class Resolver:
         if "registers" not in reply:
             return calls, Rule(is_outermost=True) if reply["outermost"] else None
         formulas = [self._machine.formula(value) for value in reply["registers"]]
-        if formulas[cpu.SP] is None or formulas[cpu.PC] is None:
+        if formulas[self.arch.sp] is None or formulas[self.arch.pc] is None:
             return calls, None
         changes = [(n, each) for n, each in enumerate(formulas) if each != Formula(n, (0,))]
-        return calls, Rule.of(changes, reply["signal"])
+        return calls, Rule.of(changes, self.arch.sp, reply["signal"])
 
     def demangle(self, binary: Binary, name: str) -> str:
         if not _MANGLED.fullmatch(name):
@@ -173,7 +176,7 @@ class Resolver:
 
     def branch_targets(self, binary: Binary, function: range) -> list[int]:
         """Where a function's direct calls and jumps lead, outside itself."""
-        targets = cpu.branch_targets(self.instructions(binary, function))
+        targets = self.arch.branch_targets(self.instructions(binary, function))
         return [target % _SLOT for target in targets if target % _SLOT not in function]
 
     def _ask(self, binary: Binary, question: Callable[[int], list[Any]]) -> Any:
@@ -185,11 +188,12 @@ class Resolver:
         for _ in range(_TRIES):
             try:
                 if self._gdb is None:
-                    self._start()
+                    self.start()
                 if binary not in self._bases:
                     self._load(binary, patience)
                 return self._exchange(question(self._bases[binary]), patience).get("value")
-            except (GdbLost, CommandFailed, GdbprofError, OSError):
+            except (GdbLost, CommandFailed, OSError) as error:
+                _log.warning("gdb is replaced: %s", str(error) or type(error).__name__)
                 self.close()
                 self.replacements += 1
         self._fatal.add(binary)
@@ -203,6 +207,7 @@ class Resolver:
         with self._store_for(binary) as store:
             reply = self._exchange(["load", [path, base, debug_path, store]], patience)
         if "error" in reply:
+            _log.warning("gdb cannot load %s: %s", os.path.realpath(path or ""), reply["error"])
             self._fatal.add(binary)
             raise Unanswered
         self._bases[binary] = base
@@ -238,6 +243,7 @@ class Resolver:
 
     def _exchange(self, question: list[Any], patience: float) -> dict[str, Any]:
         assert self._gdb
+        _log.debug("question: %s", question)
         printed = self._gdb.console(
             f"python answer('{json.dumps(question).encode().hex()}')", patience
         )
@@ -245,6 +251,7 @@ class Resolver:
         if not found:
             raise GdbLost
         reply: dict[str, Any] = json.loads(bytes.fromhex(found[1]))
+        _log.debug("answer: %.2000s", reply)
         return reply
 
 

@@ -15,7 +15,8 @@ import re
 import socket
 import struct
 
-from gdbprof.arch import x86_64 as cpu
+from gdbprof.arch import Architecture
+from gdbprof.model.memory import WORD
 from gdbprof.model.rules import Formula
 
 CODE_LIMIT = 1 << 46  # libraries are loaded below, and made-up values lie above
@@ -32,7 +33,8 @@ _REPLIES = {
 
 
 class Machine:
-    def __init__(self) -> None:
+    def __init__(self, arch: Architecture) -> None:
+        self._arch = arch
         self.pc = 0
         self._origins: list[int | None] = []  # for each region, the address that it was read from
         self._values: dict[int, int] = {}
@@ -40,7 +42,7 @@ class Machine:
 
     def reset(self, pc: int) -> None:
         self.pc = pc
-        self._origins = [None] * len(cpu.REGISTERS)
+        self._origins = [None] * len(self._arch.registers)
         self._values.clear()
 
     @staticmethod
@@ -52,7 +54,10 @@ class Machine:
         return region if 0 <= region < len(self._origins) else None
 
     def registers(self) -> list[int]:
-        return [self.pc if n == cpu.PC else self._middle(n) for n in range(len(cpu.REGISTERS))]
+        return [
+            self.pc if n == self._arch.pc else self._middle(n)
+            for n in range(len(self._arch.registers))
+        ]
 
     def word(self, address: int) -> int:
         if self._region(address) is None or len(self._origins) >= _MAX_REGIONS:
@@ -63,8 +68,8 @@ class Machine:
         return self._values[address]
 
     def read(self, address: int, size: int) -> bytes:
-        first = address & -cpu.WORD
-        words = [self.word(at) for at in range(first, address + size, cpu.WORD)]
+        first = address & -WORD
+        words = [self.word(at) for at in range(first, address + size, WORD)]
         return struct.pack(f"<{len(words)}Q", *words)[address - first :][:size]
 
     def formula(self, value: int | None) -> Formula | None:
@@ -74,7 +79,7 @@ class Machine:
             if (region := self._region(value)) is None:
                 return None
             offsets.insert(0, value - self._middle(region))
-            if region < len(cpu.REGISTERS):
+            if region < len(self._arch.registers):
                 return Formula(region, tuple(offsets))
             value = self._origins[region]
         return None

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import time
 from pathlib import Path
 
-from gdbprof.arch import x86_64 as cpu
+from gdbprof.arch import SUPPORTED, host_architecture
+from gdbprof.elf.file import open_elf, open_regular
 from gdbprof.linux import maps, proc
 from gdbprof.model.errors import GdbprofError
-from gdbprof.targets.mapped_files import open_elf, open_regular
+from gdbprof.model.log import ignored
 
 CAP_SYS_PTRACE = 19
 
@@ -27,7 +27,7 @@ class NoSuchProcess(GdbprofError):
 class AlreadyTraced(GdbprofError):
     def __init__(self, pid: int, tracer: int) -> None:
         name = "another process"
-        with contextlib.suppress(OSError):
+        with ignored(OSError):
             name = proc.stat(tracer).name
         super().__init__(
             f"Process {pid} is already traced by {name} (pid {tracer}).",
@@ -38,10 +38,10 @@ class AlreadyTraced(GdbprofError):
 class NotPython(GdbprofError):
     def __init__(self, pid: int) -> None:
         name, pythons = "unknown", []
-        with contextlib.suppress(OSError):
+        with ignored(OSError):
             name = proc.command(pid)[:60]
         for child in proc.descendants(pid):
-            with contextlib.suppress(OSError):
+            with ignored(OSError):
                 if _looks_like_python(child):
                     pythons.append(f"{child} ({proc.command(child)[:60]})")
         remedy = "Give the pid of a process that runs CPython, or add --wait if it will load it."
@@ -54,15 +54,6 @@ class NotPython(GdbprofError):
 def _looks_like_python(pid: int) -> bool:
     mappings = maps.parse_code(proc.read_file(f"/proc/{pid}/maps"))
     return any(os.path.basename(m.path).startswith(("python", "libpython")) for m in mappings)
-
-
-def check_machine() -> None:
-    system = os.uname()
-    if system.sysname != "Linux" or system.machine != cpu.UNAME:
-        raise GdbprofError(
-            f"gdbprof records on {cpu.NAME} Linux only; this is {system.machine} {system.sysname}.",
-            "Record on such a machine. Reports can be made on any.",
-        )
 
 
 def check_process(pid: int) -> None:
@@ -84,10 +75,11 @@ def check_process(pid: int) -> None:
         raise NoSuchProcess(pid) from None
     if program := open_elf(open_regular(f"/proc/{tid}/exe")):
         program.close()
-        if not program.is_for_this_cpu:
+        arch = host_architecture()
+        if not program.is_supported or program.arch is not arch:
             raise GdbprofError(
-                f"Process {pid} is not a 64-bit {cpu.NAME} program.",
-                f"gdbprof supports only {cpu.NAME}; run the program on such a build of Python.",
+                f"Process {pid} is not a 64-bit {arch.name} program.",
+                f"gdbprof supports only {SUPPORTED}; run the program on such a build of Python.",
             )
 
 

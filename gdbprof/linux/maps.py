@@ -6,35 +6,17 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from gdbprof.linux import proc
+from gdbprof.model.log import log_ignored
+from gdbprof.model.mappings import Mapping
 
-DELETED = " (deleted)"
-VDSO = "[vdso]"
 _LINE = re.compile(rb"^(\w+)-(\w+) \S+ (\w+) \S+ (\d+) *(.*)$", re.MULTILINE)
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _STRETCH = 256 << 20  # bytes whose pages are asked about at a time
 _ANONYMOUS = re.compile(rb"^(\w+)-(\w+) rw.p \w+ \S+ 0 *(?:\[heap\]|\[anon:.*)?$", re.MULTILINE)
 _PRESENT = re.compile(rb"[\x80-\xff]+")  # the top bytes of entries in /proc/PID/pagemap
 _INSTALLED = re.compile(r"^/(?:usr|lib|lib64)/|/(?:(?:site|dist)-packages|lib-dynload)/")
-
-
-class Mapping(NamedTuple):
-    start: int
-    end: int
-    offset: int  # in the file
-    inode: int
-    path: str  # as the process sees it; empty for anonymous memory
-    rewritten: int = 0  # the file's time of change in ns, if that was after the process began
-
-    @property
-    def has_image(self) -> bool:
-        return self.path.startswith("/") or self.path == VDSO
-
-    @property
-    def name(self) -> str:
-        return self.path.removesuffix(DELETED)
 
 
 def parse(text: bytes) -> tuple[Mapping, ...]:
@@ -71,7 +53,8 @@ def resident_heap(tid: int) -> Iterator[range]:
                     entries = pages.read(min(_STRETCH, end - start) // _PAGE * 8)
                 for run in _PRESENT.finditer(entries[7::8]):
                     yield range(start + run.start() * _PAGE, start + run.end() * _PAGE)
-    except OSError:  # it has ended
+    except OSError as error:  # it has ended
+        log_ignored(error)
         return
 
 
@@ -102,7 +85,8 @@ class Rewrites:
             mapping = mappings[index]
             try:
                 file = os.stat(root + mapping.path)
-            except OSError:
+            except OSError as error:
+                log_ignored(error)
                 continue
             changed = file.st_mtime_ns
             if file.st_ino == mapping.inode and self._began < changed != mapping.rewritten:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import time
 from typing import NamedTuple
 
 from gdbprof.model.frames import clean_text
+from gdbprof.model.log import ignored
 
 MAX_COMMAND = 1000  # characters
 
@@ -23,6 +24,11 @@ class Stat(NamedTuple):
     @property
     def ended(self) -> bool:
         return self.state in "ZX"
+
+    @property
+    def age(self) -> float:
+        """Seconds since it began."""
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.started / os.sysconf("SC_CLK_TCK")
 
 
 def read_file(path: str) -> bytes:
@@ -75,7 +81,7 @@ def threads(pid: int) -> list[int]:
 def live_thread(pid: int) -> int:
     """A thread through which to look at the process, whose first thread may have ended."""
     for tid in threads(pid):
-        with contextlib.suppress(OSError):
+        with ignored(OSError):
             if not stat(pid, tid).ended:
                 return tid
     raise ProcessLookupError
@@ -88,7 +94,7 @@ def pids() -> list[int]:
 def descendants(pid: int) -> list[int]:
     children: dict[int, list[int]] = {}
     for other in pids():
-        with contextlib.suppress(OSError):
+        with ignored(OSError):
             children.setdefault(stat(other).parent, []).append(other)
     found = children.pop(pid, [])
     for child in found:

@@ -11,14 +11,13 @@ import contextlib
 import ctypes
 import errno
 import os
-import struct
 import threading
 import time
 from signal import SIGTRAP
 from typing import NamedTuple
 
-from gdbprof.arch import x86_64 as cpu
 from gdbprof.linux import proc
+from gdbprof.model.log import ignored
 
 _GETREGS, _DETACH, _SEIZE, _INTERRUPT = 12, 17, 0x4206, 0x4207
 _WALL = 0x40000000
@@ -30,8 +29,7 @@ _ptrace = ctypes.PyDLL(None, use_errno=True).ptrace
 _blocking_ptrace = ctypes.CDLL(None, use_errno=True).ptrace  # lets go of our own GIL
 _ptrace.argtypes = _blocking_ptrace.argtypes = [ctypes.c_long] * 4
 _ptrace.restype = _blocking_ptrace.restype = ctypes.c_long
-_REGISTERS = struct.Struct(f"{len(cpu.KERNEL_REGISTERS)}Q")
-_buffer = ctypes.create_string_buffer(_REGISTERS.size)
+_buffer = (ctypes.c_uint64 * 64)()  # more than any processor has
 _buffer_address = ctypes.addressof(_buffer)
 
 
@@ -68,7 +66,7 @@ class Interrupter:
     def _reap(self) -> None:
         while True:
             time.sleep(_REAPING)
-            with contextlib.suppress(OSError):
+            with ignored(OSError):
                 pid = self._seizing
                 for tid in proc.threads(pid) if pid else ():
                     with contextlib.suppress(ChildProcessError):  # not seized
@@ -102,9 +100,9 @@ def next_stop() -> Stop | int | None:
     return event.si_pid
 
 
-def registers(tid: int) -> tuple[int, ...] | None:
+def registers(tid: int) -> list[int] | None:
     """In the kernel's order. None if the thread has been killed meanwhile."""
-    return None if _ptrace(_GETREGS, tid, 0, _buffer_address) else _REGISTERS.unpack(_buffer)
+    return None if _ptrace(_GETREGS, tid, 0, _buffer_address) else _buffer[:]
 
 
 def release(stop: Stop) -> None:

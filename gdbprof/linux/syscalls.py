@@ -10,7 +10,7 @@ import resource
 import signal
 import struct
 
-from gdbprof.arch import x86_64 as cpu
+from gdbprof.arch import host_architecture
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _prctl = _libc.prctl
@@ -57,7 +57,7 @@ def drain(fd: int) -> None:
 def robust_list(tid: int) -> int:
     """The address that a thread's C library gave the kernel, or zero."""
     head, size = ctypes.c_ulong(), ctypes.c_ulong()
-    number = ctypes.c_long(cpu.GET_ROBUST_LIST)
+    number = ctypes.c_long(host_architecture().syscall_numbers["get_robust_list"])
     _libc.syscall(number, ctypes.c_long(tid), ctypes.byref(head), ctypes.byref(size))
     return head.value
 

@@ -5,7 +5,7 @@ These are named tuples because each sample hashes hundreds of them, which a tupl
 
 from __future__ import annotations
 
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import NamedTuple
 
 
@@ -32,6 +32,9 @@ class Frame(NamedTuple):
 
 def marker(text: str) -> Frame:
     return Frame(Kind.MARKER, f"[{text}]")
+
+
+GREENLET_MARKER = marker("greenlet")
 
 
 def clean_text(text: str) -> str:
@@ -62,6 +65,10 @@ class Reason(str, Enum):
     NO_ANCHOR = "no-anchor"
     STACKS_DISAGREE = "stacks-disagree"
     NOT_COPIED = "not-copied"
+    INTERNAL_ERROR = "internal-error"
+
+
+LOOP_NAMES = ("_PyEval_EvalFrameDefault", "PyEval_EvalFrameEx")  # the second is a wrapper from 3.6
 
 
 class Role(str, Enum):
@@ -76,6 +83,27 @@ class Role(str, Enum):
     GREENLET = "greenlet"  # nameless code of the greenlet library, which may be either
 
 
+class Stage(IntEnum):
+    """One function in Cython or mypyc becomes several in C, each of which calls a later stage."""
+
+    SLOT = 0
+    WRAPPER = 1  # parses the arguments
+    BODY = 2
+    C_BODY = 3
+    REGION = 4  # an OpenMP parallel region
+
+
+STAGE_SUFFIXES = (" [slot]", " [wrapper]", "", " [cdef]", " [parallel region]")  # of full names
+
+
+class Piece(NamedTuple):
+    """Which part of a source function a native frame is, where a compiler has made several."""
+
+    function: str  # its whole name
+    stage: Stage = Stage.BODY
+    is_split: bool = False  # what gcc left behind when it inlined the function's first lines
+
+
 class CodeLocation(NamedTuple):
     """A place in native code, with the calls that were inlined there."""
 
@@ -83,6 +111,7 @@ class CodeLocation(NamedTuple):
     offset: int  # the address as the ELF file has it
     frames: tuple[Frame, ...]
     role: Role = Role.OTHER
+    pieces: tuple[Piece | None, ...] = ()  # for each frame; empty if all are whole functions
 
 
 class NativeFrame(NamedTuple):

@@ -1,12 +1,16 @@
-"""How to get from a frame's registers to its caller's, at one address in the code."""
+"""How to get from a frame's registers to its caller's, at one address in the code.
+
+This is what call frame information (CFI) says of one instruction. A register is its index in the
+architecture's list.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gdbprof.arch import x86_64 as cpu
 from gdbprof.model.frames import CodeLocation, Reason
+from gdbprof.model.memory import WORD
 
 
 class Formula(NamedTuple):
@@ -28,34 +32,24 @@ class Rule(NamedTuple):
     saved: tuple[tuple[int, int], ...] = ()
 
     @classmethod
-    def of(cls, changes: Sequence[tuple[int, Formula | None]], is_signal: bool = False) -> Rule:
+    def of(
+        cls, changes: Sequence[tuple[int, Formula | None]], sp: int, is_signal: bool = False
+    ) -> Rule:
+        """`sp` is the stack pointer's index."""
         general = cls(tuple(changes), is_signal)
-        sp = dict(changes).get(cpu.SP)
-        if is_signal or sp is None or len(sp.offsets) != 1:
+        top = dict(changes).get(sp)
+        if is_signal or top is None or len(top.offsets) != 1:
             return general
         saved = []
         for register, formula in changes:
-            if register != cpu.SP:
-                if formula is None or formula != Formula(sp.register, (formula.offsets[0], 0)):
+            if register != sp:
+                if formula is None or formula != Formula(top.register, (formula.offsets[0], 0)):
                     return general
-                words, rest = divmod(formula.offsets[0] - sp.offsets[0], cpu.WORD)
+                words, rest = divmod(formula.offsets[0] - top.offsets[0], WORD)
                 if rest or words >= 0:
                     return general
                 saved.append((register, words))
-        return general._replace(base=sp.register, distance=sp.offsets[0], saved=tuple(saved))
-
-
-# At a function's first instruction, only the return address has been pushed.
-AT_ENTRY = Rule.of([(cpu.SP, Formula(cpu.SP, (cpu.WORD,))), (cpu.PC, Formula(cpu.SP, (0, 0)))])
-
-
-def after_pushes(words: int, saves_frame_pointer: bool = False) -> Rule:
-    """For code that has only pushed so many words, of which the frame pointer may be the first."""
-    size = words * cpu.WORD
-    changes = [(cpu.SP, Formula(cpu.SP, (size + cpu.WORD,))), (cpu.PC, Formula(cpu.SP, (size, 0)))]
-    if saves_frame_pointer:
-        changes.append((cpu.FP, Formula(cpu.SP, (size - cpu.WORD, 0))))
-    return Rule.of(changes)
+        return general._replace(base=top.register, distance=top.offsets[0], saved=tuple(saved))
 
 
 class UnwindEntry(NamedTuple):

@@ -1,61 +1,28 @@
-"""What the probe is asked to do, and the copies that it sends back."""
+"""What an engine yields: snapshots of threads, and the events around them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from gdbprof.linux.maps import Mapping
 from gdbprof.model.frames import Frame, PythonStack
-from gdbprof.model.samples import Process, Status
-
-if TYPE_CHECKING:
-    from gdbprof.stacks.unwind import Code
-
-
-@dataclass(frozen=True, slots=True)
-class Options:
-    """What to sample, and how."""
-
-    rate: float = 20.0
-    duration: float | None = None
-    idle: bool = False  # also sample threads that sleep
-    native: bool = True
-    subprocesses: bool = False
-    tasks: bool = False  # also read asyncio tasks and suspended greenlets
-    task_tree: bool = False  # give them as `Snapshot.tasks`, not as stacks
-    locals: bool = False  # also read arguments and locals; never stored in a recording
-    wait: bool = False  # accept a process that has no interpreter yet
-    layout: str | None = None  # a file
-    debug_dirs: tuple[str, ...] = ()
-    debuginfod: bool = False
-    gdb: str = "gdb"
-    cache: bool = True
-
-
-class Command(NamedTuple):
-    """A program to start, with what it must inherit as if the shell had started it."""
-
-    argv: tuple[str, ...]
-    environment: dict[bytes, bytes]
-    ignored_signals: tuple[int, ...]
-    blocked_signals: tuple[int, ...]
-    status_fd: int  # where its wait status is to be written
-
-
-class Job(NamedTuple):
-    options: Options
-    pids: tuple[int, ...]  # the first is the target; others were followed by an earlier probe
-    command: Command | None
-    launched: bool  # the target is, or will be, a command that gdbprof started
-    once: bool  # take one tick of every thread, and end
-    after: Moment | None = None  # an earlier probe's last tick
-    epoch: float | None = None  # the monotonic time at which an earlier probe began the run
+from gdbprof.model.mappings import Mapping
+from gdbprof.model.samples import Process, State, Status
 
 
 class Moment(NamedTuple):
     tick: int
     time: float  # seconds since the run began
+
+
+class ThreadContext(NamedTuple):
+    """What the kernel knows of a thread that holds still."""
+
+    state: State
+    registers: tuple[int | None, ...]  # in the architecture's order
+    syscall: str  # the one that it is in, if any
+    futex: int | None  # the address that it sleeps on
+    thread_pointer: int  # pthread_self(); zero if unknown
+    stack_range: range | None  # the addresses of its own stack
 
 
 class Block(NamedTuple):
@@ -64,7 +31,7 @@ class Block(NamedTuple):
 
 
 class NativeCopy(NamedTuple):
-    registers: tuple[int | None, ...]  # cpu.REGISTERS; a sleeping thread shows only a few
+    registers: tuple[int | None, ...]  # in the architecture's order; a sleeper shows only a few
     stacks: tuple[Block, ...]  # a second one if the thread is on an alternate stack
     truncated: bool  # the stack goes on beyond the copy
 
@@ -109,8 +76,6 @@ class Image(NamedTuple):
 
     process: Process
     mappings: tuple[Mapping, ...]  # the executable ones
-    reader: int  # a live thread, through which /proc shows the process
-    code: Code | None = None  # added by the controller, which opens the libraries
 
 
 class Gone(NamedTuple):

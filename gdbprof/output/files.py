@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gdbprof.model.errors import CannotWrite
+from gdbprof.model.log import ignored
 
 _STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 _BUFFER = 1 << 18
@@ -46,5 +47,5 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
             yield out
         draft.replace(path)
     finally:
-        with contextlib.suppress(OSError):
+        with ignored(OSError):
             draft.unlink()

@@ -25,6 +25,7 @@ from gdbprof.model.frames import (
     Run,
     clean_text,
 )
+from gdbprof.recording.migration import pieces_from_names
 from gdbprof.version import VERSION
 
 BUNDLE_FORMAT = 1
@@ -130,6 +131,11 @@ def _reason(value: Any) -> Reason | None:
     return None if value is None else Reason(value)
 
 
+def _location(library: Any, offset: Any, calls: tuple[Frame, ...], role: Any) -> CodeLocation:
+    pieces = pieces_from_names(calls)
+    return CodeLocation(_typed(library, str), _typed(offset, int), calls, Role(role), pieces)
+
+
 def _case(case: dict[str, Any], frames: dict[int, Frame]) -> Case:
     def stack(ids: list[int]) -> tuple[Frame, ...]:
         return tuple(frames[number] for number in ids)
@@ -137,7 +143,7 @@ def _case(case: dict[str, Any], frames: dict[int, Frame]) -> Case:
     native, python = case["native"], case["python"]
     native_frames = tuple(
         NativeFrame(
-            CodeLocation(_typed(library, str), _typed(offset, int), stack(calls), Role(role)),
+            _location(library, offset, stack(calls), role),
             _typed(sp, int),
             _typed(cfa, int),
             tuple(_typed(address, int) for address in holds),

@@ -22,6 +22,7 @@ from gdbprof.model.frames import Frame, NativeStack, PythonStack, Quality, Reaso
 from gdbprof.model.samples import Gil, Process, RunFacts, Sample, State, Status, Thread
 from gdbprof.recording import validation
 from gdbprof.recording.database import DamagedRecording, Database, Row
+from gdbprof.recording.migration import pieces_from_names
 
 T = TypeVar("T")
 
@@ -260,9 +261,8 @@ class RecordingReader:
     def _native(self, row: Row) -> data.NativeFrame:
         library, offset, stack, role = self._row("sites", "library, offset, stack, role", row[0])
         path = validation.item(self._texts, library)
-        location = data.CodeLocation(
-            path, validation.address(offset), self.stack(stack), data.Role(role)
-        )
+        calls, at = self.stack(stack), validation.address(offset)
+        location = data.CodeLocation(path, at, calls, data.Role(role), pieces_from_names(calls))
         sp = validation.address(row[1])
         holds = tuple(map(int, validation.text(row[3] or "").split()))
         return data.NativeFrame(location, sp, sp + validation.integer(row[2]), holds)

@@ -6,23 +6,24 @@ import contextlib
 import enum
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from gdbprof.arch import x86_64 as cpu
+from gdbprof.arch import Architecture, host_architecture
 from gdbprof.builds import layout_sources
 from gdbprof.builds.interpreter import InterpreterFinder, NoLayout
 from gdbprof.elf.debug_files import find_debug_file
+from gdbprof.elf.file import open_elf
 from gdbprof.elf.rebuilt import is_rebuilt
 from gdbprof.elf.unwind_index import UnwindIndex
 from gdbprof.gdb import executable
 from gdbprof.gdb.resolver import Resolver
-from gdbprof.linux import access, maps, proc
-from gdbprof.linux.maps import Mapping
+from gdbprof.linux import access
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.memory import LiveMemory
-from gdbprof.model.snapshots import Options
-from gdbprof.targets.mapped_files import open_elf, open_mapped, root_of
+from gdbprof.model.mappings import VDSO, Mapping
+from gdbprof.session.options import Options
+from gdbprof.targets.live import LiveProcess
+from gdbprof.targets.reader import CopyOptions, TargetReader
+from gdbprof.targets.target import Target
 
 _NAMES_SHOWN = 12
 
@@ -72,12 +73,12 @@ class MissingData(enum.Enum):
 
 def examine(pid: int | None, options: Options) -> Iterator[Finding]:
     try:
-        access.check_machine()
+        arch = host_architecture()
     except GdbprofError as error:
         yield _problem("machine", error)
         return
-    yield Finding(Severity.OK, "machine", f"{cpu.NAME} Linux {os.uname().release}")
-    yield _gdb(options)
+    yield Finding(Severity.OK, "machine", f"{arch.name} Linux {os.uname().release}")
+    yield _gdb(arch, options)
     if options.debuginfod and not os.environ.get("DEBUGINFOD_URLS"):
         yield Finding(Severity.WARNING, "debuginfod", "No server is named.", "Set DEBUGINFOD_URLS.")
     if pid is None:
@@ -86,24 +87,24 @@ def examine(pid: int | None, options: Options) -> Iterator[Finding]:
     try:
         access.check_process(pid)
         yield Finding(Severity.OK, "ptrace", f"Process {pid} can be traced.")
-        memory = LiveMemory(proc.live_thread(pid))
-        mappings = maps.parse_code(proc.read_file(f"/proc/{memory.tid}/maps"))
+        target = LiveProcess(pid)
+        target.refresh()
     except GdbprofError as error:
         yield _problem("ptrace", error)
     except OSError:
         yield _problem("ptrace", access.NoSuchProcess(pid))
     else:
-        yield from _interpreter(pid, mappings, memory, options)
-        yield from _libraries(mappings, memory, options.debug_dirs)
+        yield from _interpreter(target, options)
+        yield from _libraries(target, options.debug_dirs)
 
 
 def _problem(subject: str, error: GdbprofError) -> Finding:
     return Finding(Severity.PROBLEM, subject, error.problem, error.remedy)
 
 
-def _gdb(options: Options) -> Finding:
+def _gdb(arch: Architecture, options: Options) -> Finding:
     try:
-        with contextlib.closing(Resolver(options.gdb)) as resolver:
+        with contextlib.closing(Resolver(arch, options.gdb)) as resolver:
             resolver.start()
     except GdbprofError as error:
         return _problem("gdb", error)
@@ -121,25 +122,22 @@ def permission(scope: int | None, capable: bool) -> Finding:
     return Finding(Severity.WARNING if scope == 1 else Severity.PROBLEM, "ptrace", f"{cause}.", fix)
 
 
-def _interpreter(
-    pid: int, mappings: Sequence[Mapping], memory: LiveMemory, options: Options
-) -> Iterator[Finding]:
+def _interpreter(target: Target, options: Options) -> Iterator[Finding]:
     try:
-        given = layout_sources.load_file(Path(options.layout)) if options.layout else None
+        finder = InterpreterFinder(options.builds)
     except GdbprofError as error:
         yield _problem("layout", error)
         return
-    finder, tid = InterpreterFinder(given, options.debug_dirs), memory.tid
-    search = mappings, memory, lambda m: open_mapped(tid, m, memory), root_of(tid)
-    found = finder.find(*search)
+    reader = TargetReader(target, finder, CopyOptions())
+    found = reader.find_interpreter()
     if found and found.is_provisional and layout_sources.from_dwarf(found.build):
-        found = finder.find(*search)
+        found = finder.find(target.mappings, target.memory, target.open_mapped, target.root)
     if found is None:
-        yield _problem("interpreter", access.NotPython(pid))
+        yield _problem("interpreter", access.NotPython(target.pid))
         return
     yield Finding(Severity.OK, "interpreter", f"Python {found.build} in {found.build.path}")
     if found.runtime is None:
-        yield _problem("layout", NoLayout(found.build, given))
+        yield _problem("layout", NoLayout(found.build, finder.layout))
     elif found.proven:
         text = f"From {found.runtime.layout.source}, checked against live frames."
         yield Finding(Severity.OK, "layout", text)
@@ -148,11 +146,9 @@ def _interpreter(
         yield Finding(Severity.WARNING, "layout", text, "Try again while it runs Python code.")
 
 
-def _libraries(
-    mappings: Sequence[Mapping], memory: LiveMemory, debug_dirs: Sequence[str]
-) -> Iterator[Finding]:
-    files = {m.name: m for m in mappings if m.has_image and m.path != maps.VDSO}
-    lacks = {name: _lacks(mapping, memory, debug_dirs) for name, mapping in files.items()}
+def _libraries(target: Target, debug_dirs: Sequence[str]) -> Iterator[Finding]:
+    files = {m.name: m for m in target.mappings if m.has_image and m.path != VDSO}
+    lacks = {name: _lacks(target, mapping, debug_dirs) for name, mapping in files.items()}
     whole = sum(not found for found in lacks.values())
     text = f"{whole} of {len(files)} have unwind data, symbols and lines."
     yield Finding(Severity.OK, "libraries", text)
@@ -164,12 +160,12 @@ def _libraries(
             yield Finding(Severity.WARNING, subject, text, fix)
 
 
-def _lacks(mapping: Mapping, memory: LiveMemory, debug_dirs: Sequence[str]) -> set[MissingData]:
-    elf = open_elf(open_mapped(memory.tid, mapping, memory))
-    if elf is None:
+def _lacks(target: Target, mapping: Mapping, debug_dirs: Sequence[str]) -> set[MissingData]:
+    elf = open_elf(target.open_mapped(mapping))
+    if elf is None or not elf.is_supported:
         return {MissingData.FILE}
     with contextlib.ExitStack() as held:
-        debug_file = find_debug_file(elf, mapping.name, root_of(memory.tid), debug_dirs)
+        debug_file = find_debug_file(elf, mapping.name, target.root, debug_dirs)
         files = [held.enter_context(contextlib.closing(f)) for f in (elf, debug_file) if f]
         has_symbols = any(".symtab" in file.sections for file in files)
         lacks = {

@@ -1,84 +1,83 @@
-"""A probe and an resolver, started together: the ticks of one target, ready to be unwound."""
+"""An engine and the unwinder, started together: ticks, and the native stack of each snapshot."""
 
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from gdbprof.engines.probe.client import ProbeClient
-from gdbprof.engines.probe.launch import StartedCommand
-from gdbprof.gdb.resolver import Resolver
-from gdbprof.linux import access
+from gdbprof.engines.choice import Source, open_engine
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.snapshots import Ended, Job, Options, Started, Tick
-from gdbprof.session.recorder import Spaces
-from gdbprof.symbols.address_space import Libraries
+from gdbprof.model.frames import NativeStack, PythonStack, Reason, Role
+from gdbprof.model.log import ignored
+from gdbprof.model.samples import Process, Status, Thread
+from gdbprof.model.snapshots import Ended, Image, Snapshot, Started, Tick
+from gdbprof.session.options import Options
+from gdbprof.stacks.unwind import unwind
+from gdbprof.symbols.address_space import AddressSpace, Libraries
+from gdbprof.targets.target import Target
 
-LOWEST_RATE, HIGHEST_RATE = 0.001, 10_000
-Target = int | Sequence[str]  # a pid, or a command to start
+_MAX_EARLIER = 256  # processes whose last address space is kept, to be taken over by their next
+_log = logging.getLogger(__name__)
 
 
-def check_options(options: Options) -> None:
-    if not LOWEST_RATE <= options.rate <= HIGHEST_RATE:
-        raise GdbprofError(
-            f"A rate of {options.rate:g} samples a second makes no sense.",
-            f"Give one from {LOWEST_RATE} to {HIGHEST_RATE}; 20 suits most programs.",
-        )
-    if options.duration is not None and not 0 < options.duration < math.inf:
-        raise GdbprofError(
-            f"A duration of {options.duration:g} seconds makes no sense.",
-            "Give a positive number, or leave it out to record until the program ends.",
-        )
+class Unwound(NamedTuple):
+    """A snapshot's two stacks, ready to be merged."""
+
+    thread: Thread
+    status: Status
+    native: NativeStack
+    python: PythonStack
+
+
+class _Loaded(NamedTuple):
+    process: Process
+    target: Target
+    code: AddressSpace | None
 
 
 class Pipeline:
-    """Enter it and read its ticks in one thread; `probe.tell` is for any."""
+    """Read its ticks in the thread that made it, and pass each event on in order."""
 
     def __init__(
         self,
-        target: Target,
+        source: Source,
         options: Options,
         environment: Mapping[bytes, bytes] | None = None,
         once: bool = False,
         libraries: Libraries | None = None,
     ) -> None:
-        """`libraries`, if given, have their gdb running and outlive this run."""
-        check_options(options)
-        access.check_machine()
-        if isinstance(target, int):
-            access.check_process(target)
-        elif isinstance(target, str) or not target:
-            raise GdbprofError("There is no command to run.", "Give it as a list of words.")
-        self.command: StartedCommand | None = None
+        """`libraries`, if given, outlive this run."""
         self.ended: Ended | None = None
-        self._held = contextlib.ExitStack()
-        self._own_resolver = None
-        if options.native and not libraries:
-            self._own_resolver = Resolver(options.gdb, options.debuginfod)
-            libraries = Libraries(self._own_resolver, options.debug_dirs, options.cache)
-            self._held.callback(libraries.close)
-            self._held.callback(self._own_resolver.close)
+        self._earlier: dict[int, AddressSpace] = {}
+        self._opened: deque[_Loaded] = deque()  # images that are still to be passed on
+        self._loaded: dict[int, _Loaded] = {}
+        self._own_libraries = None
+        with contextlib.ExitStack() as held:
+            self.engine = open_engine(source, options.sampling(once), environment)
+            held.callback(self.engine.close)
+            if options.native and not libraries:
+                libraries = self._own_libraries = Libraries(self.engine.arch, options.symbols)
+            held.pop_all()
+        self._libraries = libraries
         self.resolver = libraries.resolver if libraries else None
-        if isinstance(target, int):
-            job = Job(options, (target,), None, launched=False, once=once)
-        else:
-            self.command = StartedCommand(target, environment)
-            job = Job(options, (), self.command.command, launched=True, once=once)
-        self.probe = ProbeClient(job, Spaces(libraries).attach)
-        self._held.callback(self.probe.close)
-        if self.command:
-            self.command.handed_over()
+        self._held = contextlib.ExitStack()
+        if self._own_libraries:
+            self._held.callback(self._own_libraries.close)
+        self._held.callback(self.engine.close)
 
     def start(self) -> Started:
         """A running process is sampled while gdb starts; a command waits until gdb is up."""
-        if not self.command:
-            self.probe.begin()
-        if self._own_resolver:
-            self._own_resolver.start()
-        if self.command:
-            self.probe.begin()
-        while not isinstance(message := self._next(1.0), Started):
+        engine = self.engine
+        if not engine.command:
+            engine.begin(self._open)
+        if self._own_libraries:
+            self._own_libraries.resolver.start()
+        if engine.command:
+            engine.begin(self._open)
+        while not isinstance(message := engine.get(1.0), Started):
             pass
         return message
 
@@ -87,12 +86,50 @@ class Pipeline:
 
     def ticks(self, patience: float) -> Iterator[Tick | None]:
         """Until the run ends, with a None for each `patience` seconds without a tick."""
-        while not isinstance(message := self._next(patience), Ended):
+        while not isinstance(message := self.engine.get(patience), Ended):
             yield message if isinstance(message, Tick) else None
         self.ended = message
 
-    def _next(self, timeout: float) -> object:
-        message = self.probe.get(timeout)
-        if isinstance(message, Exception):
-            raise message
-        return message
+    def load(self, image: Image) -> None:
+        """From now on, snapshots of the image's process are unwound by it."""
+        self._loaded[image.process.pid] = self._opened.popleft()
+
+    def forget(self, pid: int) -> None:
+        self._loaded.pop(pid, None)
+
+    def unwind(self, snapshot: Snapshot) -> Unwound:
+        process, _, code = self._loaded[snapshot.pid]
+        thread, status = Thread(process, snapshot.tid, snapshot.name), snapshot.status
+        native, python = NativeStack(), snapshot.python
+        try:
+            if snapshot.native and code:
+                native = unwind(snapshot.native, code, python)
+        except GdbprofError:
+            raise
+        except Exception:
+            _log.exception("unwinding a sample of thread %d failed", snapshot.tid)
+            native = NativeStack(cut=Reason.INTERNAL_ERROR)
+        # Of the threads of an interpreter that is collecting, only one has the collector's frame.
+        if status.collecting and (native.frames or native.cut):
+            roles = (frame.location.role for frame in native.frames)
+            status = status._replace(collecting=Role.COLLECTOR in roles)
+        return Unwound(thread, status, native, python)
+
+    def threads(self) -> Iterator[tuple[Thread, Status]]:
+        """All that there are now, sampled or not, as the kernel names them. For any thread."""
+        for process, target, _ in list(self._loaded.values()):
+            with ignored(OSError):
+                for tid in target.thread_ids():
+                    with ignored(OSError):
+                        name, state = target.thread_info(tid)
+                        yield Thread(process, tid, name), Status(state)
+
+    def _open(self, image: Image, target: Target) -> None:
+        """Open the image's files. This asks gdb nothing, so any thread may do it."""
+        pid, code = image.process.pid, None
+        if self._libraries:
+            if len(self._earlier) > _MAX_EARLIER:
+                self._earlier.clear()
+            code = self._libraries.address_space(image.mappings, target, self._earlier.get(pid))
+            self._earlier[pid] = code
+        self._opened.append(_Loaded(image.process, target, code))

@@ -2,67 +2,19 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from typing import NamedTuple
 
-from gdbprof.model.frames import Frame, Merge, NativeStack, PythonStack, Quality, Role, Run
-from gdbprof.model.memory import LiveMemory
-from gdbprof.model.samples import State, Status, Thread
+from gdbprof.model.frames import Frame, NativeStack, PythonStack, Quality, Reason, Run
+from gdbprof.model.samples import State, Status
 from gdbprof.model.snapshots import Gone, Image, Note, Snapshot, Tick
 from gdbprof.recording.writer import RecordingWriter
-from gdbprof.stacks.merge import merge
-from gdbprof.stacks.plumbing import tidy
-from gdbprof.stacks.unwind import unwind
-from gdbprof.symbols.address_space import AddressSpace, Libraries
-from gdbprof.symbols.perf_map import PerfMap
-from gdbprof.targets.mapped_files import open_mapped, root_of
+from gdbprof.session.pipeline import Pipeline
+from gdbprof.stacks.plumbing import tidy_merge
 
 _MAX_CACHED_FRAMES = 60_000
-
-
-class Spaces:
-    """Gives each image its address space. Runs on the receiving thread, and asks gdb nothing."""
-
-    def __init__(self, libraries: Libraries | None) -> None:
-        self._libraries = libraries
-        self._last: dict[int, AddressSpace] = {}
-
-    def attach(self, image: Image) -> Image:
-        if self._libraries is None:
-            return image
-        if len(self._last) > 256:
-            self._last.clear()
-        tid, pid = image.reader, image.process.pid
-        memory = LiveMemory(tid)
-        earlier = self._last.get(pid)
-        space = self._last[pid] = self._libraries.address_space(
-            image.mappings,
-            lambda mapping: open_mapped(tid, mapping, memory),
-            root_of(tid),
-            earlier,
-            memory,
-            (earlier and earlier.perf_map) or PerfMap.of(pid, tid),
-        )
-        return image._replace(code=space)
-
-
-def native_stack(snapshot: Snapshot, image: Image) -> NativeStack:
-    if snapshot.native is None or image.code is None:
-        return NativeStack()
-    return unwind(snapshot.native, image.code, snapshot.python)
-
-
-def true_status(status: Status, native: NativeStack) -> Status:
-    """Of the threads of an interpreter that is collecting, only one has the collector's frame."""
-    if status.collecting and native.frames:
-        roles = (frame.location.role for frame in native.frames)
-        return status._replace(collecting=Role.COLLECTOR in roles)
-    return status
-
-
-def tidy_merge(native: NativeStack, python: PythonStack, collecting: bool) -> Merge:
-    merged = merge(native, python, collecting)
-    return merged._replace(frames=tidy(merged.frames))
+_log = logging.getLogger(__name__)
 
 
 class _Stored(NamedTuple):
@@ -75,10 +27,10 @@ class _Stored(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, writer: RecordingWriter, cache: bool = True) -> None:
+    def __init__(self, pipeline: Pipeline, writer: RecordingWriter, cache: bool = True) -> None:
         self._writer = writer
         self._limit = _MAX_CACHED_FRAMES if cache else 0
-        self._images: dict[int, Image] = {}
+        self._pipeline = pipeline
         self._last: dict[int, tuple[int, list[_Stored]]] = {}  # by tid, with the pid
         self._merges: dict[tuple[NativeStack, PythonStack, bool], tuple[int, Quality]] = {}
         self._cached_frames = 0
@@ -99,7 +51,7 @@ class Recorder:
                         qualities[quality] += 1
                         pause = 0.0
             elif isinstance(event, Image):
-                self._images[event.process.pid] = event
+                self._pipeline.load(event)
                 self.has_seen_python |= bool(event.process.python)
             elif isinstance(event, Gone):
                 self._forget(event)
@@ -114,17 +66,15 @@ class Recorder:
 
     def _forget(self, gone: Gone) -> None:
         if gone.tid is None:
-            self._images.pop(gone.pid, None)
+            self._pipeline.forget(gone.pid)
             self._last = {tid: last for tid, last in self._last.items() if last[0] != gone.pid}
         else:
             self._last.pop(gone.tid, None)
 
     def _store(self, snapshot: Snapshot) -> list[_Stored]:
-        image, writer = self._images[snapshot.pid], self._writer
-        native = native_stack(snapshot, image)
-        status = true_status(snapshot.status, native)
-        thread = writer.thread_id(Thread(image.process, snapshot.tid, snapshot.name))
-        merged = self._merge(native, snapshot.python, status.collecting)
+        writer, unwound = self._writer, self._pipeline.unwind(snapshot)
+        thread, status = writer.thread_id(unwound.thread), unwound.status
+        merged = self._merge(unwound.native, unwound.python, status.collecting)
         stored = [_Stored(thread, writer.status_id(status), *merged)]
         if snapshot.suspended:
             waiting = writer.status_id(Status(State.SUSPENDED))
@@ -139,7 +89,12 @@ class Recorder:
     ) -> tuple[int, Quality]:
         found = self._merges.get(key := (native, python, collecting))
         if found is None:
-            merged = tidy_merge(native, python, collecting)
+            try:
+                merged = tidy_merge(native, python, collecting)
+            except Exception:
+                _log.exception("merging a sample failed")
+                native, python = NativeStack(), PythonStack(damage=Reason.INTERNAL_ERROR)
+                merged = tidy_merge(native, python, collecting=False)
             self._cached_frames += len(merged.frames) + 1
             if self._cached_frames > self._limit:
                 self._merges.clear()

@@ -8,16 +8,17 @@ import os
 import socket
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from gdbprof.engines.probe import channel
+from gdbprof.engines.choice import Source
+from gdbprof.engines.engine import Wish
 from gdbprof.model.frames import Quality
-from gdbprof.model.samples import RunFacts
-from gdbprof.model.snapshots import Options
+from gdbprof.model.samples import RunFacts, Status, Thread
 from gdbprof.recording.writer import RecordingWriter
-from gdbprof.session.pipeline import Pipeline, Target
+from gdbprof.session.options import Options
+from gdbprof.session.pipeline import Pipeline
 from gdbprof.session.recorder import Recorder
 from gdbprof.symbols.address_space import Libraries
 from gdbprof.version import VERSION
@@ -41,7 +42,7 @@ class Session:
 
     def __init__(
         self,
-        target: Target,
+        target: Source,
         path: Path | Callable[[int], Path],
         options: Options,
         environment: Mapping[bytes, bytes] | None = None,
@@ -60,7 +61,7 @@ class Session:
             pipeline = self._pipeline = Pipeline(
                 self._target, options, self._environment, libraries=self._libraries
             )
-            self.command = pipeline.command
+            self.command = pipeline.engine.command
             if self.command:
                 held.callback(self.command.close)
             held.callback(pipeline.close)
@@ -79,7 +80,7 @@ class Session:
             )
             self._writer = RecordingWriter(self.path, self.facts)
             held.callback(self._writer.close)
-            self._recorder = Recorder(self._writer, options.cache)
+            self._recorder = Recorder(pipeline, self._writer, options.cache)
             self._held = held.pop_all()
         return self
 
@@ -90,15 +91,19 @@ class Session:
     def qualities(self) -> Counter[Quality]:
         return self._recorder.qualities
 
+    def threads(self) -> Iterator[tuple[Thread, Status]]:
+        """All that the target has now, sampled or not."""
+        return self._pipeline.threads()
+
     def stop(self) -> None:
-        self._pipeline.probe.tell(channel.STOP)
+        self._pipeline.engine.tell(Wish.STOP)
 
     def pause(self) -> None:
         """Leave the target alone, so that another tracer can have it. No tick counts as missed."""
-        self._pipeline.probe.tell(channel.PAUSE)
+        self._pipeline.engine.tell(Wish.PAUSE)
 
     def resume(self) -> None:
-        self._pipeline.probe.tell(channel.RESUME)
+        self._pipeline.engine.tell(Wish.RESUME)
 
     def run(self, on_commit: Callable[[], object] = lambda: None) -> RunFacts:
         """Record until the target ends, the duration is over, or `stop` is called."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from gdbprof.model.frames import (
+    GREENLET_MARKER,
     Frame,
     Merge,
     NativeStack,
@@ -22,7 +23,6 @@ from gdbprof.stacks.reasons import ACCOUNTS
 
 MAX_DEPTH = 100_000  # frames; the middle of a deeper stack is cut out
 COLLECTION = marker("garbage collection")
-GREENLET = marker("greenlet")
 _LINKING = ("gen_throw", "_gen_throw", "gen_close", "gen_close_iter")
 
 
@@ -36,7 +36,7 @@ def merge(
     """`collecting` lets a frame of the collector be marked as a collection."""
     frames = [*python.parents]
     if native.in_greenlet or python.parents:
-        frames.append(GREENLET)
+        frames.append(GREENLET_MARKER)
     hosts: Hosts = [None] * len(python.runs)
     doubt = None
     if native.frames:

@@ -8,9 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gdbprof.model.frames import Frame, Merge, NativeStack, Proof, PythonStack, Role
-
-_LOOP_NAMES = ("_PyEval_EvalFrameDefault", "PyEval_EvalFrameEx")
+from gdbprof.model.frames import LOOP_NAMES, Frame, Merge, NativeStack, Proof, PythonStack, Role
 
 
 class Miscount(NamedTuple):
@@ -32,7 +30,7 @@ def miscount(native: NativeStack, python: PythonStack, merged: Merge) -> Miscoun
     named = [
         index
         for index, frame in enumerate(native.frames)
-        if frame.location.frames and frame.location.frames[0].name in _LOOP_NAMES
+        if frame.location.frames and frame.location.frames[0].name in LOOP_NAMES
     ]
     counted = iter(named)
     for run, host in zip(runs, hosts, strict=True):

@@ -3,18 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from gdbprof.model.frames import Frame, Kind
-from gdbprof.symbols.names.compiled import Stage, stage_of
+from gdbprof.model.frames import Frame, Kind, Merge, NativeStack, Piece, PythonStack, Stage
+from gdbprof.stacks.merge import merge
 
 _STARTER = re.compile(r"/(?:(?:libc|libpthread|ld-musl)[-.][^/]*|python[\d.]*[dmtu]*(?:-dbg)?)$")
 _OPENMP = re.compile(r"/lib[gi]?omp[^/]*$")
-_PART = re.compile(r"(.*?)(?:\.part\.\d+| \[clone \.part\.\d+\])")
 
 
-def tidy(frames: Sequence[Frame]) -> tuple[Frame, ...]:
-    return tuple(_fold_calls(_hide_start(list(frames))))
+def tidy_merge(native: NativeStack, python: PythonStack, collecting: bool) -> Merge:
+    merged = merge(native, python, collecting)
+    return merged._replace(frames=tidy(merged.frames, pieces_in(native)))
+
+
+def pieces_in(native: NativeStack) -> dict[Frame, Piece]:
+    return {
+        frame: piece
+        for location, _, _, _ in native.frames
+        if location.pieces
+        for frame, piece in zip(location.frames, location.pieces, strict=False)
+        if piece
+    }
+
+
+def tidy(frames: Sequence[Frame], pieces: Mapping[Frame, Piece]) -> tuple[Frame, ...]:
+    shown = _hide_start(list(frames))
+    return tuple(_fold_calls(shown, pieces) if pieces else shown)
 
 
 def _hide_start(frames: list[Frame]) -> list[Frame]:
@@ -29,27 +44,27 @@ def _hide_start(frames: list[Frame]) -> list[Frame]:
     return frames
 
 
-def _fold_calls(frames: list[Frame]) -> list[Frame]:
+def _fold_calls(frames: list[Frame], pieces: Mapping[Frame, Piece]) -> list[Frame]:
     """Of the C functions that one call passes through, show the last: it has the line."""
     shown = [index for index, frame in enumerate(frames) if not frame.plumbing]
     for position, index in enumerate(shown):
         frame, first = frames[index], position - 1
         if not frame.library:
             continue
-        if frame.kind is Kind.CYTHON and frame.full_name.endswith(Stage.REGION.value):
+        if frame in pieces and pieces[frame].stage is Stage.REGION:
             while first > 0 and _OPENMP.search(frames[shown[first]].library):
                 first -= 1
-        if first >= 0 and _continues(frames[shown[first]], frame):
+        if first >= 0 and _continues(frames[shown[first]], frame, pieces):
             for hidden in shown[first:position]:
                 frames[hidden] = frames[hidden]._replace(plumbing=True)
     return frames
 
 
-def _continues(caller: Frame, callee: Frame) -> bool:
+def _continues(caller: Frame, callee: Frame, pieces: Mapping[Frame, Piece]) -> bool:
     """A recursion starts again at the same stage or an earlier one."""
     if caller.name != callee.name or caller.library != callee.library:
         return False
-    if _PART.match(callee.full_name) and not _PART.match(caller.full_name):
-        return True  # gcc has split the function, to inline its first lines
-    outer, inner = (stage_of(_PART.sub(r"\1", frame.full_name)) for frame in (caller, callee))
-    return outer[0] == inner[0] and outer[1] < inner[1]
+    outer, inner = (pieces.get(frame) or Piece(frame.full_name) for frame in (caller, callee))
+    if inner.is_split and not outer.is_split:
+        return True
+    return outer.function == inner.function and outer.stage < inner.stage

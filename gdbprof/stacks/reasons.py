@@ -86,4 +86,9 @@ ACCOUNTS = {
         "Another tracer had the thread, it never got a CPU to stop on, or it changed its user.",
         "Detach debuggers and other pausing profilers, or run gdbprof as root.",
     ),
+    Reason.INTERNAL_ERROR: Account(
+        "stack unknown: error in gdbprof",
+        "gdbprof met an error that it did not expect while it read this stack.",
+        "Record again with --log FILE, which then holds the traceback, and report it.",
+    ),
 }

@@ -9,25 +9,27 @@ import itertools
 from collections.abc import Sequence
 from typing import Protocol
 
-from gdbprof.arch import x86_64 as cpu
+from gdbprof.arch import Architecture
 from gdbprof.model.frames import NativeFrame, NativeStack, Proof, PythonStack, Reason, Role
+from gdbprof.model.memory import WORD
 from gdbprof.model.rules import Formula, Rule, UnwindEntry
 from gdbprof.model.snapshots import Block, NativeCopy
 
 _MAX_SIGNAL_FRAMES = 256
 _PUSHED_ARGUMENTS = 80  # bytes that a call may have put on the stack
 _LARGEST_FRAME = 256 << 10  # bytes searched for a return address
-_STACK_BOTTOM = (
-    4 * cpu.WORD
-)  # the loader's entry point has no unwind data, and no room for a caller
+# The loader's entry point has no unwind data, and no room for a caller.
+_STACK_BOTTOM = 4 * WORD
 _GREENLET_ROLES = (Role.GREENLET, Role.GREENLET_START, Role.GREENLET_SWITCH)
 Registers = list[int | None]
 
 
-class Code(Protocol):
+class NativeCode(Protocol):
     """A process's native code."""
 
-    def place(self, address: int) -> UnwindEntry | None:
+    arch: Architecture
+
+    def entry(self, address: int) -> UnwindEntry | None:
         """None if no code is mapped there."""
 
     def frame_size(self, address: int) -> int | None:
@@ -45,20 +47,20 @@ class _Stack:
     def __init__(self, blocks: Sequence[Block]) -> None:
         self._blocks = []
         for start, content in blocks:
-            skipped = -start % cpu.WORD
+            skipped = -start % WORD
             whole = memoryview(content)[skipped:]
-            self._blocks.append((start + skipped, whole[: len(whole) & -cpu.WORD].cast("Q")))
+            self._blocks.append((start + skipped, whole[: len(whole) & -WORD].cast("Q")))
         self.end = blocks[-1].start + len(blocks[-1].content)
 
     def block(self, address: int) -> tuple[int, Sequence[int]]:
         for start, words in reversed(self._blocks):
-            if 0 <= address - start < len(words) * cpu.WORD:
+            if 0 <= address - start < len(words) * WORD:
                 return start, words
         return 0, ()
 
     def word(self, address: int) -> int | None:
         start, words = self.block(address)
-        return words[(address - start) // cpu.WORD] if words and not address % cpu.WORD else None
+        return words[(address - start) // WORD] if words and not address % WORD else None
 
     def evaluate(self, formula: Formula | None, registers: Registers) -> int | None:
         if formula is None or (value := registers[formula.register]) is None:
@@ -72,8 +74,9 @@ class _Stack:
 
 
 class _Walk:
-    def __init__(self, copy: NativeCopy, code: Code, python: PythonStack) -> None:
+    def __init__(self, copy: NativeCopy, code: NativeCode, python: PythonStack) -> None:
         self._code = code
+        self._arch = code.arch
         self._stack = _Stack(copy.stacks)
         self._truncated = copy.truncated
         self._python = python
@@ -84,9 +87,9 @@ class _Walk:
 
     def run(self) -> Reason | None:
         """Fill `frames`, and return why the walk ended short of the root, if it did."""
-        registers, frames, stack, find = self._registers, self.frames, self._stack, self._code.place
+        registers, frames, stack, find = self._registers, self.frames, self._stack, self._code.entry
         wanted = {run.anchor for run in self._python.runs if self._python.proof is Proof.HELD}
-        sp_at, pc_at, loop, other = cpu.SP, cpu.PC, Role.LOOP, Role.OTHER
+        sp_at, pc_at, loop, other = self._arch.sp, self._arch.pc, Role.LOOP, Role.OTHER
         start, words = stack.block(registers[sp_at] or 0)
         interrupted, signals = True, 0
         while True:
@@ -95,10 +98,10 @@ class _Walk:
                 return self._lost()
             # A return address can lie past the end of its function; step back into the call.
             address = pc if interrupted else pc - 1
-            place = find(address)
-            if place is None:
+            entry = find(address)
+            if entry is None:
                 return Reason.BROKEN_NATIVE_STACK if pc or interrupted else None
-            location, rule, obstacle = place
+            location, rule, obstacle = entry
             role = location.role
             frames.append(NativeFrame(location, sp, sp))
             if role is not other and role in _GREENLET_ROLES:
@@ -113,7 +116,7 @@ class _Walk:
                 return None
             held = None
             if wanted and role is loop:
-                live = registers if interrupted else [registers[n] for n in cpu.CALLEE_SAVED]
+                live = registers if interrupted else [registers[n] for n in self._arch.callee_saved]
                 held = wanted.intersection(live)
 
             base = registers[rule.base] if rule.base >= 0 else None
@@ -143,15 +146,19 @@ class _Walk:
 
     def _step_slowly(self, rule: Rule, address: int, sp: int) -> Reason | None:
         registers, stack = self._registers, self._stack
-        formulas = {cpu.SP: Formula(cpu.SP, (0,)), **dict(rule.changes)}
-        needed = {formula.register for formula in (formulas[cpu.SP], formulas[cpu.PC]) if formula}
-        if cpu.FP in needed and registers[cpu.FP] is None:
-            registers[cpu.FP] = self._recover_frame_pointer(rule, address, sp)
+        formulas = {self._arch.sp: Formula(self._arch.sp, (0,)), **dict(rule.changes)}
+        needed = {
+            formula.register
+            for formula in (formulas[self._arch.sp], formulas[self._arch.pc])
+            if formula
+        }
+        if self._arch.fp in needed and registers[self._arch.fp] is None:
+            registers[self._arch.fp] = self._recover_frame_pointer(rule, address, sp)
         if any(registers[register] is None for register in needed):
             return Reason.UNKNOWN_REGISTER
         values = {n: stack.evaluate(formula, registers) for n, formula in formulas.items()}
-        cfa = values[cpu.SP]
-        if cfa is None or values[cpu.PC] is None:
+        cfa = values[self._arch.sp]
+        if cfa is None or values[self._arch.pc] is None:
             return self._lost()
         # Only a function that has popped its return address, as vfork does, owns no stack.
         if not rule.is_signal and (cfa < sp or (cfa == sp and len(self.frames) > 1)):
@@ -166,16 +173,16 @@ class _Walk:
         The prologue says where that is. After alloca, or in assembly, only an address behind a
         call of this very function will do. Either counts only if the walk then reaches the root.
         """
-        if rule.base != cpu.FP:
+        if rule.base != self._arch.fp:
             return None
-        code, word, slot = self._code, self._stack.word, rule.distance - cpu.WORD
+        code, word, slot = self._code, self._stack.word, rule.distance - WORD
         size = code.frame_size(address)
-        usual = () if size is None else range(sp + size, sp + size + _PUSHED_ARGUMENTS, cpu.WORD)
+        usual = () if size is None else range(sp + size, sp + size + _PUSHED_ARGUMENTS, WORD)
         candidates = itertools.chain(
             (at for at in usual if at % 16 == 0 and code.follows_call(word(at + slot) or 0)),
             (
                 at
-                for at in range(sp, min(sp + _LARGEST_FRAME, self._stack.end), cpu.WORD)
+                for at in range(sp, min(sp + _LARGEST_FRAME, self._stack.end), WORD)
                 if code.returns_from(word(at + slot) or 0, address)
             ),
         )
@@ -196,7 +203,7 @@ class _Walk:
         return self._loops() >= len(runs)
 
 
-def unwind(copy: NativeCopy, code: Code, python: PythonStack) -> NativeStack:
+def unwind(copy: NativeCopy, code: NativeCode, python: PythonStack) -> NativeStack:
     """`python` says which frame objects to look for, and where a greenlet can begin."""
     walk = _Walk(copy, code, python)
     cut, frames = walk.run(), walk.frames

@@ -5,53 +5,56 @@ from __future__ import annotations
 import bisect
 import hashlib
 import os
-from collections.abc import Callable, Sequence
-from typing import BinaryIO
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from gdbprof.arch import Architecture
 from gdbprof.gdb.resolver import Resolver
-from gdbprof.linux.maps import VDSO, Mapping
 from gdbprof.model.frames import CodeLocation, Frame, Kind, Reason, clean_text
-from gdbprof.model.memory import Memory
+from gdbprof.model.mappings import VDSO, Mapping
 from gdbprof.model.rules import UnwindEntry
 from gdbprof.symbols import generated_code
 from gdbprof.symbols.library import Library
 from gdbprof.symbols.perf_map import PerfMap
+from gdbprof.targets.target import Target
 
-_MAX_PLACES = 50_000
+_MAX_ENTRIES = 50_000
 
 
 class AddressSpace:
     def __init__(
         self,
+        arch: Architecture,
         libraries: dict[Mapping, Library | None],
         cache: bool = True,
         trampolines: dict[Mapping, bytes] | None = None,
         perf_map: PerfMap | None = None,
     ) -> None:
         """A mapping has no library if it is anonymous, or its file could not be opened."""
+        self.arch = arch
         self.libraries = libraries
         self.trampolines = trampolines or {}
         self.perf_map = perf_map
         self._mappings = sorted(libraries)
         self._starts = [mapping.start for mapping in self._mappings]
-        self._limit = _MAX_PLACES if cache else 0
-        self._places: dict[int, UnwindEntry] = {}
+        self._limit = _MAX_ENTRIES if cache else 0
+        self._entries: dict[int, UnwindEntry] = {}
 
-    def place(self, address: int) -> UnwindEntry | None:
-        found = self._places.get(address)
+    def entry(self, address: int) -> UnwindEntry | None:
+        found = self._entries.get(address)
         if found is None and (mapping := self._mapping(address)):
-            if len(self._places) >= self._limit:
-                self._places.clear()
+            if len(self._entries) >= self._limit:
+                self._entries.clear()
             if located := self._locate(address):
-                found = located[0].place(located[1])
+                found = located[0].entry(located[1])
             elif not generated_code.is_generated(mapping):
                 found = _unreadable(mapping, address)
             else:
                 arena = self.trampolines.get(mapping, b"")
-                found = generated_code.trampoline_place(arena, address - mapping.start)
+                found = generated_code.trampoline_entry(arena, address - mapping.start, self.arch)
                 if found is None:  # not remembered: its name may come later, or change
-                    return generated_code.generated_place(mapping, address, self.perf_map)
-            self._places[address] = found
+                    return generated_code.generated_entry(mapping, address, self.perf_map)
+            self._entries[address] = found
         return found
 
     def frame_size(self, address: int) -> int | None:
@@ -89,45 +92,49 @@ def _unreadable(mapping: Mapping, address: int) -> UnwindEntry:
     return UnwindEntry(CodeLocation(path, offset, (frame,)), None, Reason.UNREADABLE_LIBRARY)
 
 
+class SymbolOptions(NamedTuple):
+    gdb: str = "gdb"
+    debug_dirs: tuple[str, ...] = ()
+    debuginfod: bool = False
+    cache: bool = True
+
+
 class Libraries:
     """Opens each mapped file once, while its process is still there to show which it is."""
 
-    def __init__(self, resolver: Resolver, debug_dirs: Sequence[str], cache: bool = True) -> None:
-        self.resolver = resolver
-        self._debug_dirs = debug_dirs
-        self._cache = cache
+    def __init__(self, arch: Architecture, options: SymbolOptions) -> None:
+        self.resolver = Resolver(arch, options.gdb, options.debuginfod)
+        self._debug_dirs = options.debug_dirs
+        self._cache = options.cache
         self._known: dict[object, Library] = {}
 
     def close(self) -> None:
+        self.resolver.close()
         for library in self._known.values():
             library.close()
 
     def address_space(
-        self,
-        mappings: Sequence[Mapping],
-        open_file: Callable[[Mapping], BinaryIO | None],
-        root: str = "",
-        earlier: AddressSpace | None = None,
-        memory: Memory | None = None,
-        perf_map: PerfMap | None = None,
+        self, mappings: Sequence[Mapping], target: Target, earlier: AddressSpace | None
     ) -> AddressSpace:
         """`earlier` is the same process's last one, whose unchanged mappings are taken over."""
+        arch = self.resolver.arch
         kept = earlier.libraries if earlier else {}
-        libraries = {m: kept.get(m) or self._library(m, open_file, root) for m in mappings}
+        libraries = {m: kept.get(m) or self._library(m, target) for m in mappings}
         copied = earlier.trampolines if earlier else {}
         trampolines = {
-            mapping: copied.get(mapping) or generated_code.copy_trampolines(mapping, memory)
-            for mapping in mappings
-            if memory and not mapping.has_image
+            m: copied.get(m) or generated_code.copy_trampolines(m, target.memory, arch)
+            for m in mappings
+            if not m.has_image
         }
-        return AddressSpace(libraries, self._cache, trampolines, perf_map)
+        perf_map = earlier.perf_map if earlier else None
+        if not perf_map and (file := target.perf_map()):
+            perf_map = PerfMap(file)
+        return AddressSpace(arch, libraries, self._cache, trampolines, perf_map)
 
-    def _library(
-        self, mapping: Mapping, open_file: Callable[[Mapping], BinaryIO | None], root: str
-    ) -> Library | None:
+    def _library(self, mapping: Mapping, target: Target) -> Library | None:
         if mapping.path == VDSO and VDSO in self._known:
             return self._known[VDSO]
-        stream = open_file(mapping) if mapping.has_image else None
+        stream = target.open_mapped(mapping) if mapping.has_image else None
         if stream is None:
             return None
         file = os.fstat(stream.fileno())
@@ -142,6 +149,6 @@ class Libraries:
             stream.close()
         else:
             self._known[key] = Library(
-                stream, mapping.name, root, self.resolver, self._debug_dirs, self._cache
+                stream, mapping.name, target.root, self.resolver, self._debug_dirs, self._cache
             )
         return self._known[key]

@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 import struct
 
-from gdbprof.arch import x86_64 as cpu
 from gdbprof.elf.file import ElfFile
 from gdbprof.model.memory import whole_words
 
@@ -43,6 +42,8 @@ def _relocated_words(elf: ElfFile, section: str) -> list[int]:
     for address, kind, value in struct.iter_unpack(
         "<QQQ", relocations[: len(relocations) // 24 * 24]
     ):
-        if kind == cpu.RELATIVE_RELOCATION and 0 <= (index := (address - start) // 8) < len(words):
+        if kind == elf.arch.relative_relocation and 0 <= (index := (address - start) // 8) < len(
+            words
+        ):
             words[index] = value
     return words

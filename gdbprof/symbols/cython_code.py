@@ -7,9 +7,9 @@ import re
 from functools import cached_property
 
 from gdbprof.elf.file import ElfFile, SymbolIndex
-from gdbprof.model.frames import Frame, Kind
+from gdbprof.model.frames import Frame, Kind, Stage
 from gdbprof.symbols.cython_source import GeneratedSource, Origin, read_generated
-from gdbprof.symbols.names.compiled import Function, Stage, cython_function, is_cythons
+from gdbprof.symbols.names.compiled import Function, cython_function, is_cythons
 
 _SOURCES = (".pyx", ".pxd", ".pxi", ".py")
 _GENERATED = (".c", ".cpp", ".cxx", ".cc")
@@ -34,25 +34,25 @@ class CythonCode:
         self._root = root
         self._sources: dict[str, GeneratedSource | None] = {}
 
-    def translate(self, frame: Frame) -> Frame:
-        """Frames of other code come back as they are."""
+    def translate(self, frame: Frame, suffix: str) -> tuple[Frame, Function | None]:
+        """Frames of other code come back as they are. `suffix` is the symbol's clone suffix."""
         function = self.function(frame.name)
         if function or _SLOT.match(frame.name):
-            self._check_source(frame)
+            self._check_source(frame, suffix)
         if function is None and is_cythons(frame.name):
-            return frame._replace(plumbing=True)
+            return frame._replace(plumbing=True), None
         origin = self._origin(frame) if function or self._is_cython_module else None
         if origin and not origin.file.endswith(_SOURCES):  # memoryviews, pickling and the like
-            return frame._replace(plumbing=True)
+            return frame._replace(plumbing=True), None
         if function is None:
             if origin is None:
-                return frame
+                return frame, None
             function = Function(frame.name, frame.name, Stage.C_BODY)  # `cdef public`
-        if _REGION.search(frame.full_name):
+        if _REGION.search(suffix):
             function = function._replace(stage=Stage.REGION)
-        part = _PART.search(frame.full_name)
+        part = _PART.search(suffix)
         file, line, first_line = origin or Origin("", 0, 0)
-        return frame._replace(
+        frame = frame._replace(
             kind=Kind.CYTHON,
             name=function.name,
             full_name=function.full_name + (part[0] if part else ""),
@@ -60,17 +60,14 @@ class CythonCode:
             line=line,
             first_line=first_line,
         )
+        return frame, function
 
     def function(self, c_name: str) -> Function | None:
         return cython_function(c_name, lambda name: name in self._qualified_names, self._wrapped)
 
-    def _check_source(self, frame: Frame) -> None:
+    def _check_source(self, frame: Frame, suffix: str) -> None:
         """Give up a C file that turns out not to be the one that was compiled."""
-        if (
-            frame.first_line
-            and frame.file.endswith(_GENERATED)
-            and not _REGION.search(frame.full_name)
-        ):
+        if frame.first_line and frame.file.endswith(_GENERATED) and not _REGION.search(suffix):
             source = self._source(frame.file)
             if source and source.contradicts(frame.name, frame.first_line):
                 self._sources[frame.file] = None

@@ -11,8 +11,9 @@ import os
 import re
 from typing import NamedTuple
 
+from gdbprof.elf.file import open_regular
 from gdbprof.model.frames import clean_text
-from gdbprof.targets.mapped_files import open_regular
+from gdbprof.model.log import log_ignored
 
 MAX_SIZE = 128 << 20
 _COPYING = 0.2  # seconds by which one file may follow another when a folder is copied
@@ -109,5 +110,6 @@ def read_generated(path: str, built: float) -> GeneratedSource | None:
                 return None
             start = stream.read(200)
             return GeneratedSource(start + stream.read(MAX_SIZE)) if _SIGNATURE in start else None
-        except OSError:
+        except OSError as error:
+            log_ignored(error)
             return None

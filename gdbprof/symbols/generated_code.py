@@ -6,15 +6,15 @@ trampoline. Those few instructions are recognised, byte for byte, and their fram
 
 from __future__ import annotations
 
-from gdbprof.arch import x86_64 as cpu
-from gdbprof.linux.maps import Mapping
+from gdbprof.arch import Architecture
 from gdbprof.model.frames import CodeLocation, Frame, Kind, Reason, clean_text
+from gdbprof.model.mappings import Mapping
 from gdbprof.model.memory import Memory
-from gdbprof.model.rules import UnwindEntry, after_pushes
+from gdbprof.model.rules import UnwindEntry
 from gdbprof.symbols.perf_map import PerfMap
 
 _MAX_ARENA = 16 << 20
-_LONGEST = 16  # bytes of a trampoline
+_HEAD = 64  # bytes, more than a trampoline
 _TRAMPOLINE = CodeLocation("", 0, (Frame(Kind.NATIVE, "<perf trampoline>", plumbing=True),))
 
 
@@ -22,25 +22,19 @@ def is_generated(mapping: Mapping) -> bool:
     return not mapping.has_image or mapping.name.startswith(("/memfd:", "/dev/zero"))
 
 
-def copy_trampolines(mapping: Mapping, memory: Memory) -> bytes:
+def copy_trampolines(mapping: Mapping, memory: Memory, arch: Architecture) -> bytes:
     """CPython fills a mapping with them at once, and never changes it. Empty for other code."""
-    if not cpu.PERF_TRAMPOLINE.match(memory.read_some(mapping.start, _LONGEST)):
+    if not arch.trampoline_rule(memory.read_some(mapping.start, _HEAD), 0):
         return b""
     return memory.read_some(mapping.start, min(mapping.end - mapping.start, _MAX_ARENA))
 
 
-def trampoline_place(arena: bytes, offset: int) -> UnwindEntry | None:
-    for found in cpu.PERF_TRAMPOLINE.finditer(arena, max(offset - _LONGEST, 0), offset + _LONGEST):
-        if found.start() <= offset < found.end():
-            framed = "saving" if found["saving"] else "reserving"
-            is_framed = found.start(framed) <= offset < found.end(framed)
-            return UnwindEntry(
-                _TRAMPOLINE, after_pushes(is_framed, is_framed and framed == "saving")
-            )
-    return None
+def trampoline_entry(arena: bytes, offset: int, arch: Architecture) -> UnwindEntry | None:
+    rule = arch.trampoline_rule(arena, offset)
+    return UnwindEntry(_TRAMPOLINE, rule) if rule else None
 
 
-def generated_place(mapping: Mapping, address: int, names: PerfMap | None) -> UnwindEntry:
+def generated_entry(mapping: Mapping, address: int, names: PerfMap | None) -> UnwindEntry:
     """Without a name it has no address either, which would mean nothing in another run."""
     symbol = names.covering(address) if names else None
     path = clean_text(mapping.name)

@@ -11,13 +11,11 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 
-from gdbprof.arch import x86_64 as cpu
 from gdbprof.elf.file import ElfFile, Symbol, SymbolIndex
 from gdbprof.elf.unwind_index import UnwindIndex
-from gdbprof.model.frames import Frame, Role
+from gdbprof.model.frames import LOOP_NAMES, Frame, Role
 from gdbprof.symbols.builtins import builtin_names
 
-_LOOPS = ("_PyEval_EvalFrameDefault", "PyEval_EvalFrameEx")  # the second is a wrapper from 3.6
 _COLLECTORS = re.compile(
     r"_PyGC_Collect|(?:gc_)?collect(?:_(?:main|with_callback|region|young|increment|full))?"
 )
@@ -45,8 +43,8 @@ class InterpreterCode:
         self._unwind_index = unwind_index
         self._branch_targets = branch_targets
         self._path = path
-        self._exported = elf.find_symbols(*_LOOPS, "PyGC_Collect")
-        self._loop = next((name for name in _LOOPS if name in self._exported), _LOOPS[0])
+        self._exported = elf.find_symbols(*LOOP_NAMES, "PyGC_Collect")
+        self._loop = next((name for name in LOOP_NAMES if name in self._exported), LOOP_NAMES[0])
         self._loop_parts: dict[range, bool] = {}
 
     def classify(
@@ -87,7 +85,9 @@ class InterpreterCode:
         if os.path.basename(self._path).startswith(("python", "libpython")):
             return False
         start = self._unwind_index.function_at(self._elf.entry)
-        address = start and cpu.main_function(self._elf.read(start.start, len(start)), start.start)
+        address = start and self._elf.arch.main_function(
+            self._elf.read(start.start, len(start)), start.start
+        )
         main = self._unwind_index.function_at(address) if address else None
         if main is None or len(main) > _TRIVIAL_MAIN:
             return True

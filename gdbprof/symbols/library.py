@@ -8,22 +8,21 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import BinaryIO
 
-from gdbprof.arch import x86_64 as cpu
 from gdbprof.builds.build import is_cpython
 from gdbprof.elf.debug_files import open_with_debug_file
 from gdbprof.elf.file import SymbolIndex
 from gdbprof.elf.unwind_index import UnwindIndex
 from gdbprof.gdb.resolver import Binary, Call, Resolver, Unanswered
 from gdbprof.model.frames import CodeLocation, Frame, Kind, Reason, Role, clean_text
-from gdbprof.model.rules import AT_ENTRY, Rule, UnwindEntry
+from gdbprof.model.rules import Rule, UnwindEntry
 from gdbprof.symbols import jumps
 from gdbprof.symbols.builtins import builtin_names
 from gdbprof.symbols.cython_code import CythonCode
 from gdbprof.symbols.interpreter_code import InterpreterCode
-from gdbprof.symbols.naming import Naming
+from gdbprof.symbols.naming import Named, Naming
 from gdbprof.symbols.plt import Plt
 
-MAX_PLACES = 50_000  # remembered for one library
+MAX_ENTRIES = 50_000  # remembered for one library
 _FUSED = re.compile(r"^__pyx_fuse_[\d_]*\d(?=\D)")  # Cython's prefix for one set of types
 _SIGNAL = "<signal handler called>"
 _GREENLET_ROLES = (
@@ -50,9 +49,10 @@ class Library:
         self._stream = stream
         self._raw_path = path
         self._resolver = resolver
+        self._arch = resolver.arch
         self._debug_dirs = debug_dirs
-        self._limit = MAX_PLACES if cache else 0
-        self._places: dict[int, UnwindEntry] = {}
+        self._limit = MAX_ENTRIES if cache else 0
+        self._entries: dict[int, UnwindEntry] = {}
         self._frame_sizes: dict[range, int | None] = {}
         self._overwritten: dict[range, list[range]] = {}
 
@@ -64,7 +64,7 @@ class Library:
     @cached_property
     def binary(self) -> Binary | None:
         files = open_with_debug_file(self._stream, self._raw_path, self.root, self._debug_dirs)
-        return Binary(*files) if files else None
+        return Binary(*files) if files and files[0].arch is self._arch else None
 
     @property
     def _binary(self) -> Binary:
@@ -103,12 +103,12 @@ class Library:
             lambda function: self._resolver.branch_targets(binary, function),
         )
 
-    def place(self, address: int) -> UnwindEntry:
-        found = self._places.get(address)
+    def entry(self, address: int) -> UnwindEntry:
+        found = self._entries.get(address)
         if found is None:
-            if len(self._places) >= self._limit:
-                self._places.clear()
-            found = self._places[address] = self._look_up(address)
+            if len(self._entries) >= self._limit:
+                self._entries.clear()
+            found = self._entries[address] = self._look_up(address)
         return found
 
     def frame_size(self, address: int) -> int | None:
@@ -120,18 +120,20 @@ class Library:
                 instructions = self._resolver.instructions(self._binary, function)
             except Unanswered:
                 return None
-            self._frame_sizes[function] = cpu.frame_size(instructions)
+            self._frame_sizes[function] = self._arch.frame_size(instructions)
         return self._frame_sizes[function]
 
     def follows_call(self, address: int) -> bool:
-        return cpu.ends_with_call(
-            self._binary.elf.read(address - cpu.LONGEST_CALL, cpu.LONGEST_CALL)
+        return self._arch.ends_with_call(
+            self._binary.elf.read(address - self._arch.longest_call, self._arch.longest_call)
         )
 
     def returns_from(self, caller: int, address: int) -> bool:
         function = self._unwind_index.function_at(address)
-        code = self._binary.elf.read(caller - cpu.LONGEST_CALL, cpu.LONGEST_CALL)
-        return function is not None and cpu.direct_call_target(code, caller) == function.start
+        code = self._binary.elf.read(caller - self._arch.longest_call, self._arch.longest_call)
+        return (
+            function is not None and self._arch.direct_call_target(code, caller) == function.start
+        )
 
     def _look_up(self, address: int) -> UnwindEntry:
         function = self._unwind_index.function_at(address)
@@ -153,21 +155,22 @@ class Library:
         return UnwindEntry(location, rule)
 
     def _is_jumping(self, location: CodeLocation, function: range, rule: Rule) -> bool:
-        if jumps.is_jumping(location.frames[0].name, rule):
+        if jumps.is_jumping(location.frames[0].name, rule, self._arch):
             return True
-        if not jumps.may_install_handler(rule):
+        if not jumps.may_install_handler(rule, self._arch):
             return False
         if function not in self._overwritten:
             listing = self._resolver.listing(self._binary, function)
-            self._overwritten[function] = jumps.overwritten_code(listing)
+            self._overwritten[function] = jumps.overwritten_code(listing, self._arch)
         return any(location.offset - function.start in part for part in self._overwritten[function])
 
     def _location(
         self, address: int, function: range | None, calls: list[Call], rule: Rule | None
     ) -> CodeLocation:
-        frames, is_named = self._frames(address, function, calls)
+        named, is_named = self._frames(address, function, calls)
         if function and rule and rule.is_signal:
-            frames = [self._naming.plain(_SIGNAL)]
+            named = [Named(self._naming.plain(_SIGNAL))]
+        frames, pieces = [each.frame for each in named], tuple(each.piece for each in named)
         role = Role.OTHER
         if interpreter := self._interpreter:
             frames, role = interpreter.classify(address, function, frames, is_named)
@@ -178,7 +181,7 @@ class Library:
             roles = [role for pattern, role in _GREENLET_ROLES if pattern.search(names)]
             role = roles[0] if roles else Role.OTHER if is_named else Role.GREENLET
             frames = [frame._replace(plumbing=True) for frame in frames]
-        return CodeLocation(self.path, address, tuple(frames), role)
+        return CodeLocation(self.path, address, tuple(frames), role, pieces if any(pieces) else ())
 
     @cached_property
     def _is_greenlet(self) -> bool:
@@ -187,16 +190,16 @@ class Library:
     def _is_fragment(self, function: range) -> bool:
         """A function's cold part begins with that function's frame already built."""
         rule = self._resolver.describe(self._binary, function.start)[1]
-        return rule is not None and rule != AT_ENTRY
+        return rule is not None and rule != self._arch.entry_rule
 
     def _frames(
         self, address: int, function: range | None, calls: list[Call]
-    ) -> tuple[list[Frame], bool]:
+    ) -> tuple[list[Named], bool]:
         """The calls at an address, and whether anything names the outermost."""
         if entry := self._plt.entry(address):
             target = self._plt.target(entry)
             nameless = self._naming.plain(self._nameless(address, entry))
-            return [self._naming.stub(target) if target else nameless], True
+            return [Named(self._naming.stub(target) if target else nameless)], True
         symbol = self._symbols.covering(address, function.start if function else None)
         symbols = self._symbols.names_at(symbol) if symbol else []
         if self._interpreter:  # its roles go by one name
@@ -204,7 +207,8 @@ class Library:
         frames = self._naming.frames(calls, symbols, self._nameless(address, function))
         is_named = bool(symbols or (calls and calls[0].name))
         if not is_named and function and (method := self._methods.get(function.start)):
-            frames[0] = frames[0]._replace(name=_FUSED.sub("", method), full_name=frames[0].name)
+            first = frames[0].frame
+            frames[0] = Named(first._replace(name=_FUSED.sub("", method), full_name=first.name))
         return frames, is_named
 
     @cached_property

@@ -9,9 +9,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from gdbprof.gdb.resolver import Call
-from gdbprof.model.frames import Frame, Kind, clean_text
+from gdbprof.model.frames import Frame, Kind, Piece, clean_text
 from gdbprof.symbols.cython_code import CythonCode
 from gdbprof.symbols.names.compiled import mypyc_function
 from gdbprof.symbols.names.cpp import clone_suffix, short_name, without_clone_suffix
@@ -26,6 +27,11 @@ _API = re.compile(r"_?Py[A-Z_]\w*")  # Py_DECREF and the like, inlined into exte
 _SYSTEM = re.compile(r"(?:lib(?:c|m|mvec|pthread|dl|rt|gomp|omp|gcc_s)|ld)[-.]|\[vdso\]")
 
 
+class Named(NamedTuple):
+    frame: Frame
+    piece: Piece | None = None
+
+
 class Naming:
     def __init__(self, path: str, demangle: Callable[[str], str], cython: CythonCode) -> None:
         self._path = path
@@ -34,13 +40,13 @@ class Naming:
         self._is_system = bool(_SYSTEM.match(os.path.basename(path)))
         self._names: dict[str, tuple[str, str]] = {}
 
-    def frames(self, calls: Sequence[Call], symbols: Sequence[str], nameless: str) -> list[Frame]:
+    def frames(self, calls: Sequence[Call], symbols: Sequence[str], nameless: str) -> list[Named]:
         """`symbols` are all that cover the address, the best first."""
         outer, *inlined = calls or [NO_CALL]
         if folded := self._folded(symbols):
-            return [folded]
+            return [Named(folded)]
         name = _outer_name(outer, symbols[0] if symbols else "")
-        frames = [self._frame(name, outer, False) if name else self.plain(nameless, outer)]
+        frames = [self._frame(name, outer, False) if name else Named(self.plain(nameless, outer))]
         frames += [self._frame(_own_name(call), call, True) for call in inlined if call.name]
         return frames
 
@@ -54,16 +60,23 @@ class Naming:
         file = clean_text(os.path.normpath(call.file)) if call.file else ""
         return Frame(Kind.NATIVE, name, file, call.line if file else 0, call.first_line, self._path)
 
-    def _frame(self, name: str, call: Call, inlined: bool) -> Frame:
+    def _frame(self, name: str, call: Call, inlined: bool) -> Named:
         short, whole = self._read(name)
         frame = self.plain(short, call)._replace(
             full_name=whole if whole != short else "",
             inlined=inlined,
             plumbing=inlined and bool(_API.fullmatch(short)),
         )
+        suffix = _telling_suffix(name)
+        is_split = suffix.startswith(".part.")
         if function := mypyc_function(short):
-            return frame._replace(name=function.name, full_name=function.full_name)
-        return frame if frame.plumbing else self._cython.translate(frame)
+            frame = frame._replace(name=function.name, full_name=function.full_name)
+            return Named(frame, Piece(function.qualified, function.stage))
+        if not frame.plumbing:
+            frame, function = self._cython.translate(frame, suffix)
+        if function:
+            return Named(frame, Piece(function.qualified, function.stage, is_split))
+        return Named(frame, Piece(whole.removesuffix(suffix), is_split=True) if is_split else None)
 
     def _folded(self, symbols: Sequence[str]) -> Frame | None:
         """One copy may stand for several identical functions, and nothing says which was called.
@@ -72,7 +85,7 @@ class Naming:
         """
         if len(symbols) < 2 or self._is_system:
             return None
-        frames = [self._frame(symbol, NO_CALL, False) for symbol in symbols[:50]]
+        frames = [self._frame(symbol, NO_CALL, False).frame for symbol in symbols[:50]]
         names = sorted({frame.name for frame in frames})
         if len(names) < 2 or all(frame.plumbing for frame in frames) or _are_aliases(symbols):
             return None

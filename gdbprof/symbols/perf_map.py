@@ -6,14 +6,12 @@ Anyone can write to /tmp, the file grows as the process runs, and it outlives th
 from __future__ import annotations
 
 import bisect
-import contextlib
 import os
 import re
-import time
 
-from gdbprof.elf.file import Symbol
-from gdbprof.linux import proc
-from gdbprof.targets.mapped_files import open_regular, root_of
+from gdbprof.elf.file import Symbol, open_regular
+from gdbprof.model.log import ignored
+from gdbprof.model.mappings import PerfMapFile
 
 MAX_SIZE = 64 << 20
 MAX_SYMBOLS = 200_000
@@ -26,29 +24,14 @@ _LINE = re.compile(
 
 
 class PerfMap:
-    def __init__(self, path: str, owners: frozenset[int], started: float) -> None:
-        """Only a file of one of `owners`, written since the process `started`, is believed."""
-        self._path = path
-        self._owners = owners
-        self._started = started
+    def __init__(self, file: PerfMapFile) -> None:
+        self._path, self._owners, self._started = file
         self._inode = self._offset = self._size = 0
         self._starts: list[int] = []
         self._symbols: list[Symbol] = []
 
-    @classmethod
-    def of(cls, pid: int, tid: int) -> PerfMap | None:
-        """`tid` is a live thread. None if the process has ended."""
-        try:
-            root = "" if os.path.samefile(f"{root_of(tid)}/tmp", "/tmp") else root_of(tid)
-            owners = frozenset({0, *map(int, proc.status(tid)["Uid"].split())})
-            ticks = int(proc.read_file(f"/proc/{pid}/stat").rpartition(b")")[2].split()[19])
-            age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
-            return cls(f"{root}/tmp/perf-{proc.inner_id(pid)}.map", owners, time.time() - age)
-        except (OSError, LookupError, ValueError):
-            return None
-
     def covering(self, address: int) -> Symbol | None:
-        with contextlib.suppress(OSError):
+        with ignored(OSError):
             self._catch_up()
         index = bisect.bisect_right(self._starts, address) - 1
         symbol = self._symbols[index] if index >= 0 else None

@@ -8,9 +8,8 @@ from __future__ import annotations
 import struct
 from functools import cached_property
 
-from gdbprof.arch import x86_64 as cpu
 from gdbprof.elf.file import ElfFile, SymbolIndex
-from gdbprof.model.rules import Rule, after_pushes
+from gdbprof.model.rules import Rule
 
 _SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
 _RELOCATION = struct.Struct("<QIIq")
@@ -26,29 +25,25 @@ class Plt:
         for name in _SECTIONS:
             if self._elf.section_holds(name, address):
                 first = self._elf.sections[name].address
-                is_short = name == ".plt.got" and self._elf.read(first, 4) != cpu.BRANCH_TARGET
-                size = cpu.PLT_ENTRY // 2 if is_short else cpu.PLT_ENTRY
+                size = self._elf.arch.plt_entry_size(name, self._elf.read(first, 16))
                 start = address - (address - first) % size
                 return range(start, start + size)
         return None
 
     def target(self, entry: range) -> str:
         """The symbol that a stub leads to. Empty for the first, which leads to the loader."""
-        code = self._elf.read(entry.start, len(entry))
-        if jump := cpu.PLT_JUMP.match(code):
-            distance = int.from_bytes(code[jump.end() :][:4], "little", signed=True)
-            slot = entry.start + jump.end() + 4 + distance
+        arch, code = self._elf.arch, self._elf.read(entry.start, len(entry))
+        if (slot := arch.plt_slot(code, entry.start)) is not None:
             found = [each for each in self._lazy if each[0] == slot] or self._eager(slot)
-        elif lazy := cpu.PLT_LAZY.match(code):
-            found = self._lazy[int.from_bytes(lazy[1], "little") :]
+        elif (index := arch.plt_index(code)) is not None:
+            found = self._lazy[index:]
         else:
             return ""
         return self._name(*found[0][2:]) if found else ""
 
     def rule(self, entry: range, address: int) -> Rule | None:
         code = self._elf.read(entry.start, len(entry))
-        pushes = cpu.plt_pushes(code, address - entry.start)
-        return None if pushes is None else after_pushes(pushes)
+        return self._elf.arch.plt_rule(code, address - entry.start)
 
     def _name(self, symbol: int, resolver: int) -> str:
         if not symbol:  # a function that picks its own code for this CPU

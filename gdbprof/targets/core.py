@@ -1,26 +1,29 @@
-"""A core file, from the kernel or gcore, as a process's memory, mappings and threads."""
+"""A core file, from the kernel or gcore, as a target."""
 
 from __future__ import annotations
 
 import bisect
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from gdbprof.arch import x86_64 as cpu
-from gdbprof.linux.maps import VDSO, Mapping
+from gdbprof.arch import SUPPORTED, Architecture, of_elf
+from gdbprof.elf.file import memory_file, open_elf, open_regular
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.memory import SPAN
-from gdbprof.targets.mapped_files import memory_file, open_elf, open_regular
+from gdbprof.model.mappings import VDSO, Mapping
+from gdbprof.model.memory import SPAN, Memory
+from gdbprof.model.samples import State
+from gdbprof.model.snapshots import ThreadContext
+from gdbprof.targets.target import ThreadInfo
 
 MAX_NOTES = 256 << 20  # bytes
 _PRSTATUS, _PRPSINFO, _AUXV, _FILE = 1, 3, 6, 0x46494C45
 _AT_RANDOM, _AT_SYSINFO_EHDR = 25, 33
-_THREAD = struct.Struct(f"<12xh18xi76x{len(cpu.KERNEL_REGISTERS)}Q")  # elf_prstatus
+_THREAD = "<12xh18xi76x{}Q"  # elf_prstatus, with so many registers
 _PROCESS = struct.Struct("<24xii8x16s80s")  # elf_prpsinfo
 
 
@@ -47,7 +50,7 @@ class _Load(NamedTuple):
 
 
 class Core:
-    """Also a `Memory`. What the core leaves out is read from the files that were mapped."""
+    """A `Target`, and its own `Memory`. What it leaves out is read from the mapped files."""
 
     def __init__(self, path: Path, root: str = "") -> None:
         """`root` is a folder that stands for the process's `/`."""
@@ -55,12 +58,12 @@ class Core:
         if stream is None:
             raise NotACore(path, "it is no readable file")
         self._stream = stream
-        self._root = root
+        self.root = root
         self._files: dict[str, BinaryIO | None] = {}
         self._mapped: list[Mapping] = []
         self._auxiliary: dict[int, int] = {}
-        self.threads: list[CoreThread] = []
-        self.pid = self.parent = 0
+        self.threads: dict[int, CoreThread] = {}  # the one that got the signal first
+        self.pid = self.parent = self.program = 0
         self.name = self.command = ""
         try:
             self._parse(ELFFile(stream))
@@ -68,6 +71,17 @@ class Core:
             stream.close()
             cause = str(error) if isinstance(error, ValueError) else "it is damaged, or not ELF"
             raise NotACore(path, cause) from None
+        self.mappings = self._code_mappings()
+
+    @property
+    def memory(self) -> Memory:
+        return self
+
+    def refresh(self) -> None:
+        """Nothing changes in a core."""
+
+    def perf_map(self) -> None:
+        """One that lies here may be another process's."""
 
     def close(self) -> None:
         for stream in filter(None, (self._stream, *self._files.values())):
@@ -76,8 +90,10 @@ class Core:
     def _parse(self, elf: ELFFile) -> None:
         if elf["e_type"] != "ET_CORE":
             raise ValueError("it is a program or a library")
-        if elf["e_machine"] != cpu.ELF_MACHINE or elf.elfclass != 64:
-            raise ValueError(f"it is not of a 64-bit {cpu.NAME} process")
+        arch = of_elf(elf["e_machine"], elf.elfclass)
+        if arch is None:
+            raise ValueError(f"it is not of a 64-bit {SUPPORTED} process")
+        self.arch: Architecture = arch
         size = os.fstat(self._stream.fileno()).st_size
         headers = list(map(elf._get_segment_header, range(elf.num_segments())))
         self.is_truncated = any(h["p_offset"] + h["p_filesz"] > size for h in headers)
@@ -98,8 +114,9 @@ class Core:
 
     def _take_note(self, kind: int, body: bytes) -> None:
         if kind == _PRSTATUS:
-            signal, tid, *registers = _THREAD.unpack_from(body)
-            self.threads.append(CoreThread(tid, signal, tuple(registers)))
+            form = _THREAD.format(len(self.arch.kernel_registers))
+            signal, tid, *registers = struct.unpack_from(form, body)
+            self.threads[tid] = CoreThread(tid, signal, tuple(registers))
         elif kind == _PRPSINFO:
             self.pid, self.parent, *texts = _PROCESS.unpack_from(body)
             self.name, self.command = (
@@ -151,8 +168,8 @@ class Core:
     def _file(self, mapping: Mapping) -> BinaryIO | None:
         """The file at that path, if its first page is the one that the core kept."""
         if mapping.path not in self._files:
-            stream = open_regular(self._root + mapping.name)
-            head = stream.read(cpu.PAGE) if stream else b""
+            stream = open_regular(self.root + mapping.name)
+            head = stream.read(self.arch.page) if stream else b""
             firsts = (m for m in self._mapped if m.path == mapping.path and not m.offset)
             if stream and not any(self._read_stored(m.start, len(head)) == head for m in firsts):
                 stream.close()
@@ -167,9 +184,9 @@ class Core:
         if mapping.path == VDSO:
             size = min(mapping.end - mapping.start, 1 << 20)
             return memory_file(self.read_some(mapping.start, size))
-        return open_regular(self._root + mapping.name) if self._file(mapping) else None
+        return open_regular(self.root + mapping.name) if self._file(mapping) else None
 
-    def code_mappings(self) -> tuple[Mapping, ...]:
+    def _code_mappings(self) -> tuple[Mapping, ...]:
         found = [mapping for mapping in self._mapped if self._is_code(mapping)]
         for start, end, _, _, executable in self._loads:
             if executable and not self._mapping_at(start):
@@ -184,27 +201,37 @@ class Core:
         if (elf := open_elf(self.open_mapped(mapping))) is None:
             return not self._file(mapping) and (self._read_head(mapping) or b"")[:4] == b"\x7fELF"
         elf.close()
-        return any(s.executable and s.offset & -cpu.PAGE == mapping.offset for s in elf.segments)
+        return any(
+            s.executable and s.offset & -self.arch.page == mapping.offset for s in elf.segments
+        )
 
     def _read_head(self, mapping: Mapping) -> bytes | None:
         first = next(each for each in self._mapped if each.path == mapping.path)
         return self._read_stored(first.start, 4)
 
     def heap(self) -> list[range]:
-        """The memory that can hold objects."""
         return [
             range(load.start, load.start + load.stored)
             for load in self._loads
             if not load.executable and self._mapping_at(load.start) is None
         ]
 
-    def home_of(self, thread: CoreThread) -> range | None:
-        """The addresses of a thread's own stack."""
-        top = thread.registers[cpu.THREAD_POINTER]
-        if thread.tid == self.pid:
+    def thread_ids(self) -> Collection[int]:
+        return self.threads
+
+    def thread_info(self, tid: int) -> ThreadInfo:
+        return ThreadInfo(self.name if tid == self.pid else "", State.STOPPED)  # it names only one
+
+    def thread_pointer(self, tid: int) -> int:
+        return self.context(tid).thread_pointer
+
+    def context(self, tid: int) -> ThreadContext:
+        context = self.arch.kernel_context(State.STOPPED, self.threads[tid].registers, None)
+        top = context.thread_pointer
+        if tid == self.pid:
             top = self._auxiliary.get(_AT_RANDOM, 0)  # bytes that lie just above the first frame
         load = self._load_at(top)
-        return range(load.start, top) if load else None
+        return context._replace(stack_range=range(load.start, top) if load else None)
 
 
 def _notes(data: bytes) -> Iterator[tuple[int, bytes]]:

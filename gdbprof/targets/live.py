@@ -1,72 +1,115 @@
-"""A followed process: its threads, what it has mapped, and its interpreter."""
+"""A process on this machine, as /proc shows it."""
 
 from __future__ import annotations
 
-import contextlib
+import bisect
+import os
 import time
+from collections.abc import Callable, Collection, Iterable
+from typing import BinaryIO
 
-from gdbprof.arch import x86_64 as cpu
-from gdbprof.builds.interpreter import Interpreter, InterpreterFinder
-from gdbprof.cpython.runtime import Runtime
+from gdbprof.arch import host_architecture
 from gdbprof.linux import maps, proc, syscalls
-from gdbprof.linux.maps import Rewrites
-from gdbprof.model.memory import LiveMemory, Unreadable, read_int, read_word
-from gdbprof.model.samples import Process
-from gdbprof.model.snapshots import Image
-from gdbprof.targets.live_thread import WatchedThread
+from gdbprof.linux.memory import LiveMemory
+from gdbprof.linux.threads import LiveThread, state_of
+from gdbprof.model.frames import clean_text
+from gdbprof.model.log import ignored
+from gdbprof.model.mappings import Mapping, PerfMapFile
+from gdbprof.model.memory import WORD, Unreadable, read_int, read_word
+from gdbprof.model.samples import State
+from gdbprof.model.snapshots import ThreadContext
 from gdbprof.targets.mapped_files import open_mapped, root_of
-
-_FIRST_SAMPLES = 16
-_SECOND_LOOK = 1.0  # seconds between searches for a better interpreter or layout
+from gdbprof.targets.target import ThreadInfo
 
 
-class FollowedProcess:
-    def __init__(self, pid: int, finder: InterpreterFinder) -> None:
+class LiveProcess:
+    """A `Target`. One that has ended can still be made: its files may be found by their paths."""
+
+    def __init__(self, pid: int) -> None:
         self.pid = pid
-        stat = proc.stat(pid)
-        self.parent = stat.parent
-        self._started = stat.started
-        self.memory = LiveMemory(proc.live_thread(pid))
-        self.threads: dict[int, WatchedThread] = {}
-        self.mappings: tuple[maps.Mapping, ...] = ()  # the executable ones
-        self.interpreter: Interpreter | None = None
-        self.unloads = False  # it has unmapped a library, so addresses may change hands
-        self._rewrites = Rewrites(stat.started)
-        self._doubts = _FIRST_SAMPLES
-        self._finder = finder
+        self.arch = host_architecture()
+        self.parent = self._started = 0
+        self.memory = LiveMemory(pid)
+        with ignored(OSError):
+            stat = proc.stat(pid)
+            self.parent, self._started = stat.parent, stat.started
+            self.memory.tid = proc.live_thread(pid)
+        self.command = ""
+        self.program = 0  # the address at which its stack began
+        self.mappings: tuple[Mapping, ...] = ()
+        self.threads: dict[int, LiveThread] = {}  # as of the last `update_threads`
+        self.copies = 0  # of its threads, so far
+        self.has_unloaded = False  # a library, so its addresses may change hands
+        # The thread pointers that the interpreter knows of, for a C library other than glibc.
+        self.known_thread_pointers: Callable[[], Iterable[int]] = tuple
+        self._rewrites = maps.Rewrites(self._started)
         self._maps_text = self._code_text = b""
-        self._all_mappings: tuple[maps.Mapping, ...] | None = None
+        self._all_mappings: tuple[Mapping, ...] | None = None
         self._faults = -1
-        self._stack_start = 0
-        self._searched: tuple[maps.Mapping, ...] = ()
-        self._next_search = 0.0
-        self._command = ""
-        self._image: Image | None = None
-
-    @property
-    def runtime(self) -> Runtime | None:
-        return self.interpreter.runtime if self.interpreter else None
-
-    def may_unload(self) -> bool:
-        """Asked once for each sample. A new process has not yet had time to show that it does."""
-        self._doubts -= 1
-        return self.unloads or self._doubts >= 0
 
     def close(self) -> None:
         for thread in self.threads.values():
             thread.close()
 
-    def list_threads(self) -> list[int]:
-        """Bring `threads` up to date, and return those that ended. Raises OSError at the end."""
+    @property
+    def root(self) -> str:
+        return root_of(self.memory.tid)
+
+    def open_mapped(self, mapping: Mapping) -> BinaryIO | None:
+        return open_mapped(self.memory.tid, mapping, self.memory)
+
+    def heap(self) -> Iterable[range]:
+        return maps.resident_heap(self.memory.tid)
+
+    def perf_map(self) -> PerfMapFile | None:
+        with ignored(OSError, LookupError, ValueError):
+            root = "" if os.path.samefile(f"{self.root}/tmp", "/tmp") else self.root
+            owners = frozenset({0, *map(int, proc.status(self.memory.tid)["Uid"].split())})
+            path = f"{root}/tmp/perf-{proc.inner_id(self.pid)}.map"
+            return PerfMapFile(path, owners, time.time() - proc.stat(self.pid).age)
+        return None
+
+    def thread_ids(self) -> Collection[int]:
+        return proc.threads(self.pid)
+
+    def thread_info(self, tid: int) -> ThreadInfo:
+        thread = self.threads.get(tid)
+        stat = thread.stat() if thread else proc.stat(self.pid, tid)
+        if stat.ended:
+            raise ProcessLookupError(f"thread {tid} has ended")
+        return ThreadInfo(clean_text(stat.name), state_of(stat))
+
+    def thread_pointer(self, tid: int) -> int:
+        return self.located(tid).thread_pointer
+
+    def context(self, tid: int) -> ThreadContext | None:
+        line = self.located(tid).sleep_line()
+        return self.sleep_context(tid, line, self.thread_info(tid).state) if line else None
+
+    def sleep_context(self, tid: int, line: bytes, state: State) -> ThreadContext:
+        """A sleeper's line in /proc has only its pc, its sp and the arguments of its call."""
+        arch, thread = self.arch, self.located(tid)
+        number, *arguments, sp, pc = (int(word, 0) for word in line.split())
+        known = dict(zip(arch.syscall_arguments, arguments, strict=False))
+        known[arch.sp], known[arch.pc] = sp, pc
+        registers = tuple(map(known.get, range(len(arch.registers))))
+        return arch.context(state, registers, number, thread.thread_pointer, thread.stack_range)
+
+    def update_threads(self) -> list[int]:
+        """Bring `threads` up to date, and return those that have ended."""
         tids = proc.threads(self.pid)
         ended = list(self.threads.keys() - tids)
         for tid in ended:
-            self.threads.pop(tid).close()
+            self.forget_thread(tid)
         if len(tids) > len(self.threads):
             for tid in tids:
-                self.threads.setdefault(tid, WatchedThread(self.pid, tid))
+                self.threads.setdefault(tid, LiveThread(self.pid, tid))
             self.refresh()  # for their stacks
         return ended
+
+    def forget_thread(self, tid: int) -> None:
+        if thread := self.threads.pop(tid, None):
+            thread.close()
 
     def has_ended(self) -> bool:
         try:
@@ -78,100 +121,76 @@ class FollowedProcess:
         return stat.started != self._started
 
     def refresh(self) -> None:
-        """Read the mappings again, unless no page has been touched for the first time since."""
+        """The mappings are read again only if some page has been touched for the first time."""
         stat = proc.stat(self.pid)
         if stat.started != self._started:
-            raise ProcessLookupError
+            raise ProcessLookupError(f"pid {self.pid} is now another process's")
         if stat.ended or self.memory.tid != self.pid:
             self.memory.tid = proc.live_thread(self.pid)
             stat = stat._replace(stack_start=proc.stat(self.pid, self.memory.tid).stack_start)
-        if stat.faults == self._faults and stat.stack_start == self._stack_start:
+        if stat.faults == self._faults and stat.stack_start == self.program:
             return
         text = proc.read_file(f"/proc/{self.memory.tid}/maps")
         self._faults = stat.faults
         if not text:  # it is exiting
             return
-        is_new_program = stat.stack_start != self._stack_start
+        is_new_program = stat.stack_start != self.program
         if is_new_program:
             self._begin_program(stat.stack_start)
-        earlier: tuple[maps.Mapping, ...] | None = self.mappings
+        earlier: tuple[Mapping, ...] | None = self.mappings
         if text != self._maps_text:
             self._maps_text, self._all_mappings = text, None
             if (code := maps.code_lines(text)) != self._code_text:
                 mappings = maps.parse_code(code)
                 files = {m[:4] for m in self.mappings if m.inode}
-                self.unloads |= not is_new_program and not files <= {m[:4] for m in mappings}
+                self.has_unloaded |= not is_new_program and not files <= {m[:4] for m in mappings}
                 self._code_text, self.mappings = code, mappings
-                self._command = proc.command(self.pid)
+                self.command = proc.command(self.pid)
                 self._rewrites.watch(mappings)
                 earlier = None
-        self.mappings = self._rewrites.stamped(self.mappings, root_of(self.memory.tid))
-        self.unloads |= earlier is not None and earlier is not self.mappings
+        self.mappings = self._rewrites.stamped(self.mappings, self.root)
+        self.has_unloaded |= earlier is not None and earlier is not self.mappings
 
     def _begin_program(self, stack_start: int) -> None:
-        self._stack_start = stack_start
-        self.interpreter, self._searched, self.unloads = None, (), False
+        self.program, self.has_unloaded = stack_start, False
         self._maps_text = self._code_text = b""
         for thread in self.threads.values():
-            thread.pointer, thread.home, thread.rest = 0, None, None
+            thread.thread_pointer, thread.stack_range = 0, None
 
-    def find_interpreter(self) -> None:
-        """Search when the mappings have changed, and now and then while there is doubt."""
-        found, now = self.interpreter, time.monotonic()
-        if self.mappings is not self._searched:
-            if found and found.proven and found.mapping[:4] in (m[:4] for m in self.mappings):
-                self._searched = self.mappings
-                return
-        elif (
-            found is None or (found.proven and not found.is_provisional) or now < self._next_search
-        ):
-            return
-        self._searched, self._next_search = self.mappings, now + _SECOND_LOOK
-        tid = self.memory.tid
-        better = self._finder.find(
-            self.mappings, self.memory, lambda m: open_mapped(tid, m, self.memory), root_of(tid)
-        )
-        if found and better and found.is_same_as(better):
-            better = better._replace(runtime=found.runtime, proven=found.proven or better.proven)
-        self.interpreter = better
+    def located(self, tid: int) -> LiveThread:
+        """The thread, with its thread pointer and its own stack if they can be found."""
+        thread = self.threads.get(tid)
+        if thread is None:
+            raise ProcessLookupError(f"thread {tid} has ended")
+        if not thread.thread_pointer:
+            thread.thread_pointer = self._find_thread_pointer(tid)
+        if thread.stack_range is None and (thread.thread_pointer or tid == self.pid):
+            thread.stack_range = self._find_stack(thread)
+        return thread
 
-    def image(self) -> Image:
-        """The same object for as long as nothing in it changes."""
-        found, runtime = self.interpreter, self.runtime
-        python, layout = str(found.build) if found else "", runtime.layout.source if runtime else ""
-        process = Process(self.pid, self._command, self.parent, python, layout)
-        last = self._image
-        if last is None or last.mappings is not self.mappings or last.process != process:
-            last = self._image = Image(process, self.mappings, self.memory.tid)
-        return last
+    def _find_stack(self, thread: LiveThread) -> range | None:
+        """The first thread's can grow down to the next mapping. Others end at the descriptor."""
+        if self._all_mappings is None:
+            self._all_mappings = maps.parse(self._maps_text)
+        mappings, is_first = self._all_mappings, thread.tid == self.pid
+        top = self.program if is_first else thread.thread_pointer
+        index = bisect.bisect_right(mappings, top, key=lambda mapping: mapping.start) - 1
+        if index < 0 or top >= mappings[index].end:
+            return None
+        if is_first:
+            return range(mappings[index - 1].end if index else 0, top + WORD)
+        return range(mappings[index].start, top) or None
 
-    def locate(self, thread: WatchedThread) -> None:
-        """Find a thread's descriptor and its own stack, which the descriptor is at the top of."""
-        if not thread.pointer:
-            thread.pointer = self._thread_pointer(thread.tid)
-        if thread.home is None and (thread.pointer or thread.tid == self.pid):
-            if self._all_mappings is None:
-                self._all_mappings = maps.parse(self._maps_text)
-            below = 0
-            for mapping in self._all_mappings:
-                if thread.tid != self.pid and mapping.start < thread.pointer < mapping.end:
-                    thread.home = range(mapping.start, thread.pointer)
-                elif thread.tid == self.pid and mapping.start <= self._stack_start < mapping.end:
-                    thread.home = range(below, self._stack_start + cpu.WORD)  # it grows down
-                below = mapping.end
-
-    def _thread_pointer(self, tid: int) -> int:
-        pointers = [syscalls.robust_list(tid) - cpu.GLIBC_ROBUST_LIST]
-        with contextlib.suppress(Unreadable):
-            if pointers[0] > 0 and read_word(self.memory, pointers[0]) == pointers[0]:
-                return pointers[0]
-        # Another C library: look for the thread's id in the descriptors that Python knows of.
-        with contextlib.suppress(Unreadable, OSError):
-            inner = proc.inner_id(tid)
-            for pointer in self.runtime.thread_states() if self.runtime else ():
-                with contextlib.suppress(Unreadable):
-                    if inner in (
-                        read_int(self.memory, pointer + at) for at in cpu.TID_IN_DESCRIPTOR
-                    ):
+    def _find_thread_pointer(self, tid: int) -> int:
+        """glibc's descriptor holds the robust list, and its first word points to itself."""
+        pointer = syscalls.robust_list(tid) - self.arch.glibc_robust_list
+        with ignored(Unreadable):
+            if pointer > 0 and read_word(self.memory, pointer) == pointer:
+                return pointer
+        with ignored(Unreadable, OSError):
+            inner, places = proc.inner_id(tid), self.arch.tid_in_descriptor
+            for pointer in self.known_thread_pointers():
+                with ignored(Unreadable):
+                    if inner in (read_int(self.memory, pointer + at) for at in places):
                         return pointer
         return 0

@@ -1,45 +1,45 @@
-"""Copy a thread that is holding still, and afterwards make a snapshot of the copy."""
+"""Read any target: find its interpreter, copy a thread that holds still, and decode the copy."""
 
 from __future__ import annotations
 
-import contextlib
+import time
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gdbprof.arch import x86_64 as cpu
-from gdbprof.cpython.concurrency.greenlets import Heap
-from gdbprof.cpython.runtime import Runtime, ThreadState
-from gdbprof.cpython.stack import PythonCopy
-from gdbprof.cpython.thread_extras import ExtrasCopy
+from gdbprof.builds.interpreter import Interpreter, InterpreterFinder
+from gdbprof.cpython.runtime import Runtime
+from gdbprof.cpython.stack import PythonCopy, ThreadState
+from gdbprof.cpython.thread_extras import Extras, ExtrasCopy, ExtrasOptions
 from gdbprof.model.frames import PythonStack, Reason
-from gdbprof.model.memory import Memory, Unreadable, whole_words
-from gdbprof.model.samples import Gil, State, Status
-from gdbprof.model.snapshots import Block, NativeCopy, Options, Snapshot
+from gdbprof.model.log import ignored, log_ignored
+from gdbprof.model.mappings import Mapping
+from gdbprof.model.memory import WORD, Unreadable, whole_words
+from gdbprof.model.samples import Gil, Process, Status
+from gdbprof.model.snapshots import Block, Image, NativeCopy, Snapshot, ThreadContext
+from gdbprof.targets.target import Target
 
 MAX_STACK = 16 << 20  # bytes of one C stack
 _FOREIGN_STACK = 256 << 10  # bytes of a stack whose end is not known
+_SECOND_LOOK = 1.0  # seconds between searches for a better interpreter or layout
 
 
-class ThreadContext(NamedTuple):
-    """What the kernel shows of a thread."""
-
-    state: State
-    registers: tuple[int | None, ...]
-    syscall: int
-    futex: int | None
-    pointer: int
-    home: range | None
+class CopyOptions(NamedTuple):
+    native: bool = True
+    extras: ExtrasOptions = ExtrasOptions()
 
 
-class Copy(NamedTuple):
+class ThreadCopy(NamedTuple):
+    """The raw bytes of one thread at one moment."""
+
     context: ThreadContext
     runtime: Runtime | None
-    stacks: tuple[Block, ...]
-    truncated: bool
-    states: list[ThreadState]
-    python: PythonCopy | None  # None if the runtime's list of threads could not be read
-    gil: Gil
-    collecting: bool
-    extras: ExtrasCopy | None
+    stacks: tuple[Block, ...] = ()
+    truncated: bool = False
+    states: Sequence[ThreadState] = ()
+    python: PythonCopy | None = None  # None if the runtime's list of threads could not be read
+    gil: Gil = Gil.UNKNOWN
+    collecting: bool = False
+    extras: ExtrasCopy | None = None
 
     @property
     def is_reusable(self) -> bool:
@@ -47,103 +47,160 @@ class Copy(NamedTuple):
         return self.extras is None or self.extras.is_reusable
 
 
-def prepare(runtime: Runtime | None, pointer: int, options: Options, heap: Heap) -> None:
-    """Before `copy_thread`, while the thread still runs: find its tasks and greenlets."""
-    if runtime:
-        with contextlib.suppress(Unreadable):
-            runtime.extras.prepare(runtime.states_of(pointer), options, heap)
+class TargetReader:
+    def __init__(self, target: Target, finder: InterpreterFinder, options: CopyOptions) -> None:
+        self.target = target
+        self.options = options
+        self._finder = finder
+        self._interpreter: Interpreter | None = None
+        self._program = target.program  # in which the interpreter was found
+        self._searched: tuple[Mapping, ...] = ()
+        self._next_search = 0.0
+        self._image: Image | None = None
 
+    @property
+    def interpreter(self) -> Interpreter | None:
+        return self._interpreter if self._program == self.target.program else None
 
-def rehearse(memory: Memory, runtime: Runtime | None, earlier: ThreadContext) -> None:
-    """Go through a copy while the thread still runs, and throw it away.
+    @property
+    def runtime(self) -> Runtime | None:
+        found = self.interpreter
+        return found.runtime if found else None
 
-    After a tick's sleep the CPU's caches are cold, which would double the pause. Code objects
-    that are new get read now too.
-    """
-    sp = earlier.registers[cpu.SP] or 0
-    if runtime and earlier.home and 0 < earlier.home.stop - sp < _FOREIGN_STACK:
-        with contextlib.suppress(Unreadable):
-            start, content = _block(memory, sp, earlier.home.stop)
-            states = runtime.states_of(earlier.pointer)
-            runtime.stacks.copy([state.address for state in states], content, start)
-            runtime.gil(states, None)
-            runtime.is_collecting(states)
+    def find_interpreter(self) -> Interpreter | None:
+        """Search when the mappings have changed, and now and then while there is doubt."""
+        target, found, now = self.target, self.interpreter, time.monotonic()
+        mappings = target.mappings
+        if mappings is not self._searched:
+            if found and found.proven and found.mapping[:4] in (m[:4] for m in mappings):
+                self._searched = mappings
+                return found
+        elif (
+            found is None or (found.proven and not found.is_provisional) or now < self._next_search
+        ):
+            return found
+        self._searched, self._next_search = mappings, now + _SECOND_LOOK
+        better = self._finder.find(mappings, target.memory, target.open_mapped, target.root)
+        if found and better and found.is_same_as(better):
+            better = better._replace(runtime=found.runtime, proven=found.proven or better.proven)
+        self._interpreter, self._program = better, target.program
+        return better
 
+    def image(self) -> Image:
+        """The same object for as long as nothing in it changes."""
+        target, found, runtime = self.target, self.interpreter, self.runtime
+        python, layout = str(found.build) if found else "", runtime.layout.source if runtime else ""
+        process = Process(target.pid, target.command, target.parent, python, layout)
+        last = self._image
+        if last is None or last.mappings is not target.mappings or last.process != process:
+            last = self._image = Image(process, target.mappings)
+        return last
 
-def python_name(runtime: Runtime | None, pointer: int) -> str:
-    try:
-        return runtime.thread_name(runtime.states_of(pointer)) if runtime else ""
-    except Unreadable:
+    def thread_pointers(self) -> Iterable[int]:
+        """Those that the interpreter knows of. Raises Unreadable."""
+        return self.runtime.thread_states() if self.runtime else ()
+
+    def thread_name(self, tid: int) -> str:
+        """The one that `threading` has, or empty."""
+        with ignored(Unreadable):
+            if runtime := self.runtime:
+                return runtime.thread_name(runtime.states_of(self.target.thread_pointer(tid)))
         return ""
 
+    def gil_of(self, thread_pointer: int, futex: int | None) -> Gil:
+        with ignored(Unreadable):
+            if runtime := self.runtime:
+                return runtime.gil(runtime.states_of(thread_pointer), futex)
+        return Gil.UNKNOWN
 
-def copy_thread(
-    memory: Memory, runtime: Runtime | None, context: ThreadContext, options: Options
-) -> Copy:
-    """All that runs here adds to the pause."""
-    stacks, truncated = _copy_stacks(memory, context) if options.native else ((), False)
-    states: list[ThreadState] = []
-    python, gil, collecting, extras = None, Gil.UNKNOWN, False, None
-    if runtime:
+    def prepare(self, tid: int) -> None:
+        """Before `copy`, while the thread still runs: find its tasks and greenlets."""
+        pointer = self.target.thread_pointer(tid)
+        if runtime := self.runtime:
+            with ignored(Unreadable):
+                states = runtime.states_of(pointer)
+                runtime.extras.prepare(states, self.options.extras, self.target.heap)
+
+    def rehearse(self, earlier: ThreadContext) -> None:
+        """Go through a copy while the thread still runs, and throw it away.
+
+        After a tick's sleep the CPU's caches are cold, which would double the pause. Code objects
+        that are new get read now too.
+        """
+        sp, stack, runtime = self._sp(earlier), earlier.stack_range, self.runtime
+        if runtime and stack and 0 < stack.stop - sp < _FOREIGN_STACK:
+            with ignored(Unreadable):
+                start, content = self._block(sp, stack.stop)
+                states = runtime.states_of(earlier.thread_pointer)
+                runtime.stacks.copy([state.address for state in states], content, start)
+                runtime.gil(states, None)
+                runtime.is_collecting(states)
+
+    def copy(self, context: ThreadContext) -> ThreadCopy:
+        """Copy a thread that holds still. All that runs here adds to the pause."""
+        native, runtime = self.options.native, self.runtime
+        stacks, truncated = self._copy_stacks(context) if native else ((), False)
         try:
-            states = runtime.states_of(context.pointer)
-        except Unreadable:
-            pass
+            if runtime is None:
+                return ThreadCopy(context, runtime, stacks, truncated)
+            states = runtime.states_of(context.thread_pointer)
+        except Unreadable as error:
+            log_ignored(error)
+            return ThreadCopy(context, runtime, stacks, truncated)
+        start, content = stacks[-1] if stacks else (0, b"")
+        python = runtime.stacks.copy([state.address for state in states], content, start)
+        gil = runtime.gil(states, context.futex)
+        flag = runtime.is_collecting(states)
+        # The flag is the interpreter's. The native stack shows which thread it is about.
+        collecting = flag is not False if native else bool(flag) and gil is Gil.HELD
+        extras = runtime.extras.copy(states, python, self._sp(context), self.options.extras)
+        return ThreadCopy(
+            context, runtime, stacks, truncated, states, python, gil, collecting, extras
+        )
+
+    def decode(self, tid: int, copy: ThreadCopy) -> Snapshot:
+        """Decode a raw copy into a Snapshot. Runs after the thread has resumed.
+
+        Its name is the one that `threading` has, or empty.
+        """
+        context, runtime = copy.context, copy.runtime
+        status = Status(context.state, context.syscall, copy.gil, copy.collecting)
+        native = NativeCopy(context.registers, copy.stacks, copy.truncated) if copy.stacks else None
+        if runtime is None:
+            extras = Extras(PythonStack(damage=Reason.NO_LAYOUT if self.interpreter else None))
+        elif copy.python is None:
+            extras = Extras(PythonStack(damage=Reason.BROKEN_PYTHON_STACK))
         else:
-            start, content = stacks[-1] if stacks else (0, b"")
-            python = runtime.stacks.copy([state.address for state in states], content, start)
-            gil = runtime.gil(states, context.futex)
-            flag = runtime.is_collecting(states)
-            # The flag is the interpreter's. The native stack shows which thread it is about.
-            collecting = flag is not False if options.native else bool(flag) and gil is Gil.HELD
-            sp = context.registers[cpu.SP] or 0
-            extras = runtime.extras.copy(states, python, sp, options)
-    return Copy(context, runtime, stacks, truncated, states, python, gil, collecting, extras)
+            extras = Extras(runtime.stacks.decode(copy.python))
+            if copy.extras:
+                extras = runtime.extras.decode(extras.python, copy.python, copy.extras)
+        name = runtime.thread_name(list(copy.states)) if runtime else ""
+        return Snapshot(self.target.pid, tid, name, status, native=native, **extras._asdict())
 
+    def _sp(self, context: ThreadContext) -> int:
+        return context.registers[self.target.arch.sp] or 0
 
-def _copy_stacks(memory: Memory, context: ThreadContext) -> tuple[tuple[Block, ...], bool]:
-    sp, home = context.registers[cpu.SP] or 0, context.home
-    if home and sp in home:
-        return (_block(memory, sp, min(home.stop, sp + MAX_STACK)),), home.stop > sp + MAX_STACK
-    if 0 < context.pointer - sp < MAX_STACK:  # forked from a thread that was not the first
-        block = _block(memory, sp, context.pointer)
-        if block.start + len(block.content) == context.pointer:
-            return (block,), False
-    # A signal's alternate stack or a coroutine's. It holds the way back to the thread's own.
-    foreign = _block(memory, sp, sp + _FOREIGN_STACK)
-    if home:
-        words = whole_words(foreign.content[-foreign.start % cpu.WORD :])
-        low, high = max(home.start, home.stop - MAX_STACK), home.stop
-        for word in sorted({word for word in words if low <= word < high}):
-            if (own := _block(memory, word, high)).content:
-                return (foreign, own), False
-    return (foreign,), False
+    def _copy_stacks(self, context: ThreadContext) -> tuple[tuple[Block, ...], bool]:
+        sp, own, pointer = self._sp(context), context.stack_range, context.thread_pointer
+        if own and sp in own:
+            return (self._block(sp, min(own.stop, sp + MAX_STACK)),), own.stop > sp + MAX_STACK
+        if 0 < pointer - sp < MAX_STACK:  # forked from a thread that was not the first
+            block = self._block(sp, pointer)
+            if block.start + len(block.content) == pointer:
+                return (block,), False
+        # A signal's alternate stack or a coroutine's. It holds the way back to the thread's own.
+        foreign = self._block(sp, sp + _FOREIGN_STACK)
+        if own:
+            words = whole_words(foreign.content[-foreign.start % WORD :])
+            low, high = max(own.start, own.stop - MAX_STACK), own.stop
+            for word in sorted({word for word in words if low <= word < high}):
+                if (block := self._block(word, high)).content:
+                    return (foreign, block), False
+        return (foreign,), False
 
-
-def _block(memory: Memory, sp: int, end: int) -> Block:
-    """With the red zone, where an epilogue's unwind data still looks for saved registers."""
-    for start in sp - cpu.RED_ZONE, sp:
-        if content := memory.read_some(start, end - start):
-            break
-    return Block(start, content)
-
-
-def snapshot_of(copy: Copy, pid: int, tid: int, kernel_name: str) -> Snapshot:
-    """The thinking, for which the thread need not hold still."""
-    context = copy.context
-    status = Status(context.state, cpu.syscall_name(context.syscall), copy.gil, copy.collecting)
-    native = NativeCopy(context.registers, copy.stacks, copy.truncated) if copy.stacks else None
-    runtime = copy.runtime
-    name = (runtime and runtime.thread_name(copy.states)) or kernel_name
-    snapshot = Snapshot(pid, tid, name, status, _python_stack_of(copy), native)
-    if runtime and copy.python and copy.extras:
-        return runtime.extras.enrich(snapshot, copy.python, copy.extras)
-    return snapshot
-
-
-def _python_stack_of(copy: Copy) -> PythonStack:
-    if copy.runtime is None:
-        return PythonStack()
-    if copy.python is None:
-        return PythonStack(damage=Reason.BROKEN_PYTHON_STACK)
-    return copy.runtime.stacks.decode(copy.python)
+    def _block(self, sp: int, end: int) -> Block:
+        """With the red zone, where an epilogue's unwind data still looks for saved registers."""
+        for start in sp - self.target.arch.red_zone, sp:
+            if content := self.target.memory.read_some(start, end - start):
+                break
+        return Block(start, content)

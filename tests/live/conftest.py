@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from gdbprof.gdb.resolver import Resolver
+from gdbprof.arch import host_architecture
 from gdbprof.linux import syscalls
-from gdbprof.model.snapshots import Options
+from gdbprof.session.options import Options
 from gdbprof.session.session import Session
-from gdbprof.symbols.address_space import Libraries
+from gdbprof.symbols.address_space import Libraries, SymbolOptions
 from tests.live import machine
 from tests.live.profiles import Profile
 
@@ -86,10 +86,7 @@ def start(spawn):
 @pytest.fixture(scope="session")
 def warm_libraries():
     """Loading symbols is most of a short run, so one gdb serves the tests that are about stacks."""
-    with (
-        contextlib.closing(Resolver("gdb")) as resolver,
-        contextlib.closing(Libraries(resolver, ())) as libraries,
-    ):
+    with contextlib.closing(Libraries(host_architecture(), SymbolOptions())) as libraries:
         yield libraries
 
 
@@ -98,21 +95,26 @@ def record(request, tmp_path):
     """Record a process or a command until `count` stacks hold the frames in `until`.
 
     `until` may be a function of the profile instead, or None to go on until the target ends.
+    The test fails if the run ends before that.
     """
     numbers = itertools.count()
 
     def record(target, until=(), count=20, display=None, **options):
         path = tmp_path / f"{next(numbers)}.gdbprof"
         deadline = time.monotonic() + PATIENCE
-        next_look = 0
+        next_look, is_met = 0, until is None
+
+        def satisfies(profile):
+            return until(profile) if callable(until) else len(profile.matching(*until)) >= count
 
         def look():
-            nonlocal next_look
+            nonlocal next_look, is_met
             if (began := time.monotonic()) > deadline:
                 session.stop()
             elif until is not None and began >= next_look:
                 profile = Profile(path, **display or {})
-                if until(profile) if callable(until) else len(profile.matching(*until)) >= count:
+                is_met = is_met or satisfies(profile)
+                if is_met:
                     session.stop()
                 # On a loaded machine, looking must not keep the recorder from its work.
                 next_look = began + 4 * (time.monotonic() - began)
@@ -128,6 +130,7 @@ def record(request, tmp_path):
             session.run(look)
         profile = Profile(path, **display or {})
         assert time.monotonic() < deadline, f"never saw {until}, only {profile.stacks[-5:]}"
+        assert is_met or satisfies(profile), f"it ended before {until}: {profile.stacks[-5:]}"
         return profile
 
     return record

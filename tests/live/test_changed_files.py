@@ -24,7 +24,6 @@ def record_as(gdbprof, tmp_path):
     ("python", "prefix"),
     [("3.11", ()), *((each, UNPRIVILEGED) for each in ("2.7", "3.13", "python3.11"))],
 )
-@pytest.mark.extended("2.7", "python3.11")
 def test_the_interpreter_deleted_and_a_library_replaced(start, record_as, tmp_path, python, prefix):
     copy = Copy(python, tmp_path / "copy")
     library = machine.compile_library("layers.c", tmp_path / "liblayers.so")
@@ -40,7 +39,6 @@ def test_the_interpreter_deleted_and_a_library_replaced(start, record_as, tmp_pa
 @pytest.mark.parametrize(
     "flags", [("-fuse-ld=lld",), ("-Wl,-z,noseparate-code", "-Wl,--hash-style=sysv")]
 )
-@pytest.mark.extended("flags1")
 def test_a_deleted_library_still_finds_its_debug_file(start, record_as, gdbprof, tmp_path, flags):
     library = machine.compile_library("layers.c", tmp_path / "liblayers.so", *flags)
     split(library, by_build_id(tmp_path, library))

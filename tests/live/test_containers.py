@@ -18,7 +18,6 @@ def contained(*binds):
 
 
 @pytest.mark.parametrize("python", ["3.8", "python3.11", "3.13"])
-@pytest.mark.extended("python3.11", "3.8")
 def test_a_container_s_own_binaries_and_debug_files(start, record, tmp_path, python):
     inside, outside, store = Copy(python, tmp_path / "image"), tmp_path / "app", tmp_path / "debug"
     outside.mkdir()

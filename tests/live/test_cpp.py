@@ -75,7 +75,6 @@ def test_folded_functions_show_every_name_that_they_may_have(start, record, link
 
 
 @pytest.mark.parametrize("binding", BINDINGS)
-@pytest.mark.extended("nanobind")
 def test_a_callback_sits_below_its_bound_function(start, record, binding):
     options, packages, python = BINDINGS[binding]
     script = f"g++ -std=c++17 -g -shared -fPIC $INCLUDE bound.cpp {options} -o bound.so"
@@ -97,7 +96,6 @@ def test_cffi_calls_back(start, record, layers):
         assert stack.is_exact
 
 
-@pytest.mark.extended
 def test_numpy_and_its_blas_workers(start, record):
     def workers(profile):
         return [stack for stack in profile.matching(".*gemm.*") if not stack.holds("<module>")]

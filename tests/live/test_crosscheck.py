@@ -95,7 +95,6 @@ def test_py_spy_with_native_frames_takes_turns(crosscheck, running):
     ],
     ids=["austin", "austin-wall", "tachyon"],
 )
-@pytest.mark.extended("austin-wall")
 def test_a_peer_sees_the_same_functions(crosscheck, running, flags, python):
     result = crosscheck(*flags, "--duration=2", "--json", running("mixed", python))
     found = json.loads(result.stdout)
@@ -138,7 +137,6 @@ def test_ctrl_c_ends_both_and_still_compares(running, tmp_path):
         (["--with=tachyon", f"--peer-path={PYTHON_FOR_AUSTIN}"], PYTHON_315, "its own version"),
     ],
 )
-@pytest.mark.extended("flags1", "flags2")
 def test_a_peer_that_cannot_read_the_interpreter_is_refused(
     crosscheck, running, flags, python, words
 ):
@@ -156,7 +154,6 @@ def test_a_peer_that_cannot_read_the_interpreter_is_refused(
         ('[ "$1" = --version ] && echo austin 9.0 || echo no luck', "It said:\n  no luck"),
     ],
 )
-@pytest.mark.extended("GLIBC", "no luck")
 def test_a_missing_old_or_broken_peer_gets_a_message(crosscheck, running, tmp_path, script, words):
     if script:
         (tmp_path / "austin").write_text(f"#!/bin/sh\n{script}\n")

@@ -67,7 +67,6 @@ def run(start):
 
 
 @pytest.mark.parametrize("name", BUILDS)
-@pytest.mark.extended("c++")
 def test_each_call_is_one_frame_with_its_line(run, record, name):
     profile = record(run(features(name)), EVERY_CALL, idle=True, rate=10)
     for caller, chain in CHAINS.items():

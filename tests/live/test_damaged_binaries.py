@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 from gdbprof.builds.build import describe, is_cpython
 from gdbprof.elf import rebuilt
 from gdbprof.elf.debug_files import find_debug_file
-from gdbprof.elf.file import SymbolIndex
+from gdbprof.elf.file import SymbolIndex, memory_file, open_elf
 from gdbprof.elf.unwind_index import UnwindIndex
-from gdbprof.linux.maps import Mapping
+from gdbprof.model.mappings import Mapping
 from gdbprof.symbols.builtins import builtin_names
-from gdbprof.targets.mapped_files import memory_file, open_elf
 
 SETTINGS = settings(
     max_examples=120, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
@@ -68,5 +67,5 @@ def test_a_damaged_image_in_memory(layers, damage):
     content = damaged(layers, damage)
     # The writable segment is loaded a page above its place in the file.
     memory = Loaded(content[:0x3000] + content[0x2000:])
-    if image := rebuilt.rebuild(memory, 0, Mapping(0x1000, 0x2000, 0x1000, 1, "/damaged.so")):
+    if image := rebuilt.rebuild(memory, 0, Mapping(0x1000, 0x2000, 0x1000, 1, "/damaged.so"), 4096):
         read_everything(image)

@@ -12,6 +12,8 @@ import pytest
 
 import gdbprof as library
 from gdbprof.linux import proc
+from gdbprof.session.dump import take_dump
+from gdbprof.session.options import Options
 from tests.live import machine
 from tests.live.watching import wait_until
 
@@ -33,6 +35,7 @@ def stop(target):
     wait_until(lambda: all(proc.stat(target.pid, tid).state == "T" for tid in threads))
 
 
+@pytest.mark.quick
 def test_dump_prints_each_thread_innermost_call_first(gdbprof, deep):
     target = deep()
     printed = gdbprof("dump", "-p", target.pid).stdout
@@ -58,7 +61,6 @@ def test_a_stopped_process_stays_stopped(gdbprof, deep):
 
 
 @pytest.mark.parametrize("python", ["3.9", "3.15"])
-@pytest.mark.extended("3.15")
 def test_stacks_are_the_same_uncached_in_a_core_and_in_gdbs_backtrace(
     gdbprof, deep, tmp_path, python
 ):
@@ -72,8 +74,8 @@ def test_stacks_are_the_same_uncached_in_a_core_and_in_gdbs_backtrace(
     live = stacks("-p", target.pid)
     assert stacks("-p", target.pid, "--no-cache") == live
     ours = {
-        each.thread.tid: [(frame.sp, frame.location.offset % 4096) for frame in each._native.frames]
-        for each in library.dump(target.pid).threads
+        each.thread.tid: [(frame.sp, frame.location.offset % 4096) for frame in each.native.frames]
+        for each in take_dump(target.pid, Options())[1]
     }
     script = tmp_path / "backtrace.py"
     script.write_text(GDBS_BACKTRACE)
@@ -100,6 +102,7 @@ with open("backtrace.json", "w") as stream:
 """
 
 
+@pytest.mark.quick
 def test_the_core_of_a_crash(gdbprof, deep, tmp_path):
     limit = resource.getrlimit(resource.RLIMIT_CORE)[1]
     target = deep(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (limit, limit)))
@@ -123,7 +126,6 @@ def test_the_core_of_a_crash(gdbprof, deep, tmp_path):
 
 
 @pytest.mark.parametrize("python", ["3.9", "3.12"])
-@pytest.mark.extended("3.9")
 def test_explain_shows_the_address_that_proves_each_pairing(gdbprof, deep, tmp_path, python):
     printed = gdbprof("explain", "-p", deep(python=python).pid, "--save", "b.json").stdout
     if python == "3.9":

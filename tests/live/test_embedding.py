@@ -91,7 +91,6 @@ def test_waiting_for_a_program_to_load_python(spawn, record, layers, late_host, 
     assert_sandwich(profile, "host_serve", *SANDWICH)
 
 
-@pytest.mark.extended
 def test_a_command_that_loads_python_late(record, layers, late_host):
     settings = "AT_ONCE=1", "PYTHONHOME=/usr", f"LIBPYTHON={DEBIAN_LIBRARY}"
     script = "import ctypes, sys\nfor _ in range(1000): ctypes.CDLL(sys.argv[1]).c_leaf()"
@@ -100,7 +99,6 @@ def test_a_command_that_loads_python_late(record, layers, late_host):
 
 
 @pytest.mark.parametrize("unused", ["another version", "a copy"])
-@pytest.mark.extended("another version")
 def test_two_runtimes_with_one_in_use(
     spawn, record, layers, late_host, environment, tmp_path, unused
 ):
@@ -112,8 +110,7 @@ def test_two_runtimes_with_one_in_use(
     assert_sandwich(record(target, ["c_leaf"]))
 
 
-@pytest.mark.parametrize("form", ["onedir", "onefile"])
-@pytest.mark.extended("onefile")
+@pytest.mark.parametrize("form", ["onedir", pytest.param("onefile", marks=pytest.mark.extended)])
 def test_frozen_by_pyinstaller(spawn, record, layers, tmp_path, form):
     def freeze(folder):
         packages = machine.packages(sys.executable, "pyinstaller")
@@ -128,7 +125,6 @@ def test_frozen_by_pyinstaller(spawn, record, layers, tmp_path, form):
 
 
 @pytest.mark.parametrize("name", ["a q\"u'o\\te $(x)", "new\nline", "\udcff\\012 (deleted)"])
-@pytest.mark.extended("$(x)", "new")
 def test_odd_paths(start, record, tmp_path, name):
     copy = Copy("python3.11", tmp_path / name, name)
     library = machine.compile_library("layers.c", tmp_path / name / f"{name}.so")

@@ -38,7 +38,6 @@ def run(spawn, tmp_path):
 
 
 @pytest.mark.parametrize(("step", "version"), [("exec", "3.11"), ("thread-exec", "3.13")])
-@pytest.mark.extended("3.11")
 def test_sampling_goes_on_after_exec(run, tmp_path, step, version):
     second = stages("second", "exit", "7", version=version)
     profiler, recording = run("--", *stages("first", step, *second))
@@ -130,7 +129,6 @@ def test_children_of_every_kind_share_one_unwinder(run, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["launch", "pid"])
-@pytest.mark.extended("launch")
 def test_a_daemon_is_followed_after_its_parents_have_gone(run, spawn, tmp_path, mode):
     program = stages("parent", "daemon", "daemon")
     if mode == "pid":

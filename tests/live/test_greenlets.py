@@ -60,8 +60,10 @@ def suspended_beside(profile, running):
     )
 
 
-@pytest.mark.parametrize(("python", "release"), RELEASES)
-@pytest.mark.extended("3.6", "3.14t")
+@pytest.mark.parametrize(
+    ("python", "release"),
+    [pytest.param(*each, marks=[pytest.mark.extended] * (each[0] == "3.6")) for each in RELEASES],
+)
 def test_parents_and_suspended_greenlets_are_seen(scene, record, python, release):
     target = scene("nested", python, release)
     profile = record(target, until=["spin"], count=3, tasks=True, idle=True, native=False)
@@ -94,7 +96,6 @@ def test_each_thread_has_its_own_greenlets(scene, record, python, release):
 
 
 @pytest.mark.parametrize(("python", "release"), [RELEASES[2], RELEASES[3], *RELEASES[5:7]])
-@pytest.mark.extended("3.14")
 def test_no_stack_is_wrong_however_fast_they_switch(scene, record, python, release):
     target = scene("switching", python, release)
     profile = record(target, until=["._parent", "._child"], count=250, rate=500)

@@ -118,6 +118,24 @@ def test_a_damaged_layout_file_is_refused(tmp_path, content):
         layout_sources.load_file(tmp_path / "bad.json")
 
 
+@pytest.mark.parametrize(
+    ("part", "name", "value", "cause"),
+    [
+        ("conventions", "line_table", "novel", "no line table is called 'novel'"),
+        ("offsets", "code.instructions", None, "it lacks code.instructions"),
+    ],
+)
+def test_a_layout_that_cannot_work_is_blamed_and_not_the_process(
+    start, gdbprof, layers, tmp_path, part, name, value, cause
+):
+    content = json.loads(layout_sources.shipped_tables(find_build(machine.python()))[0].to_json())
+    content[part].pop(name)
+    content[part].update({name: value} if value else {})
+    (tmp_path / "bad.json").write_text(json.dumps(content))
+    done = gdbprof("dump", "-p", start("sandwich.py", layers).pid, "--layout", "bad.json")
+    assert (done.returncode, cause in done.stderr) == (1, True)
+
+
 def test_an_unknown_build_is_refused_with_the_remedy(start, gdbprof, layers, tmp_path):
     copy = Copy("python3.11", tmp_path / "copy")
     build = find_build(str(strip(copy.holder)))

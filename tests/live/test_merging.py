@@ -104,7 +104,6 @@ def test_five_thousand_frames_and_megabytes_of_c_stack(start, record, layers, py
 
 
 @pytest.mark.parametrize(("depth", "bounces"), [(120_000, 1), (1, 14_000)])
-@pytest.mark.extended("14000")
 def test_past_the_limits_root_and_leaf_are_kept(start, record, layers, depth, bounces):
     target = start("deep.py", layers, depth, bounces)
     for stack in record(target, ["c_leaf"], count=1, rate=0.2).stacks_with("c_leaf"):

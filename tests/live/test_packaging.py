@@ -59,8 +59,7 @@ def git_url(tree, tmp_path):
     return f"git+file://{clone}"
 
 
-@pytest.mark.parametrize("source", ["wheel", "git_url"])
-@pytest.mark.extended("git_url")
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git_url", marks=pytest.mark.extended)])
 def test_installed_elsewhere_it_records(request, start, layers, tmp_path, source):
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)

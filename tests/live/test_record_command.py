@@ -20,6 +20,7 @@ def target(start, layers):
     return start("deep.py", layers, 1, 1)
 
 
+@pytest.mark.quick
 def test_a_py_spy_command_line_works(gdbprof, target, tmp_path):
     flags = [
         "-r",

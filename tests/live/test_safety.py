@@ -11,11 +11,11 @@ import subprocess
 
 import pytest
 
-from gdbprof.engines.probe import channel
-from gdbprof.engines.probe.client import ProbeClient
+from gdbprof.engines.engine import SamplingOptions, Wish
+from gdbprof.engines.probe.client import ProbeEngine
 from gdbprof.linux import proc
 from gdbprof.model.samples import State
-from gdbprof.model.snapshots import Ended, Job, Options
+from gdbprof.model.snapshots import Ended
 from tests.live import machine
 from tests.live.profiles import Profile
 from tests.live.watching import (
@@ -47,6 +47,7 @@ def finish(profiler):
     assert profiler.wait() == 0
 
 
+@pytest.mark.quick
 def test_nothing_is_written_to_the_target_and_no_signal_sent(start, gdbprof, layers, tmp_path):
     target = start("sandwich.py", layers)
     strace = ["strace", "-f", "-qq", "-o", "calls", "-e", f"trace={WRITING_CALLS}"]
@@ -75,7 +76,6 @@ def test_every_signal_arrives_with_its_payload(start, attach, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGTSTP])
-@pytest.mark.extended("19")
 def test_job_control_works_while_recording(start, attach, layers, number):
     # Linux drops SIGTSTP in a process group that has no parent in its session.
     parent = "import subprocess, sys; subprocess.run(sys.argv[1:], process_group=0)"
@@ -101,6 +101,7 @@ def test_job_control_works_while_recording(start, attach, layers, number):
         os.kill(pid, signal.SIGKILL)
 
 
+@pytest.mark.quick
 def test_sleeping_threads_are_left_asleep(start, record):
     target = start("sleepers.py")
     profile = record(target, ["in_recv"], count=50, idle=True)
@@ -127,7 +128,6 @@ def test_sleeping_threads_are_left_asleep(start, record):
         ("gdb", signal.SIGHUP),
     ],
 )
-@pytest.mark.extended("controller-1", "probe-15", "gdb-1")
 def test_killing_any_part_harms_nothing(start, attach, tmp_path, victim, number):
     target = start("restless.py")
     temporary = tmp_path / "tmp"
@@ -154,7 +154,6 @@ def test_killing_any_part_harms_nothing(start, attach, tmp_path, victim, number)
     assert list(temporary.iterdir()) == []
 
 
-@pytest.mark.extended
 def test_a_gdb_that_hangs_is_replaced(start, attach):
     target = start("restless.py")
     profiler, recording = attach(target.pid, "--no-cache", rate=2)
@@ -169,10 +168,9 @@ def test_a_gdb_that_hangs_is_replaced(start, attach):
 
 
 def test_a_probe_that_is_stopped_before_it_has_started_ends(start):
-    job = Job(Options(), (start("restless.py").pid,), None, launched=False, once=False)
-    with contextlib.closing(ProbeClient(job, lambda image: image)) as probe:
-        probe.tell(channel.STOP)
-        probe.begin()
+    with contextlib.closing(ProbeEngine(start("restless.py").pid, SamplingOptions())) as probe:
+        probe.tell(Wish.STOP)
+        probe.begin(lambda image, target: None)
         assert any(isinstance(probe.get(90), Ended) for _ in range(200))
 
 

@@ -27,7 +27,6 @@ def library(tmp_path):
         ("python3.11", "renamed"),
     ],
 )
-@pytest.mark.extended("3.6", "3.10", "3.14t", "renamed")
 def test_a_stripped_build_shows_builtins_and_hides_plumbing(start, record, tmp_path, python, name):
     copy = Copy(python, tmp_path / "copy", name)
     strip(copy.holder)
@@ -55,7 +54,6 @@ def test_the_loop_s_cold_part_is_known_without_its_name(start, record, tmp_path)
 
 
 @pytest.mark.parametrize("place", ["build id", "beside", ".debug", "debug dir", "no build id"])
-@pytest.mark.extended("beside", "debug dir")
 def test_a_separate_debug_file_gives_lines(start, record, tmp_path, library, place):
     store = tmp_path / "store"
     store.mkdir()
@@ -79,7 +77,6 @@ def test_another_build_s_debug_file_is_not_used(start, record, tmp_path, library
 
 
 @pytest.mark.parametrize("is_there", [True, False])
-@pytest.mark.extended("False")
 def test_dwarf_that_dwz_has_moved_to_a_shared_file(start, record, tmp_path, library, is_there):
     twin = shutil.copy(library, tmp_path / "twin.so")
     shared = tmp_path / "store/.dwz/layers.debug"

@@ -70,7 +70,6 @@ def test_a_forked_child_keeps_the_name_of_the_thread_that_forked(start, record, 
 
 
 @pytest.mark.parametrize("python", ["3.9", "3.12", "3.14"])
-@pytest.mark.extended("3.14")
 def test_a_thread_in_a_subinterpreter_keeps_its_name_and_its_callers(start, record, python):
     target = start("thread_scenes.py", "subinterpreter", python=python)
     for stack in record(target, until=["inside"]).stacks_with("inside"):
@@ -102,7 +101,6 @@ def test_a_free_threaded_build_has_no_gil(start, record, workers):
 
 
 @pytest.mark.parametrize("python", ["3.6", "3.13", "3.14t", "stripped"])
-@pytest.mark.extended("3.14t")
 def test_a_collection_shows_in_the_collecting_thread_only(start, record, tmp_path, python):
     if python == "stripped":
         python = strip(shutil.copy(machine.python("python3.11"), tmp_path / "python3.11"))

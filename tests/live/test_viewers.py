@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from gdbprof.model.samples import Process, Thread
+from gdbprof.output.page import writer
 from tests.recordings import HOSTILE_NAMES, Builder, c, mixed_run, py, recording_of, report
 
 SPEEDSCOPE = Path.home() / ".cache/gdbprof-tests/node_modules/speedscope/dist/release"

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from gdbprof.cli.explain import explain
 from gdbprof.model.errors import GdbprofError
 from gdbprof.recording import bundle
-from gdbprof.session.recorder import tidy_merge
 from gdbprof.stacks.pairing_by_count import miscount
+from gdbprof.stacks.plumbing import tidy_merge
 
 BUNDLES = Path(__file__).with_name("bundles")
 CALLBACK = ["main", "py_outer", "c_middle", "py_callback", "c_leaf"]

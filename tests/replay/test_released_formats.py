@@ -10,7 +10,7 @@ from gdbprof.analysis.selection import Selection
 from gdbprof.output.formats import FORMATS, render
 from gdbprof.recording.reader import open_recording
 from gdbprof.recording.schema import FORMAT_VERSION
-from gdbprof.session.recorder import tidy_merge
+from gdbprof.stacks.plumbing import tidy_merge
 
 RECORDINGS = Path(__file__).with_name("recordings")
 # Each is one second of tests/programs/sandwich.py: its samples, and its interpreter.

@@ -5,13 +5,14 @@ import pytest
 from benchmarks.calibration import SCENARIOS, verdicts
 from gdbprof.comparison.findings import Verdict
 
+pytestmark = pytest.mark.slow
+
 
 def runs(scenario):
     return 40 if "340" in scenario else 150
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
-@pytest.mark.extended("12,000", "turns")
 def test_two_samples_of_one_program_seldom_disagree(scenario):
     assert verdicts(scenario, 0.0, runs(scenario))[Verdict.DISAGREE] <= 0.05
 

@@ -231,6 +231,7 @@ STACKS = st.lists(FRAMES, min_size=1, max_size=4).map(tuple)
 
 @settings(max_examples=60)
 @given(st.dictionaries(STACKS, st.integers(1, 30), max_size=4), st.sampled_from(FORMATS))
+@pytest.mark.slow
 def test_what_is_written_is_read_back(profile, write):
     profile = profile | {(MAIN,): 1, (MAIN, MAIN): 1}
     if write is profiles.speedscope_evented:

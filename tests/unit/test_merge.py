@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gdbprof.model.frames import (
+    GREENLET_MARKER,
     CodeLocation,
     Frame,
     Kind,
@@ -16,7 +17,7 @@ from gdbprof.model.frames import (
     Role,
     Run,
 )
-from gdbprof.stacks.merge import COLLECTION, GREENLET, gap, merge
+from gdbprof.stacks.merge import COLLECTION, gap, merge
 from gdbprof.stacks.pairing_by_count import miscount
 
 TOP = 0x7FFF0000
@@ -167,7 +168,7 @@ def test_markers_for_a_collection_a_greenlet_and_too_deep_a_stack():
     frames[2] = frames[2]._replace(location=frames[2].location._replace(role=Role.COLLECTOR))
     parent = Frame(Kind.PYTHON, "parent")
     stacks = NativeStack(tuple(frames), in_greenlet=True), python._replace(parents=(parent,))
-    expected = [parent, GREENLET, *truth[:3], COLLECTION, *truth[3:]]
+    expected = [parent, GREENLET_MARKER, *truth[:3], COLLECTION, *truth[3:]]
     assert list(merge(*stacks, collecting=True).frames) == expected
     cut = merge(native, python, max_depth=4)
     assert list(cut.frames) == [*truth[:2], gap(Reason.TOO_DEEP), *truth[-2:]]

@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from gdbprof.model.frames import Frame, Kind
+from gdbprof.model.frames import STAGE_SUFFIXES, Frame, Kind, Piece, Stage
+from gdbprof.recording.migration import pieces_from_names
 from gdbprof.stacks.plumbing import tidy
-from gdbprof.symbols.names.compiled import Stage, cython_function, mypyc_function
+from gdbprof.symbols.names.compiled import cython_function, mypyc_function
 from gdbprof.symbols.names.cpp import short_name
 from gdbprof.symbols.names.rust import demangle_legacy, short_rust_name, without_hashes
 
@@ -114,13 +115,17 @@ def test_a_cython_name_is_recovered(scopes, name, kind, counter, fused):
 @given(st.lists(st.tuples(st.sampled_from("fg"), st.sets(st.sampled_from(Stage))), max_size=8))
 def test_each_call_is_one_frame_whichever_of_its_stages_are_left(calls):
     order = [stage for stage in Stage if stage is not Stage.REGION]
-    frames = [
-        Frame(Kind.CYTHON, name, line=call, library="m.so", full_name=f"m.{name}{stage.value}")
+    pieces = {
+        Frame(Kind.CYTHON, name, line=call, library="m.so", full_name=f"m.{name}{suffix}"): Piece(
+            f"m.{name}", stage
+        )
         for call, (name, stages) in enumerate(calls)
-        for stage in order
+        for stage, suffix in zip(order, STAGE_SUFFIXES, strict=False)
         if stage in stages or stage is Stage.BODY
-    ]
-    tidied = tidy(frames)
+    }
+    frames = list(pieces)
+    assert pieces_from_names(frames) == tuple(pieces.values())  # as format 1 has them
+    tidied = tidy(frames, pieces)
     assert [frame._replace(plumbing=False) for frame in tidied] == frames
     assert [frame.line for frame in tidied if not frame.plumbing] == list(range(len(calls)))
 
@@ -128,4 +133,5 @@ def test_each_call_is_one_frame_whichever_of_its_stages_are_left(calls):
 def test_a_split_function_is_one_frame_and_its_recursion_two():
     head = Frame(Kind.NATIVE, "f", library="m.so")
     rest = head._replace(full_name="f.part.0")
-    assert [frame for frame in tidy([head, rest] * 2) if not frame.plumbing] == [rest, rest]
+    tidied = tidy([head, rest] * 2, {rest: Piece("f", is_split=True)})
+    assert [frame for frame in tidied if not frame.plumbing] == [rest, rest]

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from gdbprof.model.mappings import PerfMapFile
 from gdbprof.symbols.perf_map import MAX_NAME, MAX_SIZE, PerfMap
 
 
@@ -16,7 +17,7 @@ def names(perf_map, *addresses):
 
 
 def own(path, started=0):
-    return PerfMap(str(path), frozenset({os.getuid()}), started)
+    return PerfMap(PerfMapFile(str(path), frozenset({os.getuid()}), started))
 
 
 def test_a_name_covers_its_own_bytes_only(path):
@@ -37,7 +38,7 @@ def test_a_file_that_cannot_be_trusted_names_nothing(path, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "huge").write_bytes(path.read_bytes())
     os.truncate(tmp_path / "huge", MAX_SIZE + 1)
-    anothers = PerfMap(str(path), frozenset({os.getuid() + 1}), 0)
+    anothers = PerfMap(PerfMapFile(str(path), frozenset({os.getuid() + 1}), 0))
     stale = own(path, started=path.stat().st_mtime + 60)
     for perf_map in anothers, stale, *(own(tmp_path / n) for n in ("link", "pipe", "huge", "none")):
         assert perf_map.covering(0x1000) is None

@@ -54,6 +54,7 @@ def test_different_rates_are_pointed_out(tmp_path):
     assert "differ in rate" in report(tmp_path)[0]
 
 
+@pytest.mark.slow
 def test_256_recordings_take_little_more_memory_than_8(tmp_path):
     paths = sorted(job(tmp_path, [0.5] * 256, samples=500).iterdir())
 

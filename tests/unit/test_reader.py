@@ -208,6 +208,7 @@ CELLS |= (
 
 @settings(max_examples=250)
 @given(data=st.data(), value=CELLS, format=st.sampled_from(list(FORMATS)))
+@pytest.mark.slow
 def test_no_value_in_any_cell_gives_a_traceback(sound, data, value, format):
     path = shutil.copy(sound, sound.with_name("mutant.gdbprof"))
     tables = execute(path, "SELECT name FROM sqlite_master WHERE type = ?", "table")
@@ -222,6 +223,7 @@ def test_no_value_in_any_cell_gives_a_traceback(sound, data, value, format):
 
 @settings(max_examples=150)
 @given(data=st.data(), byte=st.integers(0, 255))
+@pytest.mark.slow
 def test_no_changed_byte_gives_a_traceback(sound, data, byte):
     content = bytearray(sound.read_bytes())
     content[data.draw(st.sampled_from([i for i, used in enumerate(content) if used]))] = byte

@@ -5,7 +5,7 @@ import struct
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gdbprof.arch import x86_64 as cpu
+from gdbprof.arch.x86_64 import X86_64 as ARCH
 from gdbprof.gdb.stub import Machine
 from gdbprof.model.frames import CodeLocation, PythonStack, Reason
 from gdbprof.model.rules import Formula, Rule, UnwindEntry
@@ -18,25 +18,29 @@ ROOT, BARE, FRAMED = 0x100, 0x200, 0x300
 
 def plain(size):
     """A function that keeps `size` bytes, its return address among them."""
-    return Rule.of([(cpu.SP, Formula(cpu.SP, (size,))), (cpu.PC, Formula(cpu.SP, (size - 8, 0)))])
+    return Rule.of(
+        [(ARCH.sp, Formula(ARCH.sp, (size,))), (ARCH.pc, Formula(ARCH.sp, (size - 8, 0)))], ARCH.sp
+    )
 
 
 WITH_FRAME_POINTER = Rule.of(
     [
-        (cpu.FP, Formula(cpu.FP, (0, 0))),
-        (cpu.SP, Formula(cpu.FP, (16,))),
-        (cpu.PC, Formula(cpu.FP, (8, 0))),
-    ]
+        (ARCH.fp, Formula(ARCH.fp, (0, 0))),
+        (ARCH.sp, Formula(ARCH.fp, (16,))),
+        (ARCH.pc, Formula(ARCH.fp, (8, 0))),
+    ],
+    ARCH.sp,
 )
 
 
 class Program:
     """Code in which the function at 0x1000 * N keeps N words."""
 
+    arch = ARCH
     prologue = None
     direct_caller = None
 
-    def place(self, address):
+    def entry(self, address):
         special = {ROOT: Rule(is_outermost=True), BARE: None, FRAMED: WITH_FRAME_POINTER}
         location = CodeLocation("lib", address, ())
         if address & ~0xFF in special:
@@ -51,15 +55,15 @@ class Program:
         return self.prologue
 
     def follows_call(self, address):
-        return self.place(address) is not None
+        return self.entry(address) is not None
 
     def returns_from(self, caller, address):
         return caller == self.direct_caller
 
 
 def walk(pc, words, program=None, truncated=False, **known):
-    registers = [known.get(name) for name in cpu.REGISTERS]
-    registers[cpu.PC], registers[cpu.SP] = pc, BASE
+    registers = [known.get(name) for name in ARCH.registers]
+    registers[ARCH.pc], registers[ARCH.sp] = pc, BASE
     block = Block(BASE, struct.pack(f"{len(words)}Q", *words))
     copy = NativeCopy(tuple(registers), (block,), truncated)
     return unwind(copy, program or Program(), PythonStack())
@@ -116,7 +120,7 @@ def test_a_sleepers_frame_pointer_is_recovered_only_with_proof():
 
 @given(st.integers(0, 15), st.lists(st.integers(-50_000, 50_000).map(lambda n: 8 * n), min_size=1))
 def test_the_machine_tells_how_a_value_was_computed(register, steps):
-    machine = Machine()
+    machine = Machine(ARCH)
     value = machine.registers()[register] + steps[0]
     for step in steps[1:]:
         value = int.from_bytes(machine.read(value, 8), "little") + step
@@ -126,5 +130,5 @@ def test_the_machine_tells_how_a_value_was_computed(register, steps):
 
 def test_a_prologue_gives_the_distance_from_the_frame_pointer():
     prologue = ["push   %rbp", "mov    %rsp,%rbp", "push   %r15", "mov    %rdi,%r15"]
-    assert cpu.frame_size([*prologue, "sub    $0x28,%rsp", "call   0x1", "push   %rax"]) == 48
-    assert cpu.frame_size(["sub    $0x28,%rsp", "call   0x1"]) is None
+    assert ARCH.frame_size([*prologue, "sub    $0x28,%rsp", "call   0x1", "push   %rax"]) == 48
+    assert ARCH.frame_size(["sub    $0x28,%rsp", "call   0x1"]) is None

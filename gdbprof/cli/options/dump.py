@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from gdbprof.cli.options.target import pid_option
-from gdbprof.model.snapshots import Options
-from gdbprof.session.dump import Dump, dump_core, dump_process
+from gdbprof.engines.choice import Source
+from gdbprof.engines.core import CoreFile
 
 _OPTIONS = (
     pid_option,
@@ -26,15 +26,15 @@ _OPTIONS = (
 )
 
 
-def moment_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def dump_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
 
 
-def take_dump(pid: int | None, core: Path | None, root: str | None, options: Options) -> Dump:
+def dump_source(pid: int | None, core: Path | None, root: str | None) -> Source:
     if pid is not None and core is None:
-        return dump_process(pid, options)
+        return pid
     if core is not None and pid is None:
-        return dump_core(core, options, root or "")
+        return CoreFile(core, root or "")
     raise click.UsageError("Give either --pid N or --core FILE.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import re
@@ -12,7 +11,8 @@ from typing import Any
 
 import click
 
-from gdbprof.model.snapshots import Options
+from gdbprof.model.log import ignored
+from gdbprof.session.options import Options
 
 _READING = (
     click.option("--gdb", default="gdb", metavar="PATH", help="The gdb to use."),
@@ -79,7 +79,7 @@ def choose_target(pid: int | None, command: Sequence[str]) -> int | Sequence[str
 
 def original_environment() -> dict[bytes, bytes]:
     """As the shell gave it: Python adds LC_CTYPE to its own when the locale is C."""
-    with contextlib.suppress(OSError):
+    with ignored(OSError):
         entries = Path("/proc/self/environ").read_bytes().split(b"\0")
         pairs = (entry.partition(b"=") for entry in entries)
         return {name: value for name, equals, value in pairs if name and equals}

@@ -13,7 +13,7 @@ from gdbprof.model.frames import Frame, NativeFrame, Proof, Role, Run
 from gdbprof.output.text import printable
 from gdbprof.recording.bundle import Case
 from gdbprof.stacks.merge import merge
-from gdbprof.stacks.plumbing import tidy
+from gdbprof.stacks.plumbing import pieces_in, tidy
 
 MAX_ROWS = 300
 _GUTTER = " │ "
@@ -61,7 +61,7 @@ def _rows(case: Case, display: Display) -> Iterator[_Row]:
         pythons += [(frame, anchor * (place == 0)) for place, frame in enumerate(run.frames)]
         if host is not None:
             proofs[host] = _evidence(native.frames[host], run, python.proof)
-    for frame, final in zip(merged.frames, tidy(merged.frames), strict=True):
+    for frame, final in zip(merged.frames, tidy(merged.frames, pieces_in(native)), strict=True):
         label = printable(frame_label(frame, display))
         shown = printable(frame_label(final, display)) if is_shown(final, display) else ""
         style = frame.kind.value if shown else "dim"

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from gdbprof.model.frames import Quality
+from gdbprof.model.log import ignored
 from gdbprof.session.session import Session
 
 
@@ -30,7 +31,7 @@ def progress_line(session: Session) -> Iterator[Callable[[], None]]:
         return
 
     def redraw() -> None:
-        with contextlib.suppress(OSError):  # the terminal may have hung up
+        with ignored(OSError):  # the terminal may have hung up
             line = Text.assemble((f"Recording pid {session.pid}", "bold"), "  ", _counts(session))
             line.append("  Ctrl-C ends it", "dim")
             line.truncate(console.width - 1, overflow="ellipsis")
@@ -40,7 +41,7 @@ def progress_line(session: Session) -> Iterator[Callable[[], None]]:
     try:
         yield redraw
     finally:
-        with contextlib.suppress(OSError):
+        with ignored(OSError):
             console.control(Control(ControlType.CARRIAGE_RETURN), erase)
 
 

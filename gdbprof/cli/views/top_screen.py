@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rich.text import Text
 
 from gdbprof.analysis.activity import Activity, ThreadActivity
 from gdbprof.analysis.display import Display, Label
-from gdbprof.linux import proc
-from gdbprof.model.frames import Quality, clean_text
-from gdbprof.model.samples import Gil, State, Status, Thread
+from gdbprof.model.frames import Quality
+from gdbprof.model.samples import Gil, Status, Thread
 from gdbprof.output import remarks
 from gdbprof.output.text import printable
 
 _COLUMNS = ("%Own", "%Total", "OwnTime", "TotalTime")
 _KINDS = {"python": "bright_blue", "cython": "green", "native": "yellow", "marker": "magenta"}
-_STATES = {"R": State.RUNNING, "D": State.UNINTERRUPTIBLE, "T": State.STOPPED}
 _HELP = (
     ("1", "Sort by %Own: in the function itself, lately"),
     ("2", "Sort by %Total: in the function and its callees, lately"),
@@ -34,8 +31,14 @@ _HELP = (
 
 
 class Screen:
-    def __init__(self, activity: Activity, display: Display) -> None:
+    def __init__(
+        self,
+        activity: Activity,
+        display: Display,
+        all_threads: Callable[[], Iterable[tuple[Thread, Status]]],
+    ) -> None:
         self.display = display
+        self._all_threads = all_threads
         self._activity = activity
         self._order = _COLUMNS.index("OwnTime")
         self._by_line = False
@@ -73,14 +76,8 @@ class Screen:
     def _threads(self) -> list[ThreadActivity]:
         """Those sampled lately, the busiest first, then those that only the kernel tells of."""
         threads = dict(self._activity.threads)
-        recording = self._activity.recording
-        for pid, process in {p.pid: p for p in recording.processes.values()}.items():
-            with contextlib.suppress(OSError):
-                for tid in set(proc.threads(pid)) - set(threads):
-                    if not (stat := proc.stat(pid, tid)).ended:
-                        status = Status(_STATES.get(stat.state, State.SLEEPING))
-                        thread = Thread(process, tid, clean_text(stat.name))
-                        threads[tid] = ThreadActivity(thread, status)
+        for thread, status in self._all_threads():
+            threads.setdefault(thread.tid, ThreadActivity(thread, status))
         return sorted(
             threads.values(),
             key=lambda seen: (-seen.running, -seen.with_gil(Gil.WAITING), seen.thread.tid),

@@ -6,7 +6,6 @@ the spans of time in which its samples can be held against the peer's.
 
 from __future__ import annotations
 
-import contextlib
 import math
 import random
 import tempfile
@@ -19,8 +18,10 @@ from gdbprof.builds.interpreter import InterpreterFinder
 from gdbprof.comparison.crosscheck.peers import Peer, PeerRequest, PeerRun, Version, find_tachyon
 from gdbprof.linux import proc
 from gdbprof.model.errors import CannotWrite, GdbprofError
+from gdbprof.model.log import ignored
 from gdbprof.session.session import Session
-from gdbprof.targets.live import FollowedProcess
+from gdbprof.targets.live import LiveProcess
+from gdbprof.targets.reader import CopyOptions, TargetReader
 
 TURN = 1  # seconds; the peers take no shorter duration
 _STEP = 0.02
@@ -55,7 +56,7 @@ class CrosscheckRunner:
     def run(self) -> PeerResult:
         """Call it in place of the session's `run`."""
         self._session.pause()
-        thread = threading.Thread(target=self._conduct, name="gdbprof-peer")
+        thread = threading.Thread(target=self._run_peer, name="gdbprof-peer")
         thread.start()
         try:
             self._session.run()
@@ -71,7 +72,7 @@ class CrosscheckRunner:
             )
         return self._result
 
-    def _conduct(self) -> None:
+    def _run_peer(self) -> None:
         try:
             if found := self._find_python():
                 pid, python = found
@@ -79,8 +80,8 @@ class CrosscheckRunner:
                 peer.check_fit(python)
                 result = self._result = PeerResult(peer, pid, python)
                 with tempfile.TemporaryDirectory(prefix="gdbprof-") as folder:
-                    conduct = self._in_turns if self._request.takes_turns else self._together
-                    conduct(result, Path(folder, "profile"))
+                    run = self._in_turns if self._request.takes_turns else self._together
+                    run(result, Path(folder, "profile"))
         except OSError as error:
             self._error = CannotWrite("a temporary file", error.strerror or str(error))
         except Exception as error:
@@ -90,17 +91,13 @@ class CrosscheckRunner:
 
     def _find_python(self) -> tuple[int, Version] | None:
         """A command may reach Python through wrappers. A peer needs it to be running already."""
-        session, finder = self._session, InterpreterFinder()
+        session, finder = self._session, InterpreterFinder(self._session.options.builds)
         deadline = time.monotonic() + _PATIENCE
         while not self._is_over.is_set():
             for pid in [session.pid, *(proc.descendants(session.pid) if session.command else ())]:
-                with (
-                    contextlib.suppress(OSError),
-                    contextlib.closing(FollowedProcess(pid, finder)) as process,
-                ):
-                    process.refresh()
-                    process.find_interpreter()
-                    found = process.interpreter
+                with ignored(OSError):
+                    (target := LiveProcess(pid)).refresh()
+                    found = TargetReader(target, finder, CopyOptions()).find_interpreter()
                     if found and (found.proven or not found.runtime or not session.command):
                         return pid, tuple(found.build.version)
             if time.monotonic() > deadline:
@@ -166,7 +163,7 @@ class CrosscheckRunner:
         for _ in range(50):
             if self._is_over.wait(_STEP):
                 return
-            with contextlib.suppress(OSError):
+            with ignored(OSError):
                 if not any(int(proc.status(tid)["TracerPid"]) for tid in proc.threads(pid)):
                     return
 

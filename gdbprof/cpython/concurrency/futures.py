@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from gdbprof.cpython.objects import coroutines, dicts
 from gdbprof.cpython.objects.coroutines import Phase
-from gdbprof.cpython.objects.reader import WORD, Objects
+from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.stack import Chain, StackReader
-from gdbprof.model.memory import Unreadable
+from gdbprof.model.memory import WORD, Unreadable
 
 C_TASK = "_asyncio.Task"
 MAX_NAME = 200

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gdbprof.cpython.objects import dicts
-from gdbprof.cpython.objects.reader import WORD, Objects
+from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.stack import Chain, StackReader
-from gdbprof.model.memory import Unreadable, whole_words
+from gdbprof.model.memory import WORD, Unreadable, whole_words
 
 GREENLET = "greenlet.greenlet"
 MAX_FRAMES = 5_000  # of a greenlet that is not running

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -11,9 +10,10 @@ from gdbprof.cpython.concurrency import greenlet_structures as structures
 from gdbprof.cpython.concurrency.greenlet_structures import GREENLET, Family, Greenlet, holder_of
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.memo import Memo
-from gdbprof.cpython.objects.reader import WORD, Objects
+from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.stack import Chain, StackReader
-from gdbprof.model.memory import Unreadable
+from gdbprof.model.log import ignored
+from gdbprof.model.memory import WORD, Unreadable
 
 MAX_PARENTS = 100
 MAX_THREADS = 10_000
@@ -55,7 +55,7 @@ class Greenlets:
     def prepare(self, state: int, interpreter: int, pointer: int, limit: int, heap: Heap) -> None:
         """`limit` is how many suspended greenlets to read; zero for none."""
         thread = self._threads.pop(state, None)
-        with contextlib.suppress(Unreadable):
+        with ignored(Unreadable):
             kind = self._types.get(interpreter)
             family = structures.find_family(self._objects, kind, pointer, state) if kind else None
             if family is None:
@@ -92,7 +92,7 @@ class Greenlets:
         """`running` holds the thread's own frames."""
         thread = self._threads[state]
         family, parents = thread.family, []
-        with contextlib.suppress(Unreadable):
+        with ignored(Unreadable):
             current = structures.current_of(self._objects, family)
             own, *others = self._lineage(family, current)
             # During a switch the thread's frames and the running greenlet change one at a time.
@@ -164,6 +164,6 @@ class Search:
         at = data.find(needle)
         while at >= 0:
             if at % WORD == 0 and data.startswith(mark, at):
-                with contextlib.suppress(Unreadable):
+                with ignored(Unreadable):
                     self.add(holder_of(self._objects, self._family, start + at))
             at = data.find(needle, at + 1)

@@ -6,7 +6,6 @@ to confirm them and to read again those that have moved.
 
 from __future__ import annotations
 
-import contextlib
 import random
 from typing import NamedTuple
 
@@ -14,9 +13,10 @@ from gdbprof.cpython.concurrency.futures import C_TASK, TaskCopy, TaskReader, lo
 from gdbprof.cpython.objects import coroutines, dicts
 from gdbprof.cpython.objects.coroutines import Phase
 from gdbprof.cpython.objects.memo import Memo
-from gdbprof.cpython.objects.reader import WORD, Objects
+from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.stack import Chain, StackReader
-from gdbprof.model.memory import Unreadable
+from gdbprof.model.log import ignored, log_ignored
+from gdbprof.model.memory import WORD, Unreadable
 
 MAX_LISTED = 200_000
 MAX_AWAITERS = 100  # read beyond the tasks that were asked for
@@ -62,7 +62,7 @@ class Tasks:
         self._samples.pop(state, None)
         self._pure_loops.pop(state, None)
         for _ in range(_ATTEMPTS):
-            with contextlib.suppress(Unreadable, _TooMany):
+            with ignored(Unreadable, _TooMany):
                 self._search_pure_loop(state, interpreter)
                 registry, loop = self._find_loop(state, interpreter)
                 listed = self._current(state, registry, loop) if loop else []
@@ -83,7 +83,8 @@ class Tasks:
             if not loop:
                 return None
             chosen = self._current(state, registry, loop)
-        except (Unreadable, _TooMany):
+        except (Unreadable, _TooMany) as error:
+            log_ignored(error)
             return None
         sample = self._samples.get(state)
         is_sampled = sample is not None and len(sample) > limit
@@ -94,8 +95,8 @@ class Tasks:
                 chosen += self._list(state, interpreter, registry, 2 * limit or MAX_AWAITERS)
             except _TooMany:  # a burst since `prepare`
                 is_sampled = bool(limit)
-            except Unreadable:
-                pass
+            except Unreadable as error:
+                log_ignored(error)
         chosen = list(dict.fromkeys(chosen))
         tasks = self._with_awaiters(chosen, len(chosen) + MAX_AWAITERS)
         kept = [

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Sequence
 
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import Objects
+from gdbprof.model.log import ignored
 from gdbprof.model.memory import Unreadable
 
 MAX_NAME = 200
@@ -23,7 +23,7 @@ class ThreadNames:
     def of(self, pointer: int, interpreters: Sequence[int], main: int) -> str:
         """Empty if `threading` does not know the thread. `interpreters` are those that it is in."""
         for interpreter in sorted(interpreters, key=lambda each: each != main):
-            with contextlib.suppress(Unreadable):
+            with ignored(Unreadable):
                 if registry := self._registries.get(interpreter):
                     name, is_main = self._names.get((registry, pointer))
                     # A subinterpreter gives that title to whichever thread imports `threading`.

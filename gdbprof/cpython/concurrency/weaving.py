@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable
 from gdbprof.cpython.concurrency.greenlets import GreenletsCopy
 from gdbprof.cpython.concurrency.tasks import TasksCopy
 from gdbprof.cpython.stack import Chain
-from gdbprof.model.frames import Frame, marker
+from gdbprof.model.frames import GREENLET_MARKER, Frame, marker
 from gdbprof.model.snapshots import Task
 
 Located = list[tuple[int, Frame]]  # root first; each frame with its address, or zero for a marker
 Decode = Callable[[Chain], Located]
-GREENLET = marker("greenlet")
 _UNREAD = marker("awaiting tasks not read")
 
 
@@ -79,7 +78,7 @@ def parents_of(copy: GreenletsCopy, decode: Decode) -> Located:
     for chain in reversed(copy.parents):
         if not (own := decode(chain)):
             return []
-        frames += [(0, GREENLET), *own] if frames else own
+        frames += [(0, GREENLET_MARKER), *own] if frames else own
     return frames
 
 

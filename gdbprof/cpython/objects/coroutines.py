@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from enum import Enum, auto
 
 from gdbprof.cpython.layout import TAG_BITS
-from gdbprof.cpython.objects.reader import WORD, Objects
-from gdbprof.model.memory import Unreadable, read
+from gdbprof.cpython.objects.reader import Objects
+from gdbprof.model.log import ignored
+from gdbprof.model.memory import WORD, Unreadable, read
 
 MAX_AWAITS = 2_000
 _GENERATORS = ("coroutine", "generator", "async_generator")  # which begin with the same members
@@ -32,7 +32,7 @@ def frames_of(objects: Objects, coroutine: int) -> tuple[Phase, list[int]]:
     own, frame, name = _inspect(objects, coroutine)
     phase, frames = own, [frame] if frame else []
     # One that is just yielding may not have put its stack in order yet.
-    with contextlib.suppress(Unreadable):
+    with ignored(Unreadable):
         while phase is Phase.SUSPENDED and len(frames) < MAX_AWAITS:
             if name == "generator" and not _delegates(objects, coroutine, frame):
                 break

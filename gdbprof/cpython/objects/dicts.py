@@ -14,9 +14,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gdbprof.cpython.objects.reader import WORD, Objects
+from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.objects.types import Type
-from gdbprof.model.memory import SPAN, Unreadable
+from gdbprof.model.memory import SPAN, WORD, Unreadable
 
 _INLINE_VALUES, _MANAGED_DICT = 1 << 2, 1 << 4  # Py_TPFLAGS_*
 _HASH_MODULUS = (1 << 61) - 1

@@ -6,11 +6,11 @@ and only what has changed since is read again.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Collection, Hashable
 from typing import Generic, TypeVar
 
 from gdbprof.cpython.objects.reader import Objects
+from gdbprof.model.log import ignored
 from gdbprof.model.memory import Unreadable, Witness
 
 MAX_REMEMBERED = 8_000
@@ -66,7 +66,7 @@ class Memo(Generic[Key, Value]):
             start += len(witness.content)
         for key in keys:
             if key not in found:
-                with contextlib.suppress(Unreadable):
+                with ignored(Unreadable):
                     found[key] = self._renew(key)
         return found
 

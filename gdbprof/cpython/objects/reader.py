@@ -10,11 +10,10 @@ from collections.abc import Sequence
 
 from gdbprof.cpython.objects.types import Type, Types
 from gdbprof.cpython.strings import MAX_TEXT, Strings
-from gdbprof.model.memory import SPAN, Memory, Unreadable, read, read_int, read_word
+from gdbprof.model.memory import SPAN, WORD, Memory, Unreadable, read, read_int, read_word
 
 MAX_ITEMS = 1 << 21  # slots of one container
 MAX_DIGITS = 1 << 16  # of an int, 30 bits each
-WORD = 8
 _DIGIT_BITS = 30
 _DELETED = (1 << 64) - 1  # the hash of a set's entry whose key was removed
 _PYTHON_2_DELETED = "<dummy key>"
@@ -46,7 +45,10 @@ class Objects:
 
     def word_of_each(self, addresses: Sequence[int], offset: int) -> Sequence[int]:
         """One system call for many objects."""
-        spans = b"".join([SPAN.pack(address + offset, WORD) for address in addresses])
+        try:
+            spans = b"".join([SPAN.pack(address + offset, WORD) for address in addresses])
+        except struct.error:
+            raise Unreadable("one of several objects has a wild address") from None
         data = self.memory.gather(spans, WORD * len(addresses))
         if len(data) != WORD * len(addresses):
             raise Unreadable("one of several objects is gone")

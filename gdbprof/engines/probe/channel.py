@@ -6,9 +6,31 @@ import contextlib
 import pickle
 import socket
 import struct
+from typing import NamedTuple
+
+from gdbprof.engines.engine import SamplingOptions
+from gdbprof.engines.launch import Command
+from gdbprof.model.snapshots import Moment
 
 _LENGTH = struct.Struct("Q")
-STOP, PAUSE, RESUME = "stop", "pause", "resume"
+
+
+class Job(NamedTuple):
+    """The first message to a probe. Each later one is a `Wish`."""
+
+    options: SamplingOptions
+    pids: tuple[int, ...]  # the first is the target; others were followed by an earlier probe
+    command: Command | None
+    launched: bool  # the target is, or will be, a command that gdbprof started
+    log_level: int
+    after: Moment | None = None  # an earlier probe's last tick
+    epoch: float | None = None  # the monotonic time at which an earlier probe began the run
+
+
+class LogLine(NamedTuple):
+    logger: str
+    level: int
+    text: str
 
 
 class Channel:

@@ -6,7 +6,7 @@ A thread does the receiving, so that the probe goes on ticking while gdb loads a
 from __future__ import annotations
 
 import collections
-import contextlib
+import logging
 import os
 import select
 import signal
@@ -14,13 +14,16 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 
-from gdbprof.engines.probe import channel
-from gdbprof.engines.probe.channel import Channel
+from gdbprof.arch import host_architecture
+from gdbprof.engines.engine import Message, OnImage, SamplingOptions, Wish
+from gdbprof.engines.launch import StartedCommand
+from gdbprof.engines.probe.channel import Channel, Job, LogLine
 from gdbprof.linux import syscalls
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.snapshots import Ended, Gone, Image, Job, Note, Started, Tick
+from gdbprof.model.log import ignored
+from gdbprof.model.snapshots import Ended, Gone, Image, Note, Started, Tick
+from gdbprof.targets.live import LiveProcess
 
 MAX_BACKLOG = 48 << 20  # bytes of snapshots; past it the probe skips ticks, and they are counted
 MAX_REPLACEMENTS = 10
@@ -32,46 +35,53 @@ _BOOT = (
     "import sys; sys.path[:] = sys.argv[2:]; from gdbprof.engines.probe import loop;"
     " loop.main(sys.argv[1])"
 )
+_log = logging.getLogger(__name__)
 
 
-class ProbeClient:
-    def __init__(self, job: Job, on_image: Callable[[Image], Image]) -> None:
-        """`on_image` is called at once, on the receiving thread; its result joins the queue."""
-        self._job = job
-        self._on_image = on_image
-        self._queue: collections.deque[tuple[object, int]] = collections.deque()
+class ProbeEngine:
+    name = "ptrace"
+
+    def __init__(self, target: int | StartedCommand, options: SamplingOptions) -> None:
+        self.arch = host_architecture()
+        self.command = None if isinstance(target, int) else target
+        pids, command = ((target,), None) if isinstance(target, int) else ((), target.command)
+        self._job = Job(options, pids, command, bool(command), _log.getEffectiveLevel())
+        self._queue: collections.deque[tuple[Message | Exception, int]] = collections.deque()
         self._backlog = 0
         self._changed = threading.Condition()
         self._wake, self._waker = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
-        self._wanted = channel.RESUME
+        self._wanted = Wish.RESUME
         self._followed: dict[int, None] = {}
         self._is_abandoned = False
         self._thread = threading.Thread(target=self._serve, name="gdbprof-receiver", daemon=True)
         self._process, self._link = self._spawn()
+        if self.command:
+            self.command.handed_over()
 
-    def begin(self) -> None:
+    def begin(self, on_image: OnImage) -> None:
+        self._on_image = on_image
         self._thread.start()
 
-    def tell(self, wish: str) -> None:
-        """Safe in any thread, and in a signal handler."""
-        if self._wanted != channel.STOP:
+    def tell(self, wish: Wish) -> None:
+        if self._wanted != Wish.STOP:
             self._wanted = wish
-            with contextlib.suppress(OSError):
+            with ignored(OSError):
                 os.write(self._waker, b"!")
 
-    def get(self, timeout: float) -> object:
-        """The next message, or None. The last is an `Ended` or an exception."""
+    def get(self, timeout: float) -> Message | None:
         with self._changed:
             if not self._changed.wait_for(lambda: self._queue, timeout):
                 return None
             message, size = self._queue.popleft()
             self._backlog -= size
             self._changed.notify_all()
+        if isinstance(message, Exception):
+            raise message
         return message
 
     def close(self) -> None:
         self._is_abandoned = True
-        self.tell(channel.STOP)
+        self.tell(Wish.STOP)
         if self._thread.ident:
             self._thread.join()
         self._end_probe()
@@ -111,6 +121,7 @@ class ProbeClient:
                 self._end_probe()
                 if self._job.epoch is None:
                     break
+                _log.warning("the probe has died or hung, and is replaced")
                 self._put(Tick(None, 0, [Note("The probe was lost and replaced.")], []), 0)
                 self._job = self._job._replace(pids=tuple(self._followed), command=None)
                 self._process, self._link = self._spawn()
@@ -123,7 +134,7 @@ class ProbeClient:
 
     def _receive(self) -> bool:
         """Pass on one probe's messages. False if it is lost before its last."""
-        link, told, silence, patience = self._link, channel.RESUME, 0.0, _FIRST_PATIENCE
+        link, told, silence, patience = self._link, Wish.RESUME, 0.0, _FIRST_PATIENCE
         link.send(self._job)
         poll = select.poll()
         poll.register(self._wake, select.POLLIN)
@@ -135,20 +146,25 @@ class ProbeClient:
                     continue
             poll.register(link, select.POLLIN | (select.POLLOUT if link.unsent else 0))
             if not poll.poll(_STEP * 1000):
-                silence += _STEP * (told != channel.PAUSE)
+                silence += _STEP * (told != Wish.PAUSE)
                 continue
             silence = 0.0
             syscalls.drain(self._wake)
             link.flush()
             for message, size in link.receive():
-                self._put(self._note(message), size)
+                if isinstance(message, LogLine):
+                    logging.getLogger(message.logger).log(message.level, "%s", message.text)
+                    continue
+                assert isinstance(message, Message | Exception)
+                self._note(message)
+                self._put(message, size)
                 if isinstance(message, Ended | Exception):
                     return True
                 if isinstance(message, Tick):
                     patience = _PATIENCE + 2 / self._job.options.rate
         return False
 
-    def _note(self, message: object) -> object:
+    def _note(self, message: Message | Exception) -> None:
         """Keep what a replacement would need in order to go on."""
         if isinstance(message, Started):
             self._followed[message.pid] = None
@@ -160,13 +176,11 @@ class ProbeClient:
             for event in message.events:
                 if isinstance(event, Image):
                     self._followed[event.process.pid] = None
+                    self._on_image(event, LiveProcess(event.process.pid))
                 elif isinstance(event, Gone) and event.tid is None and event.pid != target:
                     self._followed.pop(event.pid, None)
-            events = [self._on_image(e) if isinstance(e, Image) else e for e in message.events]
-            return message._replace(events=events)
-        return message
 
-    def _put(self, message: object, size: int) -> None:
+    def _put(self, message: Message | Exception, size: int) -> None:
         with self._changed:
             self._queue.append((message, size))
             self._backlog += size

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
+import logging
 import os
 import select
 import signal
@@ -11,15 +11,17 @@ import socket
 import time
 import traceback
 
-from gdbprof.engines.probe import channel
-from gdbprof.engines.probe.channel import Channel
-from gdbprof.engines.probe.launch import launch
+from gdbprof.engines.engine import Wish
+from gdbprof.engines.launch import launch
+from gdbprof.engines.probe.channel import Channel, Job, LogLine
+from gdbprof.engines.probe.holder import PtraceHolder
 from gdbprof.engines.probe.process_set import ProcessSet
-from gdbprof.engines.probe.sampler import Sampler
+from gdbprof.engines.sampler import Sampler
 from gdbprof.engines.ticks import Ticker
 from gdbprof.linux import proc, syscalls
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.snapshots import Ended, Job, Moment, Started, Tick
+from gdbprof.model.log import ignored
+from gdbprof.model.snapshots import Ended, Moment, Started, Tick
 
 MAX_UNSENT = 16 << 20  # bytes; past it the controller is behind, and ticks are skipped
 _LAST_WAIT = 1.0  # seconds for a thread to stop when no other tick will follow
@@ -30,8 +32,9 @@ class _Loop:
     def __init__(self, job: Job, link: Channel) -> None:
         self._job = job
         self._link = link
-        self._sampler = Sampler(job.options)
-        self._processes = ProcessSet(job, self._sampler)
+        self._holder = PtraceHolder(job.options.idle)
+        self._sampler = Sampler(self._holder, job.options.cache)
+        self._processes = ProcessSet(job.options, job.launched, self._sampler)
         self._is_stopping = self._is_paused = self._has_target_ended = False
         self._exit_code: int | None = None
 
@@ -40,16 +43,16 @@ class _Loop:
             pid, self._processes.keeper = launch(job.command, job.options.subprocesses)
             pids = (pid,)
         # In a session of its own, Ctrl-Z cannot freeze the probe while it holds a thread.
-        with contextlib.suppress(OSError):
+        with ignored(OSError):
             os.setsid()
-        syscalls.close_all_but(link.fileno(), self._sampler.stops_fd)
+        syscalls.close_all_but(link.fileno(), self._holder.stops_fd)
         syscalls.raise_file_limit()
-        with contextlib.suppress(OSError):  # the sooner it gets a CPU, the shorter the pause
+        with ignored(OSError):  # the sooner it gets a CPU, the shorter the pause
             os.setpriority(os.PRIO_PROCESS, 0, -10)
 
         self._target = pids[0]
         self._pidfd: int | None = None
-        with contextlib.suppress(OSError, AttributeError):
+        with ignored(OSError, AttributeError):
             self._pidfd = os.pidfd_open(self._target)
         for pid in pids:
             self._processes.add(pid)
@@ -77,31 +80,29 @@ class _Loop:
                 missed += 1
                 continue
             moment = Moment(number + missed, now - self._epoch)
-            sampler.sample(self._processes.processes.values(), moment)
-            sampler.settle(now + _LAST_WAIT if job.once else self._ticker.due)
+            deadline = now + _LAST_WAIT if job.options.once else self._ticker.due
+            sampler.sample(self._processes.threads(), moment, deadline)
             self._send(moment, missed)
             number, missed = moment.tick + 1, 0
-            if job.once:
+            if job.options.once:
                 break
-            if number % _TICKS_PER_COLLECTION == 0 and not sampler.is_waiting:
+            if number % _TICKS_PER_COLLECTION == 0 and not self._holder.pending:
                 gc.collect()
         ended = min(time.monotonic(), end)
-        sampler.finish(time.monotonic() + (0 if job.once else _LAST_WAIT))
+        sampler.finish(time.monotonic() + (0 if job.options.once else _LAST_WAIT))
         self._send(None, missed)
         self._link.send(Ended(ended - self._epoch, self._has_target_ended, self._exit_code))
         while self._link.unsent and not self._link.closed:
             self._poll(1.0)
 
     def _is_over(self) -> bool:
-        processes = self._processes.processes
+        processes = self._processes.pids
         if self._target not in processes:
             self._learn_exit_code()
         return not processes if self._job.options.subprocesses else self._target not in processes
 
     def _send(self, moment: Moment | None, missed: int) -> None:
-        sampler = self._sampler
-        self._link.send(Tick(moment, missed, sampler.events, sampler.unmoved))
-        sampler.events, sampler.unmoved = [], []
+        self._link.send(Tick(moment, missed, *self._sampler.take_events()))
 
     def _wait(self, until: float) -> bool:
         """False if the run is to end."""
@@ -114,11 +115,11 @@ class _Loop:
                 return True
 
     def _poll(self, timeout: float) -> None:
-        link, stops = self._link, self._sampler.stops_fd
+        link, stops = self._link, self._holder.stops_fd
         watched = [link.fileno(), stops, *([] if self._pidfd is None else [self._pidfd])]
         ready, writable, _ = select.select(watched, [link] * bool(link.unsent), [], timeout)
         if stops in ready:
-            self._sampler.collect_stops()
+            self._holder.collect_stops()
         if self._pidfd in ready:
             self._learn_exit_code()
             self._is_stopping |= not self._job.options.subprocesses
@@ -129,8 +130,8 @@ class _Loop:
 
     def obey(self, messages: list[tuple[object, int]]) -> None:
         for message, _ in messages:
-            self._is_stopping |= message == channel.STOP
-            self._is_paused = message == channel.PAUSE
+            self._is_stopping |= message == Wish.STOP
+            self._is_paused = message == Wish.PAUSE
 
     def _learn_exit_code(self) -> None:
         """From the zombie if its parent has not been quicker, else from the pidfd."""
@@ -138,7 +139,7 @@ class _Loop:
         if self._pidfd is None:
             return
         status = None
-        with contextlib.suppress(OSError):
+        with ignored(OSError):
             if (stat := proc.stat(self._target)).ended:
                 status = stat.wait_status
         if status is None:
@@ -147,6 +148,18 @@ class _Loop:
         self._pidfd = None
         if status is not None:
             self._exit_code = os.waitstatus_to_exitcode(status)
+
+
+class _Forwarder(logging.Handler):
+    """The controller writes the log."""
+
+    def __init__(self, link: Channel) -> None:
+        super().__init__()
+        self._link = link
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._link.unsent < MAX_UNSENT:
+            self._link.send(LogLine(record.name, record.levelno, self.format(record)))
 
 
 def main(fd: str) -> None:
@@ -159,6 +172,9 @@ def main(fd: str) -> None:
         messages = link.receive()
     try:
         if messages and isinstance(job := messages[0][0], Job):
+            logger = logging.getLogger("gdbprof")
+            logger.setLevel(job.log_level)
+            logger.addHandler(_Forwarder(link))
             loop = _Loop(job, link)
             loop.obey(messages[1:])  # what came while the probe was starting
             signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGCHLD, signal.SIGINT])

@@ -2,116 +2,131 @@
 
 from __future__ import annotations
 
-import contextlib
+import logging
 import os
 import struct
 import time
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 from gdbprof.builds import layout_sources
 from gdbprof.builds.build import Build
 from gdbprof.builds.interpreter import InterpreterFinder, NoLayout
-from gdbprof.engines.probe.sampler import Sampler
+from gdbprof.engines.engine import SamplingOptions
+from gdbprof.engines.sampler import Sampler
 from gdbprof.linux import access, proc, syscalls
-from gdbprof.model.memory import LiveMemory
-from gdbprof.model.snapshots import Gone, Job, Note
-from gdbprof.targets.live import FollowedProcess
+from gdbprof.linux.memory import LiveMemory
+from gdbprof.model.log import ignored, log_ignored
+from gdbprof.targets.live import LiveProcess
+from gdbprof.targets.reader import TargetReader
 
 _YOUTH = 2.0  # seconds in which a new process may still be on its way to being Python
 _AT_RANDOM = 25
 _MAX_LINEAGES = 1000
+_log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Followed:
+    process: LiveProcess
+    reader: TargetReader
+    mappings: object = None  # when it was last announced
 
 
 class ProcessSet:
-    def __init__(self, job: Job, sampler: Sampler) -> None:
-        options = self._options = job.options
-        layout = layout_sources.load_file(Path(options.layout)) if options.layout else None
-        self._finder = InterpreterFinder(layout, options.debug_dirs, options.cache)
+    def __init__(self, options: SamplingOptions, launched: bool, sampler: Sampler) -> None:
+        self._options = options
+        self._finder = InterpreterFinder(options.builds)
         self._sampler = sampler
         # A command's wrappers may start Python as a child, so theirs are always followed.
-        self._descendants = (
-            Descendants(options.subprocesses) if options.subprocesses or job.launched else None
-        )
+        follows = options.subprocesses or launched
+        self._descendants = Descendants(options.subprocesses) if follows else None
         self._noticed: set[Build] = set()
-        self._programs: dict[int, object] = {}
-        self.processes: dict[int, FollowedProcess] = {}
+        self._followed: dict[int, _Followed] = {}
         self.keeper = 0  # adopts a command's daemons
 
+    @property
+    def pids(self) -> Collection[int]:
+        return self._followed.keys()
+
+    def threads(self) -> Iterator[tuple[TargetReader, int]]:
+        for each in self._followed.values():
+            for tid in each.process.threads:
+                yield each.reader, tid
+
     def add(self, pid: int) -> None:
-        with contextlib.suppress(OSError):
-            self.processes[pid] = FollowedProcess(pid, self._finder)
+        process = LiveProcess(pid)
+        reader = TargetReader(process, self._finder, self._options.copy)
+        process.known_thread_pointers = reader.thread_pointers
+        self._followed[pid] = _Followed(process, reader)
+        _log.debug("following process %d", pid)
 
     def require_python(self, pid: int) -> None:
         """Refuse a process that gdbprof can tell nothing about."""
+        reader = self._followed[pid].reader
         try:
-            process = self.processes[pid]
-            born = proc.stat(pid).started / os.sysconf("SC_CLK_TCK")
             while True:
-                process.refresh()
-                process.find_interpreter()
-                if process.interpreter or self._options.subprocesses or self._options.wait:
+                reader.target.refresh()
+                found = reader.find_interpreter()
+                if found or self._options.subprocesses or self._options.wait:
                     break
-                if not 0 <= time.clock_gettime(time.CLOCK_BOOTTIME) - born < _YOUTH:
+                if not 0 <= proc.stat(pid).age < _YOUTH:
                     raise access.NotPython(pid)
                 time.sleep(0.01)
         except PermissionError:
             raise access.no_permission(pid) from None
-        except (KeyError, OSError):
+        except (ProcessLookupError, FileNotFoundError):
             raise access.NoSuchProcess(pid) from None
-        if process.interpreter and not process.runtime:
-            raise NoLayout(process.interpreter.build, self._finder.layout)
+        if found and not found.runtime:
+            raise NoLayout(found.build, self._finder.layout)
 
     def update(self) -> None:
-        for process in list(self.processes.values()):
-            self._update(process)
-        newcomers = self._descendants.newcomers() if self._descendants else {}
-        while self._descendants and newcomers:
+        for each in list(self._followed.values()):
+            self._update(each)
+        descendants = self._descendants
+        newcomers = descendants.newcomers() if descendants else {}
+        while descendants and newcomers:
             parents = {
                 pid
-                for pid, process in self.processes.items()
-                if self._options.subprocesses or not process.interpreter
+                for pid, each in self._followed.items()
+                if self._options.subprocesses or not each.reader.interpreter
             } | {self.keeper or -1}
-            found = [
-                p for p, stat in newcomers.items() if self._descendants.belongs(p, stat, parents)
-            ]
+            found = [p for p, stat in newcomers.items() if descendants.belongs(p, stat, parents)]
             if not found:
                 break
             for pid in found:
                 del newcomers[pid]
-                if pid not in self.processes:
+                if pid not in self._followed:
                     self.add(pid)
-                    if pid in self.processes:
-                        self._update(self.processes[pid])
+                    self._update(self._followed[pid])
 
-    def _update(self, process: FollowedProcess) -> None:
+    def _update(self, followed: _Followed) -> None:
+        process, reader = followed.process, followed.reader
         try:
-            ended = process.list_threads()
-            self._sampler.events += [Gone(process.pid, tid) for tid in ended]
-            if not (process.interpreter and process.interpreter.proven):
+            for tid in process.update_threads():
+                self._sampler.forget(process.pid, tid)
+            if not (reader.interpreter and reader.interpreter.proven):
                 process.refresh()
-            process.find_interpreter()
-            if process.interpreter and not process.runtime:
+            if reader.find_interpreter() and not reader.runtime:
                 process.refresh()  # no layout fits if an exec took the memory away meanwhile
-        except OSError:
-            pass  # it has ended, or is no longer ours to read; its threads will tell
+        except OSError as error:  # it has ended, or is no longer ours; its threads will tell
+            log_ignored(error)
         if process.has_ended():
-            self._sampler.forget(process)
-            self.processes.pop(process.pid).close()
-            self._programs.pop(process.pid, None)
+            self._sampler.forget(process.pid)
+            self._followed.pop(process.pid).process.close()
             if self._descendants:
                 self._descendants.forget(process.pid)
             return
-        if self._programs.get(process.pid) is not process.mappings:
-            self._programs[process.pid] = process.mappings
-            self._sampler.announce(process)
+        if followed.mappings is not process.mappings:
+            followed.mappings = process.mappings
+            self._sampler.announce(reader.image())
             if self._descendants:
                 self._descendants.remember_lineage(process.pid)
-        found = process.interpreter
+        found = reader.interpreter
         if found and found.build not in self._noticed:
             self._noticed.add(found.build)
             if found.runtime is None:
-                self._sampler.events.append(Note(str(NoLayout(found.build, self._finder.layout))))
+                self._sampler.note(str(NoLayout(found.build, self._finder.layout)))
             elif found.is_provisional:
                 _read_dwarf_in_background(found.build)
 
@@ -119,9 +134,10 @@ class ProcessSet:
 def _read_dwarf_in_background(build: Build) -> None:
     """Fill the cache of layouts, where the next search will find it."""
     probe = os.getpid()
-    with contextlib.suppress(OSError):
+    with ignored(OSError):
         if os.fork() == 0:
             try:
+                logging.disable()  # the log's way out is the probe's own
                 syscalls.die_with(probe)
                 files = build.elf, build.dwarf, build.dwarf and build.dwarf.supplement
                 syscalls.close_all_but(*(file.stream.fileno() for file in files if file))
@@ -138,6 +154,8 @@ def _random_bytes(pid: int) -> bytes:
 
 
 class Descendants:
+    """Finds the processes that descend from those being followed."""
+
     def __init__(self, follows_daemons: bool) -> None:
         self._follows_daemons = follows_daemons
         self._seen: set[int] = set()
@@ -153,7 +171,7 @@ class Descendants:
         if self._follows_daemons:
             if len(self._lineages) > _MAX_LINEAGES:
                 del self._lineages[next(iter(self._lineages))]
-            with contextlib.suppress(OSError):
+            with ignored(OSError):
                 stat = proc.stat(pid)
                 if stat.stack_start and (mark := _random_bytes(pid)):
                     self._lineages.setdefault(stat.stack_start, (mark, stat.started))
@@ -168,7 +186,7 @@ class Descendants:
         present = set(proc.pids())
         found = {}
         for pid in sorted(present - self._seen - {os.getpid(), os.getppid()}):
-            with contextlib.suppress(OSError):
+            with ignored(OSError):
                 if not (stat := proc.stat(pid)).ended:
                     found[pid] = stat
         self._seen = present
@@ -183,5 +201,6 @@ class Descendants:
         try:
             is_orphan = not stat.parent or proc.stat(stat.parent).stack_start != stat.stack_start
             return is_orphan and stat.started > started and _random_bytes(pid) == mark
-        except OSError:
+        except OSError as error:
+            log_ignored(error)
             return False

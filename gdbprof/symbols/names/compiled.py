@@ -1,25 +1,12 @@
-"""The Python names of the C functions that Cython and mypyc make.
-
-One function becomes up to five C functions, each of which calls a later `Stage`. A frame's full
-name ends in its stage, by which `tidy` tells one call passing through them from a recursion.
-"""
+"""The Python names of the C functions that Cython and mypyc make, and the stage that each is."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from enum import Enum
 from typing import NamedTuple
 
-
-class Stage(Enum):
-    """In the order of calling. The value ends the frame's full name."""
-
-    SLOT = " [slot]"
-    WRAPPER = " [wrapper]"  # parses the arguments
-    BODY = ""
-    C_BODY = " [cdef]"
-    REGION = " [parallel region]"
+from gdbprof.model.frames import STAGE_SUFFIXES, Stage
 
 
 class Function(NamedTuple):
@@ -29,7 +16,7 @@ class Function(NamedTuple):
 
     @property
     def full_name(self) -> str:
-        return self.qualified + self.stage.value
+        return self.qualified + STAGE_SUFFIXES[self.stage]
 
 
 class Reading(NamedTuple):
@@ -63,14 +50,6 @@ _ACCESSORS = ("__get__", "__set__", "__del__")
 # Cython's own modules, which it compiles into every extension that needs them.
 _OWN = re.compile(r"\d+(?:View_dot_MemoryView|cfunc_dot_to_py|EnumBase|EnumTypeToPy)_")
 _MYPYC = re.compile(r"CPy(Def|Py)_(\w+)")
-
-
-def stage_of(full_name: str) -> tuple[str, int]:
-    """The qualified name, and how far along the stages this frame is."""
-    for rank, stage in enumerate(Stage):
-        if stage.value and full_name.endswith(stage.value):
-            return full_name.removesuffix(stage.value), rank
-    return full_name, list(Stage).index(Stage.BODY)
 
 
 def is_cythons(c_name: str) -> bool:

@@ -20,10 +20,19 @@ from typing import NamedTuple, NoReturn
 from gdbprof.linux import syscalls
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import clean_text
-from gdbprof.model.snapshots import Command
 
 NUMBER = struct.Struct("i")
 _IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
+
+
+class Command(NamedTuple):
+    """A program to start, with what it must inherit as if the shell had started it."""
+
+    argv: tuple[str, ...]
+    environment: dict[bytes, bytes]
+    ignored_signals: tuple[int, ...]
+    blocked_signals: tuple[int, ...]
+    status_fd: int  # where its wait status is to be written
 
 
 class Launched(NamedTuple):
@@ -91,6 +100,8 @@ def _become(command: Command, report: int, controller: int) -> NoReturn:
 
 
 class StartedCommand:
+    """The controller's side of a command."""
+
     def __init__(self, argv: Sequence[str], environment: Mapping[bytes, bytes] | None) -> None:
         """Make this before installing any signal handler, which would hide an ignored signal."""
         self._status, writing = os.pipe()

@@ -1,0 +1,122 @@
+"""What gdbprof must know of a processor under Linux. Each kind is one value of this type."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from gdbprof.model.rules import Rule
+from gdbprof.model.samples import State
+from gdbprof.model.snapshots import ThreadContext
+
+
+class Architecture(ABC):
+    """An instruction is given as bytes, or as the text of gdb's disassembly."""
+
+    name: str
+    uname: str
+    elf_machine: str
+    gdb_settings: tuple[str, ...]
+    page: int  # the alignment of a file's segments
+    red_zone: int  # bytes below the stack pointer that a function may use
+    relative_relocation: int
+    longest_call: int  # bytes
+
+    # The order of gdb's register packet, and of the registers in a snapshot. Indexes follow.
+    registers: tuple[str, ...]
+    pc: int
+    sp: int
+    fp: int
+    callee_saved: tuple[int, ...]
+    syscall_arguments: tuple[int, ...]
+    exception_registers: tuple[int, ...]  # in which a handler gets the exception
+    kernel_registers: tuple[str, ...]  # user_regs_struct, which ptrace and core files share
+
+    syscalls: Mapping[int, str]  # those in which a thread is likely to be found, and our own
+    # Offsets in the C library's thread descriptor, which the thread pointer leads to.
+    glibc_robust_list: int
+    tid_in_descriptor: tuple[int, ...]
+
+    entry_rule: Rule  # at a function's first instruction
+
+    def syscall_name(self, number: int) -> str:
+        return self.syscalls.get(number) or (f"syscall {number}" if number >= 0 else "")
+
+    @cached_property
+    def syscall_numbers(self) -> Mapping[str, int]:
+        return {name: number for number, name in self.syscalls.items()}
+
+    def context(
+        self,
+        state: State,
+        registers: tuple[int | None, ...],
+        syscall: int,
+        thread_pointer: int,
+        stack_range: range | None,
+    ) -> ThreadContext:
+        """`syscall` is negative outside a system call."""
+        name = self.syscall_name(syscall)
+        # After a stop, a timed wait goes on as restart_syscall, with its arguments still in place.
+        is_futex = name in ("futex", "restart_syscall")
+        futex = registers[self.syscall_arguments[0]] if is_futex else None
+        return ThreadContext(state, registers, name, futex, thread_pointer, stack_range)
+
+    @abstractmethod
+    def kernel_context(
+        self, state: State, kernel: Sequence[int], stack_range: range | None
+    ) -> ThreadContext:
+        """From the values of `kernel_registers`."""
+
+    @abstractmethod
+    def plt_entry_size(self, section: str, start: bytes) -> int:
+        """`start` is the beginning of the section."""
+
+    @abstractmethod
+    def plt_slot(self, entry: bytes, address: int) -> int | None:
+        """The slot of the global offset table through which a stub at `address` jumps."""
+
+    @abstractmethod
+    def plt_index(self, entry: bytes) -> int | None:
+        """The number of the relocation that a lazy stub passes to the loader."""
+
+    @abstractmethod
+    def plt_rule(self, entry: bytes, offset: int) -> Rule | None:
+        """How to unwind from an instruction of a stub, if the stub is a usual one."""
+
+    @abstractmethod
+    def trampoline_rule(self, arena: bytes, offset: int) -> Rule | None:
+        """How to unwind from `offset`, if one of the trampolines of `python -X perf` covers it."""
+
+    @abstractmethod
+    def is_call(self, instruction: str) -> bool: ...
+
+    @abstractmethod
+    def falls_through(self, instruction: str) -> bool: ...
+
+    @abstractmethod
+    def enters_handler(self, instruction: str) -> bool:
+        """Is it how gcc's `__builtin_eh_return` moves to the handler's stack?"""
+
+    @abstractmethod
+    def branch_targets(self, instructions: Sequence[str]) -> list[int]:
+        """Where the direct calls and jumps among the instructions go."""
+
+    @abstractmethod
+    def frame_size(self, instructions: Sequence[str]) -> int | None:
+        """How far a prologue moves the stack pointer below the frame pointer that it sets."""
+
+    @abstractmethod
+    def ends_with_call(self, code: bytes) -> bool: ...
+
+    @abstractmethod
+    def direct_call_target(self, code: bytes, end: int) -> int | None:
+        """Where the last instruction of `code`, which ends at the address `end`, calls."""
+
+    @abstractmethod
+    def loaded_global(self, code: bytes, address: int) -> int | None:
+        """The variable that a function which only returns a global, at `address`, loads."""
+
+    @abstractmethod
+    def main_function(self, start_code: bytes, address: int) -> int | None:
+        """The `main` that a program's entry point, at `address`, passes to the C library."""

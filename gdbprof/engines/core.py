@@ -1,0 +1,92 @@
+"""The engine for a core file, whose threads all hold still: it yields one tick."""
+
+from __future__ import annotations
+
+import signal
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from gdbprof.builds.interpreter import InterpreterFinder, NoLayout
+from gdbprof.engines.engine import Message, OnImage, SamplingOptions, Wish
+from gdbprof.engines.launch import StartedCommand
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.snapshots import Ended, Moment, Note, Snapshot, Started, Tick
+from gdbprof.targets.core import Core
+from gdbprof.targets.reader import TargetReader
+
+_WHOLE_CORE = "Make a whole one, with `ulimit -c unlimited` and enough space."
+_MOMENT = Moment(0, 0.0)
+
+
+class CoreFile(NamedTuple):
+    path: Path
+    root: str = ""  # a folder that stands for the process's `/`
+
+
+class CoreEngine:
+    name = "core"
+    command: StartedCommand | None = None
+
+    def __init__(self, file: CoreFile, options: SamplingOptions) -> None:
+        self._path = file.path
+        self._finder = InterpreterFinder(options.builds)
+        self._core = Core(*file)
+        self._reader = TargetReader(self._core, self._finder, options.copy)
+        self._messages: deque[Message] = deque()
+        self.arch = self._core.arch
+
+    def begin(self, on_image: OnImage) -> None:
+        core = self._core
+        missing = [m.name for m in core.mappings if m.path[:1] == "/" and not core.has_file(m)]
+        self._require_interpreter(missing)
+        on_image(image := self._reader.image(), core)
+        snapshots = list(map(self._snapshot, core.thread_ids()))
+        notes = map(Note, self._notes(missing, snapshots))
+        tick = Tick(_MOMENT, 0, [image, *snapshots, *notes], [])
+        self._messages += Started(core.pid, 0.0), tick, Ended(0.0, True, None)
+
+    def get(self, timeout: float) -> Message:
+        return self._messages.popleft()
+
+    def tell(self, wish: Wish) -> None:
+        """There is nothing to stop."""
+
+    def close(self) -> None:
+        self._core.close()
+
+    def _snapshot(self, tid: int) -> Snapshot:
+        core, reader = self._core, self._reader
+        reader.prepare(tid)
+        snapshot = reader.decode(tid, reader.copy(core.context(tid)))
+        name = snapshot.name or core.thread_info(tid).name
+        return snapshot._replace(name=name, moments=(_MOMENT,))
+
+    def _require_interpreter(self, missing: list[str]) -> None:
+        found, path = self._reader.find_interpreter(), self._path
+        if found and found.runtime:
+            return
+        if self._core.is_truncated:
+            raise GdbprofError(f"{path} is cut off.", _WHOLE_CORE)
+        if found:
+            raise NoLayout(found.build, self._finder.layout)
+        if missing:
+            needed = next((n for n in missing if "python" in n.rpartition("/")[2]), missing[0])
+            raise GdbprofError(
+                f"{path} needs {needed}, which is missing here or is another build.",
+                "Read it where it was made, or name a copy of that file system with --root DIR.",
+            )
+        raise GdbprofError(
+            f"{path} is a core of `{self._core.command}`, which is not a Python process.",
+            "Give the core of a process that runs CPython; gdb itself reads any other.",
+        )
+
+    def _notes(self, missing: list[str], snapshots: list[Snapshot]) -> Iterator[str]:
+        yield from (f"{name} is missing here, or is another build." for name in missing)
+        yield from (note for snapshot in snapshots for note in snapshot.notes)
+        if self._core.is_truncated:
+            yield f"The core file is cut off. {_WHOLE_CORE}"
+        tid, number, _ = next(iter(self._core.threads.values()))
+        if 0 < number < signal.NSIG and number != signal.SIGSTOP:
+            yield f"Thread {tid} got signal {number} ({signal.strsignal(number)})."

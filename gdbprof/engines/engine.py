@@ -1,0 +1,57 @@
+"""What every engine is asked to do, and what it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple, Protocol
+
+from gdbprof.arch import Architecture
+from gdbprof.builds.interpreter import BuildOptions
+from gdbprof.engines.launch import StartedCommand
+from gdbprof.model.snapshots import Ended, Image, Started, Tick
+from gdbprof.targets.reader import CopyOptions
+from gdbprof.targets.target import Target
+
+Message = Started | Tick | Ended
+OnImage = Callable[[Image, Target], None]
+
+
+class SamplingOptions(NamedTuple):
+    rate: float = 20.0
+    duration: float | None = None
+    once: bool = False  # take one tick, and end
+    idle: bool = False  # also sample threads that sleep
+    subprocesses: bool = False
+    wait: bool = False  # accept a process that has no interpreter yet
+    cache: bool = True  # a thread that has not run keeps its last snapshot
+    copy: CopyOptions = CopyOptions()
+    builds: BuildOptions = BuildOptions()
+
+
+class Wish(Enum):
+    STOP = "stop"
+    PAUSE = "pause"  # leave the target alone; no tick counts as missed
+    RESUME = "resume"
+
+
+class Engine(Protocol):
+    """Its messages are one `Started`, any number of `Tick`s, and one `Ended`."""
+
+    name: str
+    arch: Architecture
+    command: StartedCommand | None  # the one that it starts
+
+    def begin(self, on_image: OnImage) -> None:
+        """`on_image` is called for each image at once, while its files can still be opened.
+
+        That may be in another thread.
+        """
+
+    def get(self, timeout: float) -> Message | None:
+        """Raises GdbprofError if the run cannot go on."""
+
+    def tell(self, wish: Wish) -> None:
+        """Safe in any thread, and in a signal handler."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,254 @@
+"""Take one tick's snapshots, and account for every thread.
+
+A `Holder` gets threads to hold still and copies them. The sampler decides which threads need that,
+and has a copy taken again if it caught the interpreter between two stores, or if the process's
+mappings changed around it. It reads no clock and makes no system call of its own.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from gdbprof.model import mappings
+from gdbprof.model.frames import PythonStack, Reason
+from gdbprof.model.log import ignored, log_ignored
+from gdbprof.model.samples import State, Status
+from gdbprof.model.snapshots import Gone, Image, Moment, Note, Snapshot
+from gdbprof.targets.reader import TargetReader, ThreadCopy
+
+ATTEMPTS = 4
+_NAME_TICKS = 100  # between looks at the name of a thread that sleeps on
+_MOVING_ON = 0.0003  # seconds, at the first attempt, for a thread to leave a half-made frame
+_log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """A sample that is due of one thread."""
+
+    reader: TargetReader
+    tid: int
+    moments: list[Moment]  # several, if it could not be copied before the next ticks
+    attempt: int = 1
+    pause: float = 0.0  # seconds that the thread has lost to it
+
+
+class Copied(NamedTuple):
+    request: Request
+    copy: ThreadCopy
+    mappings: tuple[mappings.Mapping, ...]
+    is_pinned: bool  # the mappings were read while the thread held still
+    signature: Hashable = None  # if it was asleep
+
+
+class Unwanted(NamedTuple):
+    """It is asleep, and sleepers were not asked for."""
+
+    request: Request
+    signature: Hashable
+
+
+class Uncopied(NamedTuple):
+    request: Request
+    state: State
+    reason: Reason = Reason.NOT_COPIED
+
+
+class Vanished(NamedTuple):
+    request: Request
+
+
+Outcome = Copied | Unwanted | Uncopied | Vanished
+
+
+class Holder(Protocol):
+    @property
+    def pending(self) -> Mapping[int, Request]:
+        """By thread, the requests whose outcome is still to come."""
+
+    def signature(self, reader: TargetReader, tid: int) -> Hashable:
+        """Stays the same for just as long as a sleeping thread does not run. None if it runs."""
+
+    def hold(self, requests: Sequence[Request], deadline: float) -> list[Outcome]:
+        """The outcomes that are there by the deadline, with late ones of earlier requests."""
+
+    def wait(self, seconds: float) -> None:
+        """Let threads run."""
+
+    def finish(self, deadline: float) -> list[Outcome]:
+        """The outcome of all that is pending."""
+
+
+@dataclass(slots=True)
+class _Thread:
+    name: str = ""  # from `threading`, or else the kernel's
+    signature: Hashable = None  # of the sleep in which it was last found
+    was_sent: bool = False  # a snapshot of that sleep
+
+
+class Sampler:
+    def __init__(self, holder: Holder, cache: bool = True) -> None:
+        self._holder = holder
+        self._cache = cache
+        self._threads: dict[int, dict[int, _Thread]] = {}  # by pid, then tid
+        self._announced: dict[int, Image] = {}
+        self._events: list[Image | Snapshot | Gone | Note] = []
+        self._unmoved: list[int] = []
+
+    def sample(
+        self, threads: Iterable[tuple[TargetReader, int]], moment: Moment, deadline: float
+    ) -> None:
+        """Threads that have not held still by the deadline come with a later tick."""
+        requests, pending = [], self._holder.pending
+        for reader, tid in threads:
+            if tid in pending:
+                pending[tid].moments.append(moment)
+            elif not self._repeats(reader, tid, moment):
+                requests.append(Request(reader, tid, [moment]))
+        while requests := self._settle(self._holder.hold(self._prepared(requests), deadline)):
+            pass
+
+    def finish(self, deadline: float) -> None:
+        """At the end of the run, wait a last time, and account for threads that never stop."""
+        for request in self._settle(self._holder.finish(deadline)):
+            self._report(Uncopied(request, State.RUNNING))
+
+    def take_events(self) -> tuple[list[Image | Snapshot | Gone | Note], list[int]]:
+        """What has happened since the last call, and the threads that have not moved."""
+        taken = self._events, self._unmoved
+        self._events, self._unmoved = [], []
+        return taken
+
+    def announce(self, image: Image) -> None:
+        if image is not self._announced.get(image.process.pid):
+            self._announced[image.process.pid] = image
+            self._events.append(image)
+
+    def note(self, text: str) -> None:
+        self._events.append(Note(text))
+
+    def forget(self, pid: int, tid: int | None = None) -> None:
+        """A thread has ended, or a whole process."""
+        if tid is None:
+            self._announced.pop(pid, None)
+            self._threads.pop(pid, None)
+        else:
+            self._threads.get(pid, {}).pop(tid, None)
+        self._events.append(Gone(pid, tid))
+
+    def _thread(self, reader: TargetReader, tid: int) -> _Thread:
+        threads = self._threads.setdefault(reader.target.pid, {})
+        return threads.get(tid) or threads.setdefault(tid, _Thread())
+
+    def _repeats(self, reader: TargetReader, tid: int, moment: Moment) -> bool:
+        """A thread that has not run since it was last found asleep needs no second look."""
+        thread = self._thread(reader, tid)
+        if thread.signature is None or not self._cache:
+            return False
+        try:
+            if thread.signature != self._holder.signature(reader, tid):
+                return False
+            if thread.was_sent and (moment.tick + tid) % _NAME_TICKS == 0:
+                before = thread.name
+                if before != self._name(reader, tid, reader.thread_name(tid)):
+                    return False
+        except OSError as error:  # the holder will tell what has become of it
+            log_ignored(error)
+            return False
+        if thread.was_sent:
+            self._unmoved.append(tid)
+        return True
+
+    def _prepared(self, requests: list[Request]) -> list[Request]:
+        """This takes time, so it is done for all threads before any is held."""
+        ready = []
+        for request in requests:
+            try:
+                with ignored(OSError):
+                    request.reader.prepare(request.tid)
+                ready.append(request)
+            except Exception:
+                self._report(failed(request, State.RUNNING))
+        return ready
+
+    def _settle(self, outcomes: list[Outcome]) -> list[Request]:
+        """Turn outcomes into events, and return the requests that must be made again."""
+        for reader in {each.request.reader for each in outcomes if isinstance(each, Copied)}:
+            with ignored(OSError):
+                reader.target.refresh()
+                reader.find_interpreter()
+        again = []
+        for outcome in outcomes:
+            request = outcome.request
+            if isinstance(outcome, Vanished):
+                self.forget(request.reader.target.pid, request.tid)
+            elif isinstance(outcome, Unwanted):
+                thread = self._thread(request.reader, request.tid)
+                thread.signature, thread.was_sent = outcome.signature, False
+            elif isinstance(outcome, Uncopied):
+                self._report(outcome)
+            else:
+                try:
+                    again += self._decode(outcome)
+                except Exception:
+                    self._report(failed(request, outcome.copy.context.state))
+        return again
+
+    def _decode(self, copied: Copied) -> list[Request]:
+        request, copy, mappings, is_pinned, signature = copied
+        reader, tid, attempt = request.reader, request.tid, request.attempt
+        is_current = mappings is reader.target.mappings
+        if copy.runtime is not reader.runtime or not (is_current or is_pinned):
+            if attempt < ATTEMPTS:
+                return [self._again(request, "the process's code changed around the copy")]
+            self._report(Uncopied(request, copy.context.state))
+            return []
+        snapshot = reader.decode(tid, copy)
+        if snapshot.python.damage is Reason.BROKEN_PYTHON_STACK and attempt < ATTEMPTS:
+            self._holder.wait(_MOVING_ON * attempt**3)  # it has to get a CPU to move on
+            return [self._again(request, "its chain of Python frames was half made")]
+        self.announce(reader.image() if is_current else reader.image()._replace(mappings=mappings))
+        thread = self._thread(reader, tid)
+        thread.signature = signature if copy.is_reusable and not snapshot.python.damage else None
+        thread.was_sent = True
+        self._events += map(Note, snapshot.notes)
+        self._send(request, snapshot._replace(name=self._name(reader, tid, snapshot.name)))
+        return []
+
+    @staticmethod
+    def _again(request: Request, why: str) -> Request:
+        _log.debug(
+            "thread %d is copied again after attempt %d: %s", request.tid, request.attempt, why
+        )
+        request.attempt += 1
+        return request
+
+    def _report(self, uncopied: Uncopied) -> None:
+        """A sample is never dropped in silence."""
+        request, state, reason = uncopied
+        reader, tid = request.reader, request.tid
+        thread = self._thread(reader, tid)
+        thread.signature = None
+        self.announce(reader.image())
+        name, python = self._name(reader, tid, thread.name), PythonStack(damage=reason)
+        self._send(request, Snapshot(reader.target.pid, tid, name, Status(state), python, None))
+
+    def _send(self, request: Request, snapshot: Snapshot) -> None:
+        self._events.append(snapshot._replace(moments=tuple(request.moments), pause=request.pause))
+
+    def _name(self, reader: TargetReader, tid: int, python_name: str) -> str:
+        """If the thread has ended, the name that was read may be its successor's."""
+        thread = self._thread(reader, tid)
+        with ignored(OSError):
+            kernel_name = reader.target.thread_info(tid).name
+            thread.name = python_name or kernel_name
+        return thread.name
+
+
+def failed(request: Request, state: State) -> Uncopied:
+    """For an exception that nothing expected: it costs one sample, and not the run."""
+    _log.exception("a sample of thread %d failed", request.tid)
+    return Uncopied(request, state, Reason.INTERNAL_ERROR)

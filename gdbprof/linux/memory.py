@@ -1,0 +1,43 @@
+"""Read another process's memory, without tracing it."""
+
+from __future__ import annotations
+
+import ctypes
+
+from gdbprof.model.memory import SPAN
+
+_BATCH = 1024 * SPAN.size  # IOV_MAX
+_readv = ctypes.PyDLL(None).process_vm_readv
+_readv.restype = ctypes.c_ssize_t
+_readv.argtypes = (ctypes.c_int, *(ctypes.c_char_p, ctypes.c_ulong) * 2, ctypes.c_ulong)
+
+
+class LiveMemory:
+    """Reads by pid, not through /proc/PID/mem, which keeps showing the old program after exec."""
+
+    def __init__(self, tid: int) -> None:
+        self.tid = tid  # any live thread of the process; the first may have ended
+        self._reserve(1 << 16)
+
+    def _reserve(self, size: int) -> None:
+        self._buffer = ctypes.create_string_buffer(size)
+        self._view = memoryview(self._buffer).cast("B")
+        self._into = SPAN.pack(ctypes.addressof(self._buffer), size)
+
+    def read_some(self, address: int, size: int) -> bytes:
+        if address >> 63 or size <= 0:
+            return b""
+        if size > len(self._view):
+            self._reserve(2 * size)
+        count = _readv(self.tid, self._into, 1, SPAN.pack(address, size), 1, 0)
+        return self._view[:count].tobytes() if count > 0 else b""
+
+    def gather(self, spans: bytes, size: int) -> bytes:
+        if size > len(self._view):
+            self._reserve(2 * size)
+        parts = []
+        for start in range(0, len(spans), _BATCH):
+            batch = spans[start : start + _BATCH]
+            count = _readv(self.tid, self._into, 1, batch, len(batch) // SPAN.size, 0)
+            parts.append(self._view[: max(count, 0)].tobytes())
+        return b"".join(parts)

@@ -1,0 +1,65 @@
+"""Look at a thread through /proc, which neither stops nor wakes it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+
+from gdbprof.linux import proc
+from gdbprof.model.samples import State
+
+_STATES = {"R": State.RUNNING, "D": State.UNINTERRUPTIBLE, "T": State.STOPPED, "t": State.STOPPED}
+_SPARE_FILES = 200
+
+
+def state_of(stat: proc.Stat) -> State:
+    return _STATES.get(stat.state, State.SLEEPING)
+
+
+class LiveThread:
+    """Each method raises OSError once the thread has ended."""
+
+    def __init__(self, pid: int, tid: int) -> None:
+        self.pid = pid
+        self.tid = tid
+        self.thread_pointer = 0  # pthread_self(), once known
+        self.stack_range: range | None = None  # the addresses of its own stack, once known
+        self._files: dict[str, int] = {}
+
+    def close(self) -> None:
+        while self._files:
+            os.close(self._files.popitem()[1])
+
+    def _read(self, name: str) -> bytes:
+        """An open file stays with its thread, so a reused id shows as an error."""
+        fd = self._files.get(name)
+        if fd is None:
+            fd = os.open(f"/proc/{self.pid}/task/{self.tid}/{name}", os.O_RDONLY)
+            if fd > os.sysconf("SC_OPEN_MAX") - _SPARE_FILES:
+                try:
+                    return os.read(fd, 4096)
+                finally:
+                    os.close(fd)
+            self._files[name] = fd
+        return os.pread(fd, 4096, 0)
+
+    def sleep_line(self) -> bytes | None:
+        """Where it entered the kernel. None while it runs or waits for a CPU."""
+        line = self._read("syscall")
+        return None if line.startswith(b"r") else line
+
+    def run_count(self) -> bytes:
+        """Changes whenever the thread gets a CPU."""
+        try:
+            if (counts := self._read("schedstat")) != b"0 0 0\n":
+                return counts
+        except OSError as error:
+            if error.errno != errno.ENOENT:
+                raise
+        # Without scheduler statistics: switches are counted on leaving a CPU, not on getting one.
+        switches = re.findall(rb"ctxt_switches:\s*(\d+)", self._read("status"))
+        return b" ".join([self._read("syscall"), *switches])
+
+    def stat(self) -> proc.Stat:
+        return proc.parse_stat(self._read("stat"))

@@ -1,0 +1,33 @@
+"""What a process has mapped, and where the names of its generated code are listed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+DELETED = " (deleted)"
+VDSO = "[vdso]"
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    offset: int  # in the file
+    inode: int
+    path: str  # as the process sees it; empty for anonymous memory
+    rewritten: int = 0  # the file's time of change in ns, if that was after the process began
+
+    @property
+    def has_image(self) -> bool:
+        return self.path.startswith("/") or self.path == VDSO
+
+    @property
+    def name(self) -> str:
+        return self.path.removesuffix(DELETED)
+
+
+class PerfMapFile(NamedTuple):
+    """Only a file of one of `owners`, written since the process `started`, is believed."""
+
+    path: str
+    owners: frozenset[int]
+    started: float  # Unix time

@@ -1,0 +1,69 @@
+"""What a user can choose for a run, and each layer's part of it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from gdbprof.builds.interpreter import BuildOptions
+from gdbprof.cpython.thread_extras import ExtrasOptions
+from gdbprof.engines.engine import SamplingOptions
+from gdbprof.model.errors import GdbprofError
+from gdbprof.symbols.address_space import SymbolOptions
+from gdbprof.targets.reader import CopyOptions
+
+LOWEST_RATE, HIGHEST_RATE = 0.001, 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    rate: float = 20.0
+    duration: float | None = None
+    idle: bool = False  # also sample threads that sleep
+    native: bool = True
+    subprocesses: bool = False
+    tasks: bool = False  # also read asyncio tasks and suspended greenlets
+    locals: bool = False  # also read arguments and locals; never stored in a recording
+    wait: bool = False  # accept a process that has no interpreter yet
+    layout: str | None = None  # a file
+    debug_dirs: tuple[str, ...] = ()
+    debuginfod: bool = False
+    gdb: str = "gdb"
+    cache: bool = True
+
+    @property
+    def builds(self) -> BuildOptions:
+        return BuildOptions(self.layout, self.debug_dirs, self.cache)
+
+    @property
+    def symbols(self) -> SymbolOptions:
+        return SymbolOptions(self.gdb, self.debug_dirs, self.debuginfod, self.cache)
+
+    def sampling(self, once: bool = False) -> SamplingOptions:
+        """`once` is for a dump: one tick of all threads, with tasks as a tree."""
+        self._check()
+        idle = self.idle or once
+        extras = ExtrasOptions(self.tasks, suspended=idle, as_tree=once, locals=self.locals)
+        return SamplingOptions(
+            rate=self.rate,
+            duration=self.duration,
+            once=once,
+            idle=idle,
+            subprocesses=self.subprocesses,
+            wait=self.wait,
+            cache=self.cache,
+            copy=CopyOptions(self.native, extras),
+            builds=self.builds,
+        )
+
+    def _check(self) -> None:
+        if not LOWEST_RATE <= self.rate <= HIGHEST_RATE:
+            raise GdbprofError(
+                f"A rate of {self.rate:g} samples a second makes no sense.",
+                f"Give one from {LOWEST_RATE} to {HIGHEST_RATE}; 20 suits most programs.",
+            )
+        if self.duration is not None and not 0 < self.duration < math.inf:
+            raise GdbprofError(
+                f"A duration of {self.duration:g} seconds makes no sense.",
+                "Give a positive number, or leave it out to record until the program ends.",
+            )

@@ -1,0 +1,56 @@
+"""A target is a process to read, wherever it is: alive on this machine, or in a core file."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import BinaryIO, NamedTuple, Protocol
+
+from gdbprof.arch import Architecture
+from gdbprof.model.mappings import Mapping, PerfMapFile
+from gdbprof.model.memory import Memory
+from gdbprof.model.samples import State
+from gdbprof.model.snapshots import ThreadContext
+
+
+class ThreadInfo(NamedTuple):
+    name: str  # the kernel's
+    state: State
+
+
+class Target(Protocol):
+    """A method raises OSError if the process or the thread that it asks about has ended."""
+
+    pid: int
+    parent: int
+    command: str
+    arch: Architecture
+    program: int  # changes at each exec
+    mappings: tuple[Mapping, ...]  # the executable ones; the same object until they change
+
+    @property
+    def memory(self) -> Memory: ...
+
+    @property
+    def root(self) -> str:
+        """The folder that stands for its `/` here."""
+
+    def refresh(self) -> None:
+        """Bring `command`, `program` and `mappings` up to date."""
+
+    def open_mapped(self, mapping: Mapping) -> BinaryIO | None:
+        """The very file that is mapped there, if it can be had."""
+
+    def heap(self) -> Iterable[range]:
+        """The memory that can hold objects."""
+
+    def perf_map(self) -> PerfMapFile | None: ...
+
+    def thread_ids(self) -> Collection[int]: ...
+
+    def thread_info(self, tid: int) -> ThreadInfo: ...
+
+    def thread_pointer(self, tid: int) -> int:
+        """Zero if it is not known."""
+
+    def context(self, tid: int) -> ThreadContext | None:
+        """The registers of a thread that holds still by itself. None while it runs."""
