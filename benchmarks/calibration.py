@@ -39,7 +39,7 @@ def draw(rng, program, count):
 
 
 def profile(stacks, turns=()):
-    return ImportedProfile("", "", "", {Clock.CPU: stacks}, has_ticks=True, turns=list(turns))
+    return ImportedProfile("", "", "", {Clock.RUNNING: stacks}, has_ticks=True, turns=list(turns))
 
 
 def sampled(rng, program, ticks=SAMPLES, threads=1, weight=lambda rng: 1.0):

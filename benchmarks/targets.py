@@ -43,9 +43,9 @@ def collapsed(path):
 
 
 def held_back(pid):
-    """Seconds on a clock that runs only while the first thread is neither on a CPU nor queued."""
-    running_ns, queued_ns, _ = Path(f"/proc/{pid}/task/{pid}/schedstat").read_text().split()
-    return time.monotonic() - (int(running_ns) + int(queued_ns)) / 1e9
+    """Seconds on a clock that runs only while the first thread is off its CPU, for any reason."""
+    running_ns = Path(f"/proc/{pid}/task/{pid}/schedstat").read_text().split()[0]
+    return time.monotonic() - int(running_ns) / 1e9
 
 
 def family(pid):

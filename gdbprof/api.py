@@ -29,6 +29,9 @@ def record(
     layout: PathLike | None = None,
     debug_dirs: Sequence[PathLike] = (),
     gdb: PathLike = "gdb",
+    engine: str = "auto",
+    nonblocking: bool = False,
+    kernel: bool = False,
 ) -> RunFacts:
     """Sample a pid, or a command given as a list of words, into the recording at `path`.
 
@@ -44,14 +47,34 @@ def record(
         layout=os.fspath(layout) if layout else None,
         debug_dirs=tuple(os.fspath(folder) for folder in debug_dirs),
         gdb=os.fspath(gdb),
+        engine=engine,
+        nonblocking=nonblocking,
+        kernel=kernel,
     )
     with Session(target, Path(path), options) as session:
         return session.run()
 
 
-def dump(pid: int, *, native: bool = True, locals: bool = False, gdb: PathLike = "gdb") -> Dump:
+def dump(
+    pid: int,
+    *,
+    native: bool = True,
+    locals: bool = False,
+    gdb: PathLike = "gdb",
+    engine: str = "auto",
+    nonblocking: bool = False,
+    kernel: bool = False,
+) -> Dump:
     """Each thread's merged stack, now."""
-    return take_dump(pid, Options(native=native, locals=locals, gdb=os.fspath(gdb)))[0]
+    options = Options(
+        native=native,
+        locals=locals,
+        gdb=os.fspath(gdb),
+        engine=engine,
+        nonblocking=nonblocking,
+        kernel=kernel,
+    )
+    return take_dump(pid, options)[0]
 
 
 def dump_core(

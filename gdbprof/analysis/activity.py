@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gdbprof.analysis.display import Display, Label
 from gdbprof.analysis.profile import Part, Profile
 from gdbprof.analysis.selection import Selection
-from gdbprof.analysis.tables import tabulate
+from gdbprof.analysis.tables import add_weights, tabulate
 from gdbprof.model.samples import Gil, State, Status, Thread
 from gdbprof.recording.reader import RecordingReader
 
@@ -48,8 +48,9 @@ class Activity:
     def __init__(self, recording: RecordingReader, selection: Selection) -> None:
         self.recording = recording
         self.threads: dict[int, ThreadActivity] = {}
-        self.ticks = 0  # in the last interval
-        self.all: Counter[int] = Counter()
+        self.ticks = 0  # in the last interval, skipped ones too
+        self.samples: Counter[int] = Counter()  # so far, of each merge
+        self._all: Counter[int] = Counter()  # their weights
         self._recent: Counter[int] = Counter()
         self._selection = selection
         self._views: dict[Display, tuple[Profile, Part]] = {}
@@ -59,31 +60,35 @@ class Activity:
         """Begin a new interval with what has been committed since, if anything has."""
         recording = self.recording
         recording.refresh()
-        if recording.facts.ticks == self._ticks_read:
+        ticks = recording.facts.ticks + recording.facts.missed
+        if ticks == self._ticks_read:
             return False
-        self.ticks = recording.facts.ticks - self._ticks_read
+        self.ticks = ticks - self._ticks_read
         self.threads, self._recent = {}, Counter()
         for batch, page in self._view(display)[1].batches_among_all(self._samples_read):
-            self._recent.update(batch.merges)
-            for row, status_id, merge in zip(page.threads, page.statuses, page.merges, strict=True):
-                self._see(recording.threads[row], recording.statuses[status_id], merge)
-        self.all.update(self._recent)
-        self._samples_read, self._ticks_read = recording.sample_count, recording.facts.ticks
+            add_weights(self._recent, batch.merges, batch.weights)
+            self.samples.update(batch.merges)
+            columns = page.threads, page.statuses, page.merges, page.weights
+            for row, status_id, merge, weight in zip(*columns, strict=True):
+                self._see(recording.threads[row], recording.statuses[status_id], merge, weight)
+        self._all.update(self._recent)
+        self._samples_read, self._ticks_read = recording.sample_count, ticks
         return True
 
     def reset(self) -> None:
-        self.all.clear()
+        self.samples.clear()
+        self._all.clear()
         self._recent.clear()
 
     def usage(self, display: Display, by: str) -> list[Usage]:
         profile, part = self._view(display)
         nodes, tables = part.merge_nodes(), []
-        for merges in self._recent, self.all:
+        for merges in self._recent, self._all:
             counts: Counter[int] = Counter()
             for merge, count in merges.items():
                 counts[nodes[merge]] += count
             tables.append({label: both for label, *both in tabulate(profile.tree, counts, by)})
-        ticks, period = self.ticks or 1, self.recording.facts.period
+        ticks, period = self.ticks or 1, self.recording.unit
         found = []
         for label, (own, total) in tables[1].items():
             own_now, total_now = tables[0].get(label, (0, 0))
@@ -96,11 +101,11 @@ class Activity:
         profile, part = self._view(display)
         return profile.tree.label(part.merge_nodes()[merge])
 
-    def _see(self, thread: Thread, status: Status, merge: int) -> None:
+    def _see(self, thread: Thread, status: Status, merge: int, weight: int) -> None:
         if status.state is not State.SUSPENDED:
             seen = self.threads.setdefault(thread.tid, ThreadActivity(thread, status))
             seen.thread, seen.status, seen.merge = thread, status, merge
-            seen.statuses[status] += 1
+            seen.statuses[status] += weight
 
     def _view(self, display: Display) -> tuple[Profile, Part]:
         if display not in self._views:

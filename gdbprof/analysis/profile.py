@@ -18,6 +18,7 @@ from gdbprof.analysis.contention import Holders
 from gdbprof.analysis.display import Display, Label, is_shown, label_of, stand_in
 from gdbprof.analysis.lanes import Lane, Lanes
 from gdbprof.analysis.selection import Selection, matches
+from gdbprof.analysis.tables import add_weights
 from gdbprof.analysis.tree import CallTree
 from gdbprof.model.frames import Frame, Kind
 from gdbprof.model.samples import State
@@ -38,6 +39,7 @@ class Batch(NamedTuple):
     statuses: Sequence[int]  # keys of `RecordingReader.statuses`
     merges: Sequence[int]  # indexes into `RecordingReader.merges`
     nodes: Sequence[int]  # of the profile's tree
+    weights: Sequence[int]  # in the part's `unit`
 
 
 class Profile:
@@ -46,6 +48,7 @@ class Profile:
         self.display = display
         self.selection = selection
         self.has_samples = False  # known once its parts have been read
+        self.is_weighted = False  # likewise: some sample stands for more than one tick or task
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -80,21 +83,23 @@ class Profile:
                 yield Part(self, recording, f"{name} #{taken[name]}" if taken[name] > 1 else name)
 
     def counts(self) -> dict[tuple[Label, ...], Counter[int]]:
-        """The samples of each node, apart for each distinct run of root frames."""
+        """The weight of each node, apart for each distinct run of root frames."""
         counts: dict[tuple[Label, ...], Counter[int]] = {}
         for part in self.parts():
             counts_of = cache(lambda lane: counts.setdefault(lane.roots, Counter()))
             for batch in part.batches():
                 if len({lane.roots for lane in set(batch.lanes)}) == 1:
-                    counts_of(batch.lanes[0]).update(batch.nodes)
+                    add_weights(counts_of(batch.lanes[0]), batch.nodes, batch.weights)
                     continue
-                for (lane, node), n in Counter(zip(batch.lanes, batch.nodes, strict=True)).items():
+                pairs: Counter[tuple[Lane, int]] = Counter()
+                add_weights(pairs, zip(batch.lanes, batch.nodes, strict=True), batch.weights)
+                for (lane, node), n in pairs.items():
                     own = counts_of(lane)
                     own[node] = own.get(node, 0) + n
         return counts
 
     def rooted_counts(self) -> tuple[CallTree, Counter[int]]:
-        """A tree with the root frames in it, and the samples of each of its nodes."""
+        """A tree with the root frames in it, and the weight of each of its nodes."""
         counts = self.counts()
         if list(counts) == [()]:
             return self.tree, counts[()]
@@ -124,6 +129,7 @@ class Part:
     def __init__(self, profile: Profile, recording: RecordingReader, name: str) -> None:
         self.recording = recording
         self.facts = recording.facts
+        self.unit = recording.unit  # seconds in a weight of one
         self.name = name
         self._profile = profile
         self._nodes = array("i", [0])  # for each of the recording's stacks
@@ -162,10 +168,19 @@ class Part:
             if selection.frame or selection.without_frame:
                 passes = profile.passes_frame_patterns
                 keep = [k and passes(node) for k, node in zip(keep, nodes, strict=True)]
-            columns: list[Any] = [page.times, page.ticks, chosen, page.statuses, merges, nodes]
+            columns: list[Any] = [
+                page.times,
+                page.ticks,
+                chosen,
+                page.statuses,
+                merges,
+                nodes,
+                page.weights,
+            ]
             if not all(keep):
                 columns = [list(compress(column, keep)) for column in columns]
             profile.has_samples |= any(keep)
+            profile.is_weighted |= max(columns[-1], default=1) > 1
             yield Batch(*columns), page
 
     def _blamer(self, lanes: Lanes) -> _Blame:

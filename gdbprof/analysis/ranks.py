@@ -29,16 +29,18 @@ SCATTERS = 4.0  # median absolute deviations
 class Rank(NamedTuple):
     name: str
     facts: RunFacts
-    samples: int
+    unit: float  # seconds in a weight of one
+    samples: float  # of equal weight, that would be worth as much as its own
+    weight: int
     rows: Mapping[Label, Row]  # the largest only; others count as zero
 
     @property
     def seconds(self) -> float:
-        return self.samples * self.facts.period
+        return self.weight * self.unit
 
     def share(self, label: Label, own: bool) -> float:
         row = self.rows.get(label)
-        return (row.own if own else row.total) / self.samples if row else 0.0
+        return (row.own if own else row.total) / self.weight if row else 0.0
 
 
 class Outlier(NamedTuple):
@@ -49,10 +51,12 @@ class Outlier(NamedTuple):
     typical: float
 
 
-def rank_of(name: str, facts: RunFacts, rows: Sequence[Row]) -> Rank:
+def rank_of(name: str, facts: RunFacts, unit: float, samples: float, rows: Sequence[Row]) -> Rank:
     """`rows` are sorted by own samples."""
     kept = [*rows[:KEPT_ROWS], *heapq.nlargest(KEPT_ROWS, rows, key=lambda row: row.total)]
-    return Rank(name, facts, sum(row.own for row in rows), {row.label: row for row in kept})
+    return Rank(
+        name, facts, unit, samples, sum(row.own for row in rows), {row.label: row for row in kept}
+    )
 
 
 def outliers(ranks: Sequence[Rank]) -> list[Outlier]:
@@ -64,7 +68,7 @@ def outliers(ranks: Sequence[Rank]) -> list[Outlier]:
         label
         for rank in sampled
         for label, row in rank.rows.items()
-        if row.total >= LEAST_SHARE_GAP * rank.samples
+        if row.total >= LEAST_SHARE_GAP * rank.weight
     }
     # Of frames that differ equally the first is named, and a user knows the Python one best.
     labels = sorted(large, key=lambda label: (label.kind is not Kind.PYTHON, label))
@@ -108,6 +112,7 @@ def _by_share(ranks: Sequence[Rank], label: Label, own: bool, z: float) -> Itera
 def _by_time(ranks: Sequence[Rank], z: float) -> Iterable[Outlier]:
     typical, scatter = _centre_and_scatter([rank.seconds for rank in ranks])
     for rank in ranks:
-        noise = z * math.sqrt((rank.seconds + typical) * rank.facts.period)
+        each = rank.seconds / rank.samples if rank.samples else rank.facts.period
+        noise = z * math.sqrt((rank.seconds + typical) * each)
         if abs(rank.seconds - typical) > max(LEAST_TIME_GAP * typical, scatter, noise):
             yield Outlier(rank, None, False, rank.seconds, typical)

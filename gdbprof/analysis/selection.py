@@ -16,6 +16,7 @@ class Selection:
     """A pattern is a regular expression found anywhere in a name, or a whole name, or an id."""
 
     idle: bool = False
+    cpu: bool = False  # only threads that are on a CPU
     gil: bool = False
     gil_wait: bool = False
     contention: bool = False  # the waiters for the GIL, each shown with its holder's stack
@@ -44,11 +45,15 @@ class Selection:
         if self.gil or self.gil_wait:
             verbs = ["holding"] * self.gil + ["waiting for"] * self.gil_wait
             return f"threads {' or '.join(verbs)} the GIL"
+        if self.cpu:
+            return "threads on a CPU"
         return "running and sleeping threads" if self.idle else "running threads"
 
     def takes_status(self, status: Status) -> bool:
         if self.contention:
             return status.gil is Gil.WAITING
+        if self.cpu and (status.waits_for_cpu or status.state is not State.RUNNING):
+            return False
         # A thread waits for the GIL asleep, so asking for waiters is asking for sleepers.
         if self.gil_wait and status.gil is Gil.WAITING:
             return True

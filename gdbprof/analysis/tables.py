@@ -1,4 +1,4 @@
-"""Own and total samples of each function, line or library.
+"""Own and total weight of each function, line or library, and how sure its share is.
 
 Own samples are those in which it is the innermost frame shown. Total samples are those in which
 it appears at all, counted once however often it recurses.
@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from gdbprof.analysis.display import Label, short_file
 from gdbprof.analysis.tree import CallTree
 from gdbprof.model.frames import Kind
 
 Z_95 = 1.959964
+Key = TypeVar("Key")
 
 
 class Row(NamedTuple):
@@ -96,3 +97,29 @@ def wilson(count: float, total: float, z: float = Z_95) -> tuple[float, float]:
     centre = (share + pull / 2) / (1 + pull)
     half = z * math.sqrt(share * (1 - share) / total + pull / (4 * total)) / (1 + pull)
     return 0.0 if count <= 0 else centre - half, 1.0 if count >= total else centre + half
+
+
+def effective_samples(part: float, part_squares: float, whole: float, squares: float) -> float:
+    """How many samples of equal weight would fix the share `part / whole` as well as these do.
+
+    Each pair is a sum of weights, and the sum of their squares. It is Kish's number, or less where
+    the part itself consists of heavy samples.
+    """
+    if not squares:
+        return 0.0
+    share = part / whole
+    variance = (1 - share) ** 2 * part_squares + share**2 * (squares - part_squares)
+    kish = whole**2 / squares
+    return (
+        min(kish, share * (1 - share) * whole**2 / variance)
+        if 0 < share < 1 and variance > 0
+        else kish
+    )
+
+
+def add_weights(totals: Counter[Key], keys: Iterable[Key], weights: Sequence[int]) -> None:
+    if max(weights, default=1) == 1:
+        totals.update(keys)  # the usual case, and done in C
+        return
+    for (key, weight), count in Counter(zip(keys, weights, strict=True)).items():
+        totals[key] += weight * count

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from gdbprof.model.memory import Memory
 from gdbprof.model.rules import Rule
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
@@ -32,6 +33,8 @@ class Architecture(ABC):
     syscall_arguments: tuple[int, ...]
     exception_registers: tuple[int, ...]  # in which a handler gets the exception
     kernel_registers: tuple[str, ...]  # user_regs_struct, which ptrace and core files share
+
+    perf_registers: Mapping[str, int]  # each one's bit in a perf event's mask
 
     syscalls: Mapping[int, str]  # those in which a thread is likely to be found, and our own
     # Offsets in the C library's thread descriptor, which the thread pointer leads to.
@@ -67,6 +70,21 @@ class Architecture(ABC):
         self, state: State, kernel: Sequence[int], stack_range: range | None
     ) -> ThreadContext:
         """From the values of `kernel_registers`."""
+
+    @abstractmethod
+    def syscall_result(self, registers: Sequence[int | None]) -> int:
+        """What a thread that is stopped on its way out of a call is about to get, signed."""
+
+    @abstractmethod
+    def perf_syscall(self, values: Mapping[str, int], memory: Memory) -> int | None:
+        """The number of the call that a thread is in, given its `perf_registers`.
+
+        It is -1 outside a call, and None for a call that cannot be told.
+        """
+
+    @abstractmethod
+    def call_target(self, memory: Memory, return_address: int) -> int | None:
+        """Where the call before a return address leads, through any PLT stub, if that is fixed."""
 
     @abstractmethod
     def plt_entry_size(self, section: str, start: bytes) -> int:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gdbprof.arch.architecture import Architecture
-from gdbprof.model.memory import WORD
+from gdbprof.model.memory import WORD, Memory
 from gdbprof.model.rules import Formula, Rule
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
@@ -21,6 +21,12 @@ _REGISTERS = (
     *("r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "rip"),
 )
 _PC, _SP, _FP = map(_REGISTERS.index, ("rip", "rsp", "rbp"))
+_PERF_REGISTERS = {
+    **{name: bit for bit, name in enumerate(_REGISTERS[:8])},
+    "rip": 8,
+    "eflags": 9,
+    **{f"r{number}": number + 8 for number in range(8, 16)},
+}
 _FROM_KERNEL = tuple(map(_KERNEL_REGISTERS.index, _REGISTERS))
 _THREAD_POINTER, _SYSCALL_NUMBER = map(_KERNEL_REGISTERS.index, ("fs_base", "orig_rax"))
 _SYSCALLS = """
@@ -37,6 +43,7 @@ _SYSCALLS = """
     285:fallocate 288:accept4 295:preadv 296:pwritev 299:recvmmsg 307:sendmmsg 318:getrandom
     326:copy_file_range 332:statx 333:io_pgetevents 426:io_uring_enter 435:clone3
     441:epoll_pwait2 449:futex_waitv 274:get_robust_list
+    110:getppid 278:vmsplice 298:perf_event_open 322:execveat
 """
 
 # `call rel32`, or an indirect call with each length of operand, ending where the bytes end.
@@ -89,6 +96,7 @@ class _X86_64(Architecture):
     syscall_arguments = tuple(map(_REGISTERS.index, ("rdi", "rsi", "rdx", "r10", "r8", "r9")))
     exception_registers = tuple(map(_REGISTERS.index, ("rax", "rdx")))
     kernel_registers = _KERNEL_REGISTERS
+    perf_registers = _PERF_REGISTERS
 
     glibc_robust_list = 0x2E0
     tid_in_descriptor = (0x2D0, 0x30)  # glibc, musl
@@ -104,6 +112,26 @@ class _X86_64(Architecture):
         number, registers = kernel[_SYSCALL_NUMBER], tuple(map(kernel.__getitem__, _FROM_KERNEL))
         syscall = -1 if number >> 31 else number
         return self.context(state, registers, syscall, kernel[_THREAD_POINTER], stack_range)
+
+    def syscall_result(self, registers: Sequence[int | None]) -> int:
+        return _signed((registers[0] or 0).to_bytes(WORD, "little"))
+
+    def perf_syscall(self, values: Mapping[str, int], memory: Memory) -> int | None:
+        # `syscall` leaves the return address in rcx and the flags in r11. rax is overwritten.
+        if (values["rcx"], values["r11"]) != (values["rip"], values["eflags"]):
+            return -1
+        code = memory.read_some(values["rip"] - 7, 7)
+        if code.endswith(b"\x31\xc0\x0f\x05"):
+            return 0
+        return _signed(code[1:5]) if code[:1] + code[5:] == b"\xb8\x0f\x05" else None
+
+    def call_target(self, memory: Memory, return_address: int) -> int | None:
+        code = memory.read_some(return_address - 6, 6)
+        slot = return_address + _signed(code[2:]) if code.startswith(b"\xff\x15") else None
+        target = None if slot else self.direct_call_target(code, return_address)
+        if target:
+            slot = self.plt_slot(memory.read_some(target, 16), target)
+        return int.from_bytes(memory.read_some(slot, WORD), "little") if slot else target
 
     def plt_entry_size(self, section: str, start: bytes) -> int:
         return 8 if section == ".plt.got" and not start.startswith(_BRANCH_TARGET) else 16

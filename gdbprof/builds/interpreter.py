@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 from collections.abc import Callable, Sequence
@@ -70,6 +71,7 @@ class InterpreterFinder:
         self.layout = layout_sources.load_file(Path(options.layout)) if options.layout else None
         self._debug_dirs = options.debug_dirs
         self._cache = options.cache
+        self._say = functools.cache(functools.partial(_log.info, "%s"))  # each thing once
         self._builds: dict[tuple[int, str], Build | None] = {}
 
     def find(
@@ -116,7 +118,7 @@ class InterpreterFinder:
             if layout.version[:2] == build.version[:2]:
                 runtime = Runtime(memory, layout, variables, self._cache)
                 fits = runtime.fits()
-                _log.info("Python %s: the layout from %s %s", build, layout.source, _FITS[fits])
+                self._say(f"Python {build}: the layout from {layout.source} {_FITS[fits]}")
                 if fits is not False:
                     return Interpreter(build, mapping, runtime, proven=bool(fits))
         return Interpreter(build, mapping, None, proven=False)

@@ -20,6 +20,7 @@ from gdbprof.cli.options.compare import EXIT_STATUS, Criteria, print_report, ver
 from gdbprof.cli.options.destination import Destination
 from gdbprof.cli.options.target import (
     choose_target,
+    engine_options,
     original_environment,
     pid_option,
     reading_options,
@@ -27,7 +28,7 @@ from gdbprof.cli.options.target import (
 from gdbprof.cli.terminal import show, styled
 from gdbprof.comparison.crosscheck.conclusion import conclude, default_duration
 from gdbprof.comparison.crosscheck.peers import PeerRequest, dotted, find_peer
-from gdbprof.comparison.crosscheck.runner import CrosscheckRunner, PeerResult
+from gdbprof.comparison.crosscheck.runner import CrosscheckRunner, PeerResult, takes_turns
 from gdbprof.comparison.findings import Comparison, Verdict
 from gdbprof.comparison.report import as_json, report
 from gdbprof.model.errors import GdbprofError
@@ -48,8 +49,8 @@ from gdbprof.session.session import Session
     help="The profiler to check. tachyon is Python 3.15's profiling.sampling.",
 )
 @pid_option
-@click.option("-n", "--native", is_flag=True, help="Check py-spy --native, in turns with gdbprof.")
-@click.option("--blocking", is_flag=True, help="Let py-spy or tachyon pause threads, in turns.")
+@click.option("-n", "--native", is_flag=True, help="Check py-spy --native.")
+@click.option("--blocking", is_flag=True, help="Let py-spy or tachyon pause threads.")
 @click.option("-i", "--idle", is_flag=True, help="Count sleeping threads too: wall time.")
 @click.option(
     "-r",
@@ -70,6 +71,7 @@ from gdbprof.session.session import Session
 @click.option("--peer-path", metavar="FILE", help="Its program; for tachyon, an interpreter.")
 @verdict_options
 @reading_options
+@engine_options
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def crosscheck(
     name: str,
@@ -106,8 +108,6 @@ def crosscheck(
         raise click.UsageError("--duration must be a positive number of seconds.")
     request = PeerRequest(name, peer_path, native, blocking)
     peer = find_peer(request)
-    if duration is None and pid:
-        duration = default_duration(request, rate, criteria.margin)
     prefix = output or f"crosscheck-{time.strftime('%Y%m%d-%H%M%S')}-{{pid}}"
     destination = Destination(prefix.removesuffix(SUFFIX) + SUFFIX, None)
     destination.check(pid or 0)
@@ -118,6 +118,8 @@ def crosscheck(
             session = Session(target, destination.recording, options, original_environment())
             held.enter_context(session)
         interruptions = Interruptions(session)
+        if duration is None and pid:
+            duration = default_duration(takes_turns(session, request), rate, criteria.margin)
         if sys.stderr.isatty():
             how_long = f" for {duration:.0f} s" if duration else ""
             text = f"gdbprof: checking {name} on pid {session.pid}{how_long}. Ctrl-C ends it."
@@ -156,7 +158,7 @@ def _present(session: Session, result: PeerResult, criteria: Criteria) -> int:
             "version": dotted(peer.version),
             "command": result.command,
             "errors": result.errors,
-            "turns": len(result.outputs) if peer.request.takes_turns else 0,
+            "turns": len(result.outputs) if result.in_turns else 0,
         }
         print_report(as_json(found, peer=about))
     else:

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from gdbprof.cli.options.target import pid_option, reading_options
+from gdbprof.cli.options.target import engine_options, pid_option, reading_options
 from gdbprof.cli.terminal import show, styled
 from gdbprof.output.text import printable
 from gdbprof.session.doctor import Severity, examine
@@ -18,6 +18,7 @@ _STYLES = {Severity.OK: "", Severity.WARNING: "warning", Severity.PROBLEM: "mark
 @click.command()
 @pid_option
 @reading_options
+@engine_options
 def doctor(pid: int | None, options: Options) -> None:
     """Check gdb and permissions, and a process's interpreter and libraries.
 

@@ -13,7 +13,7 @@ import click
 
 from gdbprof.analysis.display import Display, frame_label, is_shown, stand_in
 from gdbprof.cli.options.dump import dump_options, dump_source
-from gdbprof.cli.options.target import reading_options
+from gdbprof.cli.options.target import engine_options, reading_options
 from gdbprof.cli.terminal import show, styled
 from gdbprof.cli.views.task_tree import task_data, task_lines
 from gdbprof.model.frames import Frame, Quality
@@ -34,6 +34,7 @@ _GIL_WORDS = {Gil.HELD: "holds the GIL", Gil.WAITING: "waits for the GIL", Gil.A
 @click.option("-s", "--subprocesses", is_flag=True, help="Show the process's children too.")
 @click.option("-n", "--native/--no-native", default=True, help="Show native frames (the default).")
 @reading_options
+@engine_options
 def dump(
     pid: int | None,
     core: Path | None,
@@ -109,6 +110,8 @@ def _doing(status: Status) -> str:
     state = (
         "in uninterruptible sleep" if status.state is State.UNINTERRUPTIBLE else status.state.value
     )
+    if status.waits_for_cpu:
+        state = "waiting for a CPU"
     parts = [
         f"{state} in {status.syscall}" if status.syscall else state,
         _GIL_WORDS.get(status.gil),
@@ -133,6 +136,7 @@ def _thread_data(each: ThreadDump, display: Display, options: Options) -> dict[s
         "syscall": status.syscall,
         "gil": status.gil.value,
         "collecting": status.collecting,
+        "waits_for_cpu": status.waits_for_cpu,
         "quality": each.quality.value,
         "reason": each.reason.value if each.reason else None,
         "frames": frames,

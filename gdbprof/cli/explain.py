@@ -13,7 +13,7 @@ import click
 
 from gdbprof.analysis.display import Display, frame_label
 from gdbprof.cli.options.dump import dump_options, dump_source
-from gdbprof.cli.options.target import reading_options
+from gdbprof.cli.options.target import engine_options, reading_options
 from gdbprof.cli.terminal import show, styled
 from gdbprof.cli.views.merge_table import merge_table
 from gdbprof.model.frames import Quality, Reason
@@ -41,6 +41,7 @@ _MISCOUNTED = "The commonest exact stack that pairing by count gets wrong"
 @dump_options
 @click.option("--save", type=Path, metavar="FILE", help="Write these merges as a bundle.")
 @reading_options
+@engine_options
 def explain(
     file: Path | None,
     pid: int | None,

@@ -16,6 +16,7 @@ from gdbprof.cli.options.destination import Destination
 from gdbprof.cli.options.display import display_options
 from gdbprof.cli.options.target import (
     choose_target,
+    engine_options,
     original_environment,
     pid_option,
     reading_options,
@@ -69,7 +70,7 @@ def _seconds(context: click.Context, parameter: click.Parameter, value: str | No
 @display_options
 @click.option("--wait", is_flag=True, help="Accept a --pid that has not loaded Python yet.")
 @reading_options
-@click.option("--nonblocking", is_flag=True, hidden=True)
+@engine_options
 @click.option("--capture", "--hideprogress", is_flag=True, hidden=True, expose_value=False)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def record(
@@ -81,7 +82,6 @@ def record(
     subprocesses: bool,
     tasks: bool,
     wait: bool,
-    nonblocking: bool,
     command: tuple[str, ...],
     display: Display,
     selection: Selection,
@@ -99,11 +99,6 @@ def record(
       mpirun -n 4 gdbprof record -o 'run-{rank}.gdbprof' -- python app.py
     """
     target = choose_target(pid, command)
-    if nonblocking:
-        raise GdbprofError(
-            "gdbprof has no --nonblocking: a stack read while its thread runs can be wrong.",
-            "Leave the flag out. A thread is held for a fraction of a millisecond.",
-        )
     options = dataclasses.replace(
         options,
         rate=rate,

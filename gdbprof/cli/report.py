@@ -98,10 +98,10 @@ def report(
             f"No time lies from {start:g} s to {end:g} s.",
             "Give --from and --to as seconds since the run began, the smaller first.",
         )
-    if contention and (selection.gil or selection.gil_wait):
+    if contention and (selection.gil or selection.gil_wait or selection.cpu):
         raise GdbprofError(
             "--contention already joins the GIL's waiters with its holders.",
-            "Leave out --gil and --gil-wait.",
+            "Leave out --gil, --gil-wait and --cpu.",
         )
     format = format_for(output, named_format) if output or named_format else "table"
     if format != "table" and (by or limit is not None or _given("sort")):
@@ -124,7 +124,7 @@ def report(
     display = dataclasses.replace(display, ranks=by_rank)
     if by == "line":
         display = dataclasses.replace(display, function=False, nolineno=False)
-    for lack in _lacks(runs, display, selection):
+    for lack in _lacks(runs, paths, display, selection):
         _note(lack)
     profile = Profile(paths, display, selection)
     if format == "table":
@@ -166,13 +166,22 @@ def _facts(path: Path) -> RunFacts:
         return recording.facts
 
 
-def _lacks(runs: Sequence[RunFacts], display: Display, selection: Selection) -> Iterator[str]:
+def _tells_cpu_waits(path: Path) -> bool:
+    with open_recording(path) as recording:
+        return recording.version > 1
+
+
+def _lacks(
+    runs: Sequence[RunFacts], paths: Sequence[Path], display: Display, selection: Selection
+) -> Iterator[str]:
     which = "This recording was" if len(runs) == 1 else "Some of these recordings were"
     if not all(run.idle for run in runs):
         if selection.idle:
             yield f"{which} made without --idle: the only sleepers are threads waiting for the GIL."
         elif any(run.idle for run in runs) and not _given("idle"):
             yield f"{which} made without --idle, so sleeping threads are left out of all."
+    if selection.cpu and not all(map(_tells_cpu_waits, paths)):
+        yield f"{which} made in format 1, which does not tell waiting for a CPU from using one."
     wants_native = display.native and (_given("native") or display.interpreter_frames)
     if wants_native and not all(run.native for run in runs):
         yield f"{which} made with --no-native, without native frames."

@@ -30,13 +30,13 @@ from gdbprof.cli.interruptions import Interruptions
 from gdbprof.cli.options.display import display_options
 from gdbprof.cli.options.target import (
     choose_target,
+    engine_options,
     original_environment,
     pid_option,
     reading_options,
 )
 from gdbprof.cli.terminal import key_reader
 from gdbprof.cli.views.top_screen import Screen
-from gdbprof.model.errors import GdbprofError
 from gdbprof.recording.reader import open_recording
 from gdbprof.session.options import Options
 from gdbprof.session.session import Session
@@ -55,7 +55,7 @@ _PLAIN_LINES = 24
 @click.option("--async", "tasks", is_flag=True, help="Show asyncio tasks.")
 @display_options
 @reading_options
-@click.option("--nonblocking", is_flag=True, hidden=True)
+@engine_options
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def top(
     pid: int | None,
@@ -63,7 +63,6 @@ def top(
     delay: float,
     subprocesses: bool,
     tasks: bool,
-    nonblocking: bool,
     command: tuple[str, ...],
     display: Display,
     selection: Selection,
@@ -82,11 +81,6 @@ def top(
     target = choose_target(pid, command)
     if not delay > 0:
         raise click.BadParameter("Give a positive number of seconds.", param_hint="--delay")
-    if nonblocking:
-        raise GdbprofError(
-            "gdbprof has no --nonblocking: a stack read while its thread runs can be wrong.",
-            "Leave the flag out.",
-        )
     options = dataclasses.replace(
         options,
         rate=rate,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -24,8 +25,14 @@ from gdbprof.model.frames import Frame, Kind
 
 Path = tuple[int, ...]  # a stack, as indexes of functions
 NATIVE_CODE = Function("[native code]", "", True)
+_SAME = 0.01  # the distance between a recording and its own export, at most
 _STRAY = 0.01  # a tool that needs Python frames still catches a thread without any, now and then
-_WORDS = {Clock.CPU: "CPU time (running threads)", Clock.WALL: "wall time (waiting threads too)"}
+_WORDS = {
+    Clock.RUNNING: "running threads",
+    Clock.ON_CPU: "threads on a CPU",
+    Clock.WALL: "wall time (waiting threads too)",
+    Clock.TASKS: "wall time with suspended tasks",
+}
 
 
 @dataclass(slots=True)
@@ -96,6 +103,9 @@ def align(a: ImportedProfile, b: ImportedProfile, names: tuple[str, str]) -> Ali
     stacks_a, stacks_b, clock_note = common_clock(a, b, names)
     sides = _Side(names[0], a, stacks_a), _Side(names[1], b, stacks_b)
     notes = [clock_note]
+    for side in sides:
+        if side.profile.clocks.get(Clock.TASKS, side.stacks) is not side.stacks:
+            notes.append(f"{side.name}: its suspended tasks are left out, being no thread's stack.")
     for side, other in sides, reversed(sides):
         side.learn_python_from(other)
         notes += [f"{side.name}: {note}." for note in side.profile.notes]
@@ -220,11 +230,11 @@ def common_clock(
     a: ImportedProfile, b: ImportedProfile, names: tuple[str, str]
 ) -> tuple[Stacks, Stacks, str]:
     """The stacks to compare, and a note on the choice."""
-    for clock in Clock.WALL, Clock.CPU:
+    for clock in Clock.WALL, Clock.RUNNING:
         if clock in a.clocks and clock in b.clocks:
             return a.clocks[clock], b.clocks[clock], f"Both count {_WORDS[clock]}."
     pairs = [(one, other) for one in a.clocks for other in b.clocks]
-    one, other = min(pairs, key=lambda pair: _distance(a.clocks[pair[0]], b.clocks[pair[1]]))
+    one, other = min(pairs, key=lambda pair: _misfit(a, b, *pair))
     if one is other:
         note = "Neither file says whether it counts waiting threads; they are taken to be alike."
     elif Clock.UNKNOWN in (one, other):
@@ -238,6 +248,13 @@ def common_clock(
             " wherever the program waits. Record both in one way."
         )
     return a.clocks[one], b.clocks[other], note
+
+
+def _misfit(a: ImportedProfile, b: ImportedProfile, one: Clock, other: Clock) -> float:
+    """No other profiler gives the two rare clocks, so one of those must fit all but exactly."""
+    distance = _distance(a.clocks[one], b.clocks[other])
+    is_rare = not {one, other}.isdisjoint((Clock.ON_CPU, Clock.TASKS))
+    return math.inf if is_rare and distance > _SAME else distance
 
 
 def _distance(a: Stacks, b: Stacks) -> float:

@@ -22,8 +22,10 @@ Stack = tuple[Frame, ...]
 
 
 class Clock(str, Enum):
-    CPU = "cpu"  # running threads only
-    WALL = "wall"  # waiting threads too
+    RUNNING = "running"  # threads that are on a CPU, or wait for one
+    ON_CPU = "on-cpu"
+    WALL = "wall"  # sleeping threads too
+    TASKS = "tasks"  # and suspended tasks
     UNKNOWN = "unknown"
 
 
@@ -115,7 +117,7 @@ class ImportedProfile:
     source: str
     format: str
     tool: str  # whose habits the names of native frames follow; empty if that is not known
-    clocks: dict[Clock, Stacks]  # two, if the file tells running threads from waiting ones
+    clocks: dict[Clock, Stacks]  # several, if the file tells the states of threads apart
     unit: float | None = None  # the seconds in one unit of weight
     duration: float | None = None
     dropped: float = 0.0  # the share of its samples that the profiler knows it lost

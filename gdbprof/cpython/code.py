@@ -14,7 +14,7 @@ from gdbprof.cpython.strings import Strings
 from gdbprof.cpython.structs import Record
 from gdbprof.model.frames import Frame, Kind
 from gdbprof.model.log import log_ignored
-from gdbprof.model.memory import Memory, Unreadable, Witness, read, read_word
+from gdbprof.model.memory import Memory, PageCache, Unreadable, Witness, read, read_word
 
 MAX_LINE_TABLE = 64 << 20  # bytes
 MAX_CACHED = 20_000  # code objects
@@ -47,6 +47,9 @@ class Code:
 class CodeCache:
     def __init__(self, memory: Memory, layout: Layout, strings: Strings, enabled: bool) -> None:
         self._memory = memory
+        # What was there before a moment and after it was there at that moment, so the comparison
+        # need not be with a copy that was made then.
+        self._now = memory.behind if isinstance(memory, PageCache) else memory
         self._layout = layout
         self._strings = strings
         self._limit = MAX_CACHED if enabled else 0
@@ -67,7 +70,7 @@ class CodeCache:
         witnesses = [code.witness for code in codes.values()]
         expected = b"".join([witness.content for witness in witnesses])
         spans = b"".join([witness.spans for witness in witnesses])
-        if self._memory.gather(spans, len(expected)) != expected:
+        if self._now.gather(spans, len(expected)) != expected:
             codes = {address: code for address, code in codes.items() if code.witness.holds()}
         if len(codes) < len(addresses):
             for address in addresses:

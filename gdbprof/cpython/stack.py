@@ -9,7 +9,7 @@ The frames are split into runs of the interpreter loop, each with the anchor tha
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gdbprof.cpython.code import Code, CodeCache
@@ -18,11 +18,12 @@ from gdbprof.cpython.strings import Strings
 from gdbprof.cpython.structs import Record
 from gdbprof.model.frames import Frame, Proof, PythonStack, Reason, Run
 from gdbprof.model.log import log_ignored
-from gdbprof.model.memory import Memory, Unreadable, read, read_word
+from gdbprof.model.memory import WORD, Memory, Unreadable, read, read_word, whole_words
 
 MAX_FRAMES = 250_000
 _WINDOW = 4096  # bytes read at a time; frames lie close together, callers below callees
 _MAX_THREAD_COPIES = 4096
+_MAX_CHUNKS, _LARGEST_CHUNK = 2048, 1 << 20
 Chain = dict[int, tuple[int, ...]]  # leaf first: each frame's address and its raw members
 
 
@@ -74,6 +75,35 @@ class StackReader:
         copies = [self._copy_state(state, stack, stack_start) for state in states]
         return PythonCopy(copies, self.current_codes([each.chain for each in copies]))
 
+    def position(self, state: int) -> tuple[int, ...]:
+        """The code object and instruction of the innermost frame. Raises Unreadable."""
+        leaf = self._read_thread(state)[0]
+        if leaf and self._conventions.anchor == "cframe":
+            leaf = read_word(self._memory, leaf + self._layout["cframe.frame"])
+        raw = self.read_frame(self._memory, leaf) if leaf else None
+        return (raw[self._code], raw[self._position]) if raw else ()
+
+    def chunks(self, state: int) -> Iterator[range]:
+        """From 3.11, the blocks that hold a thread's frames. A hint, which may be wrong.
+
+        The state's pointer to the newest lies before its stack top, and each block begins with a
+        pointer to the one before, and its own size.
+        """
+        if "thread.stack_top" in self._layout:
+            chunk = read_word(self._memory, state + self._layout["thread.stack_top"] - WORD)
+            for _ in range(_MAX_CHUNKS):
+                previous, size = (
+                    whole_words(read(self._memory, chunk, 2 * WORD)) if chunk else (0, 0)
+                )
+                if not 0 < size <= _LARGEST_CHUNK:
+                    return
+                yield range(chunk, chunk + size)
+                chunk = previous
+
+    def _read_thread(self, state: int) -> tuple[int, ...]:
+        thread = self._thread
+        return thread.unpack(read(self._memory, state + thread.start, thread.size))
+
     def read_frame(self, memory: Memory, address: int) -> tuple[int, ...]:
         """One frame's raw members, for a chain that is found some other way."""
         return self._frame.unpack_raw(read(memory, address + self._frame.start, self._frame.size))
@@ -107,8 +137,7 @@ class StackReader:
     def _copy_state(self, state: int, stack: bytes, stack_start: int) -> StateCopy:
         cframes: list[tuple[int, int]] = []
         try:
-            thread = self._thread
-            leaf, top, limit = thread.unpack(read(self._memory, state + thread.start, thread.size))
+            leaf, top, limit = self._read_thread(state)
             if self._conventions.anchor == "cframe":
                 cframes = self._walk_cframes(leaf, stack, stack_start)
                 leaf = cframes[0][1] if cframes else 0

@@ -21,10 +21,10 @@ from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.objects.types import Types
 from gdbprof.cpython.stack import Chain, PythonCopy, StackReader, ThreadState
 from gdbprof.cpython.variables import read_variables
-from gdbprof.model.frames import GREENLET_MARKER, Frame, PythonStack, Run
+from gdbprof.model.frames import GREENLET_MARKER, PythonStack, Run
 from gdbprof.model.log import log_ignored
 from gdbprof.model.memory import Memory, Unreadable
-from gdbprof.model.snapshots import Task, Variable
+from gdbprof.model.snapshots import Suspended, Task, Variable
 
 MAX_SAMPLED_TASKS = 100  # suspended tasks of one thread at one tick; as many greenlets again
 MAX_DUMPED_TASKS = 2_000
@@ -46,7 +46,7 @@ class ExtrasOptions(NamedTuple):
 
 class Extras(NamedTuple):
     python: PythonStack  # with the markers of tasks, and a greenlet's parents
-    suspended: tuple[tuple[Frame, ...], ...] = ()
+    suspended: tuple[Suspended, ...] = ()
     locals: tuple[tuple[Variable, ...], ...] = ()
     tasks: tuple[Task, ...] = ()
     notes: tuple[str, ...] = ()
@@ -118,7 +118,7 @@ class ThreadExtras:
         options = copy.options
         parents = weaving.parents_of(copy.greenlets, decode) if copy.greenlets else []
         runs = self._locate(stack.runs, python)
-        suspended: list[tuple[Frame, ...]] = []
+        suspended: list[Suspended] = []
         tree: list[Task] = []
         weavers = [TaskWeaver(tasks, decode, copy.running) for tasks in copy.tasks]
         for weaver in weavers:
@@ -133,7 +133,11 @@ class ThreadExtras:
                 tree += greenlets
             else:
                 suspended += [
-                    g.frames if g.name else (GREENLET_MARKER, *g.frames) for g in greenlets
+                    Suspended(
+                        g.frames if g.name else (GREENLET_MARKER, *g.frames),
+                        copy.greenlets.weights.get(g.address, 1),
+                    )
+                    for g in greenlets
                 ]
         pairs = zip(stack.runs, runs, strict=True)
         stack = stack._replace(
@@ -170,8 +174,10 @@ def _notes(copy: ExtrasCopy) -> tuple[str, ...]:
     kinds = ["tasks"] * any(each.is_sampled for each in copy.tasks)
     kinds += ["greenlets"] * bool(copy.greenlets and copy.greenlets.is_sampled)
     limit = copy.options.limit
-    shown = "this shows" if copy.options.as_tree else "each tick shows"
+    shown, how = "each tick shows", ", weighted to stand for all"
+    if copy.options.as_tree:
+        shown, how = "this shows", ""
     return tuple(
-        f"A thread had more than {limit} {kind}, so {shown} {limit} of them, chosen at random."
+        f"A thread had more than {limit} {kind}, so {shown} {limit} of them, chosen at random{how}."
         for kind in kinds
     )

@@ -27,6 +27,7 @@ class CoreFile(NamedTuple):
 
 class CoreEngine:
     name = "core"
+    stops_threads = False
     command: StartedCommand | None = None
 
     def __init__(self, file: CoreFile, options: SamplingOptions) -> None:
@@ -36,6 +37,7 @@ class CoreEngine:
         self._reader = TargetReader(self._core, self._finder, options.copy)
         self._messages: deque[Message] = deque()
         self.arch = self._core.arch
+        self.is_native = options.copy.native
 
     def begin(self, on_image: OnImage) -> None:
         core = self._core

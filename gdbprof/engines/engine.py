@@ -13,6 +13,7 @@ from gdbprof.model.snapshots import Ended, Image, Started, Tick
 from gdbprof.targets.reader import CopyOptions
 from gdbprof.targets.target import Target
 
+ENGINES = ("auto", "perf", "ptrace")
 Message = Started | Tick | Ended
 OnImage = Callable[[Image, Target], None]
 
@@ -25,6 +26,9 @@ class SamplingOptions(NamedTuple):
     subprocesses: bool = False
     wait: bool = False  # accept a process that has no interpreter yet
     cache: bool = True  # a thread that has not run keeps its last snapshot
+    engine: str = "auto"  # one of ENGINES
+    nonblocking: bool = False  # never stop a thread
+    kernel: bool = False  # also take the kernel's frames
     copy: CopyOptions = CopyOptions()
     builds: BuildOptions = BuildOptions()
 
@@ -40,6 +44,8 @@ class Engine(Protocol):
 
     name: str
     arch: Architecture
+    is_native: bool  # its snapshots have C stacks
+    stops_threads: bool  # so no other tracer can have the target meanwhile
     command: StartedCommand | None  # the one that it starts
 
     def begin(self, on_image: OnImage) -> None:

@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from gdbprof.model import mappings
-from gdbprof.model.frames import PythonStack, Reason
-from gdbprof.model.log import ignored, log_ignored
-from gdbprof.model.samples import State, Status
-from gdbprof.model.snapshots import Gone, Image, Moment, Note, Snapshot
+from gdbprof.model.frames import Frame, PythonStack, Reason
+from gdbprof.model.log import ignored
+from gdbprof.model.samples import Status
+from gdbprof.model.snapshots import Event, Gone, Image, Moment, Note, Snapshot, ThreadContext
 from gdbprof.targets.reader import TargetReader, ThreadCopy
 
 ATTEMPTS = 4
@@ -34,6 +35,8 @@ class Request:
     moments: list[Moment]  # several, if it could not be copied before the next ticks
     attempt: int = 1
     pause: float = 0.0  # seconds that the thread has lost to it
+    signature: Hashable = None  # of the sleep in which it was last found
+    found: Hashable = None  # the holder's note of its first look, which any retry must match
 
 
 class Copied(NamedTuple):
@@ -42,6 +45,7 @@ class Copied(NamedTuple):
     mappings: tuple[mappings.Mapping, ...]
     is_pinned: bool  # the mappings were read while the thread held still
     signature: Hashable = None  # if it was asleep
+    kernel: tuple[Frame, ...] = ()
 
 
 class Unwanted(NamedTuple):
@@ -51,9 +55,15 @@ class Unwanted(NamedTuple):
     signature: Hashable
 
 
+class Unmoved(NamedTuple):
+    """It has not run since the sleep of the request's signature."""
+
+    request: Request
+
+
 class Uncopied(NamedTuple):
     request: Request
-    state: State
+    status: Status
     reason: Reason = Reason.NOT_COPIED
 
 
@@ -61,7 +71,7 @@ class Vanished(NamedTuple):
     request: Request
 
 
-Outcome = Copied | Unwanted | Uncopied | Vanished
+Outcome = Copied | Unwanted | Unmoved | Uncopied | Vanished
 
 
 class Holder(Protocol):
@@ -69,14 +79,17 @@ class Holder(Protocol):
     def pending(self) -> Mapping[int, Request]:
         """By thread, the requests whose outcome is still to come."""
 
-    def signature(self, reader: TargetReader, tid: int) -> Hashable:
-        """Stays the same for just as long as a sleeping thread does not run. None if it runs."""
+    def is_dormant(self, reader: TargetReader, tid: int, signature: Hashable) -> bool:
+        """Has it long been in the sleep of that signature? This is quick, and may raise OSError."""
 
     def hold(self, requests: Sequence[Request], deadline: float) -> list[Outcome]:
         """The outcomes that are there by the deadline, with late ones of earlier requests."""
 
     def wait(self, seconds: float) -> None:
         """Let threads run."""
+
+    def busy(self) -> AbstractContextManager[None]:
+        """Encloses work that may take long, during which no thread may be left stopped."""
 
     def finish(self, deadline: float) -> list[Outcome]:
         """The outcome of all that is pending."""
@@ -95,28 +108,39 @@ class Sampler:
         self._cache = cache
         self._threads: dict[int, dict[int, _Thread]] = {}  # by pid, then tid
         self._announced: dict[int, Image] = {}
-        self._events: list[Image | Snapshot | Gone | Note] = []
+        self._events: list[Event] = []
         self._unmoved: list[int] = []
 
     def sample(
         self, threads: Iterable[tuple[TargetReader, int]], moment: Moment, deadline: float
     ) -> None:
         """Threads that have not held still by the deadline come with a later tick."""
-        requests, pending = [], self._holder.pending
-        for reader, tid in threads:
-            if tid in pending:
-                pending[tid].moments.append(moment)
-            elif not self._repeats(reader, tid, moment):
-                requests.append(Request(reader, tid, [moment]))
-        while requests := self._settle(self._holder.hold(self._prepared(requests), deadline)):
-            pass
+        holder, requests = self._holder, []
+        late = dict(holder.pending)
+        with holder.busy():
+            for reader, tid in threads:
+                if tid in late:
+                    late[tid].moments.append(moment)
+                elif request := self._request(reader, tid, moment):
+                    requests.append(request)
+        while True:
+            with holder.busy():
+                requests = self._prepared(requests)
+            outcomes = holder.hold(requests, deadline)
+            with holder.busy():
+                requests = self._settle(outcomes)
+            if not requests:
+                return
+            holder.wait(_MOVING_ON * (requests[0].attempt - 1) ** 3)  # it needs a CPU to move on
 
     def finish(self, deadline: float) -> None:
         """At the end of the run, wait a last time, and account for threads that never stop."""
-        for request in self._settle(self._holder.finish(deadline)):
-            self._report(Uncopied(request, State.RUNNING))
+        outcomes = self._holder.finish(deadline)
+        for outcome in outcomes:
+            outcome.request.attempt = ATTEMPTS
+        self._settle(outcomes)
 
-    def take_events(self) -> tuple[list[Image | Snapshot | Gone | Note], list[int]]:
+    def take_events(self) -> tuple[list[Event], list[int]]:
         """What has happened since the last call, and the threads that have not moved."""
         taken = self._events, self._unmoved
         self._events, self._unmoved = [], []
@@ -127,8 +151,8 @@ class Sampler:
             self._announced[image.process.pid] = image
             self._events.append(image)
 
-    def note(self, text: str) -> None:
-        self._events.append(Note(text))
+    def tell(self, event: Event) -> None:
+        self._events.append(event)
 
     def forget(self, pid: int, tid: int | None = None) -> None:
         """A thread has ended, or a whole process."""
@@ -143,24 +167,19 @@ class Sampler:
         threads = self._threads.setdefault(reader.target.pid, {})
         return threads.get(tid) or threads.setdefault(tid, _Thread())
 
-    def _repeats(self, reader: TargetReader, tid: int, moment: Moment) -> bool:
-        """A thread that has not run since it was last found asleep needs no second look."""
+    def _request(self, reader: TargetReader, tid: int, moment: Moment) -> Request | None:
+        """None for a thread that sleeps on, and so needs no second look."""
         thread = self._thread(reader, tid)
-        if thread.signature is None or not self._cache:
-            return False
-        try:
-            if thread.signature != self._holder.signature(reader, tid):
-                return False
-            if thread.was_sent and (moment.tick + tid) % _NAME_TICKS == 0:
+        signature = thread.signature if self._cache else None
+        with ignored(OSError):  # the holder will tell what has become of it
+            if signature and thread.was_sent and (moment.tick + tid) % _NAME_TICKS == 0:
                 before = thread.name
                 if before != self._name(reader, tid, reader.thread_name(tid)):
-                    return False
-        except OSError as error:  # the holder will tell what has become of it
-            log_ignored(error)
-            return False
-        if thread.was_sent:
-            self._unmoved.append(tid)
-        return True
+                    signature = None
+            if signature and self._holder.is_dormant(reader, tid, signature):
+                self._unmoved += [tid] * thread.was_sent
+                return None
+        return Request(reader, tid, [moment], signature=signature)
 
     def _prepared(self, requests: list[Request]) -> list[Request]:
         """This takes time, so it is done for all threads before any is held."""
@@ -171,7 +190,7 @@ class Sampler:
                     request.reader.prepare(request.tid)
                 ready.append(request)
             except Exception:
-                self._report(failed(request, State.RUNNING))
+                self._report(failed(request))
         return ready
 
     def _settle(self, outcomes: list[Outcome]) -> list[Request]:
@@ -188,34 +207,38 @@ class Sampler:
             elif isinstance(outcome, Unwanted):
                 thread = self._thread(request.reader, request.tid)
                 thread.signature, thread.was_sent = outcome.signature, False
+            elif isinstance(outcome, Unmoved):
+                if self._thread(request.reader, request.tid).was_sent:
+                    self._unmoved.append(request.tid)
             elif isinstance(outcome, Uncopied):
                 self._report(outcome)
             else:
                 try:
                     again += self._decode(outcome)
                 except Exception:
-                    self._report(failed(request, outcome.copy.context.state))
+                    self._report(failed(request, outcome.copy.context))
         return again
 
     def _decode(self, copied: Copied) -> list[Request]:
-        request, copy, mappings, is_pinned, signature = copied
+        request, copy, mappings, is_pinned, signature, kernel = copied
         reader, tid, attempt = request.reader, request.tid, request.attempt
         is_current = mappings is reader.target.mappings
         if copy.runtime is not reader.runtime or not (is_current or is_pinned):
             if attempt < ATTEMPTS:
                 return [self._again(request, "the process's code changed around the copy")]
-            self._report(Uncopied(request, copy.context.state))
+            self._report(Uncopied(request, status_of(copy.context)))
             return []
         snapshot = reader.decode(tid, copy)
         if snapshot.python.damage is Reason.BROKEN_PYTHON_STACK and attempt < ATTEMPTS:
-            self._holder.wait(_MOVING_ON * attempt**3)  # it has to get a CPU to move on
             return [self._again(request, "its chain of Python frames was half made")]
         self.announce(reader.image() if is_current else reader.image()._replace(mappings=mappings))
         thread = self._thread(reader, tid)
         thread.signature = signature if copy.is_reusable and not snapshot.python.damage else None
         thread.was_sent = True
         self._events += map(Note, snapshot.notes)
-        self._send(request, snapshot._replace(name=self._name(reader, tid, snapshot.name)))
+        self._send(
+            request, snapshot._replace(name=self._name(reader, tid, snapshot.name), kernel=kernel)
+        )
         return []
 
     @staticmethod
@@ -224,17 +247,18 @@ class Sampler:
             "thread %d is copied again after attempt %d: %s", request.tid, request.attempt, why
         )
         request.attempt += 1
+        request.signature = None
         return request
 
     def _report(self, uncopied: Uncopied) -> None:
         """A sample is never dropped in silence."""
-        request, state, reason = uncopied
+        request, status, reason = uncopied
         reader, tid = request.reader, request.tid
         thread = self._thread(reader, tid)
         thread.signature = None
         self.announce(reader.image())
         name, python = self._name(reader, tid, thread.name), PythonStack(damage=reason)
-        self._send(request, Snapshot(reader.target.pid, tid, name, Status(state), python, None))
+        self._send(request, Snapshot(reader.target.pid, tid, name, status, python, None))
 
     def _send(self, request: Request, snapshot: Snapshot) -> None:
         self._events.append(snapshot._replace(moments=tuple(request.moments), pause=request.pause))
@@ -248,7 +272,11 @@ class Sampler:
         return thread.name
 
 
-def failed(request: Request, state: State) -> Uncopied:
+def status_of(context: ThreadContext) -> Status:
+    return Status(context.state, context.syscall, waits_for_cpu=context.waits_for_cpu)
+
+
+def failed(request: Request, context: ThreadContext | None = None) -> Uncopied:
     """For an exception that nothing expected: it costs one sample, and not the run."""
     _log.exception("a sample of thread %d failed", request.tid)
-    return Uncopied(request, state, Reason.INTERNAL_ERROR)
+    return Uncopied(request, status_of(context) if context else Status(), Reason.INTERNAL_ERROR)

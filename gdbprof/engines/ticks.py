@@ -1,8 +1,17 @@
-"""When to sample."""
+"""When to sample, and how much time each tick stands for. The caller reads the clock."""
 
 from __future__ import annotations
 
+import math
 import random
+from collections import deque
+
+from gdbprof.model.snapshots import Moment
+
+_MEMORY = 2.0  # seconds for which the cost of a tick is remembered
+_SPIKES = 2  # the costliest ticks in that time, which are put down to chance
+_OVERRUN = 0.02  # the share of the time by which ticks may run into the next ones
+_LONGEST_STALL = 1.0  # seconds of a stall of our own that the next tick may stand for
 
 
 class Ticker:
@@ -10,22 +19,103 @@ class Ticker:
 
     That spread is one whole period wide, so even a program that repeats at exactly the sampling
     rate is met at every phase alike.
+
+    Ticks that are skipped because a sample was costly would bend the shares, since the cost
+    depends on the stack. So while that is frequent, only every Nth tick is taken, whatever it
+    finds, and stands for N. Other skipped ticks go half to each of their neighbours.
     """
 
-    def __init__(self, rate: float, now: float, chance: random.Random | None = None) -> None:
+    def __init__(
+        self,
+        rate: float,
+        epoch: float,
+        duration: float | None = None,
+        after: Moment | None = None,
+        chance: random.Random | None = None,
+    ) -> None:
+        """`after` is an earlier probe's last tick. Those since then count as missed."""
         self._period = 1 / rate
+        self._epoch = epoch
         self._chance = chance or random.Random()
-        self.due = now
+        self.end = epoch + (duration or math.inf)
+        self.due = epoch + (after.time + self._period if after else 0)
+        self.stride = 1
+        self._number = after.tick + 1 if after else 0  # of the tick that is due
+        self._missed = 0  # and not yet reported
+        self._owed = 0  # skipped ticks that the next one will stand for
+        self._costs: deque[tuple[float, float]] = deque()  # of ticks that took over a period
+        self._span = 1  # the ticks from the one that is under way to the next
 
-    def advance(self, now: float) -> int:
-        """Take the tick that is due, and return how many others were missed."""
-        # Skip missed ticks. Catching up would sample one moment many times.
-        missed = max(int((now - self.due) / self._period) - 1, 0)
-        self.due += missed * self._period + self._gap()
-        while self.due <= now:
-            self.due += self._gap()
-            missed += 1
+    def begin(self, now: float) -> Moment:
+        """Take the tick that is due."""
+        self._stall(self._overtaken(now))
+        moment = Moment(self._number, now - self._epoch)
+        left = math.ceil(min((self.end - now) / self._period, self.stride))
+        self._span = max(left, 1)
+        self._number += self._span
+        self._missed += self._span - 1
+        self.due += self._gap()
+        return moment
+
+    def finish(self, now: float, cost: float) -> int:
+        """The weight, in ticks, of the one that `begin` took. `cost` is its CPU time."""
+        skipped = self._overtaken(now)
+        later = 0 if now >= self.end else (skipped + self._chance.randrange(2)) // 2
+        weight, self._owed = self._span + self._owed + skipped - later, later
+        self._adapt(now, cost)
+        return weight
+
+    def skip(self, now: float) -> None:
+        """Let the tick that is due go, since nothing could be done with it."""
+        self.begin(now)
+        self._missed += 1
+        self._stall(self._span)
+
+    def rest(self, now: float) -> None:
+        """Let the time up to now go, as if it were no part of the run."""
+        self.due, self._owed = now + self._gap(), 0
+
+    def close(self, now: float) -> None:
+        """Count the ticks that were due before the end, and will not be taken."""
+        self._overtaken(now)
+
+    def take_missed(self) -> int:
+        missed, self._missed = self._missed, 0
         return missed
 
+    def _stall(self, ticks: int) -> None:
+        """A long one, as when gdbprof is suspended, says nothing about the next sample."""
+        limit = max(round(_LONGEST_STALL / self._period), 1)
+        self._owed = max(min(self._owed + ticks, limit), self._owed)
+
+    def _overtaken(self, now: float) -> int:
+        """Skip the ticks that are a whole gap late. Catching up would sample one moment again."""
+        late = min(now, self.end) - self.due
+        ticks = math.ceil(late / self._period) if now >= self.end else int(late / self._period)
+        if ticks < (1 if now >= self.end else self.stride):
+            return 0
+        self.due += ticks * self._period
+        self._number += ticks
+        self._missed += ticks
+        return ticks
+
+    def _adapt(self, now: float, cost: float) -> None:
+        costs, period = self._costs, self._period
+        if cost > period:
+            costs.append((now, cost))
+        memory = max(_MEMORY, 30 * self.stride * period)
+        while costs and costs[0][0] < now - memory:
+            costs.popleft()
+        usual, allowed = sorted(cost for _, cost in costs)[:-_SPIKES], _OVERRUN * _MEMORY
+        self.stride = 1
+        room = period
+        while sum(max(cost - room, 0) for cost in usual) > allowed:
+            self.stride += 1 + self.stride // 8
+            room = (self.stride - self._spread / 2) * period  # the shortest gap
+
+    @property
+    def _spread(self) -> float:
+        return max(self.stride / 3, 1)
+
     def _gap(self) -> float:
-        return self._period * (0.5 + self._chance.random())
+        return self._period * (self.stride + self._spread * (self._chance.random() - 0.5))

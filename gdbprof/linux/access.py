@@ -31,7 +31,7 @@ class AlreadyTraced(GdbprofError):
             name = proc.stat(tracer).name
         super().__init__(
             f"Process {pid} is already traced by {name} (pid {tracer}).",
-            "Linux allows one tracer at a time. Detach that one and try again.",
+            "Linux allows one tracer at a time. Detach that one, or use --nonblocking.",
         )
 
 
@@ -56,7 +56,8 @@ def _looks_like_python(pid: int) -> bool:
     return any(os.path.basename(m.path).startswith(("python", "libpython")) for m in mappings)
 
 
-def check_process(pid: int) -> None:
+def check_process(pid: int) -> int:
+    """Returns a live thread of it."""
     try:
         status = proc.status(pid)
         if int(status["Tgid"]) != pid:
@@ -68,7 +69,6 @@ def check_process(pid: int) -> None:
         if "VmSize" not in proc.status(tid):
             raise NotPython(pid)  # a kernel thread
         os.close(os.open(f"/proc/{tid}/mem", os.O_RDONLY))
-        _check_untraced(pid, tid)
     except PermissionError:
         raise no_permission(pid) from None
     except OSError:
@@ -81,12 +81,17 @@ def check_process(pid: int) -> None:
                 f"Process {pid} is not a 64-bit {arch.name} program.",
                 f"gdbprof supports only {SUPPORTED}; run the program on such a build of Python.",
             )
+    return tid
 
 
-def _check_untraced(pid: int, tid: int) -> None:
+def check_untraced(pid: int, tid: int) -> None:
     """Another sampler traces only for a moment, and is no obstacle."""
     for _ in range(20):
-        if not (tracer := int(proc.status(tid)["TracerPid"])):
+        try:
+            tracer = int(proc.status(tid)["TracerPid"])
+        except OSError:
+            raise NoSuchProcess(pid) from None
+        if not tracer:
             return
         time.sleep(0.005)
     raise AlreadyTraced(pid, tracer)

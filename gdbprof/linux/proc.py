@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gdbprof.model.frames import clean_text
 from gdbprof.model.log import ignored
 
+_SCHED_DEADLINE = 6
 MAX_COMMAND = 1000  # characters
 
 
@@ -20,10 +21,19 @@ class Stat(NamedTuple):
     started: int  # clock ticks since boot; tells a process from an earlier one with its pid
     stack_start: int  # zero without permission to trace
     wait_status: int  # of a zombie
+    flags: int
+    user_ticks: int  # of CPU time
+    system_ticks: int
+    cpu: int  # the one that it is on or waits for, or ran on last
+    policy: int  # of the scheduler
 
     @property
     def ended(self) -> bool:
         return self.state in "ZX"
+
+    @property
+    def is_real_time(self) -> bool:
+        return self.policy in (os.SCHED_FIFO, os.SCHED_RR, _SCHED_DEADLINE)
 
     @property
     def age(self) -> float:
@@ -52,6 +62,11 @@ def parse_stat(text: bytes) -> Stat:
         started=int(fields[19]),
         stack_start=int(fields[25]),
         wait_status=int(fields[49]),
+        flags=int(fields[6]),
+        user_ticks=int(fields[11]),
+        system_ticks=int(fields[12]),
+        cpu=int(fields[36]),
+        policy=int(fields[38]),
     )
 
 

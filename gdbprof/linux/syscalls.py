@@ -16,6 +16,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _prctl = _libc.prctl
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
+_PR_SET_TIMERSLACK, _PERF_FLAG_FD_CLOEXEC = 29, 8
 _PR_SET_PTRACER = 0x59616D61
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
@@ -39,6 +40,20 @@ def allow_tracing_by(pid: int) -> None:
 def set_name(name: str) -> None:
     text = ctypes.create_string_buffer(name.encode())
     _prctl(_PR_SET_NAME, ctypes.addressof(text), 0, 0, 0)
+
+
+def sharpen_timers() -> None:
+    """By default the kernel may wake the caller 50 microseconds late."""
+    _prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)
+
+
+def perf_event_open(attributes: bytes, tid: int) -> int:
+    number = host_architecture().syscall_numbers["perf_event_open"]
+    numbers = map(ctypes.c_long, (tid, -1, -1, _PERF_FLAG_FD_CLOEXEC))
+    fd: int = _libc.syscall(ctypes.c_long(number), attributes, *numbers)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
 
 
 def child_event_fd() -> int:

@@ -11,6 +11,9 @@ from gdbprof.model.samples import State
 
 _STATES = {"R": State.RUNNING, "D": State.UNINTERRUPTIBLE, "T": State.STOPPED, "t": State.STOPPED}
 _SPARE_FILES = 200
+_HAS_SCHED_FILE = os.path.exists("/proc/self/sched")
+_EXEC_START = re.compile(rb"\nse\.exec_start +: +(\d+)\.(\d{6})")
+_VOLUNTARY = re.compile(rb"\n(?:nr_voluntary_switches +|voluntary_ctxt_switches):\s*(\d+)")
 
 
 def state_of(stat: proc.Stat) -> State:
@@ -63,3 +66,22 @@ class LiveThread:
 
     def stat(self) -> proc.Stat:
         return proc.parse_stat(self._read("stat"))
+
+    def last_switch(self) -> int | None:
+        """When it last got or left a CPU, or was seen there by the scheduler's tick.
+
+        In nanoseconds on that CPU's own clock. None if the kernel does not tell.
+        """
+        if not _HAS_SCHED_FILE:
+            return None
+        found = _EXEC_START.search(self._read("sched"))
+        return int(found[1] + found[2]) if found else None
+
+    def sleeps(self) -> int:
+        """How often it has given up its CPU of its own accord."""
+        found = _VOLUNTARY.search(self._read("sched" if _HAS_SCHED_FILE else "status"))
+        return int(found[1]) if found else 0
+
+    def kernel_stack(self) -> list[str]:
+        """A sleeper's, innermost first. It takes CAP_SYS_ADMIN."""
+        return re.findall(r"\] (\S+)\+0x", self._read("stack").decode(errors="replace"))

@@ -35,6 +35,7 @@ def marker(text: str) -> Frame:
 
 
 GREENLET_MARKER = marker("greenlet")
+WAITING_FOR_CPU = marker("waiting for a CPU")
 
 
 def clean_text(text: str) -> str:
@@ -65,6 +66,7 @@ class Reason(str, Enum):
     NO_ANCHOR = "no-anchor"
     STACKS_DISAGREE = "stacks-disagree"
     NOT_COPIED = "not-copied"
+    NOT_STOPPED = "not-stopped"
     INTERNAL_ERROR = "internal-error"
 
 
@@ -112,6 +114,7 @@ class CodeLocation(NamedTuple):
     frames: tuple[Frame, ...]
     role: Role = Role.OTHER
     pieces: tuple[Piece | None, ...] = ()  # for each frame; empty if all are whole functions
+    build_id: str = ""  # the library's, in hexadecimal
 
 
 class NativeFrame(NamedTuple):
@@ -127,6 +130,7 @@ class NativeStack(NamedTuple):
     frames: tuple[NativeFrame, ...] = ()
     cut: Reason | None = None  # why the callers of the first frame are not known
     in_greenlet: bool = False  # the first frame starts a greenlet; what is above is not its own
+    below: tuple[Frame, ...] = ()  # the kernel's frames, and the mark of waiting for a CPU
 
 
 class Proof(str, Enum):

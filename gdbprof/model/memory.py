@@ -1,10 +1,12 @@
-"""A target's memory, whether that is a process or a core file, and a cache's proof of freshness."""
+"""A target's memory, wherever it is, and two ways to read less of it."""
 
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterable
 from typing import Protocol
 
+PAGE = 4096  # bytes; the smallest that any processor has
 WORD = 8  # bytes; only 64-bit targets are read
 SPAN = struct.Struct("QQ")  # an address and a length, packed as the kernel's iovec
 
@@ -61,3 +63,67 @@ class Witness:
 
     def holds(self) -> bool:
         return self._memory.gather(bytes(self.spans), len(self.content)) == self.content
+
+
+class PageCache:
+    """Memory that, between `begin` and `end`, reads each page only once.
+
+    Pages that are known beforehand can be fetched together, far faster than a walk reaches them.
+    """
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = self.behind = memory
+        self._pages: dict[int, bytes | memoryview] | None = None
+        self.used: set[int] = set()  # the addresses of the pages that were read since `begin`
+        self.misses = 0  # how many of those had to be fetched when they were asked for
+
+    def begin(self) -> None:
+        self._pages, self.used, self.misses = {}, set(), 0
+
+    def end(self) -> None:
+        self._pages = None
+
+    def put(self, start: int, content: bytes | memoryview) -> None:
+        """Whole pages, that have been read some other way."""
+        assert self._pages is not None
+        view = memoryview(content)
+        for at in range(0, len(view), PAGE):
+            self._pages[start + at] = view[at : at + PAGE]
+
+    def read_some(self, address: int, size: int) -> bytes:
+        pages = self._pages
+        if pages is None:
+            return self._memory.read_some(address, size)
+        first, parts = address & -PAGE, []
+        for page in range(first, address + size, PAGE) if address >= 0 else ():
+            if page not in pages:
+                self._fetch(pages, page, address + size)
+            if not pages[page]:
+                break
+            self.used.add(page)
+            parts.append(pages[page])
+        if len(parts) == 1:
+            return bytes(parts[0][address - first : address - first + size])
+        return b"".join(parts)[address - first : address - first + size]
+
+    def gather(self, spans: bytes, size: int) -> bytes:
+        if self._pages is None:
+            return self._memory.gather(spans, size)
+        return b"".join([self.read_some(*span) for span in SPAN.iter_unpack(spans)])
+
+    def _fetch(self, pages: dict[int, bytes | memoryview], first: int, end: int) -> None:
+        stop = first + PAGE
+        while stop < end and stop not in pages:
+            stop += PAGE
+        self.misses += 1
+        pages[first] = b""
+        self.put(first, self._memory.read_some(first, stop - first))
+
+
+def page_runs(pages: Iterable[int]) -> list[range]:
+    """The pages at these addresses, with neighbours joined."""
+    runs: list[range] = []
+    for page in sorted(pages):
+        start = runs.pop().start if runs and runs[-1].stop == page else page
+        runs.append(range(start, page + PAGE))
+    return runs

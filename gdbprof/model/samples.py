@@ -32,6 +32,7 @@ class Status(NamedTuple):
     syscall: str = ""
     gil: Gil = Gil.UNKNOWN
     collecting: bool = False
+    waits_for_cpu: bool = False  # it is `running`, but another thread has the CPU
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,8 @@ class Sample:
     stack: tuple[Frame, ...]  # merged, root first, plumbing included
     quality: Quality
     reason: Reason | None
-    pause: float  # seconds for which the thread was held; zero if it was not stopped
+    pause: float  # seconds that the thread lost to this sample, stopped or preempted
+    weight: float = 0.0  # seconds of the thread's or the task's time that it stands for
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +85,8 @@ class RunFacts:
     complete: bool = False  # false while it is being written, and after a SIGKILL
     exit_code: int | None = None  # the target's, if it ended; -N for signal N
     notes: tuple[str, ...] = ()  # what a reader of the profile should know
+    engine: str = "ptrace"
+    cut_calls: int = 0  # system calls of the target's that a stop ended early
 
     @property
     def achieved_rate(self) -> float:
@@ -91,5 +95,5 @@ class RunFacts:
 
     @property
     def period(self) -> float:
-        """The seconds that one sample stands for. Missed ticks are spread over all samples."""
+        """The mean time between delivered ticks. A sample has its own `weight`."""
         return 1 / (self.achieved_rate or self.rate)

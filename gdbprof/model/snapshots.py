@@ -23,6 +23,7 @@ class ThreadContext(NamedTuple):
     futex: int | None  # the address that it sleeps on
     thread_pointer: int  # pthread_self(); zero if unknown
     stack_range: range | None  # the addresses of its own stack
+    waits_for_cpu: bool = False
 
 
 class Block(NamedTuple):
@@ -53,6 +54,13 @@ class Task(NamedTuple):
     is_greenlet: bool = False
 
 
+class Suspended(NamedTuple):
+    """A task or greenlet that waits for its turn."""
+
+    frames: tuple[Frame, ...]
+    stands_for: int = 1  # more than itself, where a random few were chosen of many
+
+
 class Snapshot(NamedTuple):
     """One thread at one moment."""
 
@@ -65,10 +73,12 @@ class Snapshot(NamedTuple):
     # The ticks that it stands for: several, if it waited for a CPU and so could not move or stop.
     moments: tuple[Moment, ...] = ()
     pause: float = 0.0
-    suspended: tuple[tuple[Frame, ...], ...] = ()  # tasks and greenlets that wait for their turn
+    suspended: tuple[Suspended, ...] = ()
     locals: tuple[tuple[Variable, ...], ...] = ()  # for each Python frame, root first
     tasks: tuple[Task, ...] = ()
     notes: tuple[str, ...] = ()  # what was left out
+    kernel: tuple[Frame, ...] = ()  # root first
+    lacks_registers: bool = False  # so its native frames, though asked for, are not there
 
 
 class Image(NamedTuple):
@@ -87,11 +97,25 @@ class Note(NamedTuple):
     text: str
 
 
+class CutCall(NamedTuple):
+    """A stop has ended one of the target's system calls early."""
+
+    name: str
+
+    @property
+    def note(self) -> str:
+        return f"A stop made a call of {self.name} return early."
+
+
+Event = Image | Snapshot | Gone | Note | CutCall
+
+
 class Tick(NamedTuple):
     moment: Moment | None  # None for what arrives after the last tick
-    missed: int  # ticks skipped just before this one
-    events: list[Image | Snapshot | Gone | Note]
+    missed: int  # ticks skipped since the last message
+    events: list[Event]
     unmoved: list[int]  # threads that are just as in their last snapshot
+    weight: int = 1  # in ticks: its own, and its part of those that were skipped around it
 
 
 class Started(NamedTuple):

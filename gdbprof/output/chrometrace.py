@@ -1,7 +1,7 @@
 """The Trace Event format, for Perfetto and chrome://tracing: a slice for each run of a frame.
 
 Slices lie on the run's real clock. A sample lasts until its thread's sample of the next tick, or
-for one period if there is none. Each slice says how many samples it covers.
+for its weight if there is none. Each slice gives the weight of its samples, in ticks.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ def _events(profile: Profile) -> Iterator[str]:
 
     for delay, part in zip(profile.delays(), profile.parts(), strict=True):
         offset = round(1e6 * delay)
-        period = max(1, round(1e6 * part.facts.period))
+        period = max(1, round(1e6 * part.unit))
         processes: dict[tuple[int, str], int] = {}
         for lane, title, track in _titled_tracks(part):
             key = lane.process.pid, lane.process.command
@@ -62,9 +62,8 @@ def _events(profile: Profile) -> Iterator[str]:
                 yield _name("process_name", processes[key], 0, source + lane.process.command)
             pid, tid = processes[key], tids.new(lane.tid)
             yield _name("thread_name", pid, tid, title)
-            yield from _slices(
-                tree, track, named, f',"pid":{pid},"tid":{tid},"ts":', offset, period
-            )
+            changes = _changes(track, period, lane.suspended)
+            yield from _slices(tree, changes, named, f',"pid":{pid},"tid":{tid},"ts":', offset)
 
 
 def _titled_tracks(part: Part) -> Iterator[tuple[Lane, str, Track]]:
@@ -83,13 +82,17 @@ def _name(kind: str, pid: int, tid: int, name: str) -> str:
 
 
 def _slices(
-    tree: CallTree, track: Track, named: Callable[[int], str], at: str, offset: int, period: int
+    tree: CallTree,
+    changes: Iterator[tuple[int, int, int]],
+    named: Callable[[int], str],
+    at: str,
+    offset: int,
 ) -> Iterator[str]:
     """The events at each change of stack, as one piece of text."""
     parents, label_ids = tree.parents, tree.label_ids
     top = 0  # the node of the innermost open slice
-    opened: list[int] = []  # for each open slice, the number of samples before it
-    for time, index, node in _changes(track, period):
+    opened: list[int] = []  # for each open slice, the weight of the samples before it
+    for time, index, node in changes:
         when, common, events, begun = f"{at}{time + offset}", node, [], []
         end, since = "", -1
         while common != top:  # of two different nodes, the higher is no ancestor of the other
@@ -109,15 +112,18 @@ def _slices(
         yield ",\n".join(events)
 
 
-def _changes(track: Track, period: int) -> Iterator[tuple[int, int, int]]:
-    """The time, the number of samples before it, and the stack from then on (0 in a gap)."""
-    last_time, last_tick, last_node = -1, 0, 0
-    for index, (stored_time, tick, node) in enumerate(zip(*track, strict=True)):
+def _changes(track: Track, period: int, is_suspended: bool) -> Iterator[tuple[int, int, int]]:
+    """The time, the weight of the samples before it, and the stack from then on (0 in a gap)."""
+    last_time, last_tick, last_node, last_span, before = -1, 0, 0, 1, 0
+    for stored_time, tick, node, weight in zip(*track, strict=True):
         time = max(stored_time, last_time + 1)
-        if last_node and tick > last_tick + 1 and time > last_time + period:
-            yield last_time + period, index, 0
+        span = 1 if is_suspended else weight  # a task's weight is also for others beside it
+        end = last_time + last_span * period
+        if last_node and tick - last_tick >= last_span + span and time > end:
+            yield end, before, 0
             last_node = 0
         if node != last_node:
-            yield time, index, node
-        last_time, last_tick, last_node = time, tick, node
-    yield last_time + period, len(track.nodes), 0
+            yield time, before, node
+        last_time, last_tick, last_node, last_span = time, tick, node, span
+        before += weight
+    yield last_time + last_span * period, before, 0

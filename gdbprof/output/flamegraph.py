@@ -33,8 +33,9 @@ KINDS = (
 
 def write(profile: Profile, out: BinaryIO) -> None:
     tree, counts = profile.rooted_counts()
-    subtitle = f"{remarks.plural(sum(counts.values()), 'sample')} of {profile.selection.subject}"
-    out.write(draw(tree, counts, title=profile.title, subtitle=subtitle).encode())
+    noun = "weighted sample" if profile.is_weighted else "sample"
+    subtitle = f"{remarks.plural(sum(counts.values()), noun)} of {profile.selection.subject}"
+    out.write(draw(tree, counts, title=profile.title, subtitle=subtitle, noun=noun).encode())
 
 
 def draw(
@@ -43,6 +44,7 @@ def draw(
     *,
     title: str,
     subtitle: str = "",
+    noun: str = "sample",
     legend: Sequence[tuple[str, str]] = KINDS,
     fill: Callable[[int], str] | None = None,
     detail: Callable[[int], str] | None = None,
@@ -56,7 +58,7 @@ def draw(
     whole = totals[0] or 1
 
     def share(node: int) -> str:
-        return f"{remarks.plural(totals[node], 'sample')}, {totals[node] / whole:.2%}"
+        return f"{remarks.plural(totals[node], noun)}, {totals[node] / whole:.2%}"
 
     boxes, rows = [], 0
     for node, depth, start in _layout(tree, totals):

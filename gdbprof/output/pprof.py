@@ -70,17 +70,21 @@ class _Writer:
     def __init__(self, profile: Profile, out: gzip.GzipFile) -> None:
         self._profile = profile
         self._out = out
+        selection = profile.selection
+        self._is_wall = (
+            (selection.idle and not selection.cpu) or selection.gil_wait or selection.contention
+        )
         self._strings = {"": 0}
         self._tail = profile_message()()
 
     def add(self, part: Part) -> None:
         facts, tail = part.facts, self._tail
-        tail.period = tail.period or _nanoseconds(facts.period)
+        tail.period = tail.period or _nanoseconds(part.unit)
         tail.time_nanos = min(tail.time_nanos or _LARGEST, _nanoseconds(facts.started))
         tail.duration_nanos = max(tail.duration_nanos, _nanoseconds(facts.duration))
-        counts: Counter[tuple[Lane, int, int]] = Counter()
+        counts: Counter[tuple[Lane, int, int, int]] = Counter()
         for batch in part.batches():
-            counts.update(zip(batch.lanes, batch.statuses, batch.nodes, strict=True))
+            counts.update(zip(batch.lanes, batch.statuses, batch.nodes, batch.weights, strict=True))
             if len(counts) > _MOST_COUNTED:
                 self._write_samples(part, counts)
                 counts.clear()
@@ -88,10 +92,9 @@ class _Writer:
 
     def finish(self) -> None:
         tail, text = self._tail, self._string
-        selection = self._profile.selection
-        clock = "wall" if selection.idle or selection.gil_wait or selection.contention else "cpu"
         tail.sample_type.add(type=text("samples"), unit=text("count"))
-        tail.sample_type.add(type=text(clock), unit=text("nanoseconds"))
+        for clock in ["wall"] if self._is_wall else ["cpu", "running"]:  # the last is shown first
+            tail.sample_type.add(type=text(clock), unit=text("nanoseconds"))
         tail.period_type.CopyFrom(tail.sample_type[1])
         mappings = {"python": 1}  # pprof takes the first for the program
         functions: dict[Label, int] = {}
@@ -108,8 +111,8 @@ class _Writer:
         tail.string_table.extend(self._strings)
         self._out.write(tail.SerializeToString())
 
-    def _write_samples(self, part: Part, counts: Counter[tuple[Lane, int, int]]) -> None:
-        tree, message, period = self._profile.tree, profile_message(), part.facts.period
+    def _write_samples(self, part: Part, counts: Counter[tuple[Lane, int, int, int]]) -> None:
+        tree, message, period = self._profile.tree, profile_message(), part.unit
         parents, label_ids = tree.parents, tree.label_ids
 
         @cache
@@ -120,8 +123,8 @@ class _Writer:
                     sample.label.add(key=self._string(key), str=self._string(value))
             return sample, [tree.label_id(root) + 1 for root in reversed(lane.roots)]
 
-        piece = message()
-        for written, ((lane, status, node), count) in enumerate(counts.items(), 1):
+        piece, statuses = message(), part.recording.statuses
+        for written, ((lane, status, node, weight), count) in enumerate(counts.items(), 1):
             tagged, roots = template(lane, status)
             locations = []
             while node:
@@ -130,7 +133,9 @@ class _Writer:
             sample = piece.sample.add()
             sample.CopyFrom(tagged)
             sample.location_id.extend(locations + roots)
-            sample.value.extend((count, _nanoseconds(count * period)))
+            time = _nanoseconds(count * weight * period)
+            on_cpu = [0 if statuses[status].waits_for_cpu else time] * (not self._is_wall)
+            sample.value.extend((count, *on_cpu, time))
             if written % _PIECE == 0 or written == len(counts):
                 self._out.write(piece.SerializeToString())
                 piece = message()

@@ -44,6 +44,13 @@ def gil_waiting(overview: Overview) -> str | None:
     return None
 
 
+def cpu_waiting(overview: Overview, selection: Selection) -> str | None:
+    if not (share := overview.cpu_wait_share):
+        return None
+    what = "which is left out" if selection.cpu else "which counts here; --cpu leaves it out"
+    return f"running threads waited for one {share:.1%} of the time, {what}"
+
+
 def warnings(runs: Sequence[RunFacts]) -> list[str]:
     """What a reader must know before trusting the profile; each thing once, for many ranks."""
     found: dict[str, int] = {}
@@ -62,7 +69,7 @@ def warnings(runs: Sequence[RunFacts]) -> list[str]:
             f"The rate of {hertz(worst.rate)} was not held{where} {hertz(worst.achieved_rate)} was"
             f" achieved, with {worst.missed:,} of {worst.ticks + worst.missed:,} ticks skipped.",
         )
-    if max(run.period for run in runs) > 1.1 * min(run.period for run in runs):
+    if max(run.rate for run in runs) > 1.1 * min(run.rate for run in runs):
         texts.append(
             "The recordings differ in rate, so shares of samples give more weight to the faster."
         )
@@ -71,6 +78,11 @@ def warnings(runs: Sequence[RunFacts]) -> list[str]:
 
 def _warnings(run: RunFacts) -> list[str]:
     found = list(dict.fromkeys(run.notes))
+    if run.cut_calls:
+        found.append(
+            f"Stops cut {plural(run.cut_calls, 'system call')} of the target short, with EINTR or a"
+            " short count. --nonblocking never stops a thread."
+        )
     if run.exit_code is not None and run.exit_code < 0:
         found.append(f"The target was killed by {_signal_name(-run.exit_code)}.")
     if not run.complete:
@@ -96,6 +108,8 @@ def why_empty(overview: Overview, selection: Selection) -> str:
             return "The recording does not show the state of the GIL."
     if any(map(selection.takes_status, statuses)):
         return "No sample passes the filters on thread, process, time and frame."
+    if selection.cpu and overview.cpu_wait_share:
+        return "Threads only waited for a CPU: leave out --cpu."
     if statuses and waiters and not selection.gil:
         return "No thread was seen waiting for the GIL."
     if selection.gil and any(selection.idle or s.state is State.RUNNING for s in statuses):

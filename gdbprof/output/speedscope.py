@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import groupby, islice
 from typing import BinaryIO
@@ -15,6 +15,7 @@ from typing import BinaryIO
 from gdbprof.analysis.display import Label
 from gdbprof.analysis.lanes import Lane
 from gdbprof.analysis.profile import Part, Profile
+from gdbprof.analysis.tables import add_weights
 from gdbprof.output.text import printable
 from gdbprof.output.timeline import tracks
 
@@ -33,14 +34,14 @@ def write(profile: Profile, out: BinaryIO) -> None:
     out.write(f'{json.dumps(head)[:-1]}, "profiles": ['.encode())
     sizes: list[int] = []
     for part in profile.parts():
-        for lane, (_, _, nodes) in tracks(part).items():
+        for lane, (_, _, nodes, weights) in tracks(part).items():
             out.write(b",\n" if sizes else b"\n")
-            sizes.append(0 if lane.suspended else len(nodes))
+            sizes.append(0 if lane.suspended else sum(weights))
             # Suspended tasks take turns within each tick, so their order would say nothing.
-            runs = Counter(nodes).items() if lane.suspended else _runs(nodes)
+            runs = _sums(nodes, weights) if lane.suspended else _runs(nodes, weights)
             prefix = "".join(index(root) + "," for root in lane.roots)
             name = _name(lane, part, several=len(profile.paths) > 1)
-            _write_profile(out, name, runs, prefix, spelled, part.facts.period)
+            _write_profile(out, name, runs, prefix, spelled, part.unit)
     if not sizes:  # the viewer takes a file without profiles for one of another format
         _write_profile(out, "no samples", [], "", spelled, 0.0)
     busiest = sizes.index(max(sizes)) if sizes else 0
@@ -48,8 +49,15 @@ def write(profile: Profile, out: BinaryIO) -> None:
     out.write(f'],\n"activeProfileIndex": {busiest},\n"shared": {shared}}}\n'.encode())
 
 
-def _runs(nodes: Iterable[int]) -> Iterable[tuple[int, int]]:
-    return ((node, len(list(run))) for node, run in groupby(nodes))
+def _runs(nodes: Iterable[int], weights: Iterable[int]) -> Iterator[tuple[int, int]]:
+    left = iter(weights)
+    return ((node, sum(islice(left, len(list(run))))) for node, run in groupby(nodes))
+
+
+def _sums(nodes: Iterable[int], weights: Sequence[int]) -> Iterable[tuple[int, int]]:
+    sums: Counter[int] = Counter()
+    add_weights(sums, nodes, weights)
+    return sums.items()
 
 
 def _write_profile(

@@ -15,7 +15,7 @@ from gdbprof.analysis.display import Label
 from gdbprof.analysis.overview import Overview, survey
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.ranks import FEWEST_RANKS, Outlier, Rank, outliers
-from gdbprof.analysis.tables import Row, wilson
+from gdbprof.analysis.tables import Row
 from gdbprof.model.frames import Kind
 from gdbprof.output import remarks
 from gdbprof.output.text import printable
@@ -53,6 +53,8 @@ def report(
         yield [Span(f"Stacks: {remarks.qualities(overview)}")]
     if waiting := remarks.gil_waiting(overview):
         yield [Span(f"GIL: {waiting}")]
+    if waiting := remarks.cpu_waiting(overview, profile.selection):
+        yield [Span(f"CPU: {waiting}")]
     for warning in remarks.warnings(overview.runs):
         yield [Span("Note: ", "warning"), Span(printable(warning))]
     yield []
@@ -77,8 +79,8 @@ def _name(label: Label) -> list[Span]:
     return [name, Span(f" ({printable(label.place)})", "dim")] if label.place else [name]
 
 
-def _interval(count: int, samples: int) -> str:
-    low, high = wilson(count, samples)
+def _interval(overview: Overview, weight: int, squares: int) -> str:
+    low, high = overview.interval(weight, squares)
     return f"{100 * low:.1f}-{100 * high:.1f}"
 
 
@@ -93,33 +95,37 @@ def _more(hidden: int) -> Iterator[Line]:
 
 
 def _rows(rows: Sequence[Row], overview: Overview, by: str, limit: int | None) -> Iterator[Line]:
-    samples = overview.samples
+    whole = overview.weight
     columns = f"{'':{_BAR}} {'own':>6} {'95% range':>10} {'samples':>9} {'seconds':>9}"
     yield [Span(f"{columns}  {'total':>6} {'95% range':>10}  {by}", "heading")]
     for label, own, total in rows[:limit]:
+        squares, samples = overview.squares[label], overview.counts[label].own
         yield [
-            Span(_bar(own / samples), label.kind.value),
-            Span(f" {own / samples:6.1%}"),
-            Span(f" {_interval(own, samples):>10}", "dim"),
-            Span(f" {own:9,} {overview.seconds * own / samples:9,.2f}  {total / samples:6.1%}"),
-            Span(f" {_interval(total, samples):>10}  ", "dim"),
+            Span(_bar(own / whole), label.kind.value),
+            Span(f" {own / whole:6.1%}"),
+            Span(f" {_interval(overview, own, squares.own):>10}", "dim"),
+            Span(f" {samples:9,} {overview.seconds * own / whole:9,.2f}  {total / whole:6.1%}"),
+            Span(f" {_interval(overview, total, squares.total):>10}  ", "dim"),
             *_name(label),
         ]
     yield from _more(len(rows) - len(rows[:limit]))
 
 
 def _holders(profile: Profile, overview: Overview, limit: int | None) -> Iterator[Line]:
-    tree, counts, samples = profile.tree, Counter[tuple[Label, ...]](), overview.samples
+    tree, whole = profile.tree, overview.weight
+    counts, squares = Counter[tuple[Label, ...]](), Counter[tuple[Label, ...]]()
     # Native lines would scatter one long call over dozens of rows.
     labels = [each._replace(line=0) if each.kind is Kind.NATIVE else each for each in tree.labels]
     for node, count in overview.holders.items():
-        counts[tuple(labels[label_id] for label_id in tree.path(node))] += count
+        path = tuple(labels[label_id] for label_id in tree.path(node))
+        counts[path] += count
+        squares[path] += overview.holder_squares[node]
     yield [Span(f"Threads waited {overview.seconds:,.2f} s for the GIL, held by:", "heading")]
     for (holder, *stack), count in counts.most_common(limit):
         yield []
         yield [
-            Span(f"{overview.seconds * count / samples:9,.2f} s {count / samples:6.1%}", "heading"),
-            Span(f" {_interval(count, samples):>10}  ", "dim"),
+            Span(f"{overview.seconds * count / whole:9,.2f} s {count / whole:6.1%}", "heading"),
+            Span(f" {_interval(overview, count, squares[(holder, *stack)]):>10}  ", "dim"),
             *_name(holder),
         ]
         for label in reversed(stack[-_HOLDER_FRAMES:]):
@@ -173,9 +179,9 @@ def _each_rank(ranks: Sequence[Rank], by: str) -> Iterator[Line]:
     yield []
     yield [Span(f"{'':{width}} {'samples':>9} {'seconds':>9} {'own':>6}  hottest {by}", "heading")]
     for rank in sorted(ranks, key=lambda rank: rank.facts.rank or 0):
-        line = [Span(f"{_where(rank):{width}} {rank.samples:9,} {rank.seconds:9,.2f}")]
+        line = [Span(f"{_where(rank):{width}} {rank.samples:9,.0f} {rank.seconds:9,.2f}")]
         for row in heapq.nlargest(1, rank.rows.values(), key=lambda row: row.own):
-            line += [Span(f" {row.own / rank.samples:6.1%}  "), *_name(row.label)]
+            line += [Span(f" {row.own / rank.weight:6.1%}  "), *_name(row.label)]
         yield line
 
 

@@ -17,22 +17,24 @@ class Track(NamedTuple):
     times: array[int]  # microseconds
     ticks: array[int]
     nodes: array[int]
+    weights: array[int]
 
 
 def _empty_track() -> Track:
-    return Track(array("q"), array("q"), array("i"))
+    return Track(array("q"), array("q"), array("i"), array("q"))
 
 
 def tracks(part: Part) -> dict[Lane, Track]:
     found: dict[Lane, Track] = defaultdict(_empty_track)
     for batch in part.batches():
-        for lane, time, tick, node in zip(
-            batch.lanes, batch.times, batch.ticks, batch.nodes, strict=True
+        for lane, time, tick, node, weight in zip(
+            batch.lanes, batch.times, batch.ticks, batch.nodes, batch.weights, strict=True
         ):
-            times, ticks, nodes = found[lane]
+            times, ticks, nodes, weights = found[lane]
             times.append(time)
             ticks.append(tick)
             nodes.append(node)
+            weights.append(weight)
     return {lane: _in_order(track) for lane, track in found.items()}
 
 
@@ -53,15 +55,16 @@ def side_by_side(track: Track) -> list[Track]:
     held: dict[int, list[int]] = {}  # for each node, the tracks that showed it at the last tick
     for tick, group in groupby(zip(*track, strict=True), key=operator.itemgetter(1)):
         samples = [
-            (time, node, held[node].pop() if held.get(node) else None) for time, _, node in group
+            (time, node, weight, held[node].pop() if held.get(node) else None)
+            for time, _, node, weight in group
         ]
-        free = _free_slots({slot for _, _, slot in samples})
+        free = _free_slots({slot for *_, slot in samples})
         held = {}
-        for time, node, kept in samples:
+        for time, node, weight, kept in samples:
             slot = next(free) if kept is None else kept
             if slot == len(dealt):
                 dealt.append(_empty_track())
-            for column, value in zip(dealt[slot], (time, tick, node), strict=True):
+            for column, value in zip(dealt[slot], (time, tick, node, weight), strict=True):
                 column.append(value)
             held.setdefault(node, []).append(slot)
     return dealt

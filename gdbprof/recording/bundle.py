@@ -58,6 +58,7 @@ def encode(cases: Sequence[Case]) -> bytes:
             **case._asdict(),
             "native": {
                 **case.native._asdict(),
+                "below": ids(case.native.below),
                 "frames": [
                     [
                         location.library,
@@ -107,7 +108,7 @@ def decode(data: bytes, name: str) -> list[Case]:
             )
         frames = dict(enumerate(map(_frame, content["frames"])))
         return [_case(each, frames) for each in content["cases"]]
-    except (ValueError, TypeError, LookupError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         cause = str(error) if isinstance(error, ValueError) else "a part is missing or malformed"
         raise GdbprofError(
             f"{name} is a damaged bundle: {cause}.", "Save it again with `gdbprof explain --save`."
@@ -154,7 +155,12 @@ def _case(case: dict[str, Any], frames: dict[int, Frame]) -> Case:
     return Case(
         _typed(case["title"], str),
         _typed(case["build"], str),
-        NativeStack(native_frames, _reason(native["cut"]), bool(native["in_greenlet"])),
+        NativeStack(
+            native_frames,
+            _reason(native["cut"]),
+            bool(native["in_greenlet"]),
+            stack(native.get("below", [])),
+        ),
         PythonStack(
             runs, Proof(python["proof"]), _reason(python["damage"]), stack(python["parents"])
         ),

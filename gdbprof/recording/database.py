@@ -19,6 +19,7 @@ from typing import Any
 from urllib.parse import quote
 
 from gdbprof.model.errors import GdbprofError
+from gdbprof.recording.migration import columns_in
 from gdbprof.recording.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX, TABLES
 
 Row = tuple[Any, ...]
@@ -95,6 +96,7 @@ class Database:
         self, table: str, columns: str, after: int = 0, last: int | None = None
     ) -> Iterator[list[Row]]:
         """The rows whose ids are above `after`, up to `last`. Ids count from 1 without gaps."""
+        columns = columns_in(self.version, columns)
         if last is None:
             last = self.last(table)
         for start, end in _page_bounds(after, last):
@@ -110,6 +112,7 @@ class Database:
 
         A column crosses as one string of numbers, which is twice as quick as a tuple a row.
         """
+        columns = columns_in(self.version, columns)
         joined = ", ".join(f"CAST(group_concat({name}) AS BLOB)" for name in columns.split(","))
         for start, end in _page_bounds(after, last):
             (row,) = self.query(f"SELECT {joined} FROM {table} {_IN_PAGE}", (start, end))
@@ -125,7 +128,8 @@ class Database:
     def _check_format(self) -> None:
         if self.query("PRAGMA application_id")[0][0] != APPLICATION_ID:
             raise NotARecording(self.path)
-        version = self.query("PRAGMA user_version")[0][0]
+        version: int = self.query("PRAGMA user_version")[0][0]
+        self.version = version
         if version > FORMAT_VERSION:
             raise GdbprofError(
                 f"{self.path} is a recording of format {version}, and this gdbprof reads"

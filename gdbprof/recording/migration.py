@@ -7,7 +7,15 @@ from collections.abc import Sequence
 
 from gdbprof.model.frames import STAGE_SUFFIXES, Frame, Kind, Piece, Stage
 
+# The columns that each format version added, and the value that they have in earlier files.
+_ADDED = {2: {"weight": "1", "waits_for_cpu": "0", "build_id": "0", "pieces": "NULL", "below": "0"}}
 _SPLIT = re.compile(r"\.part\.\d+| \[clone \.part\.\d+\]")
+
+
+def columns_in(version: int, columns: str) -> str:
+    """A list of columns for SQL, with a constant in place of each that the version lacks."""
+    lacking = {k: v for since, added in _ADDED.items() if since > version for k, v in added.items()}
+    return ", ".join(lacking.get(name, name) for name in columns.split(", "))
 
 
 def pieces_from_names(frames: Sequence[Frame]) -> tuple[Piece | None, ...]:

@@ -22,9 +22,10 @@ from gdbprof.model.frames import Frame, NativeStack, PythonStack, Quality, Reaso
 from gdbprof.model.samples import Gil, Process, RunFacts, Sample, State, Status, Thread
 from gdbprof.recording import validation
 from gdbprof.recording.database import DamagedRecording, Database, Row
-from gdbprof.recording.migration import pieces_from_names
+from gdbprof.recording.migration import columns_in, pieces_from_names
 
 T = TypeVar("T")
+MAX_WEIGHT = 10**12
 
 
 class Columns(NamedTuple):
@@ -36,6 +37,7 @@ class Columns(NamedTuple):
     statuses: Sequence[int]
     merges: Sequence[int]
     pauses: Sequence[int]
+    weights: Sequence[int]  # in the recording's `unit`
 
 
 class Grade(NamedTuple):
@@ -78,6 +80,7 @@ class RecordingReader:
         self.processes: dict[int, Process] = {}
         self.threads: dict[int, Thread] = {}
         self.statuses: dict[int, Status] = {}
+        self.version = database.version
         self._db = database
         self._texts = [""]
         self._tree = StackTree(array("i", [0]), array("i", [0]), {})
@@ -106,8 +109,15 @@ class RecordingReader:
         last_thread = self._db.last("threads")
         self._load("processes", "pid, command, parent, python, layout", self.processes, _process)
         self._load("threads", "process, tid, name", self.threads, self._thread, last_thread)
-        self._load("statuses", "state, syscall, gil, collecting", self.statuses, _status)
+        self._load(
+            "statuses", "state, syscall, gil, collecting, waits_for_cpu", self.statuses, _status
+        )
         self._stacks_loaded = False
+
+    @property
+    def unit(self) -> float:
+        """The seconds in a weight of one. Format 1 spreads skipped ticks over all samples."""
+        return self.facts.period if self.version == 1 else 1 / self.facts.rate
 
     @property
     def tree(self) -> StackTree:
@@ -122,24 +132,36 @@ class RecordingReader:
     def columns(self, after: int = 0) -> Iterator[Columns]:
         """The samples from number `after` on, as checked ids: the quick way through many."""
         last_merge = len(self.merges.stacks) - 1
-        names = "time, tick, thread, status, merge, pause"
+        names = "time, tick, thread, status, merge, pause, weight"
         for page in self._db.integer_pages("samples", names, after, self.sample_count):
             columns = Columns(*page)
             with self._checking("samples"):
                 validation.check_ids(columns.threads, 1, len(self.threads))
                 validation.check_ids(columns.statuses, 1, len(self.statuses))
                 validation.check_ids(columns.merges, 1, last_merge)
+                if not 0 < min(columns.weights) <= max(columns.weights) <= MAX_WEIGHT:
+                    raise ValueError("a weight is out of range")
             yield columns
 
     def samples(self, after: int = 0) -> Iterator[Sample]:
         stacks, verdict_ids, verdicts = self.merges
-        stack = lru_cache(maxsize=1024)(self.stack)
+        stack, unit = lru_cache(maxsize=1024)(self.stack), self.unit
         for columns in self.columns(after):
-            for time, tick, thread, status, merge, pause in zip(*columns, strict=True):
+            for time, tick, thread, status, merge, pause, weight in zip(*columns, strict=True):
                 quality, reason = verdicts[verdict_ids[merge]]
                 who, doing = self.threads[thread], self.statuses[status]
                 frames = stack(stacks[merge])
-                yield Sample(time / 1e6, tick, who, doing, frames, quality, reason, pause / 1e6)
+                yield Sample(
+                    time / 1e6,
+                    tick,
+                    who,
+                    doing,
+                    frames,
+                    quality,
+                    reason,
+                    pause / 1e6,
+                    weight * unit,
+                )
 
     def stack(self, stack_id: int) -> tuple[Frame, ...]:
         parents, frame_ids, frames = self.tree
@@ -163,14 +185,14 @@ class RecordingReader:
         """The two stacks that a merge was made from."""
         self._load_stacks()
         with self._checking("merges"):
-            columns = "verdict, native_stack, python_stack, parents"
-            verdict, native, python, parents = self._row("merges", columns, merge_id)
+            columns = "verdict, native_stack, python_stack, parents, below"
+            verdict, native, python, parents, below = self._row("merges", columns, merge_id)
             columns = "cut, in_greenlet, proof, damage"
             cut, in_greenlet, proof, damage = self._row("verdicts", columns, verdict)
             frames = self._chain("native_stacks", "site, sp, size, holds", native, self._native)
             runs = self._chain("python_stacks", "anchor, stack, idle", python, self._run)
             return (
-                NativeStack(frames, validation.reason(cut), bool(in_greenlet)),
+                NativeStack(frames, validation.reason(cut), bool(in_greenlet), self.stack(below)),
                 PythonStack(
                     runs, data.Proof(proof), validation.reason(damage), self.stack(parents)
                 ),
@@ -220,7 +242,7 @@ class RecordingReader:
                 into.update(enumerate(map(decode, page), len(into) + 1))
 
     def _row(self, table: str, columns: str, row_id: object) -> Row:
-        sql = f"SELECT {columns} FROM {table} WHERE rowid = ?"
+        sql = f"SELECT {columns_in(self.version, columns)} FROM {table} WHERE rowid = ?"
         rows = self._db.query(sql, [validation.integer(row_id)])
         if not rows:
             raise ValueError(f"`{table}` has no row {row_id}")
@@ -259,10 +281,15 @@ class RecordingReader:
         )
 
     def _native(self, row: Row) -> data.NativeFrame:
-        library, offset, stack, role = self._row("sites", "library, offset, stack, role", row[0])
+        columns = "library, offset, stack, role, build_id, pieces"
+        library, offset, stack, role, build_id, stored = self._row("sites", columns, row[0])
         path = validation.item(self._texts, library)
         calls, at = self.stack(stack), validation.address(offset)
-        location = data.CodeLocation(path, at, calls, data.Role(role), pieces_from_names(calls))
+        pieces = (
+            pieces_from_names(calls) if self.version == 1 else validation.pieces(stored, len(calls))
+        )
+        build_id = validation.item(self._texts, build_id)
+        location = data.CodeLocation(path, at, calls, data.Role(role), pieces, build_id)
         sp = validation.address(row[1])
         holds = tuple(map(int, validation.text(row[3] or "").split()))
         return data.NativeFrame(location, sp, sp + validation.integer(row[2]), holds)
@@ -285,7 +312,7 @@ def _process(row: Row) -> Process:
 
 
 def _status(row: Row) -> Status:
-    return Status(State(row[0]), validation.text(row[1]), Gil(row[2]), bool(row[3]))
+    return Status(State(row[0]), validation.text(row[1]), Gil(row[2]), bool(row[3]), bool(row[4]))
 
 
 def _verdict(row: Row) -> Grade:

@@ -5,24 +5,26 @@ stack. Rows are only ever added, and only after the rows that they refer to.
 """
 
 APPLICATION_ID = 0x47505246  # "GPRF"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIX = ".gdbprof"
 
 TABLES = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE processes (id INTEGER PRIMARY KEY, pid, command, parent, python, layout);
 CREATE TABLE threads (id INTEGER PRIMARY KEY, process, tid, name);
-CREATE TABLE statuses (id INTEGER PRIMARY KEY, state, syscall, gil, collecting);
+CREATE TABLE statuses (id INTEGER PRIMARY KEY, state, syscall, gil, collecting, waits_for_cpu);
 CREATE TABLE texts (id INTEGER PRIMARY KEY, text);
 CREATE TABLE frames (
     id INTEGER PRIMARY KEY, kind, name, file, line, first_line, library, full_name, inlined,
     plumbing
 );
 CREATE TABLE stacks (id INTEGER PRIMARY KEY, parent, frame);
-CREATE TABLE sites (id INTEGER PRIMARY KEY, library, offset, stack, role);
+CREATE TABLE sites (id INTEGER PRIMARY KEY, library, offset, stack, role, build_id, pieces);
 CREATE TABLE native_stacks (id INTEGER PRIMARY KEY, parent, site, sp, size, holds);
 CREATE TABLE python_stacks (id INTEGER PRIMARY KEY, parent, anchor, stack, idle);
 CREATE TABLE verdicts (id INTEGER PRIMARY KEY, quality, reason, cut, in_greenlet, proof, damage);
-CREATE TABLE merges (id INTEGER PRIMARY KEY, stack, verdict, native_stack, python_stack, parents);
-CREATE TABLE samples (time, tick, thread, status, merge, pause);
+CREATE TABLE merges (
+    id INTEGER PRIMARY KEY, stack, verdict, native_stack, python_stack, parents, below
+);
+CREATE TABLE samples (time, tick, thread, status, merge, pause, weight);
 """

@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from gdbprof.model.frames import Reason, clean_text
+from gdbprof.model.frames import Piece, Reason, Stage, clean_text
 from gdbprof.model.samples import RunFacts
 
 T = TypeVar("T")
@@ -35,6 +35,15 @@ def reason(value: object) -> Reason | None:
     return None if value is None else Reason(value)
 
 
+def pieces(value: object, frames: int) -> tuple[Piece | None, ...]:
+    try:
+        rows = [] if value is None else json.loads(text(value))
+        found = [row and Piece(text(row[0]), Stage(row[1]), bool(row[2])) for row in rows]
+    except (TypeError, LookupError, RecursionError):
+        raise ValueError("a list of pieces is malformed") from None
+    return tuple(each or None for each in found[:frames])
+
+
 def item(rows: Sequence[T], row_id: object) -> T:
     """Look an id up in a list of a table's rows whose item 0 stands for id 0."""
     index = integer(row_id)
@@ -50,8 +59,8 @@ def check_ids(column: Sequence[int], first: int, last: int) -> None:
 
 _FACT_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(["rate", "started", "duration"], (float, int)),
-    **dict.fromkeys(["ticks", "missed"], (int,)),
-    **dict.fromkeys(["host", "version"], (str,)),
+    **dict.fromkeys(["ticks", "missed", "cut_calls"], (int,)),
+    **dict.fromkeys(["host", "version", "engine"], (str,)),
     **dict.fromkeys(["rank", "exit_code"], (int, type(None))),
     **dict.fromkeys(["idle", "native", "subprocesses", "tasks", "complete"], (bool,)),
     "notes": (list,),

@@ -76,7 +76,7 @@ class RecordingWriter:
         return self._tables["threads"].id((process, thread.tid, thread.name))
 
     def status_id(self, status: Status) -> int:
-        row = status.state.value, status.syscall, status.gil.value, status.collecting
+        row = status.state.value, status.syscall, status.gil.value, *status[3:]
         return self._tables["statuses"].id(row)
 
     def merge_id(self, merge: Merge, native: NativeStack, python: PythonStack) -> int:
@@ -101,13 +101,24 @@ class RecordingWriter:
             )
         )
         stack, parents = self._stack_id(merge.frames), self._stack_id(python.parents)
-        return self._tables["merges"].id((stack, verdict, native_id, python_id, parents))
+        return self._tables["merges"].id(
+            (stack, verdict, native_id, python_id, parents, self._stack_id(native.below))
+        )
 
     def add_sample(
-        self, time: float, tick: int, thread: int, status: int, merge: int, pause: float = 0.0
+        self,
+        time: float,
+        tick: int,
+        thread: int,
+        status: int,
+        merge: int,
+        pause: float = 0.0,
+        weight: int = 1,
     ) -> None:
-        """`thread`, `status` and `merge` are ids that this writer gave."""
-        self._samples.append((round(time * 1e6), tick, thread, status, merge, round(pause * 1e6)))
+        """`thread`, `status` and `merge` are ids that this writer gave. `weight` is in ticks."""
+        self._samples.append(
+            (round(time * 1e6), tick, thread, status, merge, round(pause * 1e6), weight)
+        )
 
     def commit(self, facts: RunFacts) -> None:
         """Store what was added. If a reader holds the file, it waits for the next commit."""
@@ -167,8 +178,10 @@ class RecordingWriter:
 
     def _location_id(self, location: CodeLocation) -> int:
         library, stack = self._text_id(location.library), self._stack_id(location.frames)
+        pieces = json.dumps(location.pieces) if location.pieces else None
+        build_id, offset = self._text_id(location.build_id), _signed(location.offset)
         return self._tables["sites"].id(
-            (library, _signed(location.offset), stack, location.role.value)
+            (library, offset, stack, location.role.value, build_id, pieces)
         )
 
     @contextlib.contextmanager

@@ -15,6 +15,7 @@ from gdbprof.elf.debug_files import find_debug_file
 from gdbprof.elf.file import open_elf
 from gdbprof.elf.rebuilt import is_rebuilt
 from gdbprof.elf.unwind_index import UnwindIndex
+from gdbprof.engines.choice import choose
 from gdbprof.gdb import executable
 from gdbprof.gdb.resolver import Resolver
 from gdbprof.linux import access
@@ -83,10 +84,12 @@ def examine(pid: int | None, options: Options) -> Iterator[Finding]:
         yield Finding(Severity.WARNING, "debuginfod", "No server is named.", "Set DEBUGINFOD_URLS.")
     if pid is None:
         yield permission(access.ptrace_scope(), access.has_ptrace_capability())
+        yield from _engines(None, options)
         return
     try:
         access.check_process(pid)
-        yield Finding(Severity.OK, "ptrace", f"Process {pid} can be traced.")
+        yield Finding(Severity.OK, "ptrace", f"Process {pid} can be read.")
+        yield from _engines(pid, options)
         target = LiveProcess(pid)
         target.refresh()
     except GdbprofError as error:
@@ -110,6 +113,17 @@ def _gdb(arch: Architecture, options: Options) -> Finding:
         return _problem("gdb", error)
     path, (major, minor) = executable.find(options.gdb), resolver.version
     return Finding(Severity.OK, "gdb", f"{path} is gdb {major}.{minor}, and its Python works.")
+
+
+def _engines(pid: int | None, options: Options) -> Iterator[Finding]:
+    try:
+        means, why, remedy = choose(options.sampling(), pid)
+    except GdbprofError as error:
+        yield _problem("engine", error)
+        return
+    yield Finding(
+        Severity.WARNING if remedy else Severity.OK, "engine", f"{means.name}, {why}.", remedy
+    )
 
 
 def permission(scope: int | None, capable: bool) -> Finding:

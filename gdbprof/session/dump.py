@@ -9,7 +9,7 @@ from gdbprof.engines.choice import Source
 from gdbprof.linux import access
 from gdbprof.model.frames import Frame, Quality, Reason
 from gdbprof.model.samples import Status, Thread
-from gdbprof.model.snapshots import Image, Note, Snapshot, Task, Variable
+from gdbprof.model.snapshots import CutCall, Image, Note, Snapshot, Task, Variable
 from gdbprof.session.options import Options
 from gdbprof.session.pipeline import Pipeline, Unwound
 from gdbprof.stacks.merge import gap
@@ -38,9 +38,9 @@ def take_dump(source: Source, options: Options) -> tuple[Dump, list[Unwound]]:
 
     A live process's threads are copied one after another, within a few milliseconds.
     """
-    taken, notes = [], []
+    taken = []
     with contextlib.closing(Pipeline(source, options, once=True)) as pipeline:
-        pid = pipeline.start().pid
+        pid, notes = pipeline.start().pid, list(pipeline.notes)
         for event in (event for tick in pipeline.ticks(1.0) if tick for event in tick.events):
             if isinstance(event, Image):
                 pipeline.load(event)
@@ -48,6 +48,8 @@ def take_dump(source: Source, options: Options) -> tuple[Dump, list[Unwound]]:
                 taken.append((event, pipeline.unwind(event)))
             elif isinstance(event, Note):
                 notes.append(event.text)
+            elif isinstance(event, CutCall):
+                notes.append(event.note)
     if not taken:
         raise access.NoSuchProcess(pid)
 

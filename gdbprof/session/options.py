@@ -30,6 +30,9 @@ class Options:
     debuginfod: bool = False
     gdb: str = "gdb"
     cache: bool = True
+    engine: str = "auto"
+    nonblocking: bool = False
+    kernel: bool = False
 
     @property
     def builds(self) -> BuildOptions:
@@ -52,6 +55,9 @@ class Options:
             subprocesses=self.subprocesses,
             wait=self.wait,
             cache=self.cache,
+            engine=self.engine,
+            nonblocking=self.nonblocking,
+            kernel=self.kernel,
             copy=CopyOptions(self.native, extras),
             builds=self.builds,
         )

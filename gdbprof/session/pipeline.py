@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gdbprof.engines.choice import Source, open_engine
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.frames import NativeStack, PythonStack, Reason, Role
+from gdbprof.model.frames import WAITING_FOR_CPU, NativeStack, PythonStack, Reason, Role
 from gdbprof.model.log import ignored
 from gdbprof.model.samples import Process, Status, Thread
 from gdbprof.model.snapshots import Ended, Image, Snapshot, Started, Tick
@@ -20,6 +20,14 @@ from gdbprof.symbols.address_space import AddressSpace, Libraries
 from gdbprof.targets.target import Target
 
 _MAX_EARLIER = 256  # processes whose last address space is kept, to be taken over by their next
+_PYTHON_ONLY = (
+    "Only Python frames were read: native ones need a stop or a perf event, and --nonblocking could"
+    " use neither. `gdbprof doctor` says why."
+)
+_KERNEL = (
+    "Kernel frames show where a thread left its CPU. Unless the kernel preempts itself"
+    " (preempt=full), that is the end of a call, and not where its time went."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -58,9 +66,11 @@ class Pipeline:
         with contextlib.ExitStack() as held:
             self.engine = open_engine(source, options.sampling(once), environment)
             held.callback(self.engine.close)
-            if options.native and not libraries:
+            if self.engine.is_native and not libraries:
                 libraries = self._own_libraries = Libraries(self.engine.arch, options.symbols)
             held.pop_all()
+        self.notes = [_PYTHON_ONLY] if options.native and not self.engine.is_native else []
+        self.notes += [_KERNEL] if options.kernel else []
         self._libraries = libraries
         self.resolver = libraries.resolver if libraries else None
         self._held = contextlib.ExitStack()
@@ -113,7 +123,10 @@ class Pipeline:
         if status.collecting and (native.frames or native.cut):
             roles = (frame.location.role for frame in native.frames)
             status = status._replace(collecting=Role.COLLECTOR in roles)
-        return Unwound(thread, status, native, python)
+        below = snapshot.kernel + (WAITING_FOR_CPU,) * status.waits_for_cpu
+        if snapshot.lacks_registers:
+            native = NativeStack(cut=Reason.NOT_STOPPED)
+        return Unwound(thread, status, native._replace(below=below) if below else native, python)
 
     def threads(self) -> Iterator[tuple[Thread, Status]]:
         """All that there are now, sampled or not, as the kernel names them. For any thread."""

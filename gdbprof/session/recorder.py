@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from gdbprof.model.frames import Frame, NativeStack, PythonStack, Quality, Reason, Run
 from gdbprof.model.samples import State, Status
-from gdbprof.model.snapshots import Gone, Image, Note, Snapshot, Tick
+from gdbprof.model.snapshots import CutCall, Gone, Image, Moment, Note, Snapshot, Tick
 from gdbprof.recording.writer import RecordingWriter
 from gdbprof.session.pipeline import Pipeline
 from gdbprof.stacks.plumbing import tidy_merge
 
 _MAX_CACHED_FRAMES = 60_000
+_MAX_WEIGHTS = 100_000  # a snapshot may come many ticks after the first that it stands for
 _log = logging.getLogger(__name__)
 
 
@@ -24,6 +25,7 @@ class _Stored(NamedTuple):
     status: int
     merge: int
     quality: Quality
+    stands_for: int = 1
 
 
 class Recorder:
@@ -35,21 +37,22 @@ class Recorder:
         self._merges: dict[tuple[NativeStack, PythonStack, bool], tuple[int, Quality]] = {}
         self._cached_frames = 0
         self.qualities: Counter[Quality] = Counter()
-        self.notes: dict[str, None] = {}
+        self.notes = dict.fromkeys(pipeline.notes)
+        self.cut_calls = 0
+        self._weights: dict[int, int] = {}  # of recent ticks that stand for more than themselves
         self.has_seen_python = False
 
     def add(self, tick: Tick) -> None:
-        add_sample, qualities = self._writer.add_sample, self.qualities
+        if tick.moment and tick.weight > 1:
+            if len(self._weights) >= _MAX_WEIGHTS:
+                del self._weights[next(iter(self._weights))]
+            self._weights[tick.moment.tick] = tick.weight
         for event in tick.events:
             if isinstance(event, Snapshot):
                 stored = self._store(event)
                 self._last[event.tid] = event.pid, stored
-                pause = event.pause
-                for number, time in event.moments:
-                    for thread, status, merge_id, quality in stored:
-                        add_sample(time, number, thread, status, merge_id, pause)
-                        qualities[quality] += 1
-                        pause = 0.0
+                for index, moment in enumerate(event.moments):
+                    self._add_samples(stored, moment, 0.0 if index else event.pause)
             elif isinstance(event, Image):
                 self._pipeline.load(event)
                 self.has_seen_python |= bool(event.process.python)
@@ -57,12 +60,21 @@ class Recorder:
                 self._forget(event)
             elif isinstance(event, Note):
                 self.notes[event.text] = None
+            elif isinstance(event, CutCall):
+                self.cut_calls += 1
+                self.notes[event.note] = None
         if tick.moment:
-            number, time = tick.moment
             for tid in tick.unmoved:
-                for thread, status, merge_id, quality in self._last.get(tid, (0, ()))[1]:
-                    add_sample(time, number, thread, status, merge_id)
-                    qualities[quality] += 1
+                self._add_samples(self._last.get(tid, (0, []))[1], tick.moment, 0.0)
+
+    def _add_samples(self, stored: list[_Stored], moment: Moment, pause: float) -> None:
+        weight = self._weights.get(moment.tick, 1)
+        for thread, status, merge, quality, count in stored:
+            self._writer.add_sample(
+                moment.time, moment.tick, thread, status, merge, pause, weight * count
+            )
+            self.qualities[quality] += 1
+            pause = 0.0
 
     def _forget(self, gone: Gone) -> None:
         if gone.tid is None:
@@ -78,7 +90,10 @@ class Recorder:
         stored = [_Stored(thread, writer.status_id(status), *merged)]
         if snapshot.suspended:
             waiting = writer.status_id(Status(State.SUSPENDED))
-            stored += [_Stored(thread, waiting, *self._alone(each)) for each in snapshot.suspended]
+            stored += [
+                _Stored(thread, waiting, *self._alone(frames), count)
+                for frames, count in snapshot.suspended
+            ]
         return stored
 
     def _alone(self, frames: tuple[Frame, ...]) -> tuple[int, Quality]:

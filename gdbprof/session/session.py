@@ -74,9 +74,10 @@ class Session:
                 rank=job_rank(),
                 version=VERSION,
                 idle=options.idle,
-                native=options.native,
+                native=pipeline.engine.is_native,
                 subprocesses=options.subprocesses,
                 tasks=options.tasks,
+                engine=pipeline.engine.name,
             )
             self._writer = RecordingWriter(self.path, self.facts)
             held.callback(self._writer.close)
@@ -90,6 +91,11 @@ class Session:
     @property
     def qualities(self) -> Counter[Quality]:
         return self._recorder.qualities
+
+    @property
+    def stops_threads(self) -> bool:
+        """If so, no other tracer can have the target unless the session is paused."""
+        return self._pipeline.engine.stops_threads
 
     def threads(self) -> Iterator[tuple[Thread, Status]]:
         """All that the target has now, sampled or not."""
@@ -148,6 +154,6 @@ class Session:
         self.facts = dataclasses.replace(self.facts, **changes)
 
     def _commit(self) -> None:
-        self._update(notes=tuple(self._recorder.notes))
+        self._update(notes=tuple(self._recorder.notes), cut_calls=self._recorder.cut_calls)
         self._writer.commit(self.facts)
         self._next_commit = time.monotonic() + COMMIT_INTERVAL

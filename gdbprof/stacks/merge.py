@@ -45,6 +45,7 @@ def merge(
         frames += _side_by_side(native, python)
     else:
         frames += _interleave(native, python, hosts, doubt, collecting)
+    frames += native.below
     reason = python.damage or native.cut or doubt
     if len(frames) > max_depth:
         frames[max_depth // 2 : -max_depth // 2] = [gap(Reason.TOO_DEEP)]

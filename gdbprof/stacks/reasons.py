@@ -83,8 +83,14 @@ ACCOUNTS = {
     ),
     Reason.NOT_COPIED: Account(
         "thread could not be copied",
-        "Another tracer had the thread, it never got a CPU to stop on, or it changed its user.",
-        "Detach debuggers and other pausing profilers, or run gdbprof as root.",
+        "The thread moved on before each copy was done, another tracer had it, or it changed its"
+        " user.",
+        "A few are normal where threads wake or sleep for microseconds. For many, see the notes.",
+    ),
+    Reason.NOT_STOPPED: Account(
+        "native frames not read: thread not stopped",
+        "Its registers could only be had by a stop, which might have cut a system call short.",
+        "The Python frames are whole. `--engine perf` needs no stop; see `gdbprof doctor`.",
     ),
     Reason.INTERNAL_ERROR: Account(
         "stack unknown: error in gdbprof",

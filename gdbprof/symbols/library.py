@@ -147,7 +147,9 @@ class Library:
             name = symbol.name if symbol else self._nameless(address, function)
             frame = Frame(Kind.NATIVE, name, library=self.path)
             return UnwindEntry(
-                CodeLocation(self.path, address, (frame,)), None, Reason.UNWINDER_FAILED
+                CodeLocation(self.path, address, (frame,), build_id=self._binary.elf.build_id),
+                None,
+                Reason.UNWINDER_FAILED,
             )
         if function is None:  # some linkers give the PLT no unwind data
             entry = self._plt.entry(address)
@@ -181,7 +183,14 @@ class Library:
             roles = [role for pattern, role in _GREENLET_ROLES if pattern.search(names)]
             role = roles[0] if roles else Role.OTHER if is_named else Role.GREENLET
             frames = [frame._replace(plumbing=True) for frame in frames]
-        return CodeLocation(self.path, address, tuple(frames), role, pieces if any(pieces) else ())
+        return CodeLocation(
+            self.path,
+            address,
+            tuple(frames),
+            role,
+            pieces if any(pieces) else (),
+            self._binary.elf.build_id,
+        )
 
     @cached_property
     def _is_greenlet(self) -> bool:

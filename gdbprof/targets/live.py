@@ -15,7 +15,7 @@ from gdbprof.linux.threads import LiveThread, state_of
 from gdbprof.model.frames import clean_text
 from gdbprof.model.log import ignored
 from gdbprof.model.mappings import Mapping, PerfMapFile
-from gdbprof.model.memory import WORD, Unreadable, read_int, read_word
+from gdbprof.model.memory import WORD, PageCache, Unreadable, read_int, read_word
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
 from gdbprof.targets.mapped_files import open_mapped, root_of
@@ -29,16 +29,16 @@ class LiveProcess:
         self.pid = pid
         self.arch = host_architecture()
         self.parent = self._started = 0
-        self.memory = LiveMemory(pid)
+        self._live = LiveMemory(pid)
+        self.memory = PageCache(self._live)
         with ignored(OSError):
             stat = proc.stat(pid)
             self.parent, self._started = stat.parent, stat.started
-            self.memory.tid = proc.live_thread(pid)
+            self._live.tid = proc.live_thread(pid)
         self.command = ""
         self.program = 0  # the address at which its stack began
         self.mappings: tuple[Mapping, ...] = ()
         self.threads: dict[int, LiveThread] = {}  # as of the last `update_threads`
-        self.copies = 0  # of its threads, so far
         self.has_unloaded = False  # a library, so its addresses may change hands
         # The thread pointers that the interpreter knows of, for a C library other than glibc.
         self.known_thread_pointers: Callable[[], Iterable[int]] = tuple
@@ -53,18 +53,18 @@ class LiveProcess:
 
     @property
     def root(self) -> str:
-        return root_of(self.memory.tid)
+        return root_of(self._live.tid)
 
     def open_mapped(self, mapping: Mapping) -> BinaryIO | None:
-        return open_mapped(self.memory.tid, mapping, self.memory)
+        return open_mapped(self._live.tid, mapping, self.memory)
 
     def heap(self) -> Iterable[range]:
-        return maps.resident_heap(self.memory.tid)
+        return maps.resident_heap(self._live.tid)
 
     def perf_map(self) -> PerfMapFile | None:
         with ignored(OSError, LookupError, ValueError):
             root = "" if os.path.samefile(f"{self.root}/tmp", "/tmp") else self.root
-            owners = frozenset({0, *map(int, proc.status(self.memory.tid)["Uid"].split())})
+            owners = frozenset({0, *map(int, proc.status(self._live.tid)["Uid"].split())})
             path = f"{root}/tmp/perf-{proc.inner_id(self.pid)}.map"
             return PerfMapFile(path, owners, time.time() - proc.stat(self.pid).age)
         return None
@@ -115,7 +115,7 @@ class LiveProcess:
         try:
             stat = proc.stat(self.pid, self.pid)
             if stat.ended:  # its first thread has, but others may go on
-                self.memory.tid = proc.live_thread(self.pid)
+                self._live.tid = proc.live_thread(self.pid)
         except OSError:
             return True
         return stat.started != self._started
@@ -125,12 +125,12 @@ class LiveProcess:
         stat = proc.stat(self.pid)
         if stat.started != self._started:
             raise ProcessLookupError(f"pid {self.pid} is now another process's")
-        if stat.ended or self.memory.tid != self.pid:
-            self.memory.tid = proc.live_thread(self.pid)
-            stat = stat._replace(stack_start=proc.stat(self.pid, self.memory.tid).stack_start)
+        if stat.ended or self._live.tid != self.pid:
+            self._live.tid = proc.live_thread(self.pid)
+            stat = stat._replace(stack_start=proc.stat(self.pid, self._live.tid).stack_start)
         if stat.faults == self._faults and stat.stack_start == self.program:
             return
-        text = proc.read_file(f"/proc/{self.memory.tid}/maps")
+        text = proc.read_file(f"/proc/{self._live.tid}/maps")
         self._faults = stat.faults
         if not text:  # it is exiting
             return

@@ -113,6 +113,34 @@ class TargetReader:
                 return runtime.gil(runtime.states_of(thread_pointer), futex)
         return Gil.UNKNOWN
 
+    def position(self, thread_pointer: int) -> tuple[int, ...]:
+        """Tells one place in the Python code from another, quickly. Empty if there is none."""
+        with ignored(Unreadable):
+            if runtime := self.runtime:
+                for state in runtime.states_of(thread_pointer):
+                    if found := runtime.stacks.position(state.address):
+                        return found
+        return ()
+
+    def depth(self, thread_pointer: int) -> int:
+        """The number of a thread's Python frames."""
+        with ignored(Unreadable):
+            if runtime := self.runtime:
+                copy = runtime.stacks.copy(
+                    each.address for each in runtime.states_of(thread_pointer)
+                )
+                return sum(len(each.chain) for each in copy.states)
+        return 0
+
+    def frame_chunks(self, thread_pointer: int) -> list[range]:
+        """Memory that a copy of the thread is likely to read much of."""
+        found: list[range] = []
+        with ignored(Unreadable):
+            if runtime := self.runtime:
+                for state in runtime.states_of(thread_pointer):
+                    found += runtime.stacks.chunks(state.address)
+        return found
+
     def prepare(self, tid: int) -> None:
         """Before `copy`, while the thread still runs: find its tasks and greenlets."""
         pointer = self.target.thread_pointer(tid)
@@ -121,24 +149,12 @@ class TargetReader:
                 states = runtime.states_of(pointer)
                 runtime.extras.prepare(states, self.options.extras, self.target.heap)
 
-    def rehearse(self, earlier: ThreadContext) -> None:
-        """Go through a copy while the thread still runs, and throw it away.
-
-        After a tick's sleep the CPU's caches are cold, which would double the pause. Code objects
-        that are new get read now too.
-        """
-        sp, stack, runtime = self._sp(earlier), earlier.stack_range, self.runtime
-        if runtime and stack and 0 < stack.stop - sp < _FOREIGN_STACK:
-            with ignored(Unreadable):
-                start, content = self._block(sp, stack.stop)
-                states = runtime.states_of(earlier.thread_pointer)
-                runtime.stacks.copy([state.address for state in states], content, start)
-                runtime.gil(states, None)
-                runtime.is_collecting(states)
-
     def copy(self, context: ThreadContext) -> ThreadCopy:
-        """Copy a thread that holds still. All that runs here adds to the pause."""
-        native, runtime = self.options.native, self.runtime
+        """Copy a thread that holds still. All that runs here adds to the pause.
+
+        Without registers in the context, the copy has only the Python frames.
+        """
+        native, runtime = self.options.native and bool(context.registers), self.runtime
         stacks, truncated = self._copy_stacks(context) if native else ((), False)
         try:
             if runtime is None:
@@ -164,7 +180,9 @@ class TargetReader:
         Its name is the one that `threading` has, or empty.
         """
         context, runtime = copy.context, copy.runtime
-        status = Status(context.state, context.syscall, copy.gil, copy.collecting)
+        status = Status(
+            context.state, context.syscall, copy.gil, copy.collecting, context.waits_for_cpu
+        )
         native = NativeCopy(context.registers, copy.stacks, copy.truncated) if copy.stacks else None
         if runtime is None:
             extras = Extras(PythonStack(damage=Reason.NO_LAYOUT if self.interpreter else None))
@@ -175,10 +193,19 @@ class TargetReader:
             if copy.extras:
                 extras = runtime.extras.decode(extras.python, copy.python, copy.extras)
         name = runtime.thread_name(list(copy.states)) if runtime else ""
-        return Snapshot(self.target.pid, tid, name, status, native=native, **extras._asdict())
+        lacks = self.options.native and not context.registers
+        return Snapshot(
+            self.target.pid,
+            tid,
+            name,
+            status,
+            native=native,
+            lacks_registers=lacks,
+            **extras._asdict(),
+        )
 
     def _sp(self, context: ThreadContext) -> int:
-        return context.registers[self.target.arch.sp] or 0
+        return (context.registers and context.registers[self.target.arch.sp]) or 0
 
     def _copy_stacks(self, context: ThreadContext) -> tuple[tuple[Block, ...], bool]:
         sp, own, pointer = self._sp(context), context.stack_range, context.thread_pointer

@@ -7,6 +7,7 @@ from gdbprof.analysis.display import Display, frame_label, visible
 from gdbprof.model.frames import Quality
 from gdbprof.recording.reader import open_recording
 
+WAITING = "[waiting for a CPU]"
 _label = cache(frame_label)
 
 
@@ -14,6 +15,8 @@ class Stack:
     def __init__(self, sample, display):
         self.sample = sample
         self.labels = [_label(frame, display) for frame in visible(sample.stack, display)]
+        if sample.status.waits_for_cpu and self.labels[-1:] == [WAITING]:
+            self.labels.pop()  # on a busy machine any stack may end in it
 
     def __repr__(self):
         return f"{self.sample.quality.value} {self.sample.reason}: {';'.join(self.labels)}"

@@ -45,7 +45,8 @@ def test_a_py_spy_command_line_works(gdbprof, target, tmp_path):
     assert any(re.search(r";bottom \(/.*/deep.py:12\);", line) for line in lines)
     assert any(";_shutdown (" in line for line in lines)  # the first thread, asleep
     counted = sum(int(line.split()[-1]) for line in lines)
-    assert counted == len(Profile(tmp_path / "stacks.gdbprof").stacks)
+    profile = Profile(tmp_path / "stacks.gdbprof")
+    assert counted == round(sum(s.sample.weight for s in profile.stacks) * profile.facts.rate)
 
 
 def test_by_default_it_writes_speedscope_beside_a_recording(gdbprof, target, tmp_path):

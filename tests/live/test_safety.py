@@ -11,8 +11,8 @@ import subprocess
 
 import pytest
 
+from gdbprof.engines.choice import open_engine
 from gdbprof.engines.engine import SamplingOptions, Wish
-from gdbprof.engines.probe.client import ProbeEngine
 from gdbprof.linux import proc
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import Ended
@@ -33,9 +33,19 @@ WRITING_CALLS = (
 )
 
 
+each_engine = pytest.mark.parametrize("engine", ["perf", "ptrace"])
+
+
 @pytest.fixture
-def attach(spawn, tmp_path):
+def engine():
+    """The one that has the most to do with the target, unless a test asks for each."""
+    return "ptrace"
+
+
+@pytest.fixture
+def attach(spawn, tmp_path, engine):
     def attach(pid, *flags, rate=200, **options):
+        flags = "--engine", engine, *flags
         argv = [*GDBPROF, "record", "-r", rate, "-o", "out.txt", "-p", pid, *flags]
         return spawn(argv, **options), tmp_path / "out.gdbprof"
 
@@ -48,13 +58,24 @@ def finish(profiler):
 
 
 @pytest.mark.quick
-def test_nothing_is_written_to_the_target_and_no_signal_sent(start, gdbprof, layers, tmp_path):
+@pytest.mark.parametrize(
+    ("flag", "allowed"),
+    [
+        ("--engine=ptrace", {"SEIZE", "INTERRUPT", "GETREGS", "DETACH"}),
+        ("--engine=perf", set()),
+        ("--nonblocking", set()),
+    ],
+)
+def test_nothing_is_written_to_the_target_and_no_signal_sent(
+    start, gdbprof, layers, tmp_path, flag, allowed
+):
     target = start("sandwich.py", layers)
     strace = ["strace", "-f", "-qq", "-o", "calls", "-e", f"trace={WRITING_CALLS}"]
-    assert gdbprof("record", "-d", "1", "-i", "-p", target.pid, prefix=strace).returncode == 0
+    done = gdbprof("record", flag, "-d", "1", "-i", "-p", target.pid, prefix=strace)
+    assert done.returncode == 0
     calls = (tmp_path / "calls").read_text()
     requests = set(re.findall(r"ptrace\(PTRACE_(\w+)", calls))
-    assert requests == {"SEIZE", "INTERRUPT", "GETREGS", "DETACH"}
+    assert requests == allowed
     assert "process_vm_writev" not in calls
     assert not re.findall(rf"(?:kill|signal|sigqueueinfo)\({target.pid}\b", calls)
     assert not re.findall(rf'"/proc/{target.pid}/[^"]*", O_(?:RDWR|WRONLY)', calls)
@@ -75,6 +96,7 @@ def test_every_signal_arrives_with_its_payload(start, attach, tmp_path):
     assert json.loads(target.communicate()[0]) == [[400, sum(range(400))]] * len(numbers)
 
 
+@each_engine
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGTSTP])
 def test_job_control_works_while_recording(start, attach, layers, number):
     # Linux drops SIGTSTP in a process group that has no parent in its session.
@@ -102,9 +124,10 @@ def test_job_control_works_while_recording(start, attach, layers, number):
 
 
 @pytest.mark.quick
-def test_sleeping_threads_are_left_asleep(start, record):
+@each_engine
+def test_sleeping_threads_are_left_asleep(start, record, engine):
     target = start("sleepers.py")
-    profile = record(target, ["in_recv"], count=50, idle=True)
+    profile = record(target, ["in_recv"], count=50, idle=True, engine=engine)
     for call, syscall in (
         ("epoll_wait",) * 2,
         ("sigtimedwait", "rt_sigtimedwait"),
@@ -168,12 +191,13 @@ def test_a_gdb_that_hangs_is_replaced(start, attach):
 
 
 def test_a_probe_that_is_stopped_before_it_has_started_ends(start):
-    with contextlib.closing(ProbeEngine(start("restless.py").pid, SamplingOptions())) as probe:
+    with contextlib.closing(open_engine(start("restless.py").pid, SamplingOptions())) as probe:
         probe.tell(Wish.STOP)
         probe.begin(lambda image, target: None)
         assert any(isinstance(probe.get(90), Ended) for _ in range(200))
 
 
+@each_engine
 def test_suspending_gdbprof_never_leaves_the_target_paused(start, attach):
     target = start("restless.py")
     profiler, recording = attach(target.pid, rate=1000)
@@ -185,9 +209,10 @@ def test_suspending_gdbprof_never_leaves_the_target_paused(start, attach):
     finish(profiler)
 
 
-def test_a_thread_in_uninterruptible_sleep_stalls_no_other(start, record, tmp_path):
+@each_engine
+def test_a_thread_in_uninterruptible_sleep_stalls_no_other(start, record, tmp_path, engine):
     target = start("stuck.py", machine.compile_library("stuck.c", tmp_path / "stuck.so"))
-    profile = record(target, ["py_stuck"], count=30, idle=True)
+    profile = record(target, ["py_stuck"], count=30, idle=True, engine=engine)
     assert profile.stacks_with("py_stuck")[-1].sample.status.state is State.UNINTERRUPTIBLE
     assert len(profile.stacks_with("py_busy")) >= 25
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from gdbprof.linux import proc
 from gdbprof.model.errors import GdbprofError
+from gdbprof.model.samples import RunFacts
+from gdbprof.recording.reader import open_recording
 from tests.live.profiles import Profile
 
 GDBPROF = (sys.executable, "-m", "gdbprof")
@@ -25,6 +27,12 @@ def profile_so_far(path):
     with contextlib.suppress(GdbprofError):  # not there yet
         return Profile(path)
     return None
+
+
+def profile_facts(path):
+    with contextlib.suppress(GdbprofError), open_recording(path) as recording:
+        return recording.facts
+    return RunFacts(rate=1)
 
 
 def wait_for_stacks(path, *patterns, count=1):

@@ -14,7 +14,7 @@ from gdbprof.stacks.plumbing import tidy_merge
 
 RECORDINGS = Path(__file__).with_name("recordings")
 # Each is one second of tests/programs/sandwich.py: its samples, and its interpreter.
-CONTENTS = {1: (19, "3.11.2")}
+CONTENTS = {1: (19, "3.11.2"), 2: (22, "3.11.2")}
 CALLS = [("py_outer", 16), ("c_middle", 13), ("py_callback", 12), ("c_leaf", 9)]
 
 
@@ -24,6 +24,7 @@ def test_a_released_format_opens_whole(version, tmp_path):
     with open_recording(path) as recording:
         samples = list(recording.samples())
         assert (len(samples), samples[0].thread.process.python) == CONTENTS[version]
+        assert min(sample.weight for sample in samples) == 1 / 20
         assert (recording.facts.rate, recording.facts.complete) == (20, True)
         for sample in samples:
             assert [(f.name, f.line) for f in sample.stack if f.name in dict(CALLS)] == CALLS

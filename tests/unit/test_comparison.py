@@ -197,12 +197,12 @@ def test_bare_names_are_matched_with_python_functions(saved):
 @pytest.mark.parametrize(
     ("theirs", "words"),
     [
-        ("# mode: cpu\n" + "P1;T0:1;app.py:work:1 9\n" * 1000, "Both count CPU time"),
+        ("# mode: cpu\n" + "P1;T0:1;app.py:work:1 9\n" * 1000, "Both count running threads"),
         (
             "# mode: wall\n" + "P1;T0:1;app.py:work:1 9\nP1;T0:2;app.py:wait:1 9\n" * 1000,
             "Both count wall time",
         ),
-        ("work (app.py:1) 1000\n", "A gives CPU time"),
+        ("work (app.py:1) 1000\n", "A gives running threads"),
         ("work (app.py:1) 1000\nwait (app.py:1) 1000\n", "A gives wall time"),
     ],
     ids=["cpu", "wall", "like cpu", "like wall"],

@@ -125,7 +125,7 @@ def test_a_label_gives_its_frame(label, kind, name, file):
 
 
 def test_perfs_command_and_kernel_frames_go(read):
-    stacks = read(profiles.perf()).clocks[Clock.CPU].totals
+    stacks = read(profiles.perf()).clocks[Clock.RUNNING].totals
     assert {(stack[0].name, stack[-1].name) for stack in stacks} == {
         ("_start", "_PyEval_EvalFrameDefault")
     }
@@ -134,7 +134,7 @@ def test_perfs_command_and_kernel_frames_go(read):
 def test_austins_full_mode_gives_both_clocks_and_its_errors(read):
     tick = "P1;T0:1;a.py:work:1 100,0,-8\nP1;T0:2;a.py:wait:1 100,1,0\n"
     profile = read(f"# mode: full\n{tick * 2}P1;T0:1;:INVALID: 90,0,0\n".encode())
-    assert counts(profile, Clock.CPU) == {("work",): 2}
+    assert counts(profile, Clock.RUNNING) == {("work",): 2}
     assert counts(profile, Clock.WALL) == {("work",): 2, ("wait",): 2}
     assert profile.dropped == pytest.approx(1 / 5)
 

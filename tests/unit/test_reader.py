@@ -122,7 +122,7 @@ def test_a_commit_cut_off_by_sigkill_is_undone_even_in_a_read_only_folder(public
     half_commit = (
         "import os, sqlite3, sys; db = sqlite3.connect(sys.argv[1]);"
         "db.execute('PRAGMA cache_size = 1');"
-        "db.executemany('INSERT INTO samples VALUES (0, 0, 9, 9, 9, 0)', [()] * 50000);"
+        "db.executemany('INSERT INTO samples VALUES (0, 0, 9, 9, 9, 0, 1)', [()] * 50000);"
         "os.kill(os.getpid(), 9)"
     )
     subprocess.run([sys.executable, "-c", half_commit, path])
@@ -147,7 +147,7 @@ def test_a_stack_stored_under_two_ids_is_added_up(path, monkeypatch):
     ("damage", "words"),
     [
         ("PRAGMA application_id = 1", "not a gdbprof recording"),
-        ("PRAGMA user_version = 2", "Upgrade gdbprof"),
+        ("PRAGMA user_version = 3", "Upgrade gdbprof"),
         ("UPDATE stacks SET parent = id", "does not come before"),
         ("UPDATE native_stacks SET parent = id", "does not come before"),
         ("UPDATE stacks SET frame = 99", "does not exist"),

@@ -1,5 +1,7 @@
 """The sampler's retries and accounting, on a scripted target and with no clock but the test's."""
 
+import contextlib
+
 import pytest
 
 from gdbprof.arch.x86_64 import X86_64
@@ -7,7 +9,7 @@ from gdbprof.builds.interpreter import BuildOptions, InterpreterFinder
 from gdbprof.engines.sampler import ATTEMPTS, Copied, Sampler, Uncopied, Unwanted, Vanished
 from gdbprof.model.frames import PythonStack, Reason
 from gdbprof.model.mappings import Mapping
-from gdbprof.model.samples import State
+from gdbprof.model.samples import State, Status
 from gdbprof.model.snapshots import Gone, Image, Moment, Snapshot
 from gdbprof.targets.reader import CopyOptions, TargetReader
 from gdbprof.targets.target import ThreadInfo
@@ -59,8 +61,11 @@ class ScriptedHolder:
     def __init__(self):
         self.script, self.pending, self.sleep, self.waited = [], {}, None, 0.0
 
-    def signature(self, reader, tid):
-        return self.sleep
+    def is_dormant(self, reader, tid, signature):
+        return signature == self.sleep
+
+    def busy(self):
+        return contextlib.nullcontext()
 
     def hold(self, requests, deadline):
         if self.script[:1] == ["arrives"]:
@@ -87,7 +92,7 @@ class ScriptedHolder:
         self.waited += seconds
 
     def finish(self, deadline):
-        return [Uncopied(request, State.RUNNING) for request in self.pending.values()]
+        return [Uncopied(request, Status()) for request in self.pending.values()]
 
 
 class Run:
@@ -111,7 +116,11 @@ def test_an_image_comes_once_before_the_snapshots_that_need_it():
     run = Run()
     (snapshot,) = run.tick()
     assert [type(event) for event in run.events] == [Image, Snapshot]
-    assert (snapshot.name, snapshot.pause, snapshot.moments) == ("thread-100", PAUSE, ((1, 0.05),))
+    assert (snapshot.name, snapshot.pause, snapshot.moments) == (
+        "thread-100",
+        PAUSE,
+        (Moment(1, 0.05),),
+    )
     assert run.tick() == run.events
 
 

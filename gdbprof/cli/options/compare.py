@@ -11,6 +11,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from gdbprof.cli.options import with_all
 from gdbprof.cli.terminal import show, styled
 from gdbprof.comparison.findings import Verdict
 from gdbprof.comparison.judgement import MARGIN, TOLERANCE
@@ -73,10 +74,7 @@ def verdict_options(command: Callable[..., Any]) -> Callable[..., Any]:
         criteria = Criteria(margin / 100, tolerance / 100, limit or None, as_json)
         return command(criteria=criteria, **options)
 
-    decorated: Callable[..., Any] = with_criteria
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return with_all(_OPTIONS, with_criteria)
 
 
 def print_report(report: str | Iterable[Line]) -> None:

@@ -10,6 +10,7 @@ import click
 
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
+from gdbprof.cli.options import with_all
 
 
 def _flag(*names: str, help: str, default: bool = False) -> Callable[[Any], Any]:
@@ -17,7 +18,8 @@ def _flag(*names: str, help: str, default: bool = False) -> Callable[[Any], Any]
 
 
 _OPTIONS = (
-    _flag("-i", "--idle/--no-idle", help="Count sleeping threads too: wall time, not CPU time."),
+    _flag("-i", "--idle/--no-idle", help="Count sleeping threads too: wall time."),
+    _flag("--cpu", help="Count only threads that are on a CPU, not those that wait for one."),
     _flag("-g", "--gil", help="Count only threads that hold the GIL."),
     _flag("--gil-wait", help="Count only threads that wait for the GIL."),
     click.option(
@@ -59,13 +61,13 @@ def display_options(command: Callable[..., Any]) -> Callable[..., Any]:
         display = Display(**{name: options.pop(name) for name in _DISPLAY_FLAGS})
         selection = Selection(
             idle=options.pop("idle"),
+            cpu=options.pop("cpu"),
             gil=options.pop("gil"),
             gil_wait=options.pop("gil_wait"),
             threads=options.pop("thread_patterns"),
         )
+        if selection.cpu and selection.gil_wait:
+            raise click.UsageError("A thread waits for the GIL asleep; leave out --cpu.")
         return command(*arguments, display=display, selection=selection, **options)
 
-    decorated: Callable[..., Any] = with_display
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return with_all(_OPTIONS, with_display)

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from gdbprof.cli.options import with_all
 from gdbprof.cli.options.target import pid_option
 from gdbprof.engines.choice import Source
 from gdbprof.engines.core import CoreFile
@@ -27,9 +28,7 @@ _OPTIONS = (
 
 
 def dump_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+    return with_all(_OPTIONS, command)
 
 
 def dump_source(pid: int | None, core: Path | None, root: str | None) -> Source:

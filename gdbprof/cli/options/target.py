@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 import re
@@ -11,6 +12,8 @@ from typing import Any
 
 import click
 
+from gdbprof.cli.options import with_all
+from gdbprof.engines.engine import ENGINES
 from gdbprof.model.log import ignored
 from gdbprof.session.options import Options
 
@@ -50,10 +53,35 @@ def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
         options = Options(**{name: given.pop(name) for name in names})
         return command(*arguments, options=options, **given)
 
-    decorated: Callable[..., Any] = with_options
-    for option in reversed(_READING):
-        decorated = option(decorated)
-    return decorated
+    return with_all(_READING, with_options)
+
+
+_ENGINE = (
+    click.option(
+        "--engine",
+        type=click.Choice(ENGINES),
+        default="auto",
+        help="How threads are held: perf never stops one, ptrace needs less privilege. By default"
+        " the first of these that works.",
+    ),
+    click.option(
+        "--nonblocking",
+        is_flag=True,
+        help="Never stop a thread: use perf, or else read only Python frames.",
+    ),
+    click.option("--kernel", is_flag=True, help="Show the kernel's frames too; needs perf."),
+)
+
+
+def engine_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Goes below `reading_options`, and adds to its `options`."""
+
+    @functools.wraps(command)
+    def with_engine(*arguments: Any, options: Options, **given: Any) -> Any:
+        chosen = {name: given.pop(name) for name in ("engine", "nonblocking", "kernel")}
+        return command(*arguments, options=dataclasses.replace(options, **chosen), **given)
+
+    return with_all(_ENGINE, with_engine)
 
 
 def _pid(context: click.Context, parameter: click.Parameter, value: str | None) -> int | None:

@@ -14,6 +14,11 @@ from gdbprof.output.formats import FORMATS
 from gdbprof.output.text import printable
 
 HOTTEST = 5
+_ENGINES = {
+    "perf": "perf, which never stops a thread",
+    "ptrace": "ptrace, which stops a running thread for each sample",
+    "python-only": "python-only, which never stops a thread",
+}
 
 
 def print_summary(
@@ -28,7 +33,10 @@ def print_summary(
 
     overview = survey(Profile([recording], display, selection))
     name = printable(shlex.quote(str(recording)))
-    lines = [_line("Sampled", remarks.extent(overview))]
+    lines = [
+        _line("Sampled", remarks.extent(overview)),
+        _line("Engine", _ENGINES[overview.runs[0].engine]),
+    ]
     if overview.samples:
         doubtful = overview.of_quality(Quality.EXACT) < overview.samples
         why = f" (why: gdbprof explain {name})" if doubtful else ""
@@ -41,11 +49,13 @@ def print_summary(
         if overview.with_gil(Gil.WAITING):
             waiting += f" (who held it: gdbprof report --contention {name})"
         lines.append(_line("GIL", waiting))
+    if waiting := remarks.cpu_waiting(overview, selection):
+        lines.append(_line("CPU", waiting))
     if overview.samples:
         lines.append(_line("Hottest", styled("   own   total", "dim")))
     for label, own, total in overview.rows[:HOTTEST]:
         if own:
-            shares = f"{own / overview.samples:6.1%}  {total / overview.samples:6.1%}"
+            shares = f"{own / overview.weight:6.1%}  {total / overview.weight:6.1%}"
             text = styled(_clipped(printable(label.text)), label.kind.value)
             lines.append(_line("", f"{shares}  {text}"))
     notes = remarks.warnings(overview.runs)

@@ -95,14 +95,18 @@ class Screen:
         else:
             yield Text("Waiting for the first sample")
         _, verdict_ids, verdicts = recording.merges
-        samples = activity.all.total()
+        samples = activity.samples.total()
         exact = sum(
             count
-            for merge, count in activity.all.items()
+            for merge, count in activity.samples.items()
             if verdicts[verdict_ids[merge]].quality is Quality.EXACT
         )
         rate = remarks.hertz(recording.facts.achieved_rate)
-        health = f" at {rate}, {100 * exact // samples}% exact" if samples else ""
+        health = (
+            f" at {rate}, {100 * exact // samples}% exact, by {recording.facts.engine}"
+            if samples
+            else ""
+        )
         yield Text.assemble("Total Samples ", (str(samples), "bold"), health)
         held, waited = (sum(t.with_gil(gil) for t in threads) for gil in (Gil.HELD, Gil.WAITING))
         figures = {"GIL": f"{held / ticks:.2%}", "GIL wait": f"{waited / ticks:.2%}"}
@@ -145,6 +149,8 @@ class Screen:
 def _state(status: Status) -> str:
     if status.gil is Gil.WAITING:
         return "waits for GIL"
+    if status.waits_for_cpu:
+        return "waits for a CPU"
     if status.collecting:
         return "collecting"
     return f"in {status.syscall}" if status.syscall else status.state.value

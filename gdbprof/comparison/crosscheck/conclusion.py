@@ -6,7 +6,7 @@ import dataclasses
 from pathlib import Path
 
 from gdbprof.comparison.alignment import align
-from gdbprof.comparison.crosscheck.peers import PeerRequest, dotted
+from gdbprof.comparison.crosscheck.peers import dotted
 from gdbprof.comparison.crosscheck.runner import PeerResult
 from gdbprof.comparison.findings import Comparison, Verdict
 from gdbprof.comparison.judgement import judge, samples_needed
@@ -21,10 +21,10 @@ from gdbprof.output.remarks import plural
 _UNMISSABLE = 50  # samples
 
 
-def default_duration(request: PeerRequest, rate: float, margin: float) -> float:
+def default_duration(in_turns: bool, rate: float, margin: float) -> float:
     """Long enough for a verdict on one busy thread, with some ticks to spare."""
     seconds = 1.25 * samples_needed(margin) / rate
-    return max(seconds, 15) * 8 / 3 if request.takes_turns else max(seconds, 2)
+    return max(seconds, 15) * 8 / 3 if in_turns else max(seconds, 2)
 
 
 def conclude(
@@ -35,8 +35,8 @@ def conclude(
     margin: float,
     tolerance: float,
 ) -> Comparison:
-    peer, in_turns = result.peer, result.peer.request.takes_turns
-    clock = Clock.WALL if facts.idle else Clock.CPU
+    peer, in_turns = result.peer, result.in_turns
+    clock = Clock.WALL if facts.idle else Clock.RUNNING
     ours = read_recording(recording, Excerpt(result.pid, result.spans, clock, in_turns))
     theirs = _read(kept, b"".join(result.outputs), clock)
     if in_turns:
@@ -69,17 +69,18 @@ def _read(path: Path, data: bytes, clock: Clock) -> ImportedProfile:
 def _notes(result: PeerResult, facts: RunFacts, found: Comparison) -> list[str]:
     peer, request = result.peer, result.peer.request
     who = f"{peer.name} {dotted(peer.version)}"
-    if request.takes_turns:
+    if result.in_turns:
         how = (
             f"{who} pauses threads, and a thread can have only one tracer, so the two took turns:"
             f" {plural(len(result.outputs), 'slice')} of about a second each."
         )
     else:
-        how = f"{who} sampled process {result.pid} at the same time, without pausing it."
+        pausing = "which gdbprof never stops" if request.stops_threads else "without pausing it"
+        how = f"{who} sampled process {result.pid} at the same time, {pausing}."
     notes = [how, f"{peer.name} reports {plural(result.errors, 'error')} of its own."]
     if (
         peer.name == "py-spy"
-        and not (request.takes_turns or facts.idle)
+        and not (request.stops_threads or facts.idle)
         and result.python < (3, 11)
     ):
         notes.append(

@@ -47,8 +47,7 @@ class PeerRequest:
     blocking: bool = False
 
     @property
-    def takes_turns(self) -> bool:
-        """It holds threads with ptrace, as we do, and Linux allows one tracer at a time."""
+    def stops_threads(self) -> bool:
         return self.native or self.blocking
 
     @property
@@ -77,7 +76,7 @@ class Peer:
             words = ["record", f"--pid={pid}", f"--rate={rate}", f"--duration={seconds}"]
             words += ["--format=raw", "--threads", "--full-filenames", f"--output={out}"]
             words += ["--idle"] * idle + ["--native"] * request.native
-            words += [] if request.takes_turns else ["--nonblocking"]
+            words += [] if request.stops_threads else ["--nonblocking"]
         elif self.name == "austin":
             words = [f"--pid={pid}", f"--interval={1_000_000 // rate}", f"--exposure={seconds}"]
             words += ["--timeout=3s", f"--output={out}"]

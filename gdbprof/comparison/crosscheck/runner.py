@@ -35,11 +35,17 @@ class PeerResult:
     peer: Peer
     pid: int
     python: Version
+    in_turns: bool
     command: list[str] = field(default_factory=list)
     spans: list[tuple[float, float]] = field(default_factory=list)  # ours, on the recording's clock
     outputs: list[bytes] = field(default_factory=list)  # one for each of its runs
     seconds: float = 0.0  # for which it sampled
     errors: int = 0
+
+
+def takes_turns(session: Session, request: PeerRequest) -> bool:
+    """Linux allows a thread one tracer at a time."""
+    return session.stops_threads and request.stops_threads
 
 
 class CrosscheckRunner:
@@ -78,9 +84,11 @@ class CrosscheckRunner:
                 pid, python = found
                 peer = self._peer or find_tachyon(self._request, pid, python)
                 peer.check_fit(python)
-                result = self._result = PeerResult(peer, pid, python)
+                result = self._result = PeerResult(
+                    peer, pid, python, takes_turns(self._session, self._request)
+                )
                 with tempfile.TemporaryDirectory(prefix="gdbprof-") as folder:
-                    run = self._in_turns if self._request.takes_turns else self._together
+                    run = self._in_turns if result.in_turns else self._together
                     run(result, Path(folder, "profile"))
         except OSError as error:
             self._error = CannotWrite("a temporary file", error.strerror or str(error))
@@ -177,7 +185,7 @@ class CrosscheckRunner:
         errors = result.peer.errors(run.log)
         if errors is None:
             is_cut_short = self._is_over.is_set() or not _is_alive(result.pid)
-            if is_cut_short and (self._request.takes_turns or result.seconds < 1):
+            if is_cut_short and (result.in_turns or result.seconds < 1):
                 return
             raise run.failure()
         result.errors += errors

@@ -22,7 +22,7 @@ from gdbprof.comparison.readers.source import (
 )
 
 HEAD = re.compile(r"P\d+;T[^;\s]+")
-_MODES = {"cpu": [Clock.CPU], "wall": [Clock.WALL], "full": [Clock.CPU, Clock.WALL]}
+_MODES = {"cpu": [Clock.RUNNING], "wall": [Clock.WALL], "full": [Clock.RUNNING, Clock.WALL]}
 
 
 class AustinSamples:
@@ -58,7 +58,7 @@ class AustinSamples:
         self._end_tick()
         mode = self.metadata.get("mode", "full" if self._saw_idle else "")
         clocks = {
-            clock: self._running if clock is Clock.CPU and self._saw_idle else self._all
+            clock: self._running if clock is Clock.RUNNING and self._saw_idle else self._all
             for clock in _MODES.get(mode, [Clock.UNKNOWN])
         }
         profile = ImportedProfile(self.source, format, "austin", clocks, unit=1e-6, has_ticks=True)

@@ -68,7 +68,7 @@ def read_collapsed(source: str, text: str) -> ImportedProfile:
         source,
         "collapsed",
         tool,
-        {Clock.CPU if tool == "perf" else Clock.UNKNOWN: stacks},
+        {Clock.RUNNING if tool == "perf" else Clock.UNKNOWN: stacks},
         all_threads=tool == "perf",
         threads_per_tick=threads_per_tick_bound(threads.values()) if "" not in threads else None,
     )

@@ -5,24 +5,30 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from gdbprof.comparison.profiles import Clock, ImportedProfile, Stack, Stacks, Totals
 from gdbprof.model.frames import Frame, Kind
-from gdbprof.model.samples import State
+from gdbprof.model.samples import State, Status
 from gdbprof.recording.reader import RecordingReader, open_recording
 
 _OPEN_TICKS = 2000
-_STATES = {Clock.CPU: {State.RUNNING}, Clock.WALL: set(State) - {State.SUSPENDED}}
+_COUNTS: dict[Clock, Callable[[Status], bool]] = {
+    Clock.RUNNING: lambda status: status.state is State.RUNNING,
+    Clock.WALL: lambda status: status.state is not State.SUSPENDED,
+    Clock.ON_CPU: lambda status: status.state is State.RUNNING and not status.waits_for_cpu,
+    Clock.TASKS: lambda status: True,
+}
 
 
 class _Seen(NamedTuple):
     time: float
     stack_id: int
-    state: State
+    status: Status
+    weight: int
 
 
 class Excerpt(NamedTuple):
@@ -52,11 +58,11 @@ def read_recording(path: Path, excerpt: Excerpt | None = None) -> ImportedProfil
             return stacks.totals_of(stack_of(stack_id))
 
         def add(stacks: Stacks, tick: Iterable[_Seen], clock: Clock) -> None:
-            counted = (seen for seen in tick if seen.state in _STATES[clock])
-            stacks.add_tick([(totals_of(stacks, seen.stack_id), 1.0) for seen in counted])
+            counted = (seen for seen in tick if _COUNTS[clock](seen.status))
+            stacks.add_tick([(totals_of(stacks, seen.stack_id), seen.weight) for seen in counted])
 
         source = str(path)
-        wanted = [excerpt.clock] if excerpt else [Clock.CPU, Clock.WALL][: 1 + facts.idle]
+        wanted = [excerpt.clock] if excerpt else _clocks_of(recording)
         clocks = {clock: Stacks(source) for clock in wanted}
         turns = [Stacks(source) for _ in excerpt.spans] if excerpt and excerpt.in_turns else []
         for tick in _ticks(recording, excerpt.pid if excerpt else None):
@@ -68,15 +74,26 @@ def read_recording(path: Path, excerpt: Excerpt | None = None) -> ImportedProfil
                         add(turns[span], tick, clock)
 
     profile = ImportedProfile(
-        source, "gdbprof", "gdbprof", clocks, facts.period, facts.duration or None
+        source, "gdbprof", "gdbprof", clocks, recording.unit, facts.duration or None
     )
     profile.dropped = facts.missed / max(facts.ticks + facts.missed, 1)
     profile.all_threads, profile.has_ticks, profile.turns = facts.native, True, turns
-    if facts.tasks:
+    if facts.tasks and Clock.TASKS not in clocks:
         profile.notes.append("its suspended tasks are left out, being no thread's stack")
     if not facts.complete:
         profile.notes.append("it is still being written, or its recorder was killed")
     return profile
+
+
+def _clocks_of(recording: RecordingReader) -> list[Clock]:
+    facts = recording.facts
+    has = {
+        Clock.RUNNING: True,
+        Clock.WALL: facts.idle,
+        Clock.ON_CPU: any(status.waits_for_cpu for status in recording.statuses.values()),
+        Clock.TASKS: facts.idle and facts.tasks,
+    }
+    return [clock for clock in has if has[clock]]
 
 
 def _ticks(recording: RecordingReader, pid: int | None) -> Iterator[list[_Seen]]:
@@ -85,10 +102,10 @@ def _ticks(recording: RecordingReader, pid: int | None) -> Iterator[list[_Seen]]
     pending: OrderedDict[int, list[_Seen]] = OrderedDict()
     threads = {key for key, each in recording.threads.items() if pid in (None, each.process.pid)}
     for columns in recording.columns():
-        for time, tick, thread, status, merge, _ in zip(*columns, strict=True):
+        for time, tick, thread, status, merge, _, weight in zip(*columns, strict=True):
             if thread not in threads:
                 continue
-            seen = _Seen(time / 1e6, stack_ids[merge], statuses[status].state)
+            seen = _Seen(time / 1e6, stack_ids[merge], statuses[status], weight)
             pending.setdefault(tick, []).append(seen)
             if len(pending) > _OPEN_TICKS:
                 yield pending.popitem(last=False)[1]

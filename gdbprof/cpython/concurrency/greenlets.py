@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gdbprof.cpython.concurrency import greenlet_structures as structures
 from gdbprof.cpython.concurrency.greenlet_structures import GREENLET, Family, Greenlet, holder_of
+from gdbprof.cpython.concurrency.tasks import share_out
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import Objects
@@ -28,6 +29,7 @@ class GreenletsCopy(NamedTuple):
     parents: list[Chain]  # the nearest first
     suspended: dict[int, Greenlet]
     is_sampled: bool  # there were more than the limit
+    weights: dict[int, int]  # how many each of a random few stands for
 
 
 class _Thread:
@@ -36,6 +38,7 @@ class _Thread:
         self.search = Search(objects, family)
         self.chosen: list[int] = []
         self.is_sampled = False
+        self.weights: dict[int, int] = {}
 
 
 class Greenlets:
@@ -74,10 +77,11 @@ class Greenlets:
     def _choose(self, thread: _Thread, limit: int) -> None:
         candidates = list(thread.search.found)
         random.shuffle(candidates)
-        thread.chosen = []
+        thread.chosen, examined = [], 0
         for start in range(0, len(candidates), limit + 1):
             keys = [(thread.family, each) for each in candidates[start : start + limit + 1]]
             found = self._greenlets.get_all(keys)
+            examined += len(keys)
             for key in keys:
                 if key in found and found[key].is_active:
                     thread.chosen.append(key[1])
@@ -86,7 +90,10 @@ class Greenlets:
             if len(thread.chosen) > limit:
                 break
         thread.is_sampled = len(thread.chosen) > limit
+        # As large a part of the candidates that were not examined is taken to be alive.
+        alive = round(len(thread.chosen) * len(candidates) / max(examined, 1))
         del thread.chosen[limit:]
+        thread.weights = share_out(alive, thread.chosen)
 
     def copy(self, state: int, sp: int, running: Chain, limit: int) -> GreenletsCopy:
         """`running` holds the thread's own frames."""
@@ -108,7 +115,7 @@ class Greenlets:
             for (_, address), greenlet in found.items()
             if greenlet.chain and running.keys().isdisjoint(greenlet.chain)
         }
-        return GreenletsCopy(parents, suspended, thread.is_sampled)
+        return GreenletsCopy(parents, suspended, thread.is_sampled, thread.weights)
 
     def _lineage(self, family: Family, address: int) -> list[Greenlet]:
         found = [self._greenlets.get((family, address))]

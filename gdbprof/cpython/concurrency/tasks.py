@@ -7,6 +7,7 @@ to confirm them and to read again those that have moved.
 from __future__ import annotations
 
 import random
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gdbprof.cpython.concurrency.futures import C_TASK, TaskCopy, TaskReader, loop_of
@@ -28,6 +29,7 @@ class TasksCopy(NamedTuple):
     tasks: dict[int, TaskCopy]  # with those that are here only because they await another
     chosen: list[int]
     is_sampled: bool  # there were more than the limit
+    weights: dict[int, int]  # how many each of a random few stands for
 
 
 class _Registry(NamedTuple):
@@ -43,6 +45,12 @@ class _TooMany(Exception):
     pass
 
 
+def share_out(total: int, chosen: Sequence[int]) -> dict[int, int]:
+    """Whole weights, as even as can be, by which those chosen at random stand for `total`."""
+    count = len(chosen)
+    return {each: total * (n + 1) // count - total * n // count for n, each in enumerate(chosen)}
+
+
 class Tasks:
     """A thread is given by its state and that state's interpreter."""
 
@@ -53,7 +61,7 @@ class Tasks:
         self._registries = Memo(objects, _registry, cache)
         self._loops = Memo(objects, _running_loop, cache)
         self._tasks = Memo(objects, self._reader.read, cache)
-        self._samples: dict[int, list[int]] = {}  # by thread state, where there are too many
+        self._samples: dict[int, dict[int, int]] = {}  # weights, by thread state, if too many
         self._pure_loops: dict[int, int] = {}
         self._node_at = 0
 
@@ -69,10 +77,9 @@ class Tasks:
                 if loop and limit:
                     listed = self._list(state, interpreter, registry, MAX_LISTED)
                     if len(listed) > limit:
-                        listed = self._pending(listed, loop)
-                        listed = self._samples[state] = random.sample(
-                            listed, min(len(listed), limit + 1)
-                        )
+                        pending = self._pending(listed, loop)
+                        listed = random.sample(pending, min(len(pending), limit))
+                        self._samples[state] = share_out(len(pending), listed)
                 self._with_awaiters(listed, len(listed) + MAX_AWAITERS)
                 return
 
@@ -87,9 +94,9 @@ class Tasks:
             log_ignored(error)
             return None
         sample = self._samples.get(state)
-        is_sampled = sample is not None and len(sample) > limit
+        is_sampled = sample is not None and sum(sample.values()) > limit
         if sample is not None:
-            chosen += sample[:limit]
+            chosen += sample
         elif limit or (registry.eager and self._is_nested(chosen, running)):
             try:
                 chosen += self._list(state, interpreter, registry, 2 * limit or MAX_AWAITERS)
@@ -109,7 +116,7 @@ class Tasks:
                 or (limit and task.phase in (Phase.CREATED, Phase.SUSPENDED))
             )
         ]
-        return TasksCopy(tasks, kept, is_sampled)
+        return TasksCopy(tasks, kept, is_sampled, sample or {})
 
     def _is_nested(self, current: list[int], running: Chain) -> bool:
         """An eager task begins inside another, which shows as a coroutine nearer the root."""

@@ -8,7 +8,7 @@ from gdbprof.cpython.concurrency.greenlets import GreenletsCopy
 from gdbprof.cpython.concurrency.tasks import TasksCopy
 from gdbprof.cpython.stack import Chain
 from gdbprof.model.frames import GREENLET_MARKER, Frame, marker
-from gdbprof.model.snapshots import Task
+from gdbprof.model.snapshots import Suspended, Task
 
 Located = list[tuple[int, Frame]]  # root first; each frame with its address, or zero for a marker
 Decode = Callable[[Chain], Located]
@@ -36,9 +36,15 @@ class TaskWeaver:
             woven.append((address, frame))
         return woven
 
-    def suspended(self) -> list[tuple[Frame, ...]]:
+    def suspended(self) -> list[Suspended]:
         waiting = [task for task in self._copy.chosen if task not in self._running.values()]
-        return [(*self._heading(task, is_running=False), *self._own[task]) for task in waiting]
+        weights = self._copy.weights
+        return [
+            Suspended(
+                (*self._heading(task, is_running=False), *self._own[task]), weights.get(task, 1)
+            )
+            for task in waiting
+        ]
 
     def tree(self, frames: Located) -> list[Task]:
         """`frames` are the thread's, of which a running task has those from its own on."""

@@ -15,9 +15,21 @@ from gdbprof.model.snapshots import Moment
 _LENGTH = struct.Struct("Q")
 
 
+class Means(NamedTuple):
+    """How a probe may get a running thread's registers. With neither, it reads only Python."""
+
+    perf: bool
+    ptrace: bool  # beside `perf`, only for a thread that this cannot hold
+
+    @property
+    def name(self) -> str:
+        return "perf" if self.perf else "ptrace" if self.ptrace else "python-only"
+
+
 class Job(NamedTuple):
     """The first message to a probe. Each later one is a `Wish`."""
 
+    means: Means
     options: SamplingOptions
     pids: tuple[int, ...]  # the first is the target; others were followed by an earlier probe
     command: Command | None

@@ -18,7 +18,7 @@ import threading
 from gdbprof.arch import host_architecture
 from gdbprof.engines.engine import Message, OnImage, SamplingOptions, Wish
 from gdbprof.engines.launch import StartedCommand
-from gdbprof.engines.probe.channel import Channel, Job, LogLine
+from gdbprof.engines.probe.channel import Channel, Job, LogLine, Means
 from gdbprof.linux import syscalls
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
@@ -39,13 +39,16 @@ _log = logging.getLogger(__name__)
 
 
 class ProbeEngine:
-    name = "ptrace"
-
-    def __init__(self, target: int | StartedCommand, options: SamplingOptions) -> None:
+    def __init__(
+        self, target: int | StartedCommand, means: Means, options: SamplingOptions
+    ) -> None:
+        self.name = means.name
+        self.is_native = options.copy.native
+        self.stops_threads = means.ptrace and not means.perf
         self.arch = host_architecture()
         self.command = None if isinstance(target, int) else target
         pids, command = ((target,), None) if isinstance(target, int) else ((), target.command)
-        self._job = Job(options, pids, command, bool(command), _log.getEffectiveLevel())
+        self._job = Job(means, options, pids, command, bool(command), _log.getEffectiveLevel())
         self._queue: collections.deque[tuple[Message | Exception, int]] = collections.deque()
         self._backlog = 0
         self._changed = threading.Condition()

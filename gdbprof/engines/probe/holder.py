@@ -1,189 +1,531 @@
-"""Hold a local thread still: a running one by a ptrace stop, a sleeping one as it lies.
+"""Get local threads to hold still, at moments that do not depend on what they are doing.
 
-A sleeper's run count, read before and after the copy, proves that it did not move.
+The probe wakes on each CPU that the target has used lately, and only then looks at the threads
+there. One that sleeps is copied as it lies. One that is preempted, or waits for the CPU, gets its
+registers from a perf event or from a stop.
+
+The first look decides what a sample is of. If its copy fails, later looks count only when they
+find the thread doing the same, or else whatever is hard to copy would lose its share.
 """
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import select
 import time
-from collections.abc import Hashable, Sequence
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
+from gdbprof.arch import host_architecture
+from gdbprof.engines.engine import SamplingOptions
+from gdbprof.engines.probe import cpus
+from gdbprof.engines.probe.breakable import Place, Risk
+from gdbprof.engines.probe.channel import Means
+from gdbprof.engines.probe.copier import Copier, process_of
+from gdbprof.engines.probe.events import PerfEvents
+from gdbprof.engines.probe.looks import (
+    Doing,
+    Found,
+    Heir,
+    Look,
+    ThreadWatch,
+    look_from_afar,
+    look_on_cpu,
+)
+from gdbprof.engines.probe.stopper import Stopper
 from gdbprof.engines.sampler import (
-    ATTEMPTS,
     Copied,
     Outcome,
     Request,
     Uncopied,
+    Unmoved,
     Unwanted,
     Vanished,
     failed,
 )
-from gdbprof.linux import ptrace, syscalls
+from gdbprof.linux.threads import LiveThread, state_of
+from gdbprof.model.frames import Reason
 from gdbprof.model.log import ignored, log_ignored
-from gdbprof.model.samples import Gil, State
-from gdbprof.model.snapshots import ThreadContext
+from gdbprof.model.samples import Gil, State, Status
+from gdbprof.model.snapshots import Event, Note, ThreadContext
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import TargetReader
 
-_PROMPT = 0.0003  # seconds in which a thread that is on a CPU stops
-_FIRST_SAMPLES = 16  # of a process; until then it may unload libraries without our knowing
+ROUNDS = 12  # of looks, for one sample
+_ON_THE_SPOT = 16  # threads of one CPU that are looked at there; more would lengthen the pause
+_PROMPT = 0.0003  # seconds in which a preempted thread comes to its stop
+_FIRST_SWITCH = 1.0  # seconds to wait for a new event's first registers
+_POLLING = 0.0003  # seconds, in each round, for a thread to go to sleep again
+_COUNTING, _COUNTING_ROUNDS = 0.002, 5  # likewise, while it must be a certain sleep
+_CLOCK_ERROR = 0.00003  # seconds between the times of two CPUs
+_WATCH = 8  # looks, to see whether a thread goes to sleep from where it is
 _log = logging.getLogger(__name__)
 
 
-def _process(reader: TargetReader) -> LiveProcess:
-    assert isinstance(reader.target, LiveProcess)
-    return reader.target
+@dataclass(slots=True, eq=False)
+class _Task:
+    """A request, while it is being worked on."""
+
+    request: Request
+    process: LiveProcess
+    thread: LiveThread
+    watch: ThreadWatch
+    rounds: int = 0
+    fallback: Copied | None = None  # its Python frames at the first look
+    place: Place | None = None  # where those were copied
+    heir: Heir | None = None
 
 
-class PtraceHolder:
-    def __init__(self, idle: bool) -> None:
-        self._idle = idle
-        self.stops_fd = syscalls.child_event_fd()
-        self.pending: dict[int, Request] = {}
-        self._interrupter = ptrace.Interrupter()
+class ProbeHolder:
+    def __init__(
+        self, means: Means, options: SamplingOptions, tell: Callable[[Event], None]
+    ) -> None:
+        self._options = options
+        self._tell = tell
+        self._copier = Copier()
+        self._events = PerfEvents(host_architecture(), options.kernel) if means.perf else None
+        self.stopper = Stopper(self._copier, tell) if means.ptrace else None
+        self._visitor = cpus.CpuVisitor(self._sleep)
+        self._watches: weakref.WeakKeyDictionary[LiveThread, ThreadWatch]
+        self._watches = weakref.WeakKeyDictionary()
         self._outcomes: list[Outcome] = []
-        self._last_stops: dict[int, ThreadContext] = {}
+        self._unswitched: dict[int, Request] = {}  # their events have no registers yet
+        self._busy_cpus: set[int] = set()
 
-    def signature(self, reader: TargetReader, tid: int) -> Hashable:
-        thread = _process(reader).located(tid)
-        return thread.sleep_line(), thread.run_count()
+    @property
+    def pending(self) -> Mapping[int, Request]:
+        found = dict(self._unswitched)
+        if self.stopper:
+            found |= {each.tid: each for each in self.stopper.released}
+            found |= {tid: asked.request for tid, asked in list(self.stopper.asked.items())}
+        return found
 
-    def hold(self, requests: Sequence[Request], deadline: float) -> list[Outcome]:
-        self._forget_vanished()
-        for request in requests:
-            self._take(request)
-        asked = {request.tid for request in requests}
-        while asked & self.pending.keys() and (left := deadline - time.monotonic()) > 0:
-            self.wait(left)
-        outcomes, self._outcomes = self._outcomes, []
-        return outcomes
+    def is_dormant(self, reader: TargetReader, tid: int, signature: Hashable) -> bool:
+        assert isinstance(reader.target, LiveProcess)
+        thread = reader.target.threads[tid]
+        watch = self._watches.get(thread)
+        if watch is None or watch.is_active(time.monotonic()):
+            return False
+        return signature == (thread.sleep_line(), thread.run_count())
+
+    def busy(self) -> AbstractContextManager[None]:
+        return self.stopper.busy() if self.stopper else contextlib.nullcontext()
 
     def wait(self, seconds: float) -> None:
-        select.select([self.stops_fd], [], [], seconds)
-        self.collect_stops()
+        self._sleep(seconds)
+
+    def hold(self, requests: Sequence[Request], deadline: float) -> list[Outcome]:
+        stopper, requests = self.stopper, [*self._unswitched.values(), *requests]
+        self._unswitched = {}
+        if stopper:
+            stopper.forget_vanished()
+            requests, stopper.released = [*stopper.released, *requests], []
+        self._busy_cpus.clear()
+        everything = tasks = list(self._tasks(requests))
+        try:
+            for number in range(ROUNDS):
+                for task in tasks:
+                    task.rounds = number + 1
+                if tasks:
+                    tasks = self._round(tasks, is_first=not number)
+        finally:
+            self._visitor.leave(self._busy_cpus)
+        for task in tasks:
+            self._give_up(task)
+        for task in everything:
+            if (
+                self._events
+                and task.watch.switches_often
+                and task.thread.tid not in self._unswitched
+            ):
+                self._events.close(task.thread)  # each switch would cost it microseconds
+        self._await({request.tid for request in requests}, deadline)
+        return self._take_outcomes()
 
     def finish(self, deadline: float) -> list[Outcome]:
-        self._forget_vanished()
-        while self.pending and (left := deadline - time.monotonic()) > 0:
-            self.wait(left)
-        return [*self._outcomes, *(Uncopied(each, State.RUNNING) for each in self.pending.values())]
+        outcomes = self.hold([], deadline)
+        while self.pending and time.monotonic() < deadline:
+            self._sleep(0.002)
+            outcomes += self.hold([], deadline)
+        return outcomes + [
+            Uncopied(each, Status(waits_for_cpu=True)) for each in self.pending.values()
+        ]
 
-    def collect_stops(self) -> None:
-        """Copy and release every thread that has stopped."""
-        self._release_stopped()
-        syscalls.drain(self.stops_fd)
-        self._release_stopped()
+    def _await(self, tids: set[int], deadline: float) -> None:
+        stopper = self.stopper
+        while stopper and tids & stopper.asked.keys() and (left := deadline - time.monotonic()) > 0:
+            stopper.wait(left)
 
-    def _forget_vanished(self) -> None:
-        for tid, request in list(self.pending.items()):
-            with ignored(OSError):
-                if ptrace.is_seized(tid) and request.reader.target.thread_info(tid):
-                    continue
-            del self.pending[tid]
+    def _take_outcomes(self) -> list[Outcome]:
+        outcomes, self._outcomes = self._outcomes, []
+        if self.stopper:
+            outcomes, self.stopper.outcomes = outcomes + self.stopper.outcomes, []
+        return outcomes
 
-    def _take(self, request: Request) -> None:
-        process, tid, state = _process(request.reader), request.tid, State.RUNNING
-        for tries in range(1, ATTEMPTS + 1):
-            if self.pending:
-                self.collect_stops()
-            try:
-                if earlier := self._last_stops.pop(tid, None):
-                    request.reader.rehearse(earlier)
-                line = process.located(tid).sleep_line()
-                # At the last try, its sleeps are too short to be read in.
-                if line is None or tries == ATTEMPTS:
-                    return self._interrupt(request)
-                if self._take_asleep(request, line):
-                    return None
-                _log.debug("thread %d woke while it was copied", tid)
-            except PermissionError as error:  # another tracer, or the process changed its user
-                log_ignored(error)
-                self.wait(_PROMPT)
-            except OSError as error:  # it has ended; if its id is in use again, that is a new one
-                log_ignored(error)
-                process.forget_thread(tid)
-                return self._outcomes.append(Vanished(request))
-            except Exception:
-                return self._outcomes.append(failed(request, state))
-        with ignored(OSError):
-            if (state := process.thread_info(tid).state) is State.RUNNING or self._idle:
-                self._outcomes.append(Uncopied(request, state))
-        return None
+    def _sleep(self, seconds: float) -> bool:
+        if self.stopper and self.stopper.asked:
+            return self.stopper.wait(seconds)
+        select.select([], [], [], seconds)
+        return True
 
-    def _interrupt(self, request: Request) -> None:
-        self._interrupter.interrupt(request.reader.target.pid, request.tid)
-        self.pending[request.tid] = request
-        self.wait(_PROMPT)
+    def _tasks(self, requests: Sequence[Request]) -> Iterator[_Task]:
+        for request in requests:
+            with self._guarded(request):
+                process = process_of(request)
+                thread = process.located(request.tid)
+                watch = self._watches.get(thread) or self._watches.setdefault(thread, ThreadWatch())
+                watch.update(thread, time.monotonic())
+                yield _Task(request, process, thread, watch)
 
-    def _release_stopped(self) -> None:
-        while (stop := ptrace.next_stop()) is not None:
-            if isinstance(stop, int):
-                self.pending.pop(stop, None)
-                continue
-            began, request = time.monotonic(), self.pending.pop(stop.tid, None)
-            try:
-                if request:
-                    self._copy_stopped(
-                        request, State.STOPPED if stop.is_job_stop else State.RUNNING
-                    )
-                    request.pause += time.monotonic() - began
-            finally:
-                ptrace.release(stop)
-
-    def _copy_stopped(self, request: Request, state: State) -> None:
-        process, tid = _process(request.reader), request.tid
-        kernel, thread = ptrace.registers(tid), process.threads.get(tid)
-        if kernel is None or thread is None:
-            return
+    @contextlib.contextmanager
+    def _guarded(self, request: Request) -> Iterator[None]:
+        """Whatever goes wrong with one thread becomes its outcome."""
+        process = process_of(request)
+        if self.stopper and self.stopper.asked:
+            self.stopper.collect()
         try:
-            is_pinned = self._pin_mappings(request)
-            context = process.arch.kernel_context(state, kernel, thread.stack_range)
-            thread.thread_pointer, self._last_stops[tid] = context.thread_pointer, context
-            copy = request.reader.copy(context)
-            self._outcomes.append(Copied(request, copy, process.mappings, is_pinned))
-        except Exception:
-            self._outcomes.append(failed(request, state))
-
-    def _pin_mappings(self, request: Request) -> bool:
-        """Where one library can take another's place, only a look during the pause will do."""
-        process = _process(request.reader)
-        process.copies += 1
-        if request.attempt > 1 or process.has_unloaded or process.copies <= _FIRST_SAMPLES:
+            yield
+        except PermissionError as error:  # the process has changed its user
+            log_ignored(error)
             with ignored(OSError):
-                process.refresh()
-                process.located(request.tid)
-                return True
-        return False
+                state = process.thread_info(request.tid).state
+                if state is State.RUNNING or self._options.idle:
+                    self._outcomes.append(Uncopied(request, Status(state)))
+        except OSError as error:  # it has ended; if its id is in use again, that is a new thread
+            log_ignored(error)
+            process.forget_thread(request.tid)
+            self._outcomes.append(Vanished(request))
+        except Exception:
+            self._outcomes.append(failed(request))
 
-    def _take_asleep(self, request: Request, line: bytes) -> bool:
-        """False if it woke meanwhile."""
-        reader, tid = request.reader, request.tid
-        process = _process(reader)
-        thread = process.located(tid)
-        signature = line, thread.run_count()
-        context = process.sleep_context(tid, line, State.SLEEPING)
-        # Holders and waiters of the GIL are sampled even asleep, for reports of contention.
-        is_optional = request.attempt == 1 and not self._idle
-        if is_optional and reader.gil_of(context.thread_pointer, context.futex) not in (
-            Gil.HELD,
-            Gil.WAITING,
+    def _round(self, tasks: list[_Task], is_first: bool) -> list[_Task]:
+        """Look once at each thread. Returns the tasks that need another look."""
+        groups: defaultdict[int, list[_Task]] = defaultdict(list)
+        again, sleepers, now = [], [], time.monotonic()
+        for task in sorted(tasks, key=lambda task: -task.watch.load):
+            found = task.request.found
+            if isinstance(found, Found) and found.is_asleep and not self._options.once:
+                sleepers.append(task)
+                continue
+            with self._guarded(task.request):
+                stat = task.thread.stat()
+                group = groups[stat.cpu]
+                can_visit = self._visitor.may_visit(stat.cpu) and not stat.is_real_time
+                is_frequent = task.watch.is_active(now) and len(group) < _ON_THE_SPOT
+                if not (can_visit and (is_frequent or (found and stat.state == "R"))):
+                    look = look_from_afar(task.thread, task.thread.sleep_line())
+                    if look.line or not can_visit:
+                        again += [task] * (not self._take(task, look))
+                        continue
+                    task.request.found = found or Found(Doing.RUNNABLE)
+                if self._events:
+                    self._events.watch(task.process, task.thread)
+                group.append(task)
+        crowded = [cpu for cpu, group in groups.items() if any(t.watch.competes for t in group)]
+        for cpu, group in groups.items():
+            delay = cpus.FIRST_LOOK if is_first else cpus.LATER_LOOK
+            if is_first and cpu in crowded:
+                delay = cpus.settling_delay(1 / self._options.rate, len(crowded))
+            again += self._visit(cpu, group, delay) if group else []
+        return again + self._await_sleep(sleepers)
+
+    def _visit(self, cpu: int, group: list[_Task], delay: tuple[float, float]) -> list[_Task]:
+        began = time.thread_time()
+        wake = self._visitor.visit(cpu, delay)
+        if wake is None:
+            return group
+        # First of all, since a sleeper that wakes now would seem to have been waiting for us.
+        lines = [_sleep_line(task.thread) for task in group]
+        switch, looks, again = self._visitor.last_switch(), [], []
+        for task, line in zip(group, lines, strict=True):
+            with self._guarded(task.request):
+                looks.append((task, look_on_cpu(task.thread, line, task.watch, wake, switch)))
+        # A sleeper may wake at any moment, and a thread on another CPU needs us to go there.
+        looks.sort(key=lambda pair: (pair[1].began is not None, pair[1].line is None))
+        for task, look in looks:
+            if look.began and look.doing is Doing.MISSED and not task.request.found:
+                # Our timer also fires those of sleepers, if they are within their slack.
+                since = self._visitor.moment_of(*look.began)
+                if since and since > wake.time - _CLOCK_ERROR:
+                    look = look._replace(doing=Doing.WOKEN)
+            with self._guarded(task.request):
+                again += [task] * (not self._take(task, look))
+        held = time.thread_time() - began
+        for task, look in looks:
+            if look.doing in (Doing.RUNNING, Doing.WAITING):
+                self._busy_cpus.add(cpu)
+                task.watch.lost += held
+            if look.doing is Doing.RUNNING and not look.line:
+                task.request.pause += held
+                self._await({task.request.tid}, time.monotonic() + _PROMPT)
+        return again
+
+    def _await_sleep(self, tasks: list[_Task]) -> list[_Task]:
+        """Catch threads just as they go to sleep again, which leaves the most time for a copy."""
+        if not tasks:
+            return []
+        with ignored(OSError):
+            self._visitor.leave(self._busy_cpus | {tasks[0].thread.stat().cpu})
+        waiting, seen = list(tasks), dict[_Task, bytes]()
+        for task in tasks:
+            self._copier.plan_for(task.thread)
+            if task.heir:
+                task.heir.look_away()
+        is_counting = any(task.heir and task.rounds <= _COUNTING_ROUNDS for task in tasks)
+        end = time.monotonic() + (_COUNTING if is_counting else _POLLING)
+        while waiting and time.monotonic() < end:
+            polled, waiting = waiting, []
+            for task in polled:
+                with self._guarded(task.request):
+                    waiting += [task] * (not self._poll_sleep(task, seen))
+        if waiting:
+            self._sleep(cpus.LATER_LOOK[0] / 4)  # they may need this very CPU
+        return waiting
+
+    def _poll_sleep(self, task: _Task, seen: dict[_Task, bytes]) -> bool:
+        """`seen` has the run count of the last sleep that was of no use."""
+        thread, process = task.thread, task.process
+        runs = thread.run_count()
+        heir = task.heir if task.rounds <= _COUNTING_ROUNDS else None
+        if runs == seen.get(task) or (heir and not heir.may_be(runs)):
+            return False
+        if not (line := thread.sleep_line()):
+            return False
+        seen[task], fetched = runs, self._copier.fetch(process, thread)
+        switch = self._events.last_switch(thread) if self._events else None
+        if not fetched or thread.run_count() != runs or (heir and not heir.is_it(thread, runs)):
+            return False
+        with self._copier.replaying(process, fetched):
+            return self._take(task, Look(Doing.ASLEEP, runs, line, switch=switch))
+
+    def _take(self, task: _Task, look: Look) -> bool:
+        """False if the thread must be looked at again."""
+        request = task.request
+        if look.line and look.doing is Doing.ASLEEP:
+            if request.found is None and (look.line, look.runs) == request.signature:
+                self._outcomes.append(Unmoved(request))
+                return True
+            return self._take_asleep(task, look, look.line)
+        if look.doing is Doing.WOKEN and request.found is None:
+            if not self._options.idle:
+                self._outcomes.append(Unwanted(request, None))
+                return True
+            task.heir = Heir(task.thread.run_count(), task.watch)
+        found = request.found = request.found or Found(look.doing)
+        assert isinstance(found, Found)
+        if look.doing in (Doing.MISSED, Doing.WOKEN) or not (
+            self._options.once or found.admits(look, task.rounds)
         ):
-            self._outcomes.append(Unwanted(request, signature))
-            return True
+            return False
+        if look.line:  # it went to sleep only because our timer had fired
+            return self._copy_sleeper(
+                task, look, task.process.sleep_context(request.tid, look.line, State.RUNNING)
+            )
+        waits = found.doing is Doing.WAITING or (
+            found.doing is not Doing.RUNNING and look.doing is Doing.WAITING
+        )
+        return self._take_runnable(task, look, waits)
+
+    def _take_asleep(self, task: _Task, look: Look, line: bytes) -> bool:
+        request, process, thread = task.request, task.process, task.thread
+        context = process.sleep_context(request.tid, line, State.SLEEPING)
         if not context.registers[process.arch.sp]:  # it is ending
             return True
-        state = process.thread_info(tid).state
-        if thread.stat().state == "T" and not context.syscall:
-            # Stopped in its own code, where any register may matter. Seizing leaves it stopped.
-            self._interrupt(request)
-            return True
-        if state is State.RUNNING or thread.sleep_line() != line:
+        found, pointer = request.found, context.thread_pointer
+        assert found is None or isinstance(found, Found)
+        if found is None or found.is_asleep:
+            position = request.reader.position(pointer) if self._options.idle else ()
+            gil = (
+                request.reader.gil_of(pointer, context.futex)
+                if not self._options.idle
+                else Gil.UNKNOWN
+            )
+            sleep = Found.asleep(context, process.arch, position, gil)
+            if found is None and position and (runs := thread.run_count()) != look.runs:
+                request.found = Found(Doing.WOKEN)  # so that place may be none at which it sleeps
+                task.heir = Heir(runs, task.watch)
+                return False
+            if found is None:
+                found = request.found = sleep
+            is_wanted = self._options.idle or sleep.status.gil in (Gil.HELD, Gil.WAITING)
+            if (
+                not is_wanted and found is sleep
+            ):  # the GIL's holders and waiters always are, for reports of contention
+                self._learn(task, context, look)
+                is_still = thread.run_count() == look.runs
+                self._outcomes.append(Unwanted(request, (line, look.runs) if is_still else None))
+                return True
+            if not found.is_like(sleep, task.rounds) and not self._options.once:
+                return False
+        elif found.doing is Doing.WAITING and self._events and task.rounds > 1:
+            # It was woken before it had an event, and has run and slept again since.
+            return self._copy_sleeper(
+                task, look, context._replace(state=State.RUNNING, waits_for_cpu=True)
+            )
+        elif not self._options.once:
+            self._learn(task, context, look)
             return False
-        is_pinned = self._pin_mappings(request)
-        copy = reader.copy(process.sleep_context(tid, line, state))
-        if thread.run_count() != signature[1]:
+        return self._copy_sleeper(task, look, context)
+
+    def _copy_sleeper(self, task: _Task, look: Look, context: ThreadContext) -> bool:
+        request, thread, events = task.request, task.thread, self._events
+        switch = events.last_switch(thread) if events else None
+        if self._copier.is_replaying:  # the thread may have moved on by now
+            switch = look.switch
+        if events and switch:  # it has the registers that /proc does not show
+            registers = tuple(map(switch.registers.__getitem__, task.process.arch.registers))
+            context = context._replace(registers=registers)
+        kernel = events.kernel_frames(thread, switch) if events else ()
+        copied = self._copier.copy_still(request, context, look.runs)
+        if copied is None:
+            _log.debug("thread %d woke while it was copied", thread.tid)
             return False
-        self._outcomes.append(Copied(request, copy, process.mappings, is_pinned, signature))
+        signature = None
+        if context.state is State.SLEEPING:
+            stat = thread.stat()
+            state = (
+                state_of(stat)
+                if thread.run_count() == look.runs and stat.state != "R"
+                else State.SLEEPING
+            )
+            if stat.state == "T" and not context.syscall and not switch and self.stopper:
+                # Stopped in its own code, where any register may matter. Seizing leaves it stopped.
+                return self._stop(task, waits=False, is_preempted=True)
+            copied = copied._replace(
+                copy=copied.copy._replace(context=context._replace(state=state))
+            )
+            signature = look.line, look.runs
+            self._learn(task, context, look)
+        self._outcomes.append(copied._replace(signature=signature, kernel=kernel))
         return True
+
+    def _learn(self, task: _Task, context: ThreadContext, look: Look) -> None:
+        if (
+            self.stopper
+            and not self._events
+            and context.syscall
+            and task.thread.run_count() == look.runs
+        ):
+            self.stopper.history(task.request).learn(context, is_asleep=True)
+
+    def _take_runnable(self, task: _Task, look: Look, waits: bool) -> bool:
+        request, thread, events = task.request, task.thread, self._events
+        is_held = look.doing in (Doing.RUNNING, Doing.WAITING)
+        if events and (is_held or not self.stopper) and events.watch(task.process, thread):
+            if switch := events.last_switch(thread):
+                context = events.context(task.process, thread, switch)
+                copied = self._copier.copy_still(
+                    request, context._replace(waits_for_cpu=waits or not is_held), look.runs
+                )
+                if copied:
+                    self._outcomes.append(
+                        copied._replace(kernel=events.kernel_frames(thread, switch))
+                    )
+                else:
+                    _log.debug("thread %d got a CPU while it was copied", thread.tid)
+                return copied is not None
+            if is_held and thread.run_count() != look.runs:
+                return False
+            if is_held and task.watch.may_wait_for_switch(time.monotonic(), _FIRST_SWITCH):
+                self._unswitched[request.tid] = request
+                return True
+        elif self.stopper:
+            if events:
+                self._tell(Note(_STOPPED_INSTEAD))
+            return self._take_by_stop(task, look, waits)
+        if not is_held:
+            self._tell(Note(_OUT_OF_REACH))
+            self._outcomes.append(Uncopied(request, Status()))
+            return True
+        copied = self._copy_python(task, look, waits)
+        self._outcomes += [copied] if copied else []
+        return copied is not None
+
+    def _copy_python(self, task: _Task, look: Look, waits: bool) -> Copied | None:
+        """The Python frames need no registers."""
+        pointer, stack = task.thread.thread_pointer, task.thread.stack_range
+        context = ThreadContext(State.RUNNING, (), "", None, pointer, stack, waits)
+        return self._copier.copy_still(task.request, context, look.runs)
+
+    def _take_by_stop(self, task: _Task, look: Look, waits: bool) -> bool:
+        assert self.stopper
+        history = self.stopper.history(task.request)
+        place, is_held = history.place(), look.doing is not Doing.RUNNABLE
+        if task.fallback and place != task.place and not self._options.once:
+            self._outcomes.append(task.fallback)
+            return True
+        risk = history.risk(place)
+        if risk is Risk.NONE:
+            if is_held and task.thread.run_count() != look.runs:
+                return False
+            if history.has_own_filter:
+                self._tell(Note(_SECCOMP))
+            return self._stop(task, waits, is_held)
+        if is_held and not task.fallback:
+            task.fallback, task.place = self._copy_python(task, look, waits), place
+            if task.fallback is None:
+                return False
+        if risk is Risk.UNKNOWN and task.rounds < ROUNDS - 1:
+            self._watch(task, place)
+            if history.risk(place) is Risk.NONE:
+                return False
+        self._outcomes.append(task.fallback or Uncopied(task.request, Status(), Reason.NOT_STOPPED))
+        return True
+
+    def _watch(self, task: _Task, place: Place) -> None:
+        """Let the thread run on for a moment, to see whether it goes to sleep, and where."""
+        assert self.stopper
+        history, thread, seen = self.stopper.history(task.request), task.thread, 0
+        history.has_slept()
+        for _ in range(_WATCH):
+            self._sleep(cpus.LATER_LOOK[0])
+            look = look_from_afar(thread, thread.sleep_line())
+            if look.line:
+                seen += 1
+                self._learn(
+                    task, task.process.sleep_context(thread.tid, look.line, State.SLEEPING), look
+                )
+        history.observed(
+            place, sleeps_unseen=history.has_slept() and not seen, sleeps_seen=seen > 0
+        )
+
+    def _stop(self, task: _Task, waits: bool, is_preempted: bool) -> bool:
+        assert self.stopper
+        try:
+            self.stopper.interrupt(task.request, waits, is_preempted)
+        except PermissionError as error:  # another tracer has it, maybe only for a moment
+            log_ignored(error)
+            task.process.thread_info(task.thread.tid)  # raises if that is because it has ended
+            return False
+        return True
+
+    def _give_up(self, task: _Task) -> None:
+        found = task.request.found
+        _log.debug("thread %d was not found doing the same again: %s", task.thread.tid, found)
+        status = found.status if isinstance(found, Found) else Status()
+        self._outcomes.append(task.fallback or Uncopied(task.request, status))
+
+
+def _sleep_line(thread: LiveThread) -> bytes | None:
+    with ignored(OSError):  # the next read will fail too
+        return thread.sleep_line()
+    return None
+
+
+_STOPPED_INSTEAD = (
+    "Some threads were stopped by ptrace: they could not be preempted, or have no perf event."
+    " --engine perf never stops one."
+)
+_OUT_OF_REACH = (
+    "A running thread could not be copied without a stop: it is a real-time thread, or gdbprof may"
+    " not run on its CPU. --engine ptrace can stop it."
+)
+_SECCOMP = (
+    "The target has a seccomp filter. gdbprof avoids stopping it in a timed wait, but if that"
+    " happens it makes the call restart_syscall, for which a filter may kill it. --nonblocking"
+    " never stops it."
+)

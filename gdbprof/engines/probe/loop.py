@@ -11,10 +11,11 @@ import socket
 import time
 import traceback
 
+from gdbprof.builds.interpreter import InterpreterFinder
 from gdbprof.engines.engine import Wish
 from gdbprof.engines.launch import launch
 from gdbprof.engines.probe.channel import Channel, Job, LogLine
-from gdbprof.engines.probe.holder import PtraceHolder
+from gdbprof.engines.probe.holder import ProbeHolder
 from gdbprof.engines.probe.process_set import ProcessSet
 from gdbprof.engines.sampler import Sampler
 from gdbprof.engines.ticks import Ticker
@@ -32,24 +33,26 @@ class _Loop:
     def __init__(self, job: Job, link: Channel) -> None:
         self._job = job
         self._link = link
-        self._holder = PtraceHolder(job.options.idle)
-        self._sampler = Sampler(self._holder, job.options.cache)
-        self._processes = ProcessSet(job.options, job.launched, self._sampler)
         self._is_stopping = self._is_paused = self._has_target_ended = False
         self._exit_code: int | None = None
+        self._next_collection = _TICKS_PER_COLLECTION
 
-        pids = job.pids
+        pids, keeper = job.pids, 0
+        finder = InterpreterFinder(job.options.builds)  # a bad layout must start no command
         if job.command:
-            pid, self._processes.keeper = launch(job.command, job.options.subprocesses)
+            pid, keeper = launch(job.command, job.options.subprocesses)
             pids = (pid,)
         # In a session of its own, Ctrl-Z cannot freeze the probe while it holds a thread.
         with ignored(OSError):
             os.setsid()
-        syscalls.close_all_but(link.fileno(), self._holder.stops_fd)
+        syscalls.close_all_but(link.fileno())
         syscalls.raise_file_limit()
         with ignored(OSError):  # the sooner it gets a CPU, the shorter the pause
             os.setpriority(os.PRIO_PROCESS, 0, -10)
 
+        self._holder = ProbeHolder(job.means, job.options, lambda event: self._sampler.tell(event))
+        self._sampler: Sampler = Sampler(self._holder, job.options.cache)
+        self._processes = ProcessSet(job.options, finder, self._sampler, keeper, job.launched)
         self._target = pids[0]
         self._pidfd: int | None = None
         with ignored(OSError, AttributeError):
@@ -59,38 +62,31 @@ class _Loop:
         if not job.launched and job.epoch is None:
             self._processes.require_python(self._target)
         self._epoch = time.monotonic() if job.epoch is None else job.epoch
-        # A replacement counts the ticks since its predecessor's last as missed.
-        due = self._epoch + (job.after.time + 1 / job.options.rate if job.after else 0)
-        self._ticker = Ticker(job.options.rate, due)
+        self._ticker = Ticker(job.options.rate, self._epoch, job.options.duration, job.after)
 
     def run(self) -> None:
-        job, sampler = self._job, self._sampler
+        ticker, once = self._ticker, self._job.options.once
         self._link.send(Started(self._target, self._epoch))
-        end = self._epoch + (job.options.duration or float("inf"))
-        number, missed = job.after.tick + 1 if job.after else 0, 0
-        while self._wait(min(self._ticker.due, end)) and (now := time.monotonic()) < end:
-            skipped = self._ticker.advance(now)
+        while self._wait(min(ticker.due, ticker.end)) and (now := time.monotonic()) < ticker.end:
             if self._is_paused:
+                ticker.rest(now)
                 continue
-            self._processes.update()
+            began = time.thread_time()
+            with self._holder.busy():
+                self._processes.update()
             if self._is_over():
                 break
-            missed += skipped
             if self._link.unsent > MAX_UNSENT:
-                missed += 1
+                ticker.skip(now)
                 continue
-            moment = Moment(number + missed, now - self._epoch)
-            deadline = now + _LAST_WAIT if job.options.once else self._ticker.due
-            sampler.sample(self._processes.threads(), moment, deadline)
-            self._send(moment, missed)
-            number, missed = moment.tick + 1, 0
-            if job.options.once:
+            self._tick(ticker.begin(now), began)
+            if once:
                 break
-            if number % _TICKS_PER_COLLECTION == 0 and not self._holder.pending:
-                gc.collect()
-        ended = min(time.monotonic(), end)
-        sampler.finish(time.monotonic() + (0 if job.options.once else _LAST_WAIT))
-        self._send(None, missed)
+        ended = min(time.monotonic(), ticker.end)
+        if not self._is_paused:
+            ticker.close(ended)
+        self._sampler.finish(time.monotonic() + _LAST_WAIT)
+        self._link.send(Tick(None, ticker.take_missed(), *self._sampler.take_events()))
         self._link.send(Ended(ended - self._epoch, self._has_target_ended, self._exit_code))
         while self._link.unsent and not self._link.closed:
             self._poll(1.0)
@@ -101,8 +97,18 @@ class _Loop:
             self._learn_exit_code()
         return not processes if self._job.options.subprocesses else self._target not in processes
 
-    def _send(self, moment: Moment | None, missed: int) -> None:
-        self._link.send(Tick(moment, missed, *self._sampler.take_events()))
+    def _tick(self, moment: Moment, began: float) -> None:
+        """`began` is the probe's CPU time when it woke for this tick."""
+        ticker, sampler = self._ticker, self._sampler
+        sampler.sample(
+            self._processes.threads(), moment, min(ticker.due, time.monotonic() + _LAST_WAIT)
+        )
+        weight = ticker.finish(time.monotonic(), time.thread_time() - began)
+        with self._holder.busy():
+            self._link.send(Tick(moment, ticker.take_missed(), *sampler.take_events(), weight))
+            if moment.tick >= self._next_collection:
+                self._next_collection = moment.tick + _TICKS_PER_COLLECTION
+                gc.collect()
 
     def _wait(self, until: float) -> bool:
         """False if the run is to end."""
@@ -115,11 +121,12 @@ class _Loop:
                 return True
 
     def _poll(self, timeout: float) -> None:
-        link, stops = self._link, self._holder.stops_fd
-        watched = [link.fileno(), stops, *([] if self._pidfd is None else [self._pidfd])]
+        link, stopper, began = self._link, self._holder.stopper, time.monotonic()
+        watched = [link.fileno(), *([] if self._pidfd is None else [self._pidfd])]
+        watched += [stopper.stops_fd] if stopper else []
         ready, writable, _ = select.select(watched, [link] * bool(link.unsent), [], timeout)
-        if stops in ready:
-            self._holder.collect_stops()
+        if stopper and stopper.stops_fd in ready:
+            stopper.collect(waited_since=began)
         if self._pidfd in ready:
             self._learn_exit_code()
             self._is_stopping |= not self._job.options.subprocesses

@@ -17,6 +17,7 @@ from gdbprof.engines.sampler import Sampler
 from gdbprof.linux import access, proc, syscalls
 from gdbprof.linux.memory import LiveMemory
 from gdbprof.model.log import ignored, log_ignored
+from gdbprof.model.snapshots import Note
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import TargetReader
 
@@ -34,16 +35,24 @@ class _Followed:
 
 
 class ProcessSet:
-    def __init__(self, options: SamplingOptions, launched: bool, sampler: Sampler) -> None:
+    def __init__(
+        self,
+        options: SamplingOptions,
+        finder: InterpreterFinder,
+        sampler: Sampler,
+        keeper: int,
+        launched: bool,
+    ) -> None:
+        """`keeper` is the process that adopts a command's daemons, or zero."""
         self._options = options
-        self._finder = InterpreterFinder(options.builds)
+        self._finder = finder
         self._sampler = sampler
         # A command's wrappers may start Python as a child, so theirs are always followed.
         follows = options.subprocesses or launched
         self._descendants = Descendants(options.subprocesses) if follows else None
         self._noticed: set[Build] = set()
         self._followed: dict[int, _Followed] = {}
-        self.keeper = 0  # adopts a command's daemons
+        self._keeper = keeper
 
     @property
     def pids(self) -> Collection[int]:
@@ -90,7 +99,7 @@ class ProcessSet:
                 pid
                 for pid, each in self._followed.items()
                 if self._options.subprocesses or not each.reader.interpreter
-            } | {self.keeper or -1}
+            } | {self._keeper or -1}
             found = [p for p, stat in newcomers.items() if descendants.belongs(p, stat, parents)]
             if not found:
                 break
@@ -126,7 +135,7 @@ class ProcessSet:
         if found and found.build not in self._noticed:
             self._noticed.add(found.build)
             if found.runtime is None:
-                self._sampler.note(str(NoLayout(found.build, self._finder.layout)))
+                self._sampler.tell(Note(str(NoLayout(found.build, self._finder.layout))))
             elif found.is_provisional:
                 _read_dwarf_in_background(found.build)
 

@@ -27,6 +27,8 @@ class Page {
     this.states = [
       ["Everything recorded", () => true],
       ["Running", (status) => status.state === "running"],
+      ["On a CPU", (status) => status.state === "running" && !status.waits_for_cpu],
+      ["Waiting for a CPU", (status) => status.waits_for_cpu],
       ["Holding the GIL", (status) => status.gil === "held"],
       ["Running without the GIL", (status) => status.state === "running" && status.gil === "neither"],
       ["Waiting for the GIL", (status) => status.gil === "waiting"],
@@ -164,31 +166,33 @@ class Page {
     const { facts, counts } = this.model;
     const figures = [["samples", whole(counts.samples)], ["thread time", seconds(counts.sampled)]];
     // Rounded down, so that 100% means every sample.
-    const exact = Math.floor(1000 * (1 - counts.doubt[0] / counts.samples)) / 1000;
+    const exact = Math.floor(1000 * (1 - counts.doubtful / counts.samples)) / 1000;
     if (counts.samples) figures.push(["merged exactly", percent(exact)]);
     if (facts.gilWait) figures.push(["GIL wait, whole run", percent(facts.gilWait)]);
+    if (facts.cpuWait >= 0.001) figures.push(["CPU wait, whole run", percent(facts.cpuWait)]);
     if (facts.pause) figures.push(["pause a sample", `${(1000 * facts.pause).toFixed(2)} ms`]);
+    figures.push(["engine", facts.engines.join(", ")]);
     const tiles = figures.map(([name, value]) => make("div", "", make("dt", "", name), make("dd", "", value)));
     byId("figures").replaceChildren(...tiles);
   }
 
   showTables() {
     const { model, picked, groups } = this;
-    const { samples } = model.counts;
+    const { counts } = model;
     const rowsOf = (groups, narrowed) => {
       const found = narrowed ? model.foundGroups(groups) : null;
       return model.rows(groups).filter((row) => !found || found[row.group]);
     };
     const heading = groups === model.libraries ? "Library" : "Function";
-    this.functions.show(rowsOf(groups, !picked), samples, heading, picked?.item);
+    this.functions.show(rowsOf(groups, !picked), counts, heading, picked?.item);
     // Within one function, the lines that call others matter as much as those that work.
     const within = picked && picked.groups !== model.lines;
     const lines = rowsOf(model.lines, !picked || within).filter((row) => row.item.line && (within || row.own));
     this.lines.columns = within ? ["own", "total"] : ["own"];
     this.lines.order = within ? "total" : "own";
-    this.lines.show(lines, samples, "Line", picked?.item);
+    this.lines.show(lines, counts, "Line", picked?.item);
     byId("lines-hint").textContent = within ? `in ${clipped(picked.item.name, 50)}` : "Pick a function to see its lines";
-    byId("matched").textContent = model.found ? `in ${percent(model.foundSamples() / (samples || 1))} of samples` : "";
+    byId("matched").textContent = model.found ? `in ${percent(model.foundSamples() / (counts.weight || 1))} of samples` : "";
   }
 }
 

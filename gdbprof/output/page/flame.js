@@ -30,7 +30,7 @@ class Flame {
     const path = keepZoom && this.zoomed ? this.lineage(this.zoomed).slice(1) : [];
     this.groups = this.byLine ? model.lines : model.functions;
     // `nodes` are the model's nodes that a box stands for; inverted, `leaves` are where each began.
-    this.root = { item: ALL, depth: 0, start: 0, total: total[0], own: 0, doubt: doubt[0], nodes: [0] };
+    this.root = { item: ALL, depth: 0, start: 0, total: total[0], own: 0, doubt: doubt[0], squares: model.counts.squares[0], nodes: [0] };
     this.deepest = 0;
     const leaves = [];
     for (let node = 1; node < own.length; node++) {
@@ -55,7 +55,7 @@ class Flame {
     const atDepth = new Float64Array(this.deepest + 1);
     for (const leaf of leaves) atDepth[depth[leaf]] += counts.own[leaf];
     let rows = 0;
-    for (let left = 0.97 * counts.samples; left > 0; ) left -= atDepth[rows++];
+    for (let left = 0.97 * counts.weight; left > 0; ) left -= atDepth[rows++];
     this.view.scroller.style.maxHeight = `min(66vh, ${Math.max(rows + 1.5, 12) * ROW}px)`;
   }
 
@@ -68,7 +68,7 @@ class Flame {
       let child = found.get(group);
       if (!child) {
         child = { item: this.groups.items[group], group, parent: box, depth: box.depth + 1 };
-        found.set(group, Object.assign(child, { start: 0, total: 0, own: 0, doubt: 0, nodes: [], leaves: [] }));
+        found.set(group, Object.assign(child, { start: 0, total: 0, own: 0, doubt: 0, squares: 0, nodes: [], leaves: [] }));
       }
       child.nodes.push(node);
       return child;
@@ -81,6 +81,7 @@ class Flame {
         child.leaves.push(leaf);
         child.total += counts.own[leaf];
         child.doubt += counts.ownDoubt[leaf];
+        child.squares += counts.ownSquares[leaf];
         continue;
       }
       for (let node = firstChild[box.nodes[i]]; node; node = nextSibling[node]) {
@@ -89,6 +90,7 @@ class Flame {
         child.total += counts.total[node];
         child.own += counts.own[node];
         child.doubt += counts.doubt[node];
+        child.squares += counts.squares[node];
       }
     }
     box.nodes = box.leaves = null;
@@ -214,12 +216,13 @@ class Flame {
   }
 
   figures(box) {
-    const { samples, sampled } = this.model.counts;
-    if (!samples) return ["no sample passes these filters"];
-    const time = seconds((sampled * box.total) / samples);
-    const range = box.parent ? ` (${interval(box.total, samples)})` : "";
-    const facts = [`${percent(box.total / samples)}${range}, ${whole(box.total)} samples, ${time}`];
-    if (box.own) facts.push(`${percent(box.own / samples)} in the function itself`);
+    const { counts } = this.model;
+    const { weight, sampled } = counts;
+    if (!weight) return ["no sample passes these filters"];
+    const time = seconds((sampled * box.total) / weight);
+    const range = box.parent ? ` (${interval(box.total, box.squares, counts)})` : "";
+    const facts = [`${percent(box.total / weight)}${range}, ${whole(box.total)} ${counts.noun}, ${time}`];
+    if (box.own) facts.push(`${percent(box.own / weight)} in the function itself`);
     if (box.doubt) facts.push(`${whole(box.doubt)} not merged exactly`);
     return facts;
   }

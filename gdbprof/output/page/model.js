@@ -22,10 +22,14 @@ function swatch(name) {
   return element;
 }
 
-/** Wilson's 95% interval, as analysis/intervals.py has it. */
-function interval(count, total) {
+/** Wilson's 95% interval, from sums of weights and of their squares, as analysis/tables.py has it. */
+function interval(weight, squares, counts) {
   const z = 1.959964;
-  const share = count / total;
+  const share = weight / counts.weight;
+  const variance = (1 - share) ** 2 * squares + share ** 2 * (counts.squares[0] - squares);
+  const kish = counts.weight ** 2 / counts.squares[0];
+  const isPart = share > 0 && share < 1 && variance > 0;
+  const total = isPart ? Math.min(kish, (share * (1 - share) * counts.weight ** 2) / variance) : kish;
   const pull = (z * z) / total;
   const centre = (share + pull / 2) / (1 + pull);
   const half = (z * Math.sqrt((share * (1 - share)) / total + pull / (4 * total))) / (1 + pull);
@@ -70,13 +74,13 @@ function grouping(labels, describe) {
 
 class Model {
   static async load() {
-    const [samples, tree] = await Promise.all([readColumns("samples", 6), readColumns("tree", 2)]);
+    const [samples, tree] = await Promise.all([readColumns("samples", 7), readColumns("tree", 2)]);
     return new Model(JSON.parse(byId("facts").textContent), samples, tree);
   }
 
-  constructor(facts, [time, lane, status, verdict, node, count], [parent, label]) {
+  constructor(facts, [time, lane, status, verdict, node, weight, count], [parent, label]) {
     this.facts = facts;
-    this.samples = { time, lane, status, verdict, node, count };
+    this.samples = { time, lane, status, verdict, node, weight, count };
     this.parent = parent;
     this.label = label;
     const { texts } = facts;
@@ -135,40 +139,53 @@ class Model {
 
   /** Count the samples that pass a filter: flags for lanes, statuses and verdicts, and a range. */
   count({ lanes, statuses, verdicts, range }) {
-    const { time, lane, status, verdict, node, count } = this.samples;
+    const { time, lane, status, verdict, node, weight, count } = this.samples;
     const [from, to] = range ?? [0, Infinity];
     const periods = Float64Array.from(this.facts.lanes, (lane) => lane.period);
-    const own = new Int32Array(this.parent.length);
-    const ownDoubt = new Int32Array(own.length);
+    const [own, ownDoubt, ownSquares] = [0, 1, 2].map(() => new Float64Array(this.parent.length));
     const byVerdict = new Int32Array(verdicts.length);
-    let sampled = 0;
+    let [samples, doubtful, sampled] = [0, 0, 0];
     for (let i = 0; i < time.length; i++) {
       if (!lanes[lane[i]] || !statuses[status[i]] || !verdicts[verdict[i]]) continue;
       if (time[i] < from || time[i] >= to) continue;
-      own[node[i]] += count[i];
-      if (this.doubtful[verdict[i]]) ownDoubt[node[i]] += count[i];
+      const all = count[i] * weight[i];
+      own[node[i]] += all;
+      ownSquares[node[i]] += all * weight[i];
+      if (this.doubtful[verdict[i]]) {
+        ownDoubt[node[i]] += all;
+        doubtful += count[i];
+      }
+      samples += count[i];
       byVerdict[verdict[i]] += count[i];
-      sampled += count[i] * periods[lane[i]];
+      sampled += all * periods[lane[i]];
     }
     const total = own.slice();
     const doubt = ownDoubt.slice();
+    const squares = ownSquares.slice();
     for (let node = own.length - 1; node > 0; node--) {
       total[this.parent[node]] += total[node];
       doubt[this.parent[node]] += doubt[node];
+      squares[this.parent[node]] += squares[node];
     }
-    this.counts = { own, ownDoubt, total, doubt, byVerdict, samples: total[0], sampled, rows: new Map() };
+    const noun = total[0] === samples ? "samples" : "weighted samples";
+    this.counts = { own, ownDoubt, ownSquares, total, doubt, squares, byVerdict, rows: new Map() };
+    Object.assign(this.counts, { weight: total[0], samples, doubtful, sampled, noun });
   }
 
-  /** Each group's own and total samples. A recursive function counts once in a sample. */
+  /** Each group's own and total weight. A recursive function counts once in a sample. */
   rows(groups) {
-    const { own, total, rows } = this.counts;
+    const { own, total, ownSquares, squares, rows } = this.counts;
     if (rows.has(groups)) return rows.get(groups);
     const { parent, label, firstChild, nextSibling } = this;
-    const [owns, totals, onPath] = [0, 1, 2].map(() => new Int32Array(groups.items.length));
+    const [owns, totals, ofOwn, ofTotal, onPath] = [0, 1, 2, 3, 4].map(() => new Float64Array(groups.items.length));
     for (let node = firstChild[0]; node; ) {
       const group = groups.of[label[node]];
       owns[group] += own[node];
-      if (onPath[group]++ === 0) totals[group] += total[node];
+      ofOwn[group] += ownSquares[node];
+      if (onPath[group]++ === 0) {
+        totals[group] += total[node];
+        ofTotal[group] += squares[node];
+      }
       let next = total[node] ? firstChild[node] : 0;
       for (; node && !next; node = parent[node]) {
         onPath[groups.of[label[node]]]--;
@@ -176,7 +193,13 @@ class Model {
       }
       node = next;
     }
-    const all = groups.items.map((item, group) => ({ item, group, own: owns[group], total: totals[group] }));
+    const all = groups.items.map((item, group) => ({
+      item,
+      group,
+      own: owns[group],
+      total: totals[group],
+      squares: { own: ofOwn[group], total: ofTotal[group] },
+    }));
     rows.set(groups, all.filter((row) => row.total));
     return rows.get(groups);
   }

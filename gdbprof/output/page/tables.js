@@ -20,8 +20,8 @@ class Table {
     });
   }
 
-  show(rows, samples, heading, picked) {
-    Object.assign(this, { rows, samples, heading, picked, limit: PAGE_ROWS });
+  show(rows, counts, heading, picked) {
+    Object.assign(this, { rows, counts, heading, picked, limit: PAGE_ROWS });
     this.render();
   }
 
@@ -56,11 +56,12 @@ class Table {
   line(row, first) {
     const { kind, name, place } = row.item;
     const meters = this.columns.map((column) => {
-      const share = row[column] / this.samples;
-      const meter = make("div", "meter", make("b", "", percent(share)), make("span", "range", interval(row[column], this.samples)));
+      const share = row[column] / this.counts.weight;
+      const range = interval(row[column], row.squares[column], this.counts);
+      const meter = make("div", "meter", make("b", "", percent(share)), make("span", "range", range));
       meter.style.setProperty("--share", percent(share));
       meter.style.setProperty("--fill", `var(--${kind})`);
-      meter.title = `${whole(row[column])} samples`;
+      meter.title = `${whole(row[column])} ${this.counts.noun}`;
       return make("td", "", meter);
     });
     const [main, aside] = this.heading === "Line" ? [place, name] : [name, place];

@@ -50,19 +50,21 @@ class Timeline {
   bins(lane, count) {
     if (this.binned.get(lane)?.length === count * LAYERS.length) return this.binned.get(lane);
     const { model } = this;
-    const { time, status, verdict, node, count: samples } = model.samples;
+    const { time, status, verdict, node, weight: ticks, count: samples } = model.samples;
     const rows = this.rowsOf[lane];
     if (rows.some((row, i) => i && time[row] < time[rows[i - 1]])) rows.sort((a, b) => time[a] - time[b]);
     const bins = new Float32Array(count * LAYERS.length);
     const { grain } = model.facts;
     const period = 1000 * model.facts.lanes[lane].period;
+    const { suspended } = model.facts.lanes[lane];
     const scale = count / model.end;
     for (let i = 0; i < rows.length; i++) {
       const row = rows[i];
       // Ticks have random gaps, so a sample lasts until the next one, if that comes soon.
       const gap = i + 1 < rows.length ? time[rows[i + 1]] - time[row] : 0;
-      const span = grain || (gap > 0 && gap < 2 * period ? gap : period);
-      const weight = grain ? (samples[row] * period) / grain : 1;
+      const own = suspended ? period : period * ticks[row]; // a task also stands for others beside it
+      const span = grain || (gap > 0 && gap < 2 * own ? gap : own);
+      const weight = (samples[row] * ticks[row] * period) / (grain || own);
       const layer = this.layerOfStatus[status[row]] || this.layerOfLabel[model.label[node[row]]];
       const [from, to] = [time[row] * scale, Math.min(count, (time[row] + span) * scale)];
       for (let bin = Math.floor(from); bin < to; bin++) {

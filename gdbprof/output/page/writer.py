@@ -45,7 +45,7 @@ def write(profile: Profile, out: BinaryIO) -> None:
     title = escape(printable(profile.title))
     out.write(markup.format(title=title, style=style, digest=digest).encode())
     selection = profile.selection
-    every_state = dataclasses.replace(selection, idle=True, gil=False, gil_wait=False)
+    every_state = dataclasses.replace(selection, idle=True, cpu=False, gil=False, gil_wait=False)
     page = _Page(Profile(profile.paths, profile.display, every_state), selection, out)
     page.write()
     profile.has_samples = any(map(selection.takes_status, page.statuses))
@@ -81,7 +81,7 @@ class _Page:
         self._out.write(f'<script type="application/json" id="facts">{data}</script>\n'.encode())
 
     def _columns(self, part: Part, batch: Batch, delay: float, grain: int) -> list[Iterable[int]]:
-        """Time in milliseconds, lane, status, verdict, node and count."""
+        """Time in milliseconds, lane, status, verdict, node, weight and number of samples."""
         _, verdict_ids, verdicts = part.recording.merges
         for lane in dict.fromkeys(batch.lanes):
             if lane not in self._lanes:
@@ -106,6 +106,7 @@ class _Page:
             map(status_of.__getitem__, batch.statuses),
             map(verdict_of.__getitem__, map(verdict_ids.__getitem__, batch.merges)),
             batch.nodes,
+            (min(weight, _LATEST) for weight in batch.weights),
         ]
         if not grain:
             return [*columns, [1] * len(times)]
@@ -119,7 +120,8 @@ class _Page:
             "process": printable(f"{source}{lane.process.pid} {lane.process.command}"),
             "origin": printable(source or f"{lane.process.pid}: "),
             "python": printable(lane.process.python),
-            "period": part.facts.period,
+            "period": part.unit,
+            "suspended": lane.suspended,
             "roots": [self._profile.tree.label_id(root) for root in lane.roots],
         }
 
@@ -165,6 +167,8 @@ class _Page:
             "hosts": sorted({printable(run.host) for run in runs if run.host}),
             "rate": remarks.hertz(min(run.achieved_rate or run.rate for run in runs)),
             "pause": overview.pause_at(0.5),
+            "cpuWait": overview.cpu_wait_share,
+            "engines": sorted({printable(run.engine) for run in runs}),
             "gilWait": overview.gil_wait_share if overview.with_gil(Gil.WAITING) else None,
             "warnings": [printable(warning) for warning in remarks.warnings(runs)],
         }

@@ -1,0 +1,155 @@
+"""Copy a local thread, and prove by its run count that it held still meanwhile.
+
+A sleeper may wake, and an idle CPU may take a preempted thread. If only short copies succeeded,
+deep stacks and short sleeps would lose their share. So once a thread has got away, the pages that
+its copies need are fetched in one system call. It must hold still only for that, and the walk
+through its frames is made on the fetched pages.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gdbprof.engines.sampler import Copied, Request
+from gdbprof.linux.threads import LiveThread
+from gdbprof.model.log import ignored
+from gdbprof.model.memory import PAGE, SPAN, page_runs
+from gdbprof.model.snapshots import ThreadContext
+from gdbprof.targets.live import LiveProcess
+
+_FIRST_COPIES = 16  # of a process; until then it may unload libraries without our knowing
+_MEMORY = 5.0  # seconds for which a plan, and a page in it, outlast their last use
+_MAX_PAGES, _MAX_RUNS = 8192, 1024
+
+
+def process_of(request: Request) -> LiveProcess:
+    assert isinstance(request.reader.target, LiveProcess)
+    return request.reader.target
+
+
+class _Plan:
+    """The pages that a thread's copies have needed lately."""
+
+    def __init__(self) -> None:
+        self.needed_at = time.monotonic()  # when the thread last got away
+        self._used: dict[int, float] = {}
+        self._set([])
+
+    def revise(self, used: set[int], lost: range) -> None:
+        now, before = time.monotonic(), self._used.keys() - ()
+        times = {
+            page: last
+            for page, last in self._used.items()
+            if last > now - _MEMORY and page not in lost
+        }
+        self._used = times | dict.fromkeys(used, now)
+        if self._used.keys() != before:
+            latest = sorted(self._used, key=self._used.__getitem__)[-_MAX_PAGES:]
+            self._set(page_runs(latest)[:_MAX_RUNS])
+
+    def _set(self, runs: list[range]) -> None:
+        self.runs = runs
+        self.spans = b"".join(SPAN.pack(run.start, len(run)) for run in runs)
+        self.size = sum(map(len, runs))
+
+
+class Fetched(NamedTuple):
+    """A plan's pages, as they were while the thread held still."""
+
+    plan: _Plan
+    content: bytes
+    chunks: Sequence[tuple[int, bytes]] = ()  # further pages, each stretch with its address
+
+
+class Copier:
+    def __init__(self) -> None:
+        self._copies: weakref.WeakKeyDictionary[LiveProcess, int] = weakref.WeakKeyDictionary()
+        self._plans: weakref.WeakKeyDictionary[LiveThread, _Plan] = weakref.WeakKeyDictionary()
+        self._replayed: Fetched | None = None
+
+    @property
+    def is_replaying(self) -> bool:
+        return self._replayed is not None
+
+    def copy_stopped(self, request: Request, context: ThreadContext) -> Copied:
+        is_pinned = self._pin_mappings(request)
+        return Copied(
+            request, request.reader.copy(context), process_of(request).mappings, is_pinned
+        )
+
+    def copy_still(self, request: Request, context: ThreadContext, runs: bytes) -> Copied | None:
+        """For a thread that is off its CPU, and had that run count then. None if it ran."""
+        process = process_of(request)
+        thread = process.located(request.tid)
+        if not self._replayed and (fetched := self.fetch(process, thread)):
+            memory, pointer = process.memory, context.thread_pointer
+            extents = [_pages_of(chunk) for chunk in request.reader.frame_chunks(pointer)]
+            chunks = [(each.start, memory.read_some(each.start, len(each))) for each in extents]
+            if thread.run_count() != runs:
+                fetched.plan.needed_at = time.monotonic()
+                return None
+            with self.replaying(process, fetched._replace(chunks=chunks)):
+                return self.copy_still(request, context, runs)
+        copied = self.copy_stopped(request, context)
+        if thread.run_count() == runs:
+            return copied
+        self.plan_for(thread)
+        # Without a look at the mappings while it held still, a library may have come and gone.
+        if self._replayed and not process.memory.misses and not process.has_unloaded:
+            return copied._replace(is_pinned=False)
+        return None
+
+    def plan_for(self, thread: LiveThread) -> None:
+        """The thread has got away, or is likely to."""
+        plan = self._plans.get(thread) or self._plans.setdefault(thread, _Plan())
+        plan.needed_at = time.monotonic()
+
+    def fetch(self, process: LiveProcess, thread: LiveThread) -> Fetched | None:
+        """None if the thread has no plan. The caller must show that it held still meanwhile."""
+        plan = self._plans.get(thread)
+        if plan is None or time.monotonic() > plan.needed_at + _MEMORY:
+            self._plans.pop(thread, None)
+            return None
+        return Fetched(plan, process.memory.behind.gather(plan.spans, plan.size))
+
+    @contextlib.contextmanager
+    def replaying(self, process: LiveProcess, fetched: Fetched) -> Iterator[None]:
+        """Meanwhile the process's memory reads as it was fetched, as far as it was."""
+        memory, left, lost = process.memory, memoryview(fetched.content), range(0)
+        memory.begin()
+        for run in fetched.plan.runs:
+            memory.put(run.start, left[: len(run)])
+            if len(left) < len(run):  # it has been unmapped
+                lost = run[len(left) :]
+                break
+            left = left[len(run) :]
+        in_chunks: set[int] = set()
+        for start, content in fetched.chunks:
+            memory.put(start, content)
+            in_chunks.update(range(start, start + len(content), PAGE))
+        self._replayed = fetched
+        try:
+            yield
+        finally:
+            self._replayed = None
+            memory.end()
+            fetched.plan.revise(memory.used - in_chunks, lost)
+
+    def _pin_mappings(self, request: Request) -> bool:
+        """Where one library can take another's place, only a look during the pause will do."""
+        process = process_of(request)
+        copies = self._copies[process] = self._copies.get(process, 0) + 1
+        if request.attempt > 1 or process.has_unloaded or copies <= _FIRST_COPIES:
+            with ignored(OSError):
+                process.refresh()
+                process.located(request.tid)
+                return True
+        return False
+
+
+def _pages_of(extent: range) -> range:
+    return range(extent.start & -PAGE, (extent.stop + PAGE - 1) & -PAGE)

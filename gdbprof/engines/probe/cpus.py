@@ -1,0 +1,102 @@
+"""Preempt whatever runs on a CPU, at a moment that it cannot influence.
+
+A request from another CPU sets a flag at once, but its interrupt arrives microseconds later, and a
+thread that makes a system call meanwhile is caught there. So the probe moves onto the CPU itself,
+sleeps, and is woken by that CPU's own timer.
+"""
+
+from __future__ import annotations
+
+import os
+import random
+import time
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from gdbprof.linux import syscalls
+from gdbprof.linux.threads import LiveThread
+from gdbprof.model.log import ignored, log_ignored
+
+# Seconds from setting out to waking. They are counted from before the move, which takes longer
+# onto an idle CPU than onto a busy one.
+FIRST_LOOK, LATER_LOOK = (0.00025, 0.00045), (0.00012, 0.00018)
+_SHORTEST_SLEEP = 0.00003
+_PROMPT = 0.00015  # seconds; a later wake-up has had to wait for the CPU
+_SETTLING = 0.008  # seconds: a few of the scheduler's slices
+_SLEEPS = 4
+
+
+class Wake(NamedTuple):
+    cpu: int
+    time: float
+    is_late: bool  # the probe had to wait for the CPU, so the moment was not its timer's
+
+
+def settling_delay(period: float, cpus: int) -> tuple[float, float]:
+    """For a CPU that threads compete for, where the probe's arrival changes whose turn it is."""
+    longest = max(min(_SETTLING, 0.8 * period / cpus), FIRST_LOOK[1])
+    return max(longest / 4, FIRST_LOOK[0]), longest
+
+
+class CpuVisitor:
+    def __init__(self, sleep: Callable[[float], bool]) -> None:
+        """`sleep` returns False if it was disturbed."""
+        self._sleep = sleep
+        self._home = self._allowed = os.sched_getaffinity(0)
+        self._own = LiveThread(os.getpid(), os.getpid())
+        self._refused: set[int] = set()
+        self._may_hurry, self._is_hurried = True, False
+        syscalls.sharpen_timers()
+
+    def visit(self, cpu: int, delay: tuple[float, float]) -> Wake | None:
+        """Return on that CPU, just after waking there. None if the probe may not go there."""
+        self._hurry(True)
+        for _ in range(_SLEEPS):
+            due = time.monotonic() + random.uniform(*delay)
+            if not self._allow({cpu}):
+                return None
+            if due < (now := time.monotonic()) + _SHORTEST_SLEEP:
+                due = now + random.uniform(*delay)
+            if self._sleep(due - now):
+                break
+        now = time.monotonic()
+        return Wake(cpu, now, now > due + _PROMPT)
+
+    def last_switch(self) -> int | None:
+        """When the probe got the CPU, as `LiveThread.last_switch` has it."""
+        return self._own.last_switch()
+
+    def moment_of(self, cpu: int, switch: int) -> float | None:
+        """The monotonic time of a switch on another CPU, whose clock can only be read there."""
+        if self._allowed == {cpu} or not self._allow({cpu}):
+            return None
+        now, own = time.monotonic(), self.last_switch()
+        return None if own is None else now + (switch - own) / 1e9
+
+    def may_visit(self, cpu: int) -> bool:
+        return cpu not in self._refused
+
+    def leave(self, busy: Collection[int]) -> None:
+        """Go back to the CPUs that the user gave us, and if possible to one that is not busy."""
+        self._allow(self._home.difference(busy) or self._home)
+        self._hurry(False)
+
+    def _allow(self, cpus: set[int]) -> bool:
+        if cpus != self._allowed:
+            try:
+                os.sched_setaffinity(0, cpus)
+            except OSError as error:  # a cpuset, or a seccomp filter
+                log_ignored(error)
+                self._refused |= cpus
+                return False
+            self._allowed = cpus
+        return True
+
+    def _hurry(self, wanted: bool) -> None:
+        """Where permitted, be a real-time thread meanwhile, which wakes at once and runs on."""
+        if self._may_hurry and wanted != self._is_hurried:
+            self._may_hurry = False
+            with ignored(OSError):
+                policy = os.SCHED_FIFO if wanted else os.SCHED_OTHER
+                os.sched_setscheduler(0, policy, os.sched_param(int(wanted)))
+                self._may_hurry, self._is_hurried = True, wanted

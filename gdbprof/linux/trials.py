@@ -1,0 +1,68 @@
+"""Try each thing that an engine needs of the kernel, and say why it is denied."""
+
+from __future__ import annotations
+
+import errno
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from gdbprof.arch import host_architecture
+from gdbprof.linux import kernel_symbols
+from gdbprof.linux.perf import SwitchEvent
+from gdbprof.model.log import ignored
+
+
+class Denial(NamedTuple):
+    cause: str
+    remedy: str
+
+
+def perf_denial(tid: int | None, with_kernel: bool = False) -> Denial | None:
+    """Without a thread, it is tried on the caller."""
+    try:
+        SwitchEvent(tid or 0, host_architecture(), with_kernel).close()
+    except ProcessLookupError:
+        return perf_denial(None, with_kernel)
+    except OSError as error:
+        cause = f"perf_event_open is denied ({error.strerror})"
+        if error.errno == errno.EACCES and (level := _perf_event_paranoid()) > 1:
+            return Denial(
+                f"kernel.perf_event_paranoid is {level}",
+                "Run gdbprof with sudo or CAP_PERFMON, or `sysctl kernel.perf_event_paranoid=1`.",
+            )
+        return Denial(
+            cause,
+            "In a container, add --cap-add PERFMON; elsewhere, allow it in the seccomp policy.",
+        )
+    if with_kernel and not kernel_symbols.are_readable():
+        return Denial(
+            "/proc/kallsyms hides the kernel's addresses",
+            "Run gdbprof with sudo, or `sysctl kernel.kptr_restrict=0`; or leave out --kernel.",
+        )
+    return None
+
+
+def affinity_denial(tid: int | None) -> Denial | None:
+    """Can the caller move onto a CPU that the thread may use?"""
+    own = wanted = os.sched_getaffinity(0)
+    with ignored(OSError):
+        wanted = os.sched_getaffinity(tid or 0)
+    try:
+        os.sched_setaffinity(0, own | wanted)
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, own)
+    except OSError as error:
+        cause = f"sched_setaffinity is denied ({error.strerror})"
+        return Denial(cause, "Allow the call in the seccomp policy.")
+    if allowed & wanted:
+        return None
+    return Denial(
+        "a cpuset keeps gdbprof off the target's CPUs", "Run gdbprof in the target's cpuset."
+    )
+
+
+def _perf_event_paranoid() -> int:
+    with ignored(OSError, ValueError):
+        return int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
+    return 0
