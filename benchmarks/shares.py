@@ -50,6 +50,7 @@ SCENES = {
 ENGINES = {
     "perf": ((), "perf"),
     "ptrace": ((), "ptrace"),
+    "gdb": ((), "gdb"),
     "no cure": (denying("sched_setaffinity"), "ptrace"),
 }
 
@@ -148,7 +149,7 @@ def arguments():
 
 def main():
     given, worst = arguments(), 0.0
-    engines = given.engine or list(ENGINES)
+    engines = given.engine or [each for each in ENGINES if each != "gdb"]  # it is slow
     print(f"| program | time | {' | '.join(engines)} | Linux perf |")
     print("|---|---|" + "---|" * (len(engines) + 1))
     with tempfile.TemporaryDirectory() as scratch:

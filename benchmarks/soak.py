@@ -1,6 +1,6 @@
 """Kill gdbprof's parts at random moments, and see whether the target is ever harmed.
 
-    python -m benchmarks.soak [TRIALS]
+    python -m benchmarks.soak [TRIALS [ENGINE]]
 
 The target starts threads and children and takes signals without end. It is sampled at 1,000 Hz
 with its children, so that a kill often falls into a pause. docs/safety.md has the results.
@@ -35,13 +35,13 @@ def harm_to(target):
     return None if watching.is_untouched(target.pid) else "stopped or traced"
 
 
-def trial(chance, folder):
+def trial(chance, folder, engine):
     output, recording = folder / "a.txt", folder / "a.gdbprof"
     recording.unlink(missing_ok=True)
     victim, number = chance.choice(VICTIMS), chance.choice(SIGNALS)
     with (
         program(machine.PROGRAMS / "restless.py") as target,
-        profiler("gdbprof", target.pid, output, "-s", "-r", 1000) as run,
+        profiler("gdbprof", target.pid, output, "-s", "-r", 1000, "--engine", engine) as run,
     ):
         time.sleep(chance.uniform(0.1, 1.0))  # from before the first sample to well after
         ours = proc.descendants(run.pid)
@@ -66,11 +66,12 @@ def trial(chance, folder):
         return harm_to(target) or "unharmed"
 
 
-def main(trials):
+def main(trials=200, engine="ptrace"):
+    trials = int(trials)
     chance, outcomes = random.Random(1), Counter()
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(3 * trials):
-            if outcomes.total() < trials and (outcome := trial(chance, Path(folder))):
+            if outcomes.total() < trials and (outcome := trial(chance, Path(folder), engine)):
                 outcomes[outcome] += 1
                 print(outcomes.total(), outcome, file=sys.stderr, flush=True)
     print(dict(outcomes))
@@ -78,4 +79,4 @@ def main(trials):
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 200))
+    sys.exit(main(*sys.argv[1:]))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gdbprof.api import Recording, dump, dump_core, open_recording, record
     from gdbprof.comparison.findings import Comparison, Verdict
     from gdbprof.comparison.judgement import compare
+    from gdbprof.engines.engine import Remote
     from gdbprof.model.errors import GdbprofError
     from gdbprof.model.frames import Frame, Kind, Quality, Reason
     from gdbprof.model.samples import Gil, Process, RunFacts, Sample, State, Status, Thread
@@ -32,6 +33,7 @@ __all__ = [
     "Quality",
     "Reason",
     "Recording",
+    "Remote",
     "RunFacts",
     "Sample",
     "State",

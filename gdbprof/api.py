@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gdbprof.engines.core import CoreFile
+from gdbprof.engines.engine import Remote
 from gdbprof.model.samples import RunFacts, Sample
 from gdbprof.recording import reader
 from gdbprof.session.dump import Dump, take_dump
@@ -17,7 +18,7 @@ PathLike = str | os.PathLike[str]
 
 
 def record(
-    target: int | Sequence[str],
+    target: int | Sequence[str] | Remote,
     path: PathLike,
     *,
     rate: float = 20,
@@ -33,7 +34,7 @@ def record(
     nonblocking: bool = False,
     kernel: bool = False,
 ) -> RunFacts:
-    """Sample a pid, or a command given as a list of words, into the recording at `path`.
+    """Sample a pid, a command given as a list of words, or a remote, into the recording at `path`.
 
     Returns when the target ends or the duration is over; a command is then left running.
     """
@@ -52,11 +53,14 @@ def record(
         kernel=kernel,
     )
     with Session(target, Path(path), options) as session:
-        return session.run()
+        facts = session.run()
+    if session.failure:
+        raise session.failure
+    return facts
 
 
 def dump(
-    pid: int,
+    pid: int | Remote,
     *,
     native: bool = True,
     locals: bool = False,

@@ -9,7 +9,7 @@ from gdbprof.arch.architecture import Architecture
 from gdbprof.arch.x86_64 import X86_64
 from gdbprof.model.errors import GdbprofError
 
-__all__ = ["SUPPORTED", "Architecture", "host_architecture", "of_elf"]
+__all__ = ["SUPPORTED", "Architecture", "host_architecture", "of_elf", "of_gdb"]
 
 _ALL = (X86_64,)
 SUPPORTED = " or ".join(each.name for each in _ALL)
@@ -17,6 +17,10 @@ SUPPORTED = " or ".join(each.name for each in _ALL)
 
 def of_elf(machine: str, bits: int) -> Architecture | None:
     return next((each for each in _ALL if each.elf_machine == machine and bits == 64), None)
+
+
+def of_gdb(name: str) -> Architecture | None:
+    return next((each for each in _ALL if each.gdb_name == name), None)
 
 
 @functools.cache

@@ -18,6 +18,7 @@ class Architecture(ABC):
     name: str
     uname: str
     elf_machine: str
+    gdb_name: str
     gdb_settings: tuple[str, ...]
     page: int  # the alignment of a file's segments
     red_zone: int  # bytes below the stack pointer that a function may use

@@ -84,7 +84,8 @@ class _X86_64(Architecture):
     name = "x86-64"
     uname = "x86_64"
     elf_machine = "EM_X86_64"
-    gdb_settings = ("set architecture i386:x86-64", "set disassembly-flavor att")
+    gdb_name = "i386:x86-64"
+    gdb_settings = (f"set architecture {gdb_name}", "set disassembly-flavor att")
     page = 4096
     red_zone = 128
     relative_relocation = 8

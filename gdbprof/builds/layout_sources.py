@@ -140,6 +140,9 @@ def _cache_path(build: Build) -> Path | None:
         return None
     identity = build.elf.build_id or hashlib.sha256(build.elf.section(".text")).hexdigest()[:40]
     question = repr((FIELDS, conventions_of(build.version))).encode()
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     name = f"{identity}-{hashlib.sha256(question).hexdigest()[:8]}.json"
-    return Path(home, "gdbprof", "layouts", name)
+    return cache_folder("layouts") / name
+
+
+def cache_folder(kind: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gdbprof", kind)

@@ -45,8 +45,9 @@ from gdbprof.session.session import Session
     "--with",
     "name",
     required=True,
-    type=click.Choice(["py-spy", "austin", "tachyon"], case_sensitive=False),
-    help="The profiler to check. tachyon is Python 3.15's profiling.sampling.",
+    type=click.Choice(["py-spy", "austin", "tachyon", "gdb"], case_sensitive=False),
+    help="The profiler to check. tachyon is Python 3.15's profiling.sampling; gdb is our own"
+    " gdb engine, as a second opinion on the fast ones.",
 )
 @pid_option
 @click.option("-n", "--native", is_flag=True, help="Check py-spy --native.")
@@ -98,7 +99,9 @@ def crosscheck(
       gdbprof crosscheck --with py-spy --native --duration 60 --json --pid 1234
     """
     target = choose_target(pid, command)
-    if native and name != "py-spy":
+    if name == "gdb" and options.engine == "gdb":
+        raise click.UsageError("--with gdb checks another engine; leave out --engine gdb.")
+    if native and name not in ("py-spy", "gdb"):
         raise click.UsageError(f"--native is for py-spy; {name} names no native frames.")
     if blocking and name == "austin":
         raise click.UsageError("--blocking is for py-spy and tachyon; Austin never pauses.")
@@ -107,6 +110,8 @@ def crosscheck(
     if duration is not None and not 0 < duration < math.inf:
         raise click.UsageError("--duration must be a positive number of seconds.")
     request = PeerRequest(name, peer_path, native, blocking)
+    if name == "gdb":
+        request = PeerRequest(name, peer_path or options.gdb, native=True)
     peer = find_peer(request)
     prefix = output or f"crosscheck-{time.strftime('%Y%m%d-%H%M%S')}-{{pid}}"
     destination = Destination(prefix.removesuffix(SUFFIX) + SUFFIX, None)

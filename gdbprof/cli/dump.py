@@ -38,6 +38,7 @@ _GIL_WORDS = {Gil.HELD: "holds the GIL", Gil.WAITING: "waits for the GIL", Gil.A
 def dump(
     pid: int | None,
     core: Path | None,
+    remote: str | None,
     root: str | None,
     as_json: bool,
     with_locals: int,
@@ -64,7 +65,7 @@ def dump(
         tasks=tasks,
         subprocesses=subprocesses,
     )
-    taken, _ = take_dump(dump_source(pid, core, root), options)
+    taken, _ = take_dump(dump_source(pid, core, remote, root), options)
     if as_json:
         threads = [_thread_data(thread, display, options) for thread in taken.threads]
         click.echo(json.dumps({"threads": threads, "notes": taken.notes}, indent=2))

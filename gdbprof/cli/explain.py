@@ -4,33 +4,30 @@ from __future__ import annotations
 
 import shutil
 import sys
-import textwrap
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from gdbprof.analysis.display import Display, frame_label
+from gdbprof.analysis.display import Display
 from gdbprof.cli.options.dump import dump_options, dump_source
 from gdbprof.cli.options.target import engine_options, reading_options
-from gdbprof.cli.terminal import show, styled
-from gdbprof.cli.views.merge_table import merge_table
+from gdbprof.cli.terminal import show
+from gdbprof.cli.views.backtraces import verification
+from gdbprof.cli.views.merge_account import account, build_of, dumped_cases
+from gdbprof.engines.engine import Remote
 from gdbprof.model.frames import Quality, Reason
-from gdbprof.model.samples import Process
 from gdbprof.output.files import writing
 from gdbprof.output.formats import check_output
 from gdbprof.output.text import printable
 from gdbprof.recording import bundle
 from gdbprof.recording.bundle import Case
 from gdbprof.recording.reader import RecordingReader, open_recording
-from gdbprof.session.dump import Dump, take_dump
+from gdbprof.session.dump import take_dump
+from gdbprof.session.held import dump_with_backtraces, holding, side_by_side
 from gdbprof.session.options import Options
-from gdbprof.session.pipeline import Unwound
 from gdbprof.stacks.merge import COLLECTION, merge
 from gdbprof.stacks.pairing_by_count import miscount
-from gdbprof.stacks.plumbing import tidy_merge
-from gdbprof.stacks.reasons import ACCOUNTS
 
 MAX_COUNTED = 2000  # of a recording's distinct merges, the commonest are tried by count
 _MISCOUNTED = "The commonest exact stack that pairing by count gets wrong"
@@ -40,14 +37,17 @@ _MISCOUNTED = "The commonest exact stack that pairing by count gets wrong"
 @click.argument("file", type=Path, required=False)
 @dump_options
 @click.option("--save", type=Path, metavar="FILE", help="Write these merges as a bundle.")
+@click.option("--verify", is_flag=True, help="Set gdb's own backtrace beside our unwinding.")
 @reading_options
 @engine_options
 def explain(
     file: Path | None,
     pid: int | None,
     core: Path | None,
+    remote: str | None,
     root: str | None,
     save: Path | None,
+    verify: bool,
     options: Options,
     **shown: bool,
 ) -> None:
@@ -61,14 +61,21 @@ def explain(
       gdbprof explain --pid 1234
       gdbprof explain profile.gdbprof --save doubts.json
       gdbprof explain doubts.json
+      gdbprof explain --verify --pid 1234    (exit status 3 if they differ)
     """
-    if sum(source is not None for source in (file, pid, core)) != 1:
-        raise click.UsageError("Give one of --pid N, --core FILE, a recording or a bundle.")
+    if sum(source is not None for source in (file, pid, core, remote)) != 1:
+        raise click.UsageError(
+            "Give one of --pid N, --core FILE, a recording or a bundle, or --remote."
+        )
+    if verify:
+        if file or core or save:
+            raise click.UsageError("--verify takes --pid N or --remote TARGET, and no file.")
+        sys.exit(_verify(pid or Remote(remote or "", root or ""), options))
     if save:
         check_output(save, [path for path in (file, core) if path])
     if file is None:
-        taken, stacks = take_dump(dump_source(pid, core, root), options)
-        overview, cases = list(taken.notes), list(_dumped_cases(taken, stacks))
+        taken, stacks = take_dump(dump_source(pid, core, remote, root), options)
+        overview, cases = list(taken.notes), list(dumped_cases(taken, stacks))
     elif bundle.looks_like_bundle(file):
         overview, cases = [], bundle.load(file)
     else:
@@ -77,7 +84,7 @@ def explain(
     display = Display(**shown)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     blocks = ["\n".join(map(printable, overview))]
-    blocks += ["\n".join(_account(case, display, width)) for case in cases]
+    blocks += ["\n".join(account(case, display, width)) for case in cases]
     if save:
         with writing(save) as out:
             out.write(bundle.encode(cases))
@@ -85,23 +92,14 @@ def explain(
     show("\n\n".join(filter(None, blocks)), sys.stdout)
 
 
-def _build(process: Process) -> str:
-    return f"Python {process.python}, layout from {process.layout}" if process.layout else ""
-
-
-def _dumped_cases(taken: Dump, stacks: list[Unwound]) -> Iterator[Case]:
-    for each, unwound in zip(taken.threads, stacks, strict=True):
-        thread = each.thread
-        yield Case(
-            f"Thread {thread.tid}" + (f' "{thread.name}"' if thread.name else ""),
-            _build(thread.process),
-            unwound.native,
-            unwound.python,
-            each.status.collecting,
-            each.stack,
-            each.quality,
-            each.reason,
-        )
+def _verify(source: int | Remote, options: Options) -> int:
+    with holding(source, options) as held:
+        _, stacks, backtraces = dump_with_backtraces(held, options)
+    tables = [
+        side_by_side(each.native, theirs) for each, theirs in zip(stacks, backtraces, strict=True)
+    ]
+    show("\n\n".join(map("\n".join, map(verification, stacks, tables))), sys.stdout)
+    return 3 if any(pair.differs for table in tables for pair in table) else 0
 
 
 def _survey(recording: RecordingReader) -> tuple[list[str], list[Case]]:
@@ -136,7 +134,7 @@ def _survey(recording: RecordingReader) -> tuple[list[str], list[Case]]:
         f"{total:,} samples: {shares}.",
         f"Pairing by count fails on {failed:,} of {among}.",
     ]
-    build = "; ".join(dict.fromkeys(filter(None, map(_build, recording.processes.values()))))
+    build = "; ".join(dict.fromkeys(filter(None, map(build_of, recording.processes.values()))))
     verdicts = {merge_id: (quality, reason) for merge_id, quality, reason, _ in counts}
     cases = []
     for merge_id, title in (titles or {counts[0][0]: "The commonest stack"}).items():
@@ -144,30 +142,3 @@ def _survey(recording: RecordingReader) -> tuple[list[str], list[Case]]:
         evidence = recording.evidence(merge_id)
         cases.append(Case(title, build, *evidence, COLLECTION in stack, stack, *verdicts[merge_id]))
     return overview, cases
-
-
-def _account(case: Case, display: Display, width: int | None) -> Iterator[str]:
-    def paragraph(text: str, style: str = "") -> str:
-        wrapped = textwrap.fill(printable(text), min(width or 100, 100) - 2)
-        return styled(textwrap.indent(wrapped, "  "), style)
-
-    merged = tidy_merge(case.native, case.python, case.collecting)
-    yield styled(printable(f"{case.title}: {merged.quality.value}"), "heading")
-    if case.build:
-        yield paragraph(f"{case.build}.", "dim")
-    if merged.reason:
-        yield paragraph(ACCOUNTS[merged.reason].meaning, "warning")
-        yield paragraph(f"Remedy: {ACCOUNTS[merged.reason].remedy}")
-    if (merged.frames, merged.quality) != (case.merged, case.quality):
-        changed = (
-            f"This version merges it otherwise than the one that stored it ({case.quality.value})."
-        )
-        yield paragraph(changed, "warning")
-    yield ""
-    yield from merge_table(case, display, width)
-    yield ""
-    if wrong := miscount(case.native, case.python, merged):
-        where = frame_label(wrong.frame, display)
-        yield paragraph(f"Pairing by count fails at {where}: {wrong.cause}.", "warning")
-    elif case.native.frames and case.python.runs and merged.quality is not Quality.PARTIAL:
-        yield paragraph("Pairing by count gives the same result.")

@@ -25,6 +25,7 @@ COMMANDS = (
     "crosscheck",
     "doctor",
     "layout",
+    "gdbinit",
 )
 
 

@@ -20,6 +20,7 @@ from gdbprof.cli.options.target import (
     original_environment,
     pid_option,
     reading_options,
+    remote_options,
 )
 from gdbprof.cli.views.progress import progress_line
 from gdbprof.model.errors import GdbprofError
@@ -40,6 +41,7 @@ def _seconds(context: click.Context, parameter: click.Parameter, value: str | No
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @pid_option
+@remote_options
 @click.option("-r", "--rate", type=float, default=20, show_default=True, help="Samples a second.")
 @click.option(
     "-d",
@@ -75,6 +77,8 @@ def _seconds(context: click.Context, parameter: click.Parameter, value: str | No
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def record(
     pid: int | None,
+    remote: str | None,
+    root: str | None,
     rate: float,
     duration: float | None,
     output: str | None,
@@ -98,7 +102,7 @@ def record(
       gdbprof record -d 30 --idle --threads -o wall.svg -p 1234
       mpirun -n 4 gdbprof record -o 'run-{rank}.gdbprof' -- python app.py
     """
-    target = choose_target(pid, command)
+    target = choose_target(pid, command, remote, root)
     options = dataclasses.replace(
         options,
         rate=rate,
@@ -121,6 +125,8 @@ def record(
             with progress_line(session) as redraw:
                 session.run(redraw)
             _present(session, destination, display, selection)
+            if session.failure:
+                raise session.failure
         except GdbprofError as error:
             print_error(error)
             sys.exit(interruptions.exit_status() or 1)
@@ -140,4 +146,6 @@ def _present(
             remedy = f"The samples are safe in {session.path}; `gdbprof report` renders them."
             raise GdbprofError(error.problem, f"{error.remedy}\n{remedy}") from None
     with ignored(OSError):  # the terminal may have hung up
-        print_summary(session.path, output, destination.format, display, selection)
+        print_summary(
+            session.path, output, destination.format, display, selection, session.why_engine
+        )

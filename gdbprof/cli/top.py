@@ -34,6 +34,7 @@ from gdbprof.cli.options.target import (
     original_environment,
     pid_option,
     reading_options,
+    remote_options,
 )
 from gdbprof.cli.terminal import key_reader
 from gdbprof.cli.views.top_screen import Screen
@@ -47,6 +48,7 @@ _PLAIN_LINES = 24
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @pid_option
+@remote_options
 @click.option("-r", "--rate", type=float, default=50, show_default=True, help="Samples a second.")
 @click.option(
     "--delay", type=float, default=1.0, show_default=True, help="Seconds between refreshes."
@@ -59,6 +61,8 @@ _PLAIN_LINES = 24
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def top(
     pid: int | None,
+    remote: str | None,
+    root: str | None,
     rate: float,
     delay: float,
     subprocesses: bool,
@@ -78,7 +82,7 @@ def top(
       gdbprof top --pid 1234
       gdbprof top --idle -- python app.py
     """
-    target = choose_target(pid, command)
+    target = choose_target(pid, command, remote, root)
     if not delay > 0:
         raise click.BadParameter("Give a positive number of seconds.", param_hint="--delay")
     options = dataclasses.replace(
@@ -109,6 +113,8 @@ def top(
         status = interruptions.exit_status()
         spool.seek(0)
         shutil.copyfileobj(spool, sys.stdout.buffer)
+    if session.failure:
+        raise session.failure
     sys.exit(status)
 
 

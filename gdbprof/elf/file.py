@@ -92,6 +92,9 @@ class ElfFile:
         size = min(size, self._size - offset)
         return os.pread(self.stream.fileno(), size, offset) if size > 0 else b""
 
+    def head(self, size: int) -> bytes:
+        return self._pread(0, size)
+
     def section(self, name: str) -> bytes:
         found = self.sections.get(name)
         return self._pread(found.offset, found.size) if found else b""

@@ -7,15 +7,17 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gdbprof.arch import host_architecture
+from gdbprof.engines.attached.held import Held, HeldEngine
 from gdbprof.engines.core import CoreEngine, CoreFile
-from gdbprof.engines.engine import ENGINES, Engine, SamplingOptions
+from gdbprof.engines.engine import ENGINES, Engine, Remote, SamplingOptions
 from gdbprof.engines.launch import StartedCommand
 from gdbprof.engines.probe.channel import Means
 from gdbprof.engines.probe.client import ProbeEngine
 from gdbprof.linux import access, trials
 from gdbprof.model.errors import GdbprofError
 
-Source = int | Sequence[str] | CoreFile  # a pid, a command to start, or a core
+Source = int | Sequence[str] | CoreFile | Remote | Held  # an int is a pid, and words are a command
+_GDB = Means(perf=False, ptrace=False, gdb=True)
 _log = logging.getLogger(__name__)
 
 
@@ -32,46 +34,98 @@ def open_engine(
     if isinstance(source, CoreFile):
         _log.info("engine: core, since a core file is to be read")
         return CoreEngine(source, options)
+    if isinstance(source, Held):
+        return HeldEngine(source, options)
     host_architecture()
+    if isinstance(source, Remote):
+        _check_remote(options)
+        _log.info("engine: gdb, since the process is remote")
+        return ProbeEngine(source, _GDB, options)
     if isinstance(source, str) or (not isinstance(source, int) and not source):
         raise GdbprofError("There is no command to run.", "Give it as a list of words.")
     means, why, _ = choose(options, source if isinstance(source, int) else None)
+    is_fallback = options.engine == "auto" and not means.perf
     _log.info("engine: %s, %s", means.name, why)
-    if not (means.perf or means.ptrace):
+    if not any(means):
         options = options._replace(copy=options.copy._replace(native=False))
     target = source if isinstance(source, int) else StartedCommand(source, environment)
-    return ProbeEngine(target, means, options)
+    return ProbeEngine(target, means, options, why if is_fallback else "")
+
+
+def _check_remote(options: SamplingOptions) -> None:
+    unfit = {
+        f"--engine {options.engine}": options.engine not in ("auto", "gdb"),
+        "--nonblocking": options.nonblocking,
+        "--kernel": options.kernel,
+        "--subprocesses": options.subprocesses,
+    }
+    for flag in filter(unfit.get, unfit):
+        raise GdbprofError(
+            f"{flag} does not go with --remote, where gdb stops the threads of one process.",
+            "Leave it out, or run gdbprof on that machine.",
+        )
+
+
+def obstacle_to(engine: str, tid: int | None, kernel: bool = False) -> trials.Denial | None:
+    """Try what an engine needs, on that thread if there is one."""
+    if engine == "perf":
+        return (
+            trials.procfs_denial() or trials.perf_denial(tid, kernel) or trials.affinity_denial(tid)
+        )
+    if engine == "ptrace":
+        return trials.procfs_denial() or trials.ptrace_denial(by_seizing=True)
+    return trials.ptrace_denial(by_seizing=False)
 
 
 def choose(options: SamplingOptions, pid: int | None) -> Choice:
     """`pid` is None for a command that is yet to be started."""
-    engine = options.engine
-    if engine not in ENGINES:
-        raise GdbprofError(f"There is no engine {engine!r}.", f"Use {', '.join(ENGINES)}.")
-    if options.kernel and engine not in ("auto", "perf"):
+    asked = options.engine
+    if asked not in ENGINES:
+        raise GdbprofError(f"There is no engine {asked!r}.", f"Use {', '.join(ENGINES)}.")
+    if options.kernel and asked not in ("auto", "perf"):
         raise GdbprofError("Only the perf engine sees the kernel's frames.", "Leave out --engine.")
+    if options.nonblocking and asked == "gdb":
+        raise GdbprofError("gdb stops threads, which --nonblocking forbids.", "Leave out one.")
     tid = access.check_process(pid) if pid else None
-    unmovable = trials.affinity_denial(tid)
-    obstacle = None
-    if engine != "ptrace":
-        obstacle = trials.perf_denial(tid, options.kernel) or unmovable
-        if obstacle is None:
-            may_stop = engine == "auto" and not options.nonblocking
+    if unreadable := trials.memory_denial():
+        raise GdbprofError(f"No memory can be read: {unreadable.cause}.", unreadable.remedy)
+    candidates = ["perf"] if options.kernel else ENGINES[1:] if asked == "auto" else [asked]
+    obstacles: list[trials.Denial] = []
+    for engine in candidates:
+        why = f"since {_causes(obstacles)}" if obstacles else "as asked"
+        remedy = f"For the perf engine: {obstacles[0].remedy}" if obstacles else ""
+        if options.nonblocking and engine != "perf":
+            return Choice(_python_only(tid), why, remedy)
+        if obstacle := obstacle_to(engine, tid, options.kernel):
+            obstacles.append(obstacle)
+        elif engine == "perf":
+            may_stop = (
+                asked == "auto" and not options.nonblocking and not obstacle_to("ptrace", tid)
+            )
             return Choice(Means(perf=True, ptrace=may_stop), "which never stops the target")
-        if engine == "perf" or options.kernel:
-            raise GdbprofError(
-                f"The perf engine cannot be used: {obstacle.cause}.", obstacle.remedy
-            )
-    why, remedy = "as asked", ""
-    if obstacle:
-        why, remedy = f"since {obstacle.cause}", f"For the perf engine: {obstacle.remedy}"
-    if options.nonblocking:
-        if unmovable:
-            raise GdbprofError(
-                f"A running thread cannot be read without a stop here: {unmovable.cause}.",
-                f"Leave out --nonblocking. {unmovable.remedy}",
-            )
-        return Choice(Means(perf=False, ptrace=False), why, remedy)
-    if pid and tid:
-        access.check_untraced(pid, tid)
-    return Choice(Means(perf=False, ptrace=True), why, remedy)
+        else:
+            if pid and tid:
+                access.check_untraced(pid, tid)
+            means = _GDB if engine == "gdb" else Means(perf=False, ptrace=True)
+            return Choice(means, why, "" if engine == "gdb" else remedy)
+    if len(candidates) == 1:
+        raise GdbprofError(
+            f"The {candidates[0]} engine cannot be used: {_causes(obstacles)}.", obstacles[0].remedy
+        )
+    raise GdbprofError(
+        f"No engine can be used: {_causes([obstacles[0], obstacles[-1]])}.",
+        f"{obstacles[-1].remedy} Without it, --nonblocking may still read the Python frames.",
+    )
+
+
+def _causes(obstacles: list[trials.Denial]) -> str:
+    return ", and ".join(dict.fromkeys(each.cause for each in obstacles))
+
+
+def _python_only(tid: int | None) -> Means:
+    if obstacle := trials.procfs_denial() or trials.affinity_denial(tid):
+        raise GdbprofError(
+            f"A running thread cannot be read without a stop here: {obstacle.cause}.",
+            f"Leave out --nonblocking. {obstacle.remedy}",
+        )
+    return Means(perf=False, ptrace=False)

@@ -26,7 +26,7 @@ class CoreFile(NamedTuple):
 
 
 class CoreEngine:
-    name = "core"
+    name, why = "core", ""
     stops_threads = False
     command: StartedCommand | None = None
 

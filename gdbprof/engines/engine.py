@@ -11,11 +11,18 @@ from gdbprof.builds.interpreter import BuildOptions
 from gdbprof.engines.launch import StartedCommand
 from gdbprof.model.snapshots import Ended, Image, Started, Tick
 from gdbprof.targets.reader import CopyOptions
-from gdbprof.targets.target import Target
+from gdbprof.targets.target import TargetFiles
 
-ENGINES = ("auto", "perf", "ptrace")
+ENGINES = ("auto", "perf", "ptrace", "gdb")
 Message = Started | Tick | Ended
-OnImage = Callable[[Image, Target], None]
+OnImage = Callable[[Image, TargetFiles], None]
+
+
+class Remote(NamedTuple):
+    """A process that a gdbserver serves."""
+
+    target: str  # as gdb's `target remote` takes it: HOST:PORT, a socket, or `| COMMAND`
+    root: str = ""  # a folder here that holds its programs at their paths
 
 
 class SamplingOptions(NamedTuple):
@@ -27,6 +34,7 @@ class SamplingOptions(NamedTuple):
     wait: bool = False  # accept a process that has no interpreter yet
     cache: bool = True  # a thread that has not run keeps its last snapshot
     engine: str = "auto"  # one of ENGINES
+    gdb: str = "gdb"  # the program, for that engine
     nonblocking: bool = False  # never stop a thread
     kernel: bool = False  # also take the kernel's frames
     copy: CopyOptions = CopyOptions()
@@ -43,6 +51,7 @@ class Engine(Protocol):
     """Its messages are one `Started`, any number of `Tick`s, and one `Ended`."""
 
     name: str
+    why: str  # no better one could be used, as a clause; or empty
     arch: Architecture
     is_native: bool  # its snapshots have C stacks
     stops_threads: bool  # so no other tracer can have the target meanwhile

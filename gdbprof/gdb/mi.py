@@ -29,7 +29,9 @@ class CommandFailed(Exception):
 class Gdb:
     """Create and use it in one thread: the kernel kills gdb when that thread ends."""
 
-    def __init__(self, argv: Sequence[str], environment: dict[str, str], folder: str) -> None:
+    def __init__(
+        self, argv: Sequence[str], environment: dict[str, str], folder: str, fds: Sequence[int] = ()
+    ) -> None:
         parent = os.getpid()
         self._process = subprocess.Popen(
             [*argv, "--interpreter=mi3"],
@@ -38,6 +40,7 @@ class Gdb:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=folder,
+            pass_fds=fds,
             env=environment,
             start_new_session=True,  # Ctrl-C is for the controller
             preexec_fn=lambda: syscalls.die_with(parent),
@@ -50,6 +53,16 @@ class Gdb:
         # Descriptors to attend to while waiting, because gdb's answer depends on them.
         self.services: dict[int, Callable[[], object]] = {}
         self.while_waiting: Callable[[], None] = lambda: None
+        # Gets what gdb says of its own accord: events, and the `&` records of its log.
+        self.on_record: Callable[[str], None] = lambda line: None
+
+    @property
+    def fds(self) -> list[int]:
+        return [s.fileno() for s in (self._input, self._output, self._errors) if not s.closed]
+
+    def fileno(self) -> int:
+        """Readable when gdb has something to say."""
+        return self._output.fileno()
 
     def close(self) -> None:
         self._process.kill()
@@ -61,12 +74,31 @@ class Gdb:
 
     def console(self, command: str, patience: float) -> str:
         """Run one command of ours, which holds no quotes or backslashes, and return its output."""
-        if not command.startswith("python answer("):  # the resolver logs these as plain text
+        self.send(f'-interpreter-exec console "{command}"')
+        return self.result(patience)
+
+    def send(self, command: str) -> None:
+        if '"python answer(' not in command:  # the resolver logs these as plain text
             _log.debug("to gdb: %s", command)
         try:
-            self._input.write(f'-interpreter-exec console "{command}"\n'.encode())
+            self._input.write(f"{command}\n".encode())
         except OSError:
             raise GdbLost("it has ended") from None
+
+    def has_answered(self) -> bool:
+        """Without waiting: is a result there?"""
+        self._receive(0)
+        return self._received.startswith(b"^") or b"\n^" in self._received
+
+    def listen(self) -> None:
+        """Pass on all that has come, without waiting. No command may be under way."""
+        while self._receive(0):
+            pass
+        while b"\n" in self._received:
+            self._line(0)
+
+    def result(self, patience: float) -> str:
+        """What the oldest unanswered command has printed."""
         printed = []
         while not (line := self._line(patience)).startswith("^"):
             if line.startswith('~"answer:'):  # hexadecimal, so nothing to unescape
@@ -83,35 +115,41 @@ class Gdb:
             return any(proc.stat(self.pid, tid).state in "RD" for tid in proc.threads(self.pid))
         return False
 
+    def _receive(self, seconds: float) -> bool:
+        """False if nothing came."""
+        output, poll = self._output.fileno(), select.poll()
+        errors = [] if self._errors.closed else [self._errors.fileno()]
+        for fd in output, *errors, *self.services:
+            poll.register(fd, select.POLLIN)
+        ready = poll.poll(seconds * 1000)
+        try:
+            for fd, _ in ready:
+                if fd in self.services:
+                    self.services[fd]()
+                elif fd in errors:
+                    self._log_errors()
+                elif data := os.read(output, 1 << 16):
+                    self._received += data
+                else:
+                    raise GdbLost("it has ended")
+        except OSError as error:
+            raise GdbLost(str(error)) from None
+        return bool(ready)
+
     def _line(self, patience: float) -> str:
-        output, steps = self._output.fileno(), 0.0
+        steps = 0.0
         while b"\n" not in self._received:
-            poll = select.poll()
-            errors = [] if self._errors.closed else [self._errors.fileno()]
-            for fd in output, *errors, *self.services:
-                poll.register(fd, select.POLLIN)
-            ready = poll.poll(_STEP * 1000)
-            if not ready:
+            if not self._receive(_STEP):
                 self.while_waiting()
                 steps += 1 / _WHILE_WORKING if self._is_working() else 1
                 if steps * _STEP > patience:
                     raise GdbLost(f"it has not answered for {patience:.0f} s")
-            try:
-                for fd, _ in ready:
-                    if fd in self.services:
-                        self.services[fd]()
-                    elif fd != output:
-                        self._log_errors()
-                    elif data := os.read(output, 1 << 16):
-                        self._received += data
-                    else:
-                        raise GdbLost("it has ended")
-            except OSError as error:
-                raise GdbLost(str(error)) from None
         line, _, self._received = self._received.partition(b"\n")
         text = line.decode(errors="replace")
         if not text.startswith(('~"answer:', "(gdb)", "^done")):
             _log.debug("from gdb: %.2000s", text)
+        if text.startswith(("*", "=", "&")):
+            self.on_record(text)
         return text
 
     def _log_errors(self) -> None:

@@ -42,15 +42,18 @@ def parse_code(text: bytes) -> tuple[Mapping, ...]:
     return parse(b"\n".join(line for line in lines if line.partition(b" ")[2][2:3] == b"x"))
 
 
+def heap(text: bytes) -> list[range]:
+    return [range(int(low, 16), int(high, 16)) for low, high in _ANONYMOUS.findall(text)]
+
+
 def resident_heap(tid: int) -> Iterator[range]:
     """Only pages that are in memory: reading others would swap them in or map them."""
     try:
-        for low, high in _ANONYMOUS.findall(proc.read_file(f"/proc/{tid}/maps")):
-            end = int(high, 16)
-            for start in range(int(low, 16), end, _STRETCH):
+        for whole in heap(proc.read_file(f"/proc/{tid}/maps")):
+            for start in whole[::_STRETCH]:
                 with open(f"/proc/{tid}/pagemap", "rb", buffering=0) as pages:
                     pages.seek(start // _PAGE * 8)
-                    entries = pages.read(min(_STRETCH, end - start) // _PAGE * 8)
+                    entries = pages.read(min(_STRETCH, whole.stop - start) // _PAGE * 8)
                 for run in _PRESENT.finditer(entries[7::8]):
                     yield range(start + run.start() * _PAGE, start + run.end() * _PAGE)
     except OSError as error:  # it has ended

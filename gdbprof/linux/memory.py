@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import logging
+import os
 
+from gdbprof.model.log import ignored
 from gdbprof.model.memory import SPAN
 
 _BATCH = 1024 * SPAN.size  # IOV_MAX
@@ -41,3 +45,38 @@ class LiveMemory:
             count = _readv(self.tid, self._into, 1, batch, len(batch) // SPAN.size, 0)
             parts.append(self._view[: max(count, 0)].tobytes())
         return b"".join(parts)
+
+
+class ProcMemory(LiveMemory):
+    """Through /proc/PID/mem, which is opened for each read since an exec would leave it stale."""
+
+    def read_some(self, address: int, size: int) -> bytes:
+        return (
+            self.gather(SPAN.pack(address, size), size) if size > 0 and not address >> 63 else b""
+        )
+
+    def gather(self, spans: bytes, size: int) -> bytes:
+        parts = []
+        with ignored(OSError, OverflowError), open(f"/proc/{self.tid}/mem", "rb", 0) as memory:
+            for address, length in SPAN.iter_unpack(spans):
+                parts.append(os.pread(memory.fileno(), length, address))
+                if len(parts[-1]) < length:
+                    break
+        return b"".join(parts)
+
+
+def can_read_itself(kind: type[LiveMemory]) -> bool:
+    known = ctypes.create_string_buffer(b"gdbprof")
+    return kind(os.getpid()).read_some(ctypes.addressof(known), len(known)) == known.raw
+
+
+@functools.cache
+def _kind() -> type[LiveMemory]:
+    if can_read_itself(LiveMemory):
+        return LiveMemory
+    logging.getLogger(__name__).info("memory: /proc/PID/mem, since process_vm_readv is denied")
+    return ProcMemory
+
+
+def live_memory(tid: int) -> LiveMemory:
+    return _kind()(tid)

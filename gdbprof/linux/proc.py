@@ -10,6 +10,7 @@ from gdbprof.model.frames import clean_text
 from gdbprof.model.log import ignored
 
 _SCHED_DEADLINE = 6
+_FORKED_WITHOUT_EXEC = 0x40
 MAX_COMMAND = 1000  # characters
 
 
@@ -30,6 +31,11 @@ class Stat(NamedTuple):
     @property
     def ended(self) -> bool:
         return self.state in "ZX"
+
+    @property
+    def has_not_execed(self) -> bool:
+        """Since it was forked."""
+        return bool(self.flags & _FORKED_WITHOUT_EXEC)
 
     @property
     def is_real_time(self) -> bool:
@@ -84,9 +90,12 @@ def inner_id(tid: int) -> int:
     return int(status(tid).get("NSpid", str(tid)).split()[-1])
 
 
+def parse_command(text: bytes) -> str:
+    return clean_text(os.fsdecode(text.rstrip(b"\0").replace(b"\0", b" ")))[:MAX_COMMAND]
+
+
 def command(pid: int) -> str:
-    words = read_file(f"/proc/{pid}/cmdline").rstrip(b"\0").replace(b"\0", b" ")
-    return clean_text(os.fsdecode(words))[:MAX_COMMAND] or stat(pid).name
+    return parse_command(read_file(f"/proc/{pid}/cmdline")) or stat(pid).name
 
 
 def threads(pid: int) -> list[int]:

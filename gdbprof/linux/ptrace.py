@@ -19,7 +19,7 @@ from typing import NamedTuple
 from gdbprof.linux import proc
 from gdbprof.model.log import ignored
 
-_GETREGS, _DETACH, _SEIZE, _INTERRUPT = 12, 17, 0x4206, 0x4207
+_GETREGS, _ATTACH, _DETACH, _SEIZE, _INTERRUPT = 12, 16, 17, 0x4206, 0x4207
 _WALL = 0x40000000
 _EVENTS = os.WEXITED | os.WNOHANG | _WALL  # a tracer is told of stops without asking
 
@@ -73,6 +73,13 @@ class Interrupter:
                         event = os.waitid(os.P_PID, tid, _EVENTS | os.WNOWAIT)
                         if event and event.si_code != os.CLD_TRAPPED:
                             os.waitid(os.P_PID, tid, _EVENTS)
+
+
+def try_tracing(pid: int, by_seizing: bool) -> None:
+    """For a child that is about to be killed. Raises OSError."""
+    for request in (_SEIZE, _INTERRUPT) if by_seizing else (_ATTACH,):
+        if _ptrace(request, pid, 0, 0):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def is_seized(tid: int) -> bool:

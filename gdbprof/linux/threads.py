@@ -62,7 +62,7 @@ class LiveThread:
                 raise
         # Without scheduler statistics: switches are counted on leaving a CPU, not on getting one.
         switches = re.findall(rb"ctxt_switches:\s*(\d+)", self._read("status"))
-        return b" ".join([self._read("syscall"), *switches])
+        return b"%s %d" % (b",".join(self._read("syscall").split()), sum(map(int, switches)))
 
     def stat(self) -> proc.Stat:
         return proc.parse_stat(self._read("stat"))

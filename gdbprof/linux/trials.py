@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import errno
 import os
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from gdbprof.arch import host_architecture
-from gdbprof.linux import kernel_symbols
+from gdbprof.linux import access, kernel_symbols, memory, proc, ptrace
 from gdbprof.linux.perf import SwitchEvent
 from gdbprof.model.log import ignored
 
@@ -41,6 +43,43 @@ def perf_denial(tid: int | None, with_kernel: bool = False) -> Denial | None:
             "Run gdbprof with sudo, or `sysctl kernel.kptr_restrict=0`; or leave out --kernel.",
         )
     return None
+
+
+def ptrace_denial(by_seizing: bool) -> Denial | None:
+    """Tried on a child. gdb attaches, and the probe seizes."""
+    with subprocess.Popen([sys.executable, "-ISc", "input()"], stdin=subprocess.PIPE) as child:
+        try:
+            ptrace.try_tracing(child.pid, by_seizing)
+        except OSError as error:
+            if proc.status(child.pid)["TracerPid"] != "0":  # as under strace -f
+                return None
+            if (scope := access.ptrace_scope()) in (2, 3):
+                return Denial(*access.explain_denial(scope, False, 0, 0))
+            return Denial(
+                f"ptrace{'(PTRACE_SEIZE)' * by_seizing} is denied ({error.strerror})",
+                "Allow it in the seccomp policy; in a container, add --cap-add SYS_PTRACE.",
+            )
+        finally:
+            child.kill()
+    return None
+
+
+def procfs_denial() -> Denial | None:
+    """The probe learns from /proc where a thread sleeps, and that it has not run."""
+    try:
+        proc.read_file("/proc/self/syscall")
+    except OSError:
+        return Denial("/proc/PID/syscall cannot be read, as in gVisor", "Use --engine gdb.")
+    return None
+
+
+def memory_denial() -> Denial | None:
+    if memory.can_read_itself(memory.LiveMemory) or memory.can_read_itself(memory.ProcMemory):
+        return None
+    return Denial(
+        "process_vm_readv is denied, and so is /proc/PID/mem",
+        "In a container, add --cap-add SYS_PTRACE; elsewhere, allow one in the security policy.",
+    )
 
 
 def affinity_denial(tid: int | None) -> Denial | None:

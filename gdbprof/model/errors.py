@@ -24,3 +24,11 @@ class CannotWrite(GdbprofError):
             problem=f"Cannot write {path}: {cause}.",
             remedy="Free some space, or name a file in a writable folder with -o.",
         )
+
+
+class NothingCopied(GdbprofError):
+    def __init__(self) -> None:
+        super().__init__(
+            problem="No thread could be copied.",
+            remedy="`gdbprof doctor --pid N` says what is denied, and --log FILE what failed.",
+        )

@@ -72,7 +72,7 @@ class PageCache:
     """
 
     def __init__(self, memory: Memory) -> None:
-        self._memory = self.behind = memory
+        self.behind = memory
         self._pages: dict[int, bytes | memoryview] | None = None
         self.used: set[int] = set()  # the addresses of the pages that were read since `begin`
         self.misses = 0  # how many of those had to be fetched when they were asked for
@@ -93,7 +93,7 @@ class PageCache:
     def read_some(self, address: int, size: int) -> bytes:
         pages = self._pages
         if pages is None:
-            return self._memory.read_some(address, size)
+            return self.behind.read_some(address, size)
         first, parts = address & -PAGE, []
         for page in range(first, address + size, PAGE) if address >= 0 else ():
             if page not in pages:
@@ -108,7 +108,7 @@ class PageCache:
 
     def gather(self, spans: bytes, size: int) -> bytes:
         if self._pages is None:
-            return self._memory.gather(spans, size)
+            return self.behind.gather(spans, size)
         return b"".join([self.read_some(*span) for span in SPAN.iter_unpack(spans)])
 
     def _fetch(self, pages: dict[int, bytes | memoryview], first: int, end: int) -> None:
@@ -117,7 +117,7 @@ class PageCache:
             stop += PAGE
         self.misses += 1
         pages[first] = b""
-        self.put(first, self._memory.read_some(first, stop - first))
+        self.put(first, self.behind.read_some(first, stop - first))
 
 
 def page_runs(pages: Iterable[int]) -> list[range]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gdbprof.model.frames import Frame, PythonStack
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.frames import Frame, PythonStack, Reason
 from gdbprof.model.mappings import Mapping
 from gdbprof.model.samples import Process, State, Status
 
@@ -80,6 +81,10 @@ class Snapshot(NamedTuple):
     kernel: tuple[Frame, ...] = ()  # root first
     lacks_registers: bool = False  # so its native frames, though asked for, are not there
 
+    @property
+    def was_copied(self) -> bool:
+        return self.python.damage not in (Reason.NOT_COPIED, Reason.INTERNAL_ERROR)
+
 
 class Image(NamedTuple):
     """What a process has loaded. It holds for the snapshots that come after it."""
@@ -121,9 +126,11 @@ class Tick(NamedTuple):
 class Started(NamedTuple):
     pid: int
     epoch: float
+    host: str = ""  # if that is not this machine
 
 
 class Ended(NamedTuple):
     time: float
     target_has_ended: bool
     exit_code: int | None  # the target's, if it has ended and the kernel would tell
+    failure: GdbprofError | None = None  # what ended the run before its time

@@ -15,10 +15,12 @@ from gdbprof.elf.debug_files import find_debug_file
 from gdbprof.elf.file import open_elf
 from gdbprof.elf.rebuilt import is_rebuilt
 from gdbprof.elf.unwind_index import UnwindIndex
-from gdbprof.engines.choice import choose
+from gdbprof.engines.choice import choose, obstacle_to
+from gdbprof.engines.engine import ENGINES
 from gdbprof.gdb import executable
 from gdbprof.gdb.resolver import Resolver
 from gdbprof.linux import access
+from gdbprof.linux.memory import LiveMemory, can_read_itself
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.mappings import VDSO, Mapping
 from gdbprof.session.options import Options
@@ -121,9 +123,13 @@ def _engines(pid: int | None, options: Options) -> Iterator[Finding]:
     except GdbprofError as error:
         yield _problem("engine", error)
         return
+    if not can_read_itself(LiveMemory):
+        yield Finding(Severity.OK, "memory", "/proc/PID/mem, since process_vm_readv is denied.")
     yield Finding(
         Severity.WARNING if remedy else Severity.OK, "engine", f"{means.name}, {why}.", remedy
     )
+    others = [name for name in ENGINES[1:] if name != means.name and not obstacle_to(name, pid)]
+    yield Finding(Severity.OK, "engine", f"Others that work here: {', '.join(others) or 'none'}.")
 
 
 def permission(scope: int | None, capable: bool) -> Finding:

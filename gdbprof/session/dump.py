@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gdbprof.engines.choice import Source
 from gdbprof.linux import access
+from gdbprof.model.errors import NothingCopied
 from gdbprof.model.frames import Frame, Quality, Reason
 from gdbprof.model.samples import Status, Thread
 from gdbprof.model.snapshots import CutCall, Image, Note, Snapshot, Task, Variable
@@ -50,8 +51,12 @@ def take_dump(source: Source, options: Options) -> tuple[Dump, list[Unwound]]:
                 notes.append(event.text)
             elif isinstance(event, CutCall):
                 notes.append(event.note)
+    if pipeline.ended and pipeline.ended.failure:
+        raise pipeline.ended.failure
     if not taken:
         raise access.NoSuchProcess(pid)
+    if not any(snapshot.was_copied for snapshot, _ in taken):
+        raise NothingCopied()
 
     def place(snapshot: Snapshot) -> tuple[bool, int, bool, int]:
         return snapshot.pid != pid, snapshot.pid, snapshot.tid != snapshot.pid, snapshot.tid

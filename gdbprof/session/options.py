@@ -56,6 +56,7 @@ class Options:
             wait=self.wait,
             cache=self.cache,
             engine=self.engine,
+            gdb=self.gdb,
             nonblocking=self.nonblocking,
             kernel=self.kernel,
             copy=CopyOptions(self.native, extras),

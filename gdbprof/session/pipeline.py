@@ -17,7 +17,7 @@ from gdbprof.model.snapshots import Ended, Image, Snapshot, Started, Tick
 from gdbprof.session.options import Options
 from gdbprof.stacks.unwind import unwind
 from gdbprof.symbols.address_space import AddressSpace, Libraries
-from gdbprof.targets.target import Target
+from gdbprof.targets.target import TargetFiles
 
 _MAX_EARLIER = 256  # processes whose last address space is kept, to be taken over by their next
 _PYTHON_ONLY = (
@@ -42,7 +42,7 @@ class Unwound(NamedTuple):
 
 class _Loaded(NamedTuple):
     process: Process
-    target: Target
+    target: TargetFiles
     code: AddressSpace | None
 
 
@@ -137,7 +137,7 @@ class Pipeline:
                         name, state = target.thread_info(tid)
                         yield Thread(process, tid, name), Status(state)
 
-    def _open(self, image: Image, target: Target) -> None:
+    def _open(self, image: Image, target: TargetFiles) -> None:
         """Open the image's files. This asks gdb nothing, so any thread may do it."""
         pid, code = image.process.pid, None
         if self._libraries:

@@ -14,6 +14,7 @@ from typing import Any
 
 from gdbprof.engines.choice import Source
 from gdbprof.engines.engine import Wish
+from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Quality
 from gdbprof.model.samples import RunFacts, Status, Thread
 from gdbprof.recording.writer import RecordingWriter
@@ -54,6 +55,7 @@ class Session:
         self.options = options
         self._held = contextlib.ExitStack()
         self._next_commit = 0.0
+        self.failure: GdbprofError | None = None  # of a run whose recording is whole all the same
 
     def __enter__(self) -> Session:
         options = self.options
@@ -65,12 +67,12 @@ class Session:
             if self.command:
                 held.callback(self.command.close)
             held.callback(pipeline.close)
-            self.pid, epoch = pipeline.start()
+            self.pid, epoch, host = pipeline.start()
             self.path = self._path_for(self.pid) if callable(self._path_for) else self._path_for
             self.facts = RunFacts(
                 options.rate,
                 started=time.time() - (time.monotonic() - epoch),
-                host=socket.gethostname(),
+                host=host or socket.gethostname(),
                 rank=job_rank(),
                 version=VERSION,
                 idle=options.idle,
@@ -91,6 +93,10 @@ class Session:
     @property
     def qualities(self) -> Counter[Quality]:
         return self._recorder.qualities
+
+    @property
+    def why_engine(self) -> str:
+        return self._pipeline.engine.why
 
     @property
     def stops_threads(self) -> bool:
@@ -147,6 +153,9 @@ class Session:
             notes["gdb was lost and replaced."] = None
         if not self._recorder.has_seen_python:
             notes["No Python interpreter was seen, so all frames are native."] = None
+        self.failure = ended.failure or self._recorder.failure
+        if self.failure:
+            notes[self.failure.problem] = None
         self._update(duration=ended.time, exit_code=exit_code, complete=True)
         self._commit()
 

@@ -16,7 +16,7 @@ from gdbprof.model.rules import UnwindEntry
 from gdbprof.symbols import generated_code
 from gdbprof.symbols.library import Library
 from gdbprof.symbols.perf_map import PerfMap
-from gdbprof.targets.target import Target
+from gdbprof.targets.target import TargetFiles
 
 _MAX_ENTRIES = 50_000
 
@@ -114,7 +114,7 @@ class Libraries:
             library.close()
 
     def address_space(
-        self, mappings: Sequence[Mapping], target: Target, earlier: AddressSpace | None
+        self, mappings: Sequence[Mapping], target: TargetFiles, earlier: AddressSpace | None
     ) -> AddressSpace:
         """`earlier` is the same process's last one, whose unchanged mappings are taken over."""
         arch = self.resolver.arch
@@ -131,7 +131,7 @@ class Libraries:
             perf_map = PerfMap(file)
         return AddressSpace(arch, libraries, self._cache, trampolines, perf_map)
 
-    def _library(self, mapping: Mapping, target: Target) -> Library | None:
+    def _library(self, mapping: Mapping, target: TargetFiles) -> Library | None:
         if mapping.path == VDSO and VDSO in self._known:
             return self._known[VDSO]
         stream = target.open_mapped(mapping) if mapping.has_image else None

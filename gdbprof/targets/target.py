@@ -1,4 +1,4 @@
-"""A target is a process to read, wherever it is: alive on this machine, or in a core file."""
+"""A target is a process to read, wherever it is: alive, here or elsewhere, or in a core file."""
 
 from __future__ import annotations
 
@@ -17,15 +17,11 @@ class ThreadInfo(NamedTuple):
     state: State
 
 
-class Target(Protocol):
-    """A method raises OSError if the process or the thread that it asks about has ended."""
+class TargetFiles(Protocol):
+    """What the controller needs of a target.
 
-    pid: int
-    parent: int
-    command: str
-    arch: Architecture
-    program: int  # changes at each exec
-    mappings: tuple[Mapping, ...]  # the executable ones; the same object until they change
+    A method raises OSError if the process or the thread that it asks about has ended.
+    """
 
     @property
     def memory(self) -> Memory: ...
@@ -34,20 +30,29 @@ class Target(Protocol):
     def root(self) -> str:
         """The folder that stands for its `/` here."""
 
-    def refresh(self) -> None:
-        """Bring `command`, `program` and `mappings` up to date."""
-
     def open_mapped(self, mapping: Mapping) -> BinaryIO | None:
         """The very file that is mapped there, if it can be had."""
-
-    def heap(self) -> Iterable[range]:
-        """The memory that can hold objects."""
 
     def perf_map(self) -> PerfMapFile | None: ...
 
     def thread_ids(self) -> Collection[int]: ...
 
     def thread_info(self, tid: int) -> ThreadInfo: ...
+
+
+class Target(TargetFiles, Protocol):
+    pid: int
+    parent: int
+    command: str
+    arch: Architecture
+    program: int  # changes at each exec
+    mappings: tuple[Mapping, ...]  # the executable ones; the same object until they change
+
+    def refresh(self) -> None:
+        """Bring `command`, `program` and `mappings` up to date."""
+
+    def heap(self) -> Iterable[range]:
+        """The memory that can hold objects."""
 
     def thread_pointer(self, tid: int) -> int:
         """Zero if it is not known."""

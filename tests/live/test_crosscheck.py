@@ -77,13 +77,18 @@ def test_py_spy_misses_a_thread_that_never_touches_python(crosscheck, running):
     assert "gdbprof explain run.gdbprof" in result.stdout
 
 
-def test_py_spy_with_native_frames_takes_turns(crosscheck, running):
-    result = crosscheck("--with=py-spy", "--native", "--duration=5", "--json", running("mixed"))
-    found = json.loads(result.stdout)
+@pytest.mark.parametrize(
+    ("peer", "engine", "in_turns"),
+    [("py-spy", "ptrace", True), ("py-spy", "perf", False), ("gdb", "perf", False)],
+)
+def test_a_peer_that_stops_threads_takes_turns_if_we_do_too(
+    crosscheck, running, peer, engine, in_turns
+):
+    flags = "--with", peer, "--engine", engine, "--native", "--duration=5", "--json"
+    found = json.loads(crosscheck(*flags, running("mixed")).stdout)
     assert found["verdict"] != "disagree"
     assert seen_by_both(found) >= {"crunch", "heavy"}
-    assert found["peer"]["turns"] >= 1
-    assert "took turns" in found["notes"][0]
+    assert bool(found["peer"]["turns"]) == ("took turns" in found["notes"][0]) == in_turns
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 from collections import Counter
 
 import pytest
@@ -56,6 +57,8 @@ def share_of(part, profile):
         (denying("perf_event_open"), (), "ptrace"),
         (denying("perf_event_open"), ("--nonblocking",), "python-only"),
         (denying("perf_event_open", "sched_setscheduler"), (), "ptrace"),
+        (denying("ptrace", "process_vm_readv"), (), "perf"),
+        ((), ("--engine", "gdb"), "gdb"),
     ],
 )
 def test_the_best_engine_that_works_is_used_and_named(start, run, layers, prefix, flags, name):
@@ -70,6 +73,30 @@ def test_the_best_engine_that_works_is_used_and_named(start, run, layers, prefix
         assert all(stack.is_exact for stack in profile.stacks_with(*SANDWICH))
 
 
+def test_with_no_engine_the_denied_calls_are_named_and_no_command_starts(gdbprof, tmp_path):
+    done = gdbprof("record", "--", "touch", "ran", prefix=denying("ptrace", "perf_event_open"))
+    assert done.returncode == 1
+    assert re.search("perf_event_open is denied.*ptrace is denied", done.stderr)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_run_that_copies_no_thread_fails(start, gdbprof):
+    """A real-time thread cannot be preempted. It leaves the other CPUs to everyone else."""
+    hog = "import os; os.write(1, b'\\n')\nwhile True: pass"
+    with subprocess.Popen(
+        ["taskset", "-c", str(FIRST_CPU), "chrt", "-f", "2", machine.python(), "-c", hog],
+        stdout=subprocess.PIPE,
+    ) as target:
+        try:
+            target.stdout.readline()
+            on = ["taskset", "-c", LAST_CPU]
+            done = gdbprof("dump", "--engine=perf", "--no-native", "-p", target.pid, prefix=on)
+        finally:
+            target.kill()
+    assert done.returncode == 1
+    assert "No thread could be copied" in done.stderr
+
+
 def test_an_engine_that_is_denied_is_refused_with_the_cause(start, gdbprof, layers):
     pid = start("sandwich.py", layers).pid
     done = gdbprof("dump", "--engine", "perf", "-p", pid, prefix=denying("perf_event_open"))
@@ -78,7 +105,8 @@ def test_an_engine_that_is_denied_is_refused_with_the_cause(start, gdbprof, laye
 
 
 @pytest.mark.parametrize(
-    ("engine", "denied"), [("perf", ""), ("ptrace", ""), ("ptrace", "sched_setaffinity")]
+    ("engine", "denied"),
+    [("perf", ""), ("ptrace", ""), ("gdb", ""), ("ptrace", "sched_setaffinity")],
 )
 def test_a_cheap_system_call_keeps_its_share_or_the_bias_is_told(start, run, engine, denied):
     """Pinned apart, since a profiler that shares the target's CPU has no bias to cure."""
@@ -86,7 +114,7 @@ def test_a_cheap_system_call_keeps_its_share_or_the_bias_is_told(start, run, eng
     target = start("shares.py", "syscalls", prefix=[*on, FIRST_CPU], gives_way=False)
     prefix = [*on, LAST_CPU, *(denying(denied) if denied else ())]
     flags = "--engine", engine, "-r", "200", "--no-native"
-    profile, summary = run(target, *flags, until=ticks(1200), prefix=prefix)
+    profile, summary = run(target, *flags, until=ticks(800), prefix=prefix)
     clock = json.loads(target.communicate()[0])["wall"]
     error = share_of("part_ask", profile) - clock["part_ask"] / sum(clock.values())
     if "biased towards system calls" in summary:

@@ -37,10 +37,11 @@ def run(spawn, tmp_path):
     return run
 
 
+@pytest.mark.parametrize("engine", ["perf", "ptrace", "gdb"])
 @pytest.mark.parametrize(("step", "version"), [("exec", "3.11"), ("thread-exec", "3.13")])
-def test_sampling_goes_on_after_exec(run, tmp_path, step, version):
+def test_sampling_goes_on_after_exec(run, tmp_path, step, version, engine):
     second = stages("second", "exit", "7", version=version)
-    profiler, recording = run("--", *stages("first", step, *second))
+    profiler, recording = run("--engine", engine, "--", *stages("first", step, *second))
     for stage in "first", "second":
         wait_for_stacks(recording, stage, count=5)
         release(tmp_path, stage)

@@ -114,7 +114,7 @@ def test_a_terminal_gets_a_progress_line(spawn, target):
         (["--gdb", "no-such-gdb"], 1, "apt install gdb"),
         (["--gdb", "true"], 1, "does not behave like gdb"),
         (["--layout", "missing.json"], 1, "gdbprof layout"),
-        (["--nonblocking"], 1, "Leave the flag out"),
+        (["--engine", "ptrace", "--kernel"], 1, "Only the perf engine"),
         (["--", "python"], 2, "not both"),
     ],
 )
@@ -145,7 +145,7 @@ def test_a_pid_or_command_that_is_not_there(gdbprof, target):
 def test_a_process_that_is_traced_names_its_tracer(gdbprof, spawn):
     program = "import os; print(os.getpid(), flush=True); input()"
     strace = spawn(["strace", "-o", "/dev/null", sys.executable, "-c", program])
-    done = gdbprof("record", "-p", int(strace.stdout.readline()))
+    done = gdbprof("record", "--engine", "ptrace", "-p", int(strace.stdout.readline()))
     assert done.returncode == 1
     assert f"already traced by strace (pid {strace.pid})" in done.stderr
 

@@ -33,7 +33,7 @@ WRITING_CALLS = (
 )
 
 
-each_engine = pytest.mark.parametrize("engine", ["perf", "ptrace"])
+each_engine = pytest.mark.parametrize("engine", ["perf", "ptrace", "gdb"])
 
 
 @pytest.fixture
@@ -81,6 +81,7 @@ def test_nothing_is_written_to_the_target_and_no_signal_sent(
     assert not re.findall(rf'"/proc/{target.pid}/[^"]*", O_(?:RDWR|WRONLY)', calls)
 
 
+@pytest.mark.parametrize("engine", ["ptrace", "gdb"])
 def test_every_signal_arrives_with_its_payload(start, attach, tmp_path):
     numbers = [signal.SIGINT, signal.SIGTRAP, signal.SIGURG, signal.SIGCHLD, signal.SIGRTMIN + 2]
     library = machine.compile_library("catcher.c", tmp_path / "catcher.so")
@@ -135,7 +136,8 @@ def test_sleeping_threads_are_left_asleep(start, record, engine):
     ):
         for stack in profile.stacks_with("repeat", f"in_{call}"):
             assert stack.sample.status[:2] == (State.SLEEPING, syscall)
-    assert target.communicate()[0] == b"0\n"
+    woken = int(target.communicate()[0])
+    assert woken <= 6 if engine == "gdb" else not woken  # as gdb attaches, and as it detaches
 
 
 @pytest.mark.parametrize(
@@ -197,7 +199,7 @@ def test_a_probe_that_is_stopped_before_it_has_started_ends(start):
         assert any(isinstance(probe.get(90), Ended) for _ in range(200))
 
 
-@each_engine
+@pytest.mark.parametrize("engine", ["perf", "ptrace"])
 def test_suspending_gdbprof_never_leaves_the_target_paused(start, attach):
     target = start("restless.py")
     profiler, recording = attach(target.pid, rate=1000)
@@ -209,7 +211,7 @@ def test_suspending_gdbprof_never_leaves_the_target_paused(start, attach):
     finish(profiler)
 
 
-@each_engine
+@pytest.mark.parametrize("engine", ["perf", "ptrace"])
 def test_a_thread_in_uninterruptible_sleep_stalls_no_other(start, record, tmp_path, engine):
     target = start("stuck.py", machine.compile_library("stuck.c", tmp_path / "stuck.so"))
     profile = record(target, ["py_stuck"], count=30, idle=True, engine=engine)

@@ -12,7 +12,7 @@ import gdbprof
 ROOT = Path(gdbprof.__file__).parent
 # Each may import those before it.
 ORDER = [
-    *("version", "model", "arch", "elf", "linux", "cpython", "builds", "targets", "stacks", "gdb"),
+    *("version", "model", "arch", "elf", "linux", "cpython", "builds", "gdb", "targets", "stacks"),
     *("symbols", "engines", "recording", "analysis", "output", "session", "comparison"),
     *("api", "cli", "__main__"),
 ]

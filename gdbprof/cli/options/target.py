@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from gdbprof.cli.options import with_all
-from gdbprof.engines.engine import ENGINES
+from gdbprof.engines.engine import ENGINES, Remote
 from gdbprof.model.log import ignored
 from gdbprof.session.options import Options
 
@@ -61,8 +61,8 @@ _ENGINE = (
         "--engine",
         type=click.Choice(ENGINES),
         default="auto",
-        help="How threads are held: perf never stops one, ptrace needs less privilege. By default"
-        " the first of these that works.",
+        help="How threads are held: perf never stops one, ptrace needs less privilege, gdb works"
+        " in sandboxes. By default the first of these that works.",
     ),
     click.option(
         "--nonblocking",
@@ -95,9 +95,33 @@ def _pid(context: click.Context, parameter: click.Parameter, value: str | None) 
 
 
 pid_option = click.option("-p", "--pid", metavar="N", callback=_pid, help="A running process.")
+_REMOTE = (
+    click.option(
+        "--remote",
+        metavar="TARGET",
+        help="A process that a gdbserver has: HOST:PORT, a socket, or '| COMMAND'.",
+    ),
+    click.option(
+        "--root",
+        type=click.Path(exists=True, file_okay=False, resolve_path=True),
+        help="A folder that holds the programs of a remote process or a core at their paths.",
+    ),
+)
 
 
-def choose_target(pid: int | None, command: Sequence[str]) -> int | Sequence[str]:
+def remote_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    return with_all(_REMOTE, command)
+
+
+def choose_target(
+    pid: int | None, command: Sequence[str], remote: str | None = None, root: str | None = None
+) -> int | Sequence[str] | Remote:
+    if remote is not None:
+        if pid is not None or command:
+            raise click.UsageError("With --remote, gdbserver has the process: give no other.")
+        return Remote(remote, root or "")
+    if root:
+        raise click.UsageError("--root is for --remote.")
     if pid is not None and command:
         raise click.UsageError("Give either --pid or a command, not both.")
     if pid is None and not command:

@@ -17,12 +17,18 @@ HOTTEST = 5
 _ENGINES = {
     "perf": "perf, which never stops a thread",
     "ptrace": "ptrace, which stops a running thread for each sample",
+    "gdb": "gdb, whose stops can end a system call early, with EINTR or a short count",
     "python-only": "python-only, which never stops a thread",
 }
 
 
 def print_summary(
-    recording: Path, output: Path | None, format: str, display: Display, selection: Selection
+    recording: Path,
+    output: Path | None,
+    format: str,
+    display: Display,
+    selection: Selection,
+    why_engine: str,
 ) -> None:
     # `record` imports this module before its first sample, and needs these after its last.
     from gdbprof.analysis.overview import survey
@@ -37,6 +43,8 @@ def print_summary(
         _line("Sampled", remarks.extent(overview)),
         _line("Engine", _ENGINES[overview.runs[0].engine]),
     ]
+    if why_engine:
+        lines.append(_line("", styled(printable(why_engine), "dim")))
     if overview.samples:
         doubtful = overview.of_quality(Quality.EXACT) < overview.samples
         why = f" (why: gdbprof explain {name})" if doubtful else ""

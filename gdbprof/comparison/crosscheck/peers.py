@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gdbprof.gdb import executable
 from gdbprof.model.errors import GdbprofError
 
 Version = tuple[int, ...]
@@ -68,10 +69,15 @@ class Peer:
     @property
     def ready_sign(self) -> bytes:
         """What it prints when it begins to sample."""
-        return b"version: " if self.name == "austin" else b"Sampling"
+        return {"austin": b"version: ", "gdb": b"gdb has attached"}.get(self.name, b"Sampling")
 
     def command(self, pid: int, output: Path, rate: int, seconds: int, idle: bool) -> list[str]:
         request, out = self.request, os.path.abspath(output)
+        if self.name == "gdb":
+            words = ["-m", "gdbprof", "record", "-v", "--engine=gdb", f"--gdb={self.program}"]
+            words += [f"--pid={pid}", f"--rate={rate}", f"--duration={seconds}", "--format=raw"]
+            words += ["--threads", "--full-filenames", f"--output={out}", *["--idle"] * idle]
+            return [sys.executable, *words]
         if self.name == "py-spy":
             words = ["record", f"--pid={pid}", f"--rate={rate}", f"--duration={seconds}"]
             words += ["--format=raw", "--threads", "--full-filenames", f"--output={out}"]
@@ -92,6 +98,8 @@ class Peer:
         """The failed samples that it reports at its end. None if it did not get that far."""
         if self.name == "py-spy":
             found = re.search(r"Samples: \d+ Errors: (\d+)", log)
+        elif self.name == "gdb":  # it drops none
+            return 0 if re.search(r"^Recording ", log, re.MULTILINE) else None
         elif self.name == "austin":
             found = re.search(r"Error rate\D*(\d+)/\d+", log)
             if not found and "No samples collected" in log:
@@ -131,6 +139,8 @@ def parse_version(text: str) -> Version:
 def find_peer(request: PeerRequest) -> Peer | None:
     """None for tachyon without a named interpreter: `find_tachyon` needs the target first."""
     name = request.name
+    if name == "gdb":
+        return _asked(request, executable.find(request.program or name), "gnu gdb")
     if name == "tachyon":
         return _asked(request, request.program, "python") if request.program else None
     # A virtual environment's programs are not on PATH unless it is active.

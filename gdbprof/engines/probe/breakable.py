@@ -39,7 +39,6 @@ _VECTORED = {"writev", "sendmsg", "readv"}
 _TIMED = {"poll", "nanosleep", "clock_nanosleep", "futex"}
 _MSG_WAITALL, _MSG_DONTWAIT = 0x100, 0x40
 _ENDLESS_DEVICES = {os.makedev(1, minor) for minor in (5, 7, 8, 9)}  # zero, full, random, urandom
-_FORKED_WITHOUT_EXEC = 0x40
 
 _LATELY = 2.0  # seconds
 _YOUTH = 0.1  # seconds of CPU time, in which a new process is likely to exec
@@ -207,8 +206,8 @@ class CallHistory:
         if _is_capable() or self._thread.tid != self._process.pid:
             return False
         now = self._thread.stat()
-        is_launcher = now.flags & _FORKED_WITHOUT_EXEC or not self._reader.interpreter
-        is_young = bool(is_launcher) and _cpu_seconds(now) < _YOUTH
+        is_launcher = now.has_not_execed or not self._reader.interpreter
+        is_young = is_launcher and _cpu_seconds(now) < _YOUTH
         return is_young and self._current_status().get("NoNewPrivs") != "1"
 
     def _lost_privilege(self) -> bool:

@@ -8,21 +8,25 @@ import socket
 import struct
 from typing import NamedTuple
 
-from gdbprof.engines.engine import SamplingOptions
+from gdbprof.engines.engine import Remote, SamplingOptions
 from gdbprof.engines.launch import Command
+from gdbprof.model.mappings import Mapping
 from gdbprof.model.snapshots import Moment
 
 _LENGTH = struct.Struct("Q")
 
 
 class Means(NamedTuple):
-    """How a probe may get a running thread's registers. With neither, it reads only Python."""
+    """How a probe may get a running thread's registers. With none, it reads only Python."""
 
     perf: bool
     ptrace: bool  # beside `perf`, only for a thread that this cannot hold
+    gdb: bool = False  # in place of both
 
     @property
     def name(self) -> str:
+        if self.gdb:
+            return "gdb"
         return "perf" if self.perf else "ptrace" if self.ptrace else "python-only"
 
 
@@ -37,6 +41,13 @@ class Job(NamedTuple):
     log_level: int
     after: Moment | None = None  # an earlier probe's last tick
     epoch: float | None = None  # the monotonic time at which an earlier probe began the run
+    remote: Remote | None = None  # in place of the pids
+
+
+class Copies(NamedTuple):
+    """Where the files of a remote process's next images are kept here."""
+
+    paths: dict[Mapping, str | None]
 
 
 class LogLine(NamedTuple):

@@ -16,14 +16,15 @@ import sys
 import threading
 
 from gdbprof.arch import host_architecture
-from gdbprof.engines.engine import Message, OnImage, SamplingOptions, Wish
+from gdbprof.engines.engine import Message, OnImage, Remote, SamplingOptions, Wish
 from gdbprof.engines.launch import StartedCommand
-from gdbprof.engines.probe.channel import Channel, Job, LogLine, Means
+from gdbprof.engines.probe.channel import Channel, Copies, Job, LogLine, Means
 from gdbprof.linux import syscalls
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
 from gdbprof.model.snapshots import Ended, Gone, Image, Note, Started, Tick
 from gdbprof.targets.live import LiveProcess
+from gdbprof.targets.remote import FetchedFiles
 
 MAX_BACKLOG = 48 << 20  # bytes of snapshots; past it the probe skips ticks, and they are counted
 MAX_REPLACEMENTS = 10
@@ -35,20 +36,32 @@ _BOOT = (
     "import sys; sys.path[:] = sys.argv[2:]; from gdbprof.engines.probe import loop;"
     " loop.main(sys.argv[1])"
 )
+_LOST = GdbprofError(
+    "gdbprof's probe process was killed, or hung.",
+    "Check `dmesg` for a lack of memory or a security policy, and try again.",
+)
 _log = logging.getLogger(__name__)
 
 
 class ProbeEngine:
     def __init__(
-        self, target: int | StartedCommand, means: Means, options: SamplingOptions
+        self,
+        target: int | StartedCommand | Remote,
+        means: Means,
+        options: SamplingOptions,
+        why: str = "",
     ) -> None:
-        self.name = means.name
+        self.name, self.why = means.name, why
         self.is_native = options.copy.native
-        self.stops_threads = means.ptrace and not means.perf
+        self.stops_threads = means.gdb or (means.ptrace and not means.perf)
         self.arch = host_architecture()
-        self.command = None if isinstance(target, int) else target
-        pids, command = ((target,), None) if isinstance(target, int) else ((), target.command)
+        self.command = target if isinstance(target, StartedCommand) else None
+        pids = (target,) if isinstance(target, int) else ()
+        command = self.command.command if self.command else None
         self._job = Job(means, options, pids, command, bool(command), _log.getEffectiveLevel())
+        self._fetched: FetchedFiles | None = None
+        if isinstance(target, Remote):
+            self._job, self._fetched = self._job._replace(remote=target), FetchedFiles(target.root)
         self._queue: collections.deque[tuple[Message | Exception, int]] = collections.deque()
         self._backlog = 0
         self._changed = threading.Condition()
@@ -124,14 +137,16 @@ class ProbeEngine:
                 self._end_probe()
                 if self._job.epoch is None:
                     break
+                if self._fetched:  # the connection has gone with it
+                    self._put(
+                        Ended(self._job.after.time if self._job.after else 0, False, None, _LOST), 0
+                    )
+                    return
                 _log.warning("the probe has died or hung, and is replaced")
                 self._put(Tick(None, 0, [Note("The probe was lost and replaced.")], []), 0)
                 self._job = self._job._replace(pids=tuple(self._followed), command=None)
                 self._process, self._link = self._spawn()
-            raise GdbprofError(
-                "gdbprof's probe process was killed, or hung.",
-                "Check `dmesg` for a lack of memory or a security policy, and try again.",
-            )
+            raise _LOST
         except Exception as error:
             self._put(error, 0)
 
@@ -155,8 +170,13 @@ class ProbeEngine:
             syscalls.drain(self._wake)
             link.flush()
             for message, size in link.receive():
+                if message is None:  # a sign of life
+                    continue
                 if isinstance(message, LogLine):
                     logging.getLogger(message.logger).log(message.level, "%s", message.text)
+                    continue
+                if isinstance(message, Copies) and self._fetched:
+                    self._fetched.copies |= message.paths
                     continue
                 assert isinstance(message, Message | Exception)
                 self._note(message)
@@ -179,7 +199,7 @@ class ProbeEngine:
             for event in message.events:
                 if isinstance(event, Image):
                     self._followed[event.process.pid] = None
-                    self._on_image(event, LiveProcess(event.process.pid))
+                    self._on_image(event, self._fetched or LiveProcess(event.process.pid))
                 elif isinstance(event, Gone) and event.tid is None and event.pid != target:
                     self._followed.pop(event.pid, None)
 

@@ -39,7 +39,7 @@ class PerfEvents:
         self._first = SwitchEvent(0, arch)
 
     def watch(self, process: LiveProcess, thread: LiveThread) -> bool:
-        """False if the thread can have no event."""
+        """False if the thread can have no event. Raises ProcessLookupError if it is ending."""
         found = self._open.get(thread)
         if found and found.program == process.program:
             self._open.move_to_end(thread)
@@ -50,6 +50,8 @@ class PerfEvents:
                 self.close(next(iter(self._open)))
             try:
                 event = SwitchEvent(thread.tid, self._arch, self._symbols is not None)
+            except ProcessLookupError:
+                raise
             except OSError as error:
                 log_ignored(error)
                 if error.errno not in _LIMITS or not self._open:

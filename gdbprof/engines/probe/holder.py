@@ -78,6 +78,7 @@ class _Task:
     fallback: Copied | None = None  # its Python frames at the first look
     place: Place | None = None  # where those were copied
     heir: Heir | None = None
+    awaited: tuple[bytes, float] | None = None  # its run count when its event had nothing, and when
 
 
 class ProbeHolder:
@@ -88,21 +89,32 @@ class ProbeHolder:
         self._tell = tell
         self._copier = Copier()
         self._events = PerfEvents(host_architecture(), options.kernel) if means.perf else None
-        self.stopper = Stopper(self._copier, tell) if means.ptrace else None
+        self._stopper = Stopper(self._copier, tell) if means.ptrace else None
         self._visitor = cpus.CpuVisitor(self._sleep)
         self._watches: weakref.WeakKeyDictionary[LiveThread, ThreadWatch]
         self._watches = weakref.WeakKeyDictionary()
         self._outcomes: list[Outcome] = []
-        self._unswitched: dict[int, Request] = {}  # their events have no registers yet
+        self._unswitched: dict[int, _Task] = {}  # their events have no registers yet
         self._busy_cpus: set[int] = set()
 
     @property
     def pending(self) -> Mapping[int, Request]:
-        found = dict(self._unswitched)
-        if self.stopper:
-            found |= {each.tid: each for each in self.stopper.released}
-            found |= {tid: asked.request for tid, asked in list(self.stopper.asked.items())}
+        found = {tid: task.request for tid, task in self._unswitched.items()}
+        if self._stopper:
+            found |= {each.tid: each for each in self._stopper.released}
+            found |= {tid: asked.request for tid, asked in list(self._stopper.asked.items())}
         return found
+
+    @property
+    def wake_fd(self) -> int | None:
+        return self._stopper.stops_fd if self._stopper else None
+
+    def attend(self, waited_since: float) -> None:
+        if self._stopper:
+            self._stopper.collect(waited_since)
+
+    def release(self) -> None:
+        """Nothing is held between ticks."""
 
     def is_dormant(self, reader: TargetReader, tid: int, signature: Hashable) -> bool:
         assert isinstance(reader.target, LiveProcess)
@@ -113,19 +125,21 @@ class ProbeHolder:
         return signature == (thread.sleep_line(), thread.run_count())
 
     def busy(self) -> AbstractContextManager[None]:
-        return self.stopper.busy() if self.stopper else contextlib.nullcontext()
+        return self._stopper.busy() if self._stopper else contextlib.nullcontext()
 
     def wait(self, seconds: float) -> None:
         self._sleep(seconds)
 
     def hold(self, requests: Sequence[Request], deadline: float) -> list[Outcome]:
-        stopper, requests = self.stopper, [*self._unswitched.values(), *requests]
-        self._unswitched = {}
+        stopper, earlier, self._unswitched = self._stopper, self._unswitched, {}
+        requests = [*(task.request for task in earlier.values()), *requests]
         if stopper:
             stopper.forget_vanished()
             requests, stopper.released = [*stopper.released, *requests], []
         self._busy_cpus.clear()
         everything = tasks = list(self._tasks(requests))
+        for task in tasks if earlier else ():
+            task.awaited = earlier.get(task.thread.tid, task).awaited
         try:
             for number in range(ROUNDS):
                 for task in tasks:
@@ -156,19 +170,19 @@ class ProbeHolder:
         ]
 
     def _await(self, tids: set[int], deadline: float) -> None:
-        stopper = self.stopper
+        stopper = self._stopper
         while stopper and tids & stopper.asked.keys() and (left := deadline - time.monotonic()) > 0:
             stopper.wait(left)
 
     def _take_outcomes(self) -> list[Outcome]:
         outcomes, self._outcomes = self._outcomes, []
-        if self.stopper:
-            outcomes, self.stopper.outcomes = outcomes + self.stopper.outcomes, []
+        if self._stopper:
+            outcomes, self._stopper.outcomes = outcomes + self._stopper.outcomes, []
         return outcomes
 
     def _sleep(self, seconds: float) -> bool:
-        if self.stopper and self.stopper.asked:
-            return self.stopper.wait(seconds)
+        if self._stopper and self._stopper.asked:
+            return self._stopper.wait(seconds)
         select.select([], [], [], seconds)
         return True
 
@@ -185,8 +199,8 @@ class ProbeHolder:
     def _guarded(self, request: Request) -> Iterator[None]:
         """Whatever goes wrong with one thread becomes its outcome."""
         process = process_of(request)
-        if self.stopper and self.stopper.asked:
-            self.stopper.collect()
+        if self._stopper and self._stopper.asked:
+            self._stopper.collect()
         try:
             yield
         except PermissionError as error:  # the process has changed its user
@@ -392,7 +406,7 @@ class ProbeHolder:
                 if thread.run_count() == look.runs and stat.state != "R"
                 else State.SLEEPING
             )
-            if stat.state == "T" and not context.syscall and not switch and self.stopper:
+            if stat.state == "T" and not context.syscall and not switch and self._stopper:
                 # Stopped in its own code, where any register may matter. Seizing leaves it stopped.
                 return self._stop(task, waits=False, is_preempted=True)
             copied = copied._replace(
@@ -405,17 +419,17 @@ class ProbeHolder:
 
     def _learn(self, task: _Task, context: ThreadContext, look: Look) -> None:
         if (
-            self.stopper
+            self._stopper
             and not self._events
             and context.syscall
             and task.thread.run_count() == look.runs
         ):
-            self.stopper.history(task.request).learn(context, is_asleep=True)
+            self._stopper.history(task.request).learn(context, is_asleep=True)
 
     def _take_runnable(self, task: _Task, look: Look, waits: bool) -> bool:
         request, thread, events = task.request, task.thread, self._events
         is_held = look.doing in (Doing.RUNNING, Doing.WAITING)
-        if events and (is_held or not self.stopper) and events.watch(task.process, thread):
+        if events and (is_held or not self._stopper) and events.watch(task.process, thread):
             if switch := events.last_switch(thread):
                 context = events.context(task.process, thread, switch)
                 copied = self._copier.copy_still(
@@ -430,10 +444,16 @@ class ProbeHolder:
                 return copied is not None
             if is_held and thread.run_count() != look.runs:
                 return False
-            if is_held and task.watch.may_wait_for_switch(time.monotonic(), _FIRST_SWITCH):
-                self._unswitched[request.tid] = request
+            runs, since = task.awaited or (look.runs, time.monotonic())
+            if is_held and runs != look.runs:  # it has run, so an exec has taken the event away
+                events.close(thread)
+                task.awaited = None
+                return False
+            if is_held and time.monotonic() < since + _FIRST_SWITCH:
+                task.awaited = runs, since
+                self._unswitched[request.tid] = task
                 return True
-        elif self.stopper:
+        elif self._stopper:
             if events:
                 self._tell(Note(_STOPPED_INSTEAD))
             return self._take_by_stop(task, look, waits)
@@ -452,8 +472,8 @@ class ProbeHolder:
         return self._copier.copy_still(task.request, context, look.runs)
 
     def _take_by_stop(self, task: _Task, look: Look, waits: bool) -> bool:
-        assert self.stopper
-        history = self.stopper.history(task.request)
+        assert self._stopper
+        history = self._stopper.history(task.request)
         place, is_held = history.place(), look.doing is not Doing.RUNNABLE
         if task.fallback and place != task.place and not self._options.once:
             self._outcomes.append(task.fallback)
@@ -478,8 +498,8 @@ class ProbeHolder:
 
     def _watch(self, task: _Task, place: Place) -> None:
         """Let the thread run on for a moment, to see whether it goes to sleep, and where."""
-        assert self.stopper
-        history, thread, seen = self.stopper.history(task.request), task.thread, 0
+        assert self._stopper
+        history, thread, seen = self._stopper.history(task.request), task.thread, 0
         history.has_slept()
         for _ in range(_WATCH):
             self._sleep(cpus.LATER_LOOK[0])
@@ -494,9 +514,9 @@ class ProbeHolder:
         )
 
     def _stop(self, task: _Task, waits: bool, is_preempted: bool) -> bool:
-        assert self.stopper
+        assert self._stopper
         try:
-            self.stopper.interrupt(task.request, waits, is_preempted)
+            self._stopper.interrupt(task.request, waits, is_preempted)
         except PermissionError as error:  # another tracer has it, maybe only for a moment
             log_ignored(error)
             task.process.thread_info(task.thread.tid)  # raises if that is because it has ended

@@ -53,7 +53,6 @@ class ThreadWatch:
         self.count = b""  # its run count, before this tick's look
         self.lost = 0.0  # seconds for which the probe has lately had its CPU
         self._updated = self._ran_at = -math.inf
-        self._unswitched_since: float | None = None
         self._used = self._waited = self._switches = 0
 
     def update(self, thread: LiveThread, now: float) -> None:
@@ -75,15 +74,6 @@ class ThreadWatch:
 
     def is_active(self, now: float) -> bool:
         return now < self._ran_at + _DORMANT
-
-    def may_wait_for_switch(self, now: float, patience: float) -> bool:
-        """False once it has waited that long for a CPU without getting one."""
-        return now < max(self._ran_at, self._first_wait(now)) + patience
-
-    def _first_wait(self, now: float) -> float:
-        if self._unswitched_since is None:
-            self._unswitched_since = now
-        return self._unswitched_since
 
 
 class Heir:

@@ -10,19 +10,26 @@ import signal
 import socket
 import time
 import traceback
+from collections.abc import Sequence
 
 from gdbprof.builds.interpreter import InterpreterFinder
+from gdbprof.engines.attached.debugger import Debugger
+from gdbprof.engines.attached.holder import GdbHolder
 from gdbprof.engines.engine import Wish
 from gdbprof.engines.launch import launch
-from gdbprof.engines.probe.channel import Channel, Job, LogLine
+from gdbprof.engines.probe.channel import Channel, Copies, Job, LogLine
 from gdbprof.engines.probe.holder import ProbeHolder
 from gdbprof.engines.probe.process_set import ProcessSet
 from gdbprof.engines.sampler import Sampler
 from gdbprof.engines.ticks import Ticker
+from gdbprof.gdb.mi import GdbLost
 from gdbprof.linux import proc, syscalls
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
-from gdbprof.model.snapshots import Ended, Moment, Started, Tick
+from gdbprof.model.mappings import Mapping
+from gdbprof.model.snapshots import Ended, Event, Image, Moment, Started, Tick
+from gdbprof.targets.live import LiveProcess
+from gdbprof.targets.remote import RemoteProcess
 
 MAX_UNSENT = 16 << 20  # bytes; past it the controller is behind, and ticks are skipped
 _LAST_WAIT = 1.0  # seconds for a thread to stop when no other tick will follow
@@ -37,41 +44,89 @@ class _Loop:
         self._exit_code: int | None = None
         self._next_collection = _TICKS_PER_COLLECTION
 
-        pids, keeper = job.pids, 0
-        finder = InterpreterFinder(job.options.builds)  # a bad layout must start no command
+        self._remote: RemoteProcess | None = None
+        self._pidfd: int | None = None
+        options, pids, keeper = job.options, job.pids, 0
+        finder = InterpreterFinder(options.builds)  # a bad layout must start no command
+        self._debugger = debugger = Debugger(options.gdb) if job.means.gdb else None
         if job.command:
-            pid, keeper = launch(job.command, job.options.subprocesses)
+            pid, keeper = launch(job.command, options.subprocesses)
             pids = (pid,)
         # In a session of its own, Ctrl-Z cannot freeze the probe while it holds a thread.
         with ignored(OSError):
             os.setsid()
-        syscalls.close_all_but(link.fileno())
+        syscalls.close_all_but(link.fileno(), *(debugger.fds if debugger else ()))
         syscalls.raise_file_limit()
-        with ignored(OSError):  # the sooner it gets a CPU, the shorter the pause
-            os.setpriority(os.PRIO_PROCESS, 0, -10)
+        for own in [0, debugger.gdb.pid] if debugger else [0]:
+            with ignored(OSError):  # the sooner it gets a CPU, the shorter the pause
+                os.setpriority(os.PRIO_PROCESS, own, -10)
 
-        self._holder = ProbeHolder(job.means, job.options, lambda event: self._sampler.tell(event))
-        self._sampler: Sampler = Sampler(self._holder, job.options.cache)
-        self._processes = ProcessSet(job.options, finder, self._sampler, keeper, job.launched)
-        self._target = pids[0]
-        self._pidfd: int | None = None
-        with ignored(OSError, AttributeError):
-            self._pidfd = os.pidfd_open(self._target)
-        for pid in pids:
-            self._processes.add(pid)
-        if not job.launched and job.epoch is None:
-            self._processes.require_python(self._target)
-        self._epoch = time.monotonic() if job.epoch is None else job.epoch
-        self._ticker = Ticker(job.options.rate, self._epoch, job.options.duration, job.after)
+        def tell(event: Event) -> None:
+            self._sampler.tell(event)
+
+        self._holder: GdbHolder | ProbeHolder = (
+            GdbHolder(debugger, options, tell)
+            if debugger
+            else ProbeHolder(job.means, options, tell)
+        )
+        self._sampler: Sampler = Sampler(self._holder, options.cache)
+        self._processes = ProcessSet(options, finder, self._sampler, keeper, job.launched)
+        if isinstance(self._holder, GdbHolder):
+            self._processes.on_add = self._holder.add
+        self._pids = pids
 
     def run(self) -> None:
-        ticker, once = self._ticker, self._job.options.once
-        self._link.send(Started(self._target, self._epoch))
+        job, failure = self._job, None
+        try:
+            self._find_target()
+            epoch = self._epoch = time.monotonic() if job.epoch is None else job.epoch
+            ticker = self._ticker = Ticker(job.options.rate, epoch, job.options.duration, job.after)
+            self._link.send(Started(self._target, epoch, self._remote.host if self._remote else ""))
+            self._sample()
+            ended = min(time.monotonic(), ticker.end)
+            if not self._is_paused:
+                ticker.close(ended)
+            failure = self._why_disconnected()
+            self._sampler.finish(time.monotonic() + _LAST_WAIT)
+            self._send(Tick(None, ticker.take_missed(), *self._sampler.take_events()))
+        finally:
+            with ignored(GdbLost):
+                self._holder.release()
+        self._link.send(Ended(ended - epoch, self._has_target_ended, self._exit_code, failure))
+        while self._link.unsent and not self._link.closed:
+            select.select([self._link], [self._link], [], 1.0)
+            self._link.flush()
+            self._link.receive()
+
+    def _find_target(self) -> None:
+        job, debugger, holder = self._job, self._debugger, self._holder
+        if job.remote and debugger and isinstance(holder, GdbHolder):
+            self._target = debugger.connect(job.remote.target)
+            # A large file may be long in coming, and the controller must not take us for hung.
+            debugger.gdb.while_waiting = lambda: self._link.send(None)
+            self._remote = RemoteProcess(debugger.link, self._target, job.remote.root)
+            self._processes.add(self._remote)
+            self._remote.update_threads()
+            holder.settle()
+        else:
+            self._target = self._pids[0]
+            with ignored(OSError, AttributeError):
+                self._pidfd = os.pidfd_open(self._target)
+            for pid in self._pids:
+                self._processes.add(LiveProcess(pid))
+        if not job.launched and job.epoch is None:
+            self._processes.require_python(self._target, holder.wait)
+        if self._remote:
+            self._send_copies(self._remote.mappings)
+
+    def _sample(self) -> None:
+        ticker = self._ticker
         while self._wait(min(ticker.due, ticker.end)) and (now := time.monotonic()) < ticker.end:
             if self._is_paused:
+                self._holder.release()
                 ticker.rest(now)
                 continue
-            began = time.thread_time()
+            began = self._cost()
             with self._holder.busy():
                 self._processes.update()
             if self._is_over():
@@ -80,16 +135,44 @@ class _Loop:
                 ticker.skip(now)
                 continue
             self._tick(ticker.begin(now), began)
-            if once:
+            if self._job.options.once:
                 break
-        ended = min(time.monotonic(), ticker.end)
-        if not self._is_paused:
-            ticker.close(ended)
-        self._sampler.finish(time.monotonic() + _LAST_WAIT)
-        self._link.send(Tick(None, ticker.take_missed(), *self._sampler.take_events()))
-        self._link.send(Ended(ended - self._epoch, self._has_target_ended, self._exit_code))
-        while self._link.unsent and not self._link.closed:
-            self._poll(1.0)
+
+    def _cost(self) -> float:
+        """A clock for the work of sampling: our CPU time, unless gdb does much of it."""
+        return time.monotonic() - self._debugger.waited if self._debugger else time.thread_time()
+
+    def _why_disconnected(self) -> GdbprofError | None:
+        debugger, holder = self._debugger, self._holder
+        if not (self._remote and debugger) or debugger.has(self._target):
+            return None
+        if self._exit_code is not None:
+            return None
+        self._has_target_ended = False
+        if isinstance(holder, GdbHolder) and holder.job_signal:
+            return GdbprofError(
+                f"The remote process got {holder.job_signal}, so gdb let go of it.",
+                "Record again once it has been continued.",
+            )
+        return GdbprofError(
+            "The connection to the remote process was lost.",
+            "The samples up to then are kept. Check that the process runs on: if gdbserver was"
+            " killed, it may need `kill -CONT`.",
+        )
+
+    def _send(self, tick: Tick) -> None:
+        for event in tick.events if self._remote else ():
+            if isinstance(event, Image):
+                self._send_copies(event.mappings)
+        self._link.send(tick)
+
+    def _send_copies(self, mappings: Sequence[Mapping]) -> None:
+        assert self._remote
+        paths = {}
+        for mapping in mappings:
+            paths[mapping] = self._remote.local_copy(mapping)
+            self._holder.attend(time.monotonic())
+        self._link.send(Copies(paths))
 
     def _is_over(self) -> bool:
         processes = self._processes.pids
@@ -98,14 +181,14 @@ class _Loop:
         return not processes if self._job.options.subprocesses else self._target not in processes
 
     def _tick(self, moment: Moment, began: float) -> None:
-        """`began` is the probe's CPU time when it woke for this tick."""
+        """`began` is the `_cost` when the probe woke for this tick."""
         ticker, sampler = self._ticker, self._sampler
         sampler.sample(
             self._processes.threads(), moment, min(ticker.due, time.monotonic() + _LAST_WAIT)
         )
-        weight = ticker.finish(time.monotonic(), time.thread_time() - began)
+        weight = ticker.finish(time.monotonic(), self._cost() - began)
         with self._holder.busy():
-            self._link.send(Tick(moment, ticker.take_missed(), *sampler.take_events(), weight))
+            self._send(Tick(moment, ticker.take_missed(), *sampler.take_events(), weight))
             if moment.tick >= self._next_collection:
                 self._next_collection = moment.tick + _TICKS_PER_COLLECTION
                 gc.collect()
@@ -121,12 +204,14 @@ class _Loop:
                 return True
 
     def _poll(self, timeout: float) -> None:
-        link, stopper, began = self._link, self._holder.stopper, time.monotonic()
-        watched = [link.fileno(), *([] if self._pidfd is None else [self._pidfd])]
-        watched += [stopper.stops_fd] if stopper else []
+        link, holder = self._link, self._holder
+        if self._debugger:  # it may have spoken while we were asking it something
+            holder.attend(time.monotonic())
+        watched = [fd for fd in (link.fileno(), self._pidfd, holder.wake_fd) if fd is not None]
+        began = time.monotonic()
         ready, writable, _ = select.select(watched, [link] * bool(link.unsent), [], timeout)
-        if stopper and stopper.stops_fd in ready:
-            stopper.collect(waited_since=began)
+        if holder.wake_fd in ready:
+            holder.attend(began)
         if self._pidfd in ready:
             self._learn_exit_code()
             self._is_stopping |= not self._job.options.subprocesses
@@ -143,6 +228,9 @@ class _Loop:
     def _learn_exit_code(self) -> None:
         """From the zombie if its parent has not been quicker, else from the pidfd."""
         self._has_target_ended = True
+        if self._debugger and self._exit_code is None:
+            self._debugger.wait(0)
+            self._exit_code = self._debugger.exit_codes.get(self._target)
         if self._pidfd is None:
             return
         status = None
@@ -188,6 +276,8 @@ def main(fd: str) -> None:
             loop.run()
     except GdbprofError as error:
         link.send(error)
+    except GdbLost as error:  # the controller starts another probe, with another gdb
+        logging.getLogger(__name__).warning("the attached gdb is lost: %s", error)
     except Exception:
         link.send(RuntimeError(traceback.format_exc()))
     os._exit(0)

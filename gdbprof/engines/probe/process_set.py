@@ -1,4 +1,4 @@
-"""Which processes are being sampled, as they start, exec, fork and end. None is traced for it."""
+"""Which processes are being sampled, as they start, exec, fork and end."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import logging
 import os
 import struct
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from gdbprof.builds import layout_sources
@@ -15,21 +15,22 @@ from gdbprof.builds.interpreter import InterpreterFinder, NoLayout
 from gdbprof.engines.engine import SamplingOptions
 from gdbprof.engines.sampler import Sampler
 from gdbprof.linux import access, proc, syscalls
-from gdbprof.linux.memory import LiveMemory
+from gdbprof.linux.memory import live_memory
+from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.snapshots import Note
+from gdbprof.targets.linux_process import AT_RANDOM, LinuxProcess
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import TargetReader
 
 _YOUTH = 2.0  # seconds in which a new process may still be on its way to being Python
-_AT_RANDOM = 25
 _MAX_LINEAGES = 1000
 _log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
 class _Followed:
-    process: LiveProcess
+    process: LinuxProcess
     reader: TargetReader
     mappings: object = None  # when it was last announced
 
@@ -53,6 +54,7 @@ class ProcessSet:
         self._noticed: set[Build] = set()
         self._followed: dict[int, _Followed] = {}
         self._keeper = keeper
+        self.on_add: Callable[[LinuxProcess], None] = lambda process: None
 
     @property
     def pids(self) -> Collection[int]:
@@ -63,29 +65,40 @@ class ProcessSet:
             for tid in each.process.threads:
                 yield each.reader, tid
 
-    def add(self, pid: int) -> None:
-        process = LiveProcess(pid)
+    def add(self, process: LinuxProcess) -> None:
+        pid = process.pid
+        self.on_add(process)
         reader = TargetReader(process, self._finder, self._options.copy)
         process.known_thread_pointers = reader.thread_pointers
         self._followed[pid] = _Followed(process, reader)
         _log.debug("following process %d", pid)
 
-    def require_python(self, pid: int) -> None:
+    def require_python(self, pid: int, wait: Callable[[float], None]) -> None:
         """Refuse a process that gdbprof can tell nothing about."""
-        reader = self._followed[pid].reader
+        process, reader = self._followed[pid].process, self._followed[pid].reader
+        is_local, began = isinstance(process, LiveProcess), time.monotonic()
         try:
             while True:
                 reader.target.refresh()
                 found = reader.find_interpreter()
                 if found or self._options.subprocesses or self._options.wait:
                     break
-                if not 0 <= proc.stat(pid).age < _YOUTH:
+                if is_local and not 0 <= proc.stat(pid).age < _YOUTH:
                     raise access.NotPython(pid)
-                time.sleep(0.01)
-        except PermissionError:
-            raise access.no_permission(pid) from None
-        except (ProcessLookupError, FileNotFoundError):
-            raise access.NoSuchProcess(pid) from None
+                if time.monotonic() > began + _YOUTH and not is_local:
+                    raise GdbprofError(
+                        f"The remote process ({process.command[:60]}) is not a Python process.",
+                        "Attach gdbserver to one that runs CPython, or add --wait if it will.",
+                    )
+                wait(0.01)
+        except OSError as error:
+            if not is_local:
+                raise GdbprofError(
+                    f"Cannot read the remote process's files in /proc: {error}.",
+                    "Run gdbserver on Linux, where the process's own /proc is mounted.",
+                ) from None
+            is_denied = isinstance(error, PermissionError)
+            raise (access.no_permission if is_denied else access.NoSuchProcess)(pid) from None
         if found and not found.runtime:
             raise NoLayout(found.build, self._finder.layout)
 
@@ -106,7 +119,7 @@ class ProcessSet:
             for pid in found:
                 del newcomers[pid]
                 if pid not in self._followed:
-                    self.add(pid)
+                    self.add(LiveProcess(pid))
                     self._update(self._followed[pid])
 
     def _update(self, followed: _Followed) -> None:
@@ -159,7 +172,7 @@ def _read_dwarf_in_background(build: Build) -> None:
 def _random_bytes(pid: int) -> bytes:
     """Sixteen bytes that the kernel makes up at exec, and that fork copies."""
     vector = dict(struct.iter_unpack("QQ", proc.read_file(f"/proc/{pid}/auxv")))
-    return LiveMemory(pid).read_some(vector.get(_AT_RANDOM, 0), 16)
+    return live_memory(pid).read_some(vector.get(AT_RANDOM, 0), 16)
 
 
 class Descendants:

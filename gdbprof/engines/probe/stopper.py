@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import math
 import select
 import signal
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from gdbprof.engines.probe.bias import BiasWatch
 from gdbprof.engines.probe.breakable import CallHistory
 from gdbprof.engines.probe.copier import Copier, process_of
 from gdbprof.engines.sampler import Outcome, Request, failed
@@ -20,10 +19,8 @@ from gdbprof.linux import ptrace, syscalls
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.log import ignored
 from gdbprof.model.samples import State
-from gdbprof.model.snapshots import CutCall, Event, Note, ThreadContext
+from gdbprof.model.snapshots import CutCall, Event, ThreadContext
 
-_FEWEST_STOPS = 30  # of a thread that could not be preempted, before its bias is judged
-_LEAST_BIAS = 0.05
 _log = logging.getLogger(__name__)
 
 
@@ -31,14 +28,6 @@ class _Asked(NamedTuple):
     request: Request
     waits_for_cpu: bool
     is_preempted: bool  # else it was stopped from another CPU
-
-
-@dataclass(slots=True)
-class _StopsFromAfar:
-    user_ticks: int  # the thread's CPU time before the first
-    system_ticks: int
-    stops: int = 0
-    in_calls: int = 0
 
 
 class Stopper:
@@ -52,8 +41,7 @@ class Stopper:
         self._interrupter = ptrace.Interrupter()
         self._histories: weakref.WeakKeyDictionary[LiveThread, CallHistory]
         self._histories = weakref.WeakKeyDictionary()
-        self._afar: weakref.WeakKeyDictionary[LiveThread, _StopsFromAfar]
-        self._afar = weakref.WeakKeyDictionary()
+        self._bias = BiasWatch()
         self._clear_at = 0.0  # when no thread was last known to be stopped
 
     def history(self, request: Request) -> CallHistory:
@@ -175,27 +163,5 @@ class Stopper:
             history.was_stopped()
         if asked.is_preempted or context.state is not State.RUNNING:
             return
-        now = thread.stat()
-        tally = self._afar.setdefault(thread, _StopsFromAfar(now.user_ticks, now.system_ticks))
-        tally.stops += 1
-        tally.in_calls += bool(context.syscall)
-        user, system = now.user_ticks - tally.user_ticks, now.system_ticks - tally.system_ticks
-        if tally.stops % _FEWEST_STOPS == 0 and is_biased(
-            tally.in_calls, tally.stops, system, user + system
-        ):
-            self._tell(Note(BIAS_WARNING.format("gdbprof could not run on a thread's own CPU")))
-
-
-BIAS_WARNING = (
-    "The shares are biased towards system calls: {}, and found it in one far more often than its"
-    " time in the kernel explains."
-)
-
-
-def is_biased(in_calls: int, stops: int, system_ticks: int, ticks: int) -> bool:
-    """Is the share of stops in system calls above the share of kernel time, beyond chance?"""
-    if not stops or not ticks:
-        return False
-    pooled = (in_calls + system_ticks) / (stops + ticks)
-    noise = math.sqrt(pooled * (1 - pooled) * (1 / stops + 1 / ticks))
-    return in_calls / stops - system_ticks / ticks > max(_LEAST_BIAS, 4 * noise)
+        if warning := self._bias.add(thread, bool(context.syscall)):
+            self._tell(warning)

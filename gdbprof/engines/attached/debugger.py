@@ -1,0 +1,277 @@
+"""A gdb in non-stop mode: attach, interrupt and resume over MI, and let signals through."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import re
+import select
+import signal
+import socket
+import time
+from collections import deque
+from importlib import resources
+from typing import NamedTuple
+
+from pygdbmi.gdbmiparser import parse_response
+
+from gdbprof.elf.file import memory_file
+from gdbprof.engines.attached.pipe import socket_to
+from gdbprof.engines.attached.watchdog import Watchdog
+from gdbprof.gdb import executable
+from gdbprof.gdb.link import Link
+from gdbprof.gdb.mi import CommandFailed, Gdb, GdbLost
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.frames import clean_text
+from gdbprof.model.log import ignored
+
+JOB_SIGNALS = ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU")
+_PATIENCE = 30.0  # seconds for an answer
+_FETCHING = 600.0  # likewise, from a remote, which may be sending a large file
+_LAST_STOPS = 1.0  # seconds for interrupts to arrive before a detach
+# Given on the command line, before gdb reads any file. SIGTRAP is left alone, since passing it
+# kills the target's children. So is may-write-registers, without which a trap would hang a thread.
+_SAFETY = (
+    *("set may-insert-breakpoints off", "set may-write-memory off", "set may-call-functions off"),
+    *("set auto-load off", "set confirm off", "set non-stop on", "set mi-async on"),
+)
+_SETTINGS = (
+    *("set width 0", "set height 0", "set print thread-events off", "set remotetimeout 10"),
+    *("set backtrace past-main on", "set backtrace past-entry on", "set tcp auto-retry off"),
+    *("handle all nostop noprint pass", "handle SIGINT nostop noprint pass"),
+    f"handle {' '.join(JOB_SIGNALS)} stop print pass",
+)
+# With these gdb opens none of the target's files, so attaching and an exec take milliseconds.
+_WITHOUT_SYMBOLS = ("set auto-solib-add off", f"set sysroot {os.devnull}")
+_FIELD = re.compile(r'[,{]?([\w-]+)="([^"]*)"')
+_log = logging.getLogger(__name__)
+
+
+class Stop(NamedTuple):
+    number: int  # gdb's, for the thread
+    signal: str  # one that it is about to get, or empty
+
+
+class Debugger:
+    """Any method may raise GdbLost."""
+
+    def __init__(self, program: str, with_symbols: bool = False) -> None:
+        path = self._path = executable.find(program)
+        self.stops: deque[Stop] = deque()  # of threads that wait to be resumed
+        self.exit_codes: dict[int, int] = {}
+        self.waited = 0.0  # seconds, for threads to stop
+        self._last_to_end = 0
+        self.said: deque[str] = deque(maxlen=6)  # the end of gdb's log, and a pipe's stderr
+        self._groups: dict[int, str] = {}  # gdb's name for each process that it has
+        self._free_groups: list[str] = []
+        self._numbers: dict[int, int] = {}  # by tid
+        self._group_of: dict[int, str] = {}  # by a living thread's number
+        self._interrupted: set[int] = set()
+        self._watchdog: Watchdog | None = None
+        self._patience = _PATIENCE
+        script = resources.files("gdbprof.gdb_scripts").joinpath("serving.py").read_bytes()
+        argv = [path, "-nx", "-q", *(word for line in _SAFETY for word in ("-iex", line))]
+        argv += ["--readnever"] * (not with_symbols)
+        self._socket, theirs = socket.socketpair()
+        with theirs, memory_file(script) as file:
+            fd, source = theirs.fileno(), file.fileno()
+            try:
+                self.gdb = Gdb(argv, executable.environment(False), os.curdir, (fd, source))
+            except OSError:
+                raise executable.diagnose(path) from None
+        self.link = Link(self._socket, lambda: self._console("python serve(connection)"))
+        self.gdb.on_record = self._note
+        try:
+            self._set_up(fd, source, () if with_symbols else _WITHOUT_SYMBOLS)
+        except BaseException:
+            self.close()
+            raise
+
+    def _set_up(self, fd: int, source: int, settings: tuple[str, ...]) -> None:
+        try:
+            executable.version(self._console("show version"), self._path)
+            for line in *_SETTINGS, *settings:
+                self._console(line)
+            with ignored(CommandFailed):  # not every gdb has it
+                self._console("set debuginfod enabled off")
+            self._console(f"python exec(open({source}).read()); connection = connect({fd})")
+        except GdbLost:
+            raise executable.diagnose(self._path) from None
+        except CommandFailed as error:
+            raise GdbprofError(
+                f"{self._path} cannot run gdbprof's script, which needs gdb's Python: {error}",
+                executable.INSTALL,
+            ) from None
+        self.gdb.services = {self._socket.fileno(): self.link.receive_some}
+
+    def close(self) -> None:
+        """What has not been detached is left to the kernel and the watchdog."""
+        self.gdb.close()
+        self._socket.close()
+        if self._watchdog:
+            self._watchdog.close()
+
+    @property
+    def fds(self) -> list[int]:
+        return [self._socket.fileno(), *self.gdb.fds]
+
+    @property
+    def pids(self) -> list[int]:
+        return list(self._groups)
+
+    @property
+    def is_attaching(self) -> bool:
+        """Are first stops still to come?"""
+        return bool(self._interrupted)
+
+    def has(self, pid: int) -> bool:
+        return pid in self._groups
+
+    def attach(self, pid: int) -> None:
+        """Each of its threads comes to a stop. Raises CommandFailed."""
+        self._watchdog = self._watchdog or Watchdog(self.gdb.pid)
+        if not self._free_groups:
+            self._mi("-add-inferior")
+        self._watchdog.guard(pid)
+        try:
+            self._mi(f"-target-attach --thread-group {self._free_groups[-1]} {pid}")
+        except CommandFailed:
+            self._watchdog.spare(pid)
+            raise
+        self.gdb.listen()
+        own = {number for number, group in self._group_of.items() if group == self._groups.get(pid)}
+        self._interrupted |= own - {stop.number for stop in self.stops}
+        _log.info("gdb has attached to process %d", pid)
+
+    def connect(self, target: str) -> int:
+        """Returns the pid of the process that is served there."""
+        remedy = "Check that `gdbserver --attach` runs there, and that this reaches it."
+        if not target.isprintable() or not target.strip():
+            raise GdbprofError(
+                f"{target!r} is no remote target.", "Give HOST:PORT, or '| COMMAND'."
+            )
+        self._patience = _FETCHING
+        self.said.clear()
+        try:
+            command = target.lstrip().removeprefix("|") if target.lstrip()[0] == "|" else None
+            piped = socket_to(command, self.gdb, self._hear) if command else None
+            with piped or contextlib.nullcontext(target) as address:
+                self.link.command(f"target remote {address}")
+            threads = self.link.threads()
+            if not threads:
+                raise OSError("no process is served there")
+        except (OSError, GdbLost) as error:
+            with ignored(GdbLost):
+                self.gdb.listen()
+            said = "".join(f"\n  {line}" for line in self.said if line not in str(error))
+            raise GdbprofError(
+                f"Cannot connect to {target}: {str(error).rstrip('.')}.{said}", remedy
+            ) from None
+        reported = {stop.number for stop in self.stops}
+        self.stops += (
+            Stop(t.number, "") for t in threads if t.is_stopped and t.number not in reported
+        )
+        return threads[0].pid
+
+    def detach(self, pid: int, is_job_stop: bool = False) -> None:
+        """An interrupt that is on its way would freeze the process, so those are awaited first."""
+        group = self._groups.get(pid)
+        deadline = time.monotonic() + _LAST_STOPS
+        while any(self._group_of.get(number) == group for number in self._interrupted):
+            if time.monotonic() > deadline:
+                raise GdbLost("a thread does not stop, so gdb cannot let go of it")
+            self.wait(0.01)
+        if is_job_stop and self._watchdog:
+            self._watchdog.spare(pid)
+        if group and self.has(pid):
+            with ignored(CommandFailed):  # it has ended
+                self._mi(f"-target-detach --thread-group {group} {group}")
+        if self._watchdog:
+            self._watchdog.spare(pid)
+
+    def number_of(self, tid: int) -> int | None:
+        if self._numbers.get(tid) not in self._group_of:
+            self._numbers = {thread.tid: thread.number for thread in self.link.threads()}
+        return self._numbers.get(tid)
+
+    def is_alive(self, number: int) -> bool:
+        return number in self._group_of
+
+    def interrupt(self, numbers: list[int], spin: float = 0.0) -> None:
+        """`spin` is for how many seconds a thread we may keep our CPU until gdb has done so."""
+        for number in numbers:
+            self.gdb.send(f"-exec-interrupt --thread {number}")
+        waiting = {stop.number for stop in self.stops}
+        self._interrupted.update(set(numbers) - waiting)
+        for number in numbers:
+            end = time.monotonic() + spin
+            while not self.gdb.has_answered() and time.monotonic() < end:
+                pass
+            try:
+                self.gdb.result(self._patience)
+            except CommandFailed:  # it has ended
+                self._interrupted.discard(number)
+
+    def resume(self, stop: Stop) -> None:
+        self._interrupted.discard(stop.number)
+        with ignored(CommandFailed):  # it has ended, or is running
+            if stop.signal == "SIGTRAP":
+                self._mi(f'-interpreter-exec --thread {stop.number} console "signal SIGTRAP &"')
+            else:
+                self._mi(f"-exec-continue --thread {stop.number}")
+
+    def wait(self, seconds: float) -> None:
+        """Take in what gdb has to say, and wait that long for it if no thread has stopped."""
+        self.gdb.listen()
+        if seconds and not self.stops:
+            began = time.monotonic()
+            select.select([self.gdb], [], [], seconds)
+            self.waited += time.monotonic() - began
+            self.gdb.listen()
+
+    def _console(self, line: str) -> str:
+        return self.gdb.console(line, self._patience)
+
+    def _mi(self, command: str) -> str:
+        self.gdb.send(command)
+        return self.gdb.result(self._patience)
+
+    def _hear(self, text: str) -> None:
+        self.said += map(clean_text, filter(None, text.splitlines()))
+
+    def _note(self, record: str) -> None:
+        kind, fields = record.partition(",")[0], _fields(record)
+        if record[0] == "&":
+            with contextlib.suppress(ValueError):
+                self._hear(parse_response(record)["payload"])
+        elif kind == "*stopped" and "thread-id" in fields:
+            number, name = int(fields["thread-id"]), fields.get("signal-name", "0")
+            self._interrupted.discard(number)
+            self.stops.append(Stop(number, "" if name == "0" else name))
+        elif kind == "=thread-created":
+            self._group_of[int(fields["id"])] = fields["group-id"]
+        elif kind == "=thread-exited":
+            self._group_of.pop(number := int(fields["id"]), None)
+            self._interrupted.discard(number)
+            self.stops = deque(stop for stop in self.stops if stop.number != number)
+        elif kind == "=thread-group-added":
+            self._free_groups.append(fields["id"])
+        elif kind == "=thread-group-started":
+            self._groups[int(fields["pid"])] = fields["id"]
+            self._free_groups = [each for each in self._free_groups if each != fields["id"]]
+        elif kind == "=thread-group-exited":
+            for pid in [pid for pid, group in self._groups.items() if group == fields["id"]]:
+                del self._groups[pid]
+                self._last_to_end = pid
+                self._free_groups.append(fields["id"])
+                if "exit-code" in fields:
+                    self.exit_codes[pid] = int(fields["exit-code"], 8)
+        elif fields.get("reason") == "exited-signalled":
+            with ignored(KeyError):
+                self.exit_codes[self._last_to_end] = -signal.Signals[fields["signal-name"]]
+
+
+def _fields(record: str) -> dict[str, str]:
+    """The first of each name. Those that we use hold no quotes."""
+    return dict(reversed(_FIELD.findall(record)))

@@ -1,0 +1,147 @@
+"""Copy the threads that gdb has stopped, and resume them."""
+
+from __future__ import annotations
+
+import errno
+import time
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gdbprof.arch import Architecture
+from gdbprof.engines.attached.debugger import JOB_SIGNALS, Debugger, Stop
+from gdbprof.engines.probe.bias import BiasWatch
+from gdbprof.engines.sampler import Copied, Outcome, Request, Unwanted, failed
+from gdbprof.gdb.link import GdbMemory
+from gdbprof.gdb.mi import GdbLost
+from gdbprof.linux.threads import LiveThread
+from gdbprof.model.log import ignored
+from gdbprof.model.memory import PAGE, SPAN, page_runs
+from gdbprof.model.samples import Gil, State
+from gdbprof.model.snapshots import CutCall, Event, ThreadContext
+from gdbprof.targets.linux_process import LinuxProcess
+from gdbprof.targets.reader import ThreadCopy
+
+# What a call that was asleep has for a result while its thread is stopped: ERESTARTSYS and kin.
+_RESTARTS = (-512, -513, -514, -516)
+_MAX_PAGES = 4096
+
+
+class Asked(NamedTuple):
+    request: Request
+    number: int  # gdb's, for the thread
+    program: int
+    since: float
+    was_running: bool  # when it was last looked at, on its own CPU
+    waits_for_cpu: bool
+    is_preempted: bool
+
+
+def process_of(request: Request) -> LinuxProcess:
+    assert isinstance(request.reader.target, LinuxProcess)
+    return request.reader.target
+
+
+def context_of(process: LinuxProcess, tid: int, kernel: list[int]) -> ThreadContext:
+    """From a stopped thread's registers, which also tell whether the stop has woken it."""
+    arch = process.arch
+    context = arch.kernel_context(State.RUNNING, kernel, None)
+    if thread := process.threads.get(tid):
+        thread.thread_pointer = context.thread_pointer
+        context = context._replace(stack_range=process.located(tid).stack_range)
+    is_asleep = _result(arch, context) in (*_RESTARTS, -errno.EINTR)
+    return context._replace(state=State.SLEEPING) if is_asleep else context
+
+
+def _result(arch: Architecture, context: ThreadContext) -> int | None:
+    return arch.syscall_result(context.registers) if context.syscall else None
+
+
+class PagedCopier:
+    """Each read through gdb is a round trip, so a thread's usual pages are fetched in one."""
+
+    def __init__(self) -> None:
+        self._pages: weakref.WeakKeyDictionary[LiveThread, set[int]] = weakref.WeakKeyDictionary()
+
+    def copy(self, request: Request, context: ThreadContext) -> ThreadCopy:
+        process = process_of(request)
+        memory, thread = process.memory, process.located(request.tid)
+        runs = page_runs(self._pages.get(thread, ()))
+        memory.begin()
+        try:
+            if runs and isinstance(memory.behind, GdbMemory):
+                spans = b"".join(SPAN.pack(run.start, len(run)) for run in runs)
+                for run, content in zip(runs, memory.behind.read_each(spans), strict=False):
+                    memory.put(run.start, content[: len(content) & -PAGE])
+            return request.reader.copy(context)
+        finally:
+            memory.end()
+            self._pages[thread] = memory.used if len(memory.used) < _MAX_PAGES else set()
+
+
+class Stops:
+    def __init__(self, debugger: Debugger, idle: bool, tell: Callable[[Event], None]) -> None:
+        self.asked: dict[int, Asked] = {}  # by tid
+        self.outcomes: list[Outcome] = []
+        self.processes: weakref.WeakValueDictionary[int, LinuxProcess]
+        self.processes = weakref.WeakValueDictionary()
+        self.copier = PagedCopier()
+        self.on_job_stop: Callable[[int, str], None] = lambda pid, name: None
+        self._debugger = debugger
+        self._idle = idle
+        self._tell = tell
+        self._bias = BiasWatch()
+
+    def serve(self, seconds: float = 0.0) -> None:
+        """Resume each thread that has stopped, for whatever reason. Wait that long for one."""
+        debugger = self._debugger
+        debugger.wait(seconds)
+        while debugger.stops:
+            self._serve(debugger.stops.popleft())
+            debugger.wait(0)
+
+    def _serve(self, stop: Stop) -> None:
+        asked = context = None
+        with ignored(OSError):  # it has been killed
+            arch = next(iter(self.processes.values())).arch
+            pid, tid, kernel = self._debugger.link.registers(stop.number, arch)
+            if stop.signal in JOB_SIGNALS:
+                self.on_job_stop(pid, stop.signal)
+                return
+            if process := self.processes.get(pid):
+                context = context_of(process, tid, kernel)
+                if not stop.signal and _result(arch, context) == -errno.EINTR:
+                    self._tell(CutCall(context.syscall))
+                if asked := self.asked.pop(tid, None):
+                    self.outcomes.append(self._copy(asked, context))
+        self._debugger.resume(stop)
+        if asked and context and (asked.was_running or context.state is State.RUNNING):
+            asked.request.pause += time.monotonic() - asked.since
+            with ignored(OSError):
+                thread = process_of(asked.request).located(asked.request.tid)
+                if not asked.is_preempted and (
+                    note := self._bias.add(thread, bool(context.syscall))
+                ):
+                    self._tell(note)
+
+    def _copy(self, asked: Asked, context: ThreadContext) -> Outcome:
+        request, process = asked.request, process_of(asked.request)
+        if asked.was_running:
+            context = context._replace(state=State.RUNNING, waits_for_cpu=asked.waits_for_cpu)
+        try:
+            if is_pinned := process.has_unloaded:
+                process.refresh()
+            copy = self.copier.copy(request, context)
+        except (GdbLost, OSError):
+            self.asked[request.tid] = asked
+            raise
+        except Exception:
+            return failed(request, context)
+        if context.state is State.SLEEPING and not is_wanted(self._idle, copy.gil):
+            return Unwanted(request, None)
+        return Copied(request, copy, process.mappings, is_pinned)
+
+
+def is_wanted(idle: bool, gil: Gil) -> bool:
+    """A sleeper that holds the GIL or waits for it always is, for reports of contention."""
+    return idle or gil in (Gil.HELD, Gil.WAITING)

@@ -1,0 +1,84 @@
+"""Revive a process that gdb has left frozen.
+
+gdb attaches and interrupts with SIGSTOP. If it dies before it has collected one, the signal stops
+the whole process, or a child that has just been forked. So a small process outside our family waits
+for us to be gone, and then sends SIGCONT where that has happened.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+
+from gdbprof.linux import proc, syscalls
+
+_STOP_BIT = 1 << signal.SIGSTOP - 1
+_LOOKS, _BETWEEN_LOOKS = 5, 0.04  # seconds; a signal on its way is briefly neither pending nor felt
+_DYING = 5.0  # seconds for gdb
+
+
+class Watchdog:
+    def __init__(self, gdb: int) -> None:
+        reading, self._writing = os.pipe()
+        if (middle := os.fork()) == 0:
+            try:
+                os.setsid()
+                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+                if os.fork() == 0:
+                    _watch(reading, gdb)
+            finally:
+                os._exit(0)
+        os.close(reading)
+        os.waitpid(middle, 0)
+
+    def guard(self, pid: int) -> None:
+        """Before attaching."""
+        self._tell(pid)
+
+    def spare(self, pid: int) -> None:
+        """gdb has let go of it, or its user has stopped it."""
+        self._tell(-pid)
+
+    def close(self) -> None:
+        os.close(self._writing)
+
+    def _tell(self, number: int) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._writing, b"%d\n" % number)
+
+
+def _watch(orders: int, gdb: int) -> None:
+    syscalls.set_name("gdbprof-watch")
+    syscalls.close_all_but(orders)
+    os.chdir("/")
+    guarded: dict[int, int] = {}  # with their times of birth, since a pid may come again
+    with open(orders, "rb") as lines:
+        for pid in map(int, lines):
+            guarded.pop(-pid, None)
+            with contextlib.suppress(OSError):
+                guarded |= {pid: proc.stat(pid).started} if pid > 0 else {}
+    deadline = time.monotonic() + _DYING
+    with contextlib.suppress(OSError):
+        while guarded and not proc.stat(gdb).ended and time.monotonic() < deadline:
+            time.sleep(0.001)
+    for _ in range(_LOOKS if guarded else 0):
+        for pid in [*guarded, *proc.pids()]:
+            with contextlib.suppress(OSError):
+                stat = proc.stat(pid)
+                is_newborn = stat.parent in guarded and not stat.user_ticks + stat.system_ticks
+                is_ours = guarded.get(pid) == stat.started or (is_newborn and stat.has_not_execed)
+                if is_ours and _is_freezing(pid):
+                    os.kill(pid, signal.SIGCONT)
+        time.sleep(_BETWEEN_LOOKS)
+
+
+def _is_freezing(pid: int) -> bool:
+    for tid in proc.threads(pid):
+        with contextlib.suppress(OSError):
+            status = proc.status(tid)
+            pending = int(status.get("SigPnd", "0"), 16) | int(status.get("ShdPnd", "0"), 16)
+            if status["TracerPid"] == "0" and (status["State"][0] == "T" or pending & _STOP_BIT):
+                return True
+    return False

@@ -1,0 +1,222 @@
+"""A living process as its own machine's /proc shows it. Nothing here opens a file of ours."""
+
+from __future__ import annotations
+
+import bisect
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable
+from typing import BinaryIO
+
+from gdbprof.arch import Architecture
+from gdbprof.linux import maps, proc
+from gdbprof.linux.threads import LiveThread, state_of
+from gdbprof.model.frames import clean_text
+from gdbprof.model.log import ignored
+from gdbprof.model.mappings import VDSO, Mapping, PerfMapFile
+from gdbprof.model.memory import WORD, Memory, PageCache
+from gdbprof.model.samples import State
+from gdbprof.model.snapshots import ThreadContext
+from gdbprof.targets.target import ThreadInfo
+
+AT_RANDOM, _AT_VDSO = 25, 33
+
+
+class LinuxProcess(ABC):
+    """A `Target`. One that has ended can still be made: its files may be found by their paths."""
+
+    def __init__(self, pid: int, arch: Architecture, memory: Memory) -> None:
+        self.pid = self._tid = pid  # any live thread; the first may have ended
+        self.arch = arch
+        self.parent = self._started = 0
+        self.memory = PageCache(memory)
+        with ignored(OSError):
+            stat = self.stat()
+            self.parent, self._started = stat.parent, stat.started
+            self._find_live_thread()
+        self.command = ""
+        self.program = 0  # the address at which its stack began
+        self.mappings: tuple[Mapping, ...] = ()
+        self.threads: dict[int, LiveThread] = {}  # as of the last `update_threads`
+        self.has_unloaded = False  # a library, so its addresses may change hands
+        # The thread pointers that the interpreter knows of, for a C library other than glibc.
+        self.known_thread_pointers: Callable[[], Iterable[int]] = tuple
+        self._maps_text = self._code_text = b""
+        self._all_mappings: tuple[Mapping, ...] | None = None
+        self._faults = -1
+
+    @property
+    @abstractmethod
+    def root(self) -> str: ...
+
+    @abstractmethod
+    def read_file(self, path: str) -> bytes:
+        """One of its machine's. Raises OSError."""
+
+    @abstractmethod
+    def thread_ids(self) -> Collection[int]: ...
+
+    @abstractmethod
+    def open_mapped(self, mapping: Mapping) -> BinaryIO | None: ...
+
+    @abstractmethod
+    def heap(self) -> Iterable[range]: ...
+
+    @abstractmethod
+    def perf_map(self) -> PerfMapFile | None: ...
+
+    @abstractmethod
+    def _new_thread(self, tid: int) -> LiveThread: ...
+
+    @abstractmethod
+    def _find_thread_pointer(self, tid: int) -> int:
+        """Zero if it takes a stop."""
+
+    def _stamped(self, mappings: tuple[Mapping, ...], are_new: bool) -> tuple[Mapping, ...]:
+        """With the times of files that have been rewritten, where those can be seen."""
+        return mappings
+
+    def close(self) -> None:
+        for thread in self.threads.values():
+            thread.close()
+
+    def stat(self, tid: int | None = None) -> proc.Stat:
+        path = f"/proc/{self.pid}/task/{tid}/stat" if tid else f"/proc/{self.pid}/stat"
+        return proc.parse_stat(self.read_file(path))
+
+    def auxiliary_vector(self) -> dict[int, int]:
+        content = self.read_file(f"/proc/{self._tid}/auxv")
+        return dict(struct.iter_unpack("QQ", content[: len(content) & -16]))
+
+    def thread_info(self, tid: int) -> ThreadInfo:
+        thread = self.threads.get(tid)
+        stat = thread.stat() if thread else self.stat(tid)
+        if stat.ended:
+            raise ProcessLookupError(f"thread {tid} has ended")
+        return ThreadInfo(clean_text(stat.name), state_of(stat))
+
+    def thread_pointer(self, tid: int) -> int:
+        return self.located(tid).thread_pointer
+
+    def context(self, tid: int) -> ThreadContext | None:
+        line = self.located(tid).sleep_line()
+        return self.sleep_context(tid, line, self.thread_info(tid).state) if line else None
+
+    def sleep_context(self, tid: int, line: bytes, state: State) -> ThreadContext:
+        """A sleeper's line in /proc has only its pc, its sp and the arguments of its call."""
+        arch, thread = self.arch, self.located(tid)
+        number, *arguments, sp, pc = (int(word, 0) for word in line.split())
+        known = dict(zip(arch.syscall_arguments, arguments, strict=False))
+        known[arch.sp], known[arch.pc] = sp, pc
+        registers = tuple(map(known.get, range(len(arch.registers))))
+        return arch.context(state, registers, number, thread.thread_pointer, thread.stack_range)
+
+    def update_threads(self) -> list[int]:
+        """Bring `threads` up to date, and return those that have ended."""
+        tids = self.thread_ids()
+        ended = list(self.threads.keys() - tids)
+        for tid in ended:
+            self.forget_thread(tid)
+        if len(tids) > len(self.threads):
+            self.threads |= {tid: self._new_thread(tid) for tid in tids if tid not in self.threads}
+            self.refresh()  # for their stacks
+        return ended
+
+    def forget_thread(self, tid: int) -> None:
+        if thread := self.threads.pop(tid, None):
+            thread.close()
+
+    def has_ended(self) -> bool:
+        try:
+            stat = self.stat(self.pid)
+            if stat.ended:  # its first thread has, but others may go on
+                self._find_live_thread()
+        except OSError:
+            return True
+        return stat.started != self._started
+
+    def _find_live_thread(self) -> None:
+        for tid in self.thread_ids():
+            with ignored(OSError):
+                if not self.stat(tid).ended:
+                    self._tid = tid
+                    return
+        raise ProcessLookupError(f"process {self.pid} has ended")
+
+    def refresh(self) -> None:
+        """The mappings are read again only if some page has been touched for the first time.
+
+        gVisor shows neither page faults nor where the stack began.
+        """
+        stat = self.stat()
+        if stat.started != self._started:
+            raise ProcessLookupError(f"pid {self.pid} is now another process's")
+        if stat.ended or self._tid != self.pid:
+            self._find_live_thread()
+            stat = stat._replace(stack_start=self.stat(self._tid).stack_start)
+        if stat.faults and stat.faults == self._faults and stat.stack_start == self.program:
+            return
+        text = self.read_file(f"/proc/{self._tid}/maps")
+        self._faults = stat.faults
+        if not text:  # it is exiting
+            return
+        program = stat.stack_start
+        if not (program or stat.faults):
+            is_same = text == self._maps_text
+            program = self.program if is_same else self.auxiliary_vector().get(AT_RANDOM, 0) & -WORD
+        is_new_program = program != self.program
+        if is_new_program:
+            self._begin_program(program)
+        earlier: tuple[Mapping, ...] | None = self.mappings
+        if text != self._maps_text:
+            self._maps_text, self._all_mappings = text, None
+            if (code := maps.code_lines(text)) != self._code_text:
+                mappings = self._with_vdso(maps.parse_code(code))
+                files = {m[:4] for m in self.mappings if m.inode}
+                self.has_unloaded |= not is_new_program and not files <= {m[:4] for m in mappings}
+                self._code_text, self.mappings = code, mappings
+                self.command = proc.parse_command(self.read_file(f"/proc/{self.pid}/cmdline"))
+                self.command, earlier = self.command or stat.name, None
+        self.mappings = self._stamped(self.mappings, are_new=earlier is None)
+        self.has_unloaded |= earlier is not None and earlier is not self.mappings
+
+    def _with_vdso(self, mappings: tuple[Mapping, ...]) -> tuple[Mapping, ...]:
+        """gVisor leaves it without a name."""
+        if any(mapping.path == VDSO for mapping in mappings):
+            return mappings
+        start = self.auxiliary_vector().get(_AT_VDSO)
+        return tuple(m._replace(path=VDSO) if m.start == start else m for m in mappings)
+
+    @property
+    def all_mappings(self) -> tuple[Mapping, ...]:
+        if self._all_mappings is None:
+            self._all_mappings = maps.parse(self._maps_text)
+        return self._all_mappings
+
+    def _begin_program(self, stack_start: int) -> None:
+        self.program, self.has_unloaded = stack_start, False
+        self._maps_text = self._code_text = b""
+        for thread in self.threads.values():
+            thread.thread_pointer, thread.stack_range = 0, None
+
+    def located(self, tid: int) -> LiveThread:
+        """The thread, with its thread pointer and its own stack if they can be found."""
+        thread = self.threads.get(tid)
+        if thread is None:
+            raise ProcessLookupError(f"thread {tid} has ended")
+        if not thread.thread_pointer:
+            thread.thread_pointer = self._find_thread_pointer(tid)
+        if thread.stack_range is None and (thread.thread_pointer or tid == self.pid):
+            thread.stack_range = self._find_stack(thread)
+        return thread
+
+    def _find_stack(self, thread: LiveThread) -> range | None:
+        """The first thread's can grow down to the next mapping. Others end at the descriptor."""
+        mappings, is_first = self.all_mappings, thread.tid == self.pid
+        top = self.program if is_first else thread.thread_pointer
+        index = bisect.bisect_right(mappings, top, key=lambda mapping: mapping.start) - 1
+        if index < 0 or top >= mappings[index].end:
+            return None
+        if is_first:
+            return range(mappings[index - 1].end if index else 0, top + WORD)
+        return range(mappings[index].start, top) or None

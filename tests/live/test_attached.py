@@ -1,0 +1,295 @@
+"""gdb drives: attached here, in a sandbox, through a gdbserver, and as the user's own."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import gdbprof as library
+from gdbprof.linux import maps, proc
+from gdbprof.linux.memory import LiveMemory
+from tests.live import machine
+from tests.live.profiles import Profile
+from tests.live.watching import (
+    GDBPROF,
+    answers,
+    descendants_named,
+    has_ended,
+    is_untouched,
+    wait_for_stacks,
+    wait_until,
+)
+
+SANDWICH = ("py_outer", "c_middle", "py_callback", "c_leaf")
+
+
+def served(pid):
+    return f"| gdbserver --attach - {pid}"
+
+
+def assert_true_sandwiches(profile):
+    assert all(stack.is_exact for stack in profile.stacks_with(*SANDWICH))
+    assert len(profile.matching(*SANDWICH)) == len(profile.matching("c_leaf"))
+
+
+@pytest.fixture
+def recorder(spawn, tmp_path):
+    def recorder(*flags):
+        argv = [*GDBPROF, "record", "-r", "50", "-o", "out.gdbprof", *flags]
+        return spawn(argv, stderr=subprocess.PIPE), tmp_path / "out.gdbprof"
+
+    return recorder
+
+
+@pytest.mark.parametrize("victim", ["controller", "gdbprof-probe", "attached gdb"])
+def test_killing_any_part_leaves_nothing_frozen(start, recorder, victim):
+    target = start("restless.py")
+    profiler, recording = recorder("--engine", "gdb", "-s", "-r", "500", "-p", target.pid)
+    wait_for_stacks(recording, count=20)
+    ours = proc.descendants(profiler.pid)
+    (probe,) = descendants_named(profiler.pid, "gdbprof-probe")
+    if victim == "controller":
+        profiler.kill()
+    else:
+        chosen = probe if victim == "gdbprof-probe" else descendants_named(probe, "gdb")[0]
+        os.kill(chosen, signal.SIGKILL)
+        wait_until(lambda: any("replaced" in note for note in Profile(recording).facts.notes))
+        wait_for_stacks(recording, count=len(Profile(recording).stacks) + 20)
+        profiler.send_signal(signal.SIGINT)
+        assert profiler.wait() == 0
+    wait_until(lambda: all(map(has_ended, ours)))
+    wait_until(lambda: is_untouched(target.pid))
+    assert answers(target)
+
+
+WATCHED = """
+import os, signal, subprocess, sys
+from gdbprof.engines.attached.watchdog import Watchdog
+
+frozen, users = map(int, sys.argv[1:])
+watchdog = Watchdog(os.getpid())
+for pid in frozen, users:
+    watchdog.guard(pid)
+watchdog.spare(users)
+for pid in users, frozen:
+    os.kill(pid, signal.SIGSTOP)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_the_watchdog_revives_what_we_froze_and_not_what_the_user_stopped(start, spawn):
+    frozen, users = start("restless.py"), start("restless.py")
+    assert spawn([GDBPROF[0], "-c", WATCHED, frozen.pid, users.pid]).wait() == -signal.SIGKILL
+    assert answers(frozen)
+    wait_until(lambda: proc.stat(users.pid).state == "T")
+
+
+def test_gdb_leaves_no_breakpoint_in_the_target(start, recorder, layers):
+    """By default it puts one into the loader, which kills the target once gdb has died."""
+    target = start("sandwich.py", layers)
+    wait_for_stacks(recorder("--engine", "gdb", "-p", target.pid)[1], *SANDWICH)
+    assert not is_untouched(target.pid)
+    code = [m for m in maps.parse_code(proc.read_file(f"/proc/{target.pid}/maps")) if m.inode]
+    assert any("/ld-" in mapping.path for mapping in code)
+    for start_at, end, offset, _, path, _ in code:
+        loaded = LiveMemory(target.pid).read_some(start_at, end - start_at)
+        assert loaded.startswith(Path(path).read_bytes()[offset : offset + end - start_at]), path
+
+
+def test_a_sandbox_needs_no_flag(layers, tmp_path):
+    """The sandbox sees this machine's files, but keeps what it writes."""
+    program = [machine.python(), "-B", machine.PROGRAMS / "sandwich.py", layers]
+    record = [*GDBPROF, "record", "-d", "3", "-f", "raw", "-o", "/tmp/out.txt"]
+    script = (
+        f"mkfifo /tmp/ready; {shlex.join(map(str, program))} > /tmp/ready &"
+        f" read line < /tmp/ready; {shlex.join(record)} -p $! 2>&1; cat /tmp/out.txt"
+    )
+    with open(tmp_path / "output", "w") as output:
+        runsc = [
+            "runsc",
+            f"--root={tmp_path / 'state'}",
+            "--network=none",
+            "--ignore-cgroups",
+            "do",
+        ]
+        subprocess.run(
+            [*runsc, "sh", "-c", script],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            timeout=240,
+            check=False,
+        )
+    said = (tmp_path / "output").read_text()
+    assert re.search(r"Engine +gdb.*\n +since .*gVisor", said), said
+    assert re.search(r"[1-9]\d* exact, 0 ordered, 0 partial", said), said
+    assert re.search(";".join(rf"{name} \(.*" for name in SANDWICH), said), said
+
+
+@pytest.fixture
+def elsewhere(spawn, layers, tmp_path):
+    """A sandwich with other pids and mounts. Here, another library lies at its library's path."""
+    folder = tmp_path / "app dir"
+    folder.mkdir()
+    decoy = machine.compile_library("stuck.c", folder / "liblayers.so")
+    script = 'mount -t tmpfs none "$1" && cp "$2" "$1" && shift 2 && exec "$@"'
+    program = [machine.python(), "-B", machine.PROGRAMS / "sandwich.py", decoy]
+    apart = ["unshare", "--mount-proc", "--pid", "--fork", "--kill-child"]
+    holder = spawn([*apart, "sh", "-c", script, "sh", folder, layers, *program])
+    assert holder.stdout.readline() == b"ready\n"
+    (pid,) = proc.descendants(holder.pid)
+    return pid, f"| nsenter --mount --pid --target {pid} gdbserver --attach - 1"
+
+
+def test_a_remote_is_read_over_the_wire_and_its_files_are_kept(elsewhere, recorder, gdbprof):
+    pid, remote = elsewhere
+    profiler, recording = recorder("--remote", remote)
+    wait_for_stacks(recording, *SANDWICH, count=20)
+    profiler.send_signal(signal.SIGINT)
+    assert profiler.wait() == 0
+    profile = Profile(recording)
+    assert_true_sandwiches(profile)
+    assert {stack.sample.thread.process.pid for stack in profile.stacks} == {1}
+    wait_until(lambda: is_untouched(pid))
+    again = gdbprof("dump", "-v", "--remote", remote)
+    assert "c_middle (layers.c:13)" in again.stdout
+    assert "fetching" not in again.stderr
+
+
+def test_a_root_spares_the_fetching_but_only_of_the_same_files(elsewhere, gdbprof, tmp_path):
+    env = {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    done = gdbprof("dump", "-v", "--root", "/", "--remote", elsewhere[1], env=env)
+    assert "c_middle (layers.c:13)" in done.stdout
+    assert {os.path.basename(name) for name in re.findall("fetching (.*)", done.stderr)} == {
+        "liblayers.so"
+    }
+
+
+def test_the_library_reaches_a_gdbserver_on_loopback(start, spawn):
+    target = start("sleepers.py")
+    server = spawn(["gdbserver", "--once", "--attach", "127.0.0.1:0", target.pid], stderr=-1)
+    lines = iter(server.stderr.readline, b"")
+    port = next(int(line.split()[-1]) for line in lines if b"Listening" in line)
+    taken = library.dump(library.Remote(f"127.0.0.1:{port}"))
+    calls = {each.status.syscall for each in taken.threads if each.quality == "exact"}
+    assert calls == {"read", "epoll_wait", "rt_sigtimedwait", "recvfrom"}
+
+
+def test_a_lost_connection_ends_with_a_whole_recording(start, recorder, layers):
+    profiler, recording = recorder("--remote", served(start("sandwich.py", layers).pid))
+    wait_for_stacks(recording, *SANDWICH, count=5)
+    os.kill(descendants_named(profiler.pid, "gdbserver")[0], signal.SIGKILL)
+    assert profiler.wait() == 1
+    assert b"connection to the remote process was lost" in profiler.stderr.read()
+    assert Profile(recording).facts.complete
+    assert_true_sandwiches(Profile(recording))
+
+
+def test_a_remote_process_that_ends_is_no_error(start, recorder):
+    target = start("sleepers.py")
+    profiler, recording = recorder("--idle", "--remote", served(target.pid))
+    wait_for_stacks(recording, "in_recv", count=5)
+    target.stdin.close()
+    assert (profiler.wait(), Profile(recording).facts.exit_code) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["| echo no such pod >&2"], "no such pod"),
+        (["a\nshell touch sprung"], "is no remote target"),
+        (["| true", "-s"], "--subprocesses does not go with --remote"),
+    ],
+)
+def test_a_remote_that_cannot_be_had_is_refused(gdbprof, tmp_path, flags, words):
+    done = gdbprof("record", "--remote", *flags)
+    assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_verify_finds_our_unwinding_equal_to_gdbs(start, gdbprof, layers, is_remote):
+    pid = start("sandwich.py", layers).pid
+    done = gdbprof(
+        "explain", "--verify", *(["--remote", served(pid)] if is_remote else ["-p", pid])
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r": \d\d frames agree\n", done.stdout), done.stdout
+    assert re.search(r"(\w{12})  c_middle +\1  c_middle", done.stdout)
+    wait_until(lambda: is_untouched(pid))
+
+
+@pytest.fixture
+def in_gdb(gdbprof, tmp_path):
+    def in_gdb(*commands, gdb="gdb", arguments=()):
+        lines = [gdbprof("gdbinit").stdout.strip(), *commands]
+        argv = [
+            gdb,
+            "-nx",
+            "-batch",
+            *(word for line in lines for word in ("-ex", line)),
+            *arguments,
+        ]
+        done = subprocess.run(
+            list(map(str, argv)), capture_output=True, text=True, cwd=tmp_path, timeout=240
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done.stdout + done.stderr
+
+    return in_gdb
+
+
+def assert_numbered_as_gdb_does(said):
+    found = re.findall(r"^#(\d+) +(\w+) \([\w.]+:\d+\)$", said, re.MULTILINE)
+    assert [name for _, name in found if name in SANDWICH][:4] == list(reversed(SANDWICH)), said
+    numbers = {name: number for number, name in found}
+    assert re.search(rf"^#{numbers['c_middle']} +0x\w+ in c_middle \(", said, re.MULTILINE)
+    loop = rf"^#{numbers['py_outer']} +(0x\w+ in )?_PyEval_EvalFrameDefault"
+    assert re.search(loop, said, re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", ["gdb-10", "gdb-newest"])
+def test_the_users_gdb_shows_merged_stacks_at_a_breakpoint(in_gdb, layers, name):
+    program = [machine.python(), "-B", machine.PROGRAMS / "sandwich.py", layers]
+    said = in_gdb(
+        *("gdbprof bt", "set breakpoint pending on", "break c_leaf", "run", "up 2"),
+        *("gdbprof bt", "gdbprof explain", 'print $_gdb_setting_str("width")', "frame", "bt"),
+        gdb=machine.TOOLS / name / "bin/gdb",
+        arguments=["--args", *program],
+    )
+    assert "There is no process." in said
+    assert_numbered_as_gdb_does(said)
+    assert re.search(r"\$1 = .*\n#2 ", said), "the selected frame has moved"
+    assert "Pairing by count" in said
+
+
+def test_the_users_gdb_reads_a_remote_and_a_core(in_gdb, start, layers):
+    pid = start("sandwich.py", layers).pid
+    stop = ["break c_leaf", "continue", "delete"]
+    said = in_gdb(
+        *("set sysroot /", f"target remote {served(pid)}", *stop, "gdbprof bt all", "bt", "detach")
+    )
+    assert_numbered_as_gdb_does(said)
+    in_gdb(*stop, "gcore core", arguments=["-p", pid])
+    assert_numbered_as_gdb_does(in_gdb("gdbprof bt", "bt", arguments=[machine.python(), "core"]))
+
+
+def test_the_users_gdb_shows_locals_after_a_crash(in_gdb):
+    crash = (
+        "import ctypes\n"
+        "def inner(address): ctypes.string_at(address)\n"
+        "def outer(word): return list(map(inner, [8]))\n"
+        "outer('h\u00e9')"
+    )
+    said = in_gdb(
+        *("run", "gdbprof locals", "echo ---\\n", "gdbprof locals all"),
+        arguments=["--args", "/usr/bin/python3.11", "-c", crash],
+    )
+    nearest, everything = said.split("---\n")
+    assert "address = 8  (argument)" in nearest
+    assert "word =" not in nearest
+    assert "word = 'h\u00e9'" in everything
