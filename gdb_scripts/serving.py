@@ -12,6 +12,7 @@ import socket
 import struct
 import tempfile
 from collections.abc import Callable
+from signal import SIGTRAP
 from typing import Any
 
 import gdb
@@ -89,6 +90,13 @@ def registers(number: int, names: list[str]) -> list[Any]:
     return [thread.inferior.pid, _tid(thread), values]
 
 
+def has_trap(number: int) -> bool:
+    """Has the thread stopped for a SIGTRAP of its own, and not for an event of ptrace's?"""
+    _select(number)
+    signal = gdb.parse_and_eval("$_siginfo")
+    return int(signal["si_signo"]) == SIGTRAP and int(signal["si_code"]) in range(-128, 129)
+
+
 def memory(pid: int, spans: bytes) -> tuple[list[int], bytes]:
     """Each span as far as it can be read."""
     inferior, thread = _inferior(pid), gdb.selected_thread()
@@ -150,5 +158,14 @@ def backtrace(number: int) -> list[list[Any]]:
 _known: dict[int, gdb.InferiorThread] = {}
 _CALLS: dict[str, Callable[..., Any]] = {
     call.__name__: call
-    for call in (threads, registers, memory, remote_file, architecture, command, backtrace)
+    for call in (
+        threads,
+        registers,
+        has_trap,
+        memory,
+        remote_file,
+        architecture,
+        command,
+        backtrace,
+    )
 }

@@ -181,7 +181,8 @@ class Debugger:
         while any(self._group_of.get(number) == group for number in self._interrupted):
             if time.monotonic() > deadline:
                 raise GdbLost("a thread does not stop, so gdb cannot let go of it")
-            self.wait(0.01)
+            time.sleep(0.001)
+            self.gdb.listen()
         if is_job_stop and self._watchdog:
             self._watchdog.spare(pid)
         if group and self.has(pid):
@@ -214,9 +215,13 @@ class Debugger:
                 self._interrupted.discard(number)
 
     def resume(self, stop: Stop) -> None:
+        """gdb hides a SIGTRAP that meets an interrupt, and never passes one by itself."""
         self._interrupted.discard(stop.number)
+        has_trap = stop.signal == "SIGTRAP"
+        with ignored(OSError):
+            has_trap |= not stop.signal and self.link.has_trap(stop.number)
         with ignored(CommandFailed):  # it has ended, or is running
-            if stop.signal == "SIGTRAP":
+            if has_trap:
                 self._mi(f'-interpreter-exec --thread {stop.number} console "signal SIGTRAP &"')
             else:
                 self._mi(f"-exec-continue --thread {stop.number}")

@@ -90,6 +90,7 @@ class GdbHolder:
 
     def release(self) -> None:
         for pid in self._debugger.pids:
+            self._stops.serve()
             self._detach(pid)
 
     @property
