@@ -38,12 +38,19 @@ def harm_to(target):
 def trial(chance, folder, engine):
     output, recording = folder / "a.txt", folder / "a.gdbprof"
     recording.unlink(missing_ok=True)
+    flags = ["--no-native"] * (engine == "gdb")  # so that the gdb to be killed is the attached one
     victim, number = chance.choice(VICTIMS), chance.choice(SIGNALS)
     with (
         program(machine.PROGRAMS / "restless.py") as target,
-        profiler("gdbprof", target.pid, output, "-s", "-r", 1000, "--engine", engine) as run,
+        profiler(
+            "gdbprof", target.pid, output, "-s", "-r", 1000, "--engine", engine, *flags
+        ) as run,
     ):
-        time.sleep(chance.uniform(0.1, 1.0))  # from before the first sample to well after
+        deadline = time.monotonic() + 20
+        while engine == "gdb" and time.monotonic() < deadline and watching.is_untouched(target.pid):
+            time.sleep(0.001)
+        # From before the first sample, or from the middle of gdb's attach, to well after.
+        time.sleep(chance.uniform(0, 0.6) ** 2 if engine == "gdb" else chance.uniform(0.1, 1.0))
         ours = proc.descendants(run.pid)
         chosen = {"controller": [run.pid], "all": [*ours, run.pid]}.get(victim)
         had_recording = watching.profile_so_far(recording) is not None

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import signal
 import socket
 import subprocess
 import tempfile
@@ -33,6 +34,7 @@ def socket_to(command: str, gdb: Gdb, hear: Callable[[str], object]) -> Iterator
                 stdout=connection.fileno(),
                 stderr=writing,
                 start_new_session=True,
+                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, []),
             )
         os.close(writing)
         gdb.services[errors] = lambda: listen(errors)
