@@ -1,6 +1,6 @@
 """What gdbprof costs, beside `py-spy record --native`. docs/performance.md has the results.
 
-    python -m benchmarks.performance [pause] [slowdown] [start] [rate] [scientific=MINUTES]
+    python -m benchmarks.performance [pause] [slowdown] [start] [rate] [attached] [scientific=MINUTES]
 
 It wants an otherwise idle machine.
 """
@@ -116,6 +116,18 @@ def rate(output):
         )
 
 
+def attached(output):
+    for threads, way in (1, "local"), (16, "local"), (16, "remote"):
+        with program(WORKLOADS, "nested", threads, 10) as target:
+            remote = gdbprof.Remote(f"| gdbserver --attach - {target.pid}")
+            source = remote if way == "remote" else target.pid
+            facts = gdbprof.record(source, output, duration=8, idle=True, engine="gdb")
+        with gdbprof.open_recording(output) as recording:
+            pause = statistics.median(1000 * s.pause for s in recording.samples() if s.pause)
+        kept = facts.achieved_rate / RATE
+        print(f"{threads} threads, {way}: {kept:.1%} of ticks, {pause:.1f} ms", flush=True)
+
+
 def scientific(output, minutes="10"):
     python = machine.python("3.11")
     site = machine.packages(python, "numpy", "scipy", "pandas")
@@ -147,7 +159,7 @@ def scientific(output, minutes="10"):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (pause, slowdown, start, rate, scientific)}
+    parts = {part.__name__: part for part in (pause, slowdown, start, rate, attached, scientific)}
     with tempfile.TemporaryDirectory() as folder:
         for word in sys.argv[1:] or parts:
             name, *arguments = word.split("=")
