@@ -1,6 +1,7 @@
 """What gdbprof costs, beside `py-spy record --native`. docs/performance.md has the results.
 
-    python -m benchmarks.performance [pause] [slowdown] [start] [rate] [attached] [scientific=MINUTES]
+    python -m benchmarks.performance [pause] [slowdown] [start] [rate] [attached]
+                                     [scientific=MINUTES]
 
 It wants an otherwise idle machine.
 """

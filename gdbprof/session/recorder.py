@@ -6,7 +6,6 @@ import logging
 from collections import Counter
 from typing import NamedTuple
 
-from gdbprof.model.errors import GdbprofError, NothingCopied
 from gdbprof.model.frames import Frame, NativeStack, PythonStack, Quality, Reason, Run
 from gdbprof.model.samples import State, Status
 from gdbprof.model.snapshots import CutCall, Gone, Image, Moment, Note, Snapshot, Tick
@@ -42,11 +41,7 @@ class Recorder:
         self.cut_calls = 0
         self._weights: dict[int, int] = {}  # of recent ticks that stand for more than themselves
         self.has_seen_python = False
-        self._were_copied: set[bool] = set()
-
-    @property
-    def failure(self) -> GdbprofError | None:
-        return NothingCopied() if self._were_copied == {False} else None
+        self.copied: Counter[bool] = Counter()  # snapshots, by whether their thread could be
 
     def add(self, tick: Tick) -> None:
         if tick.moment and tick.weight > 1:
@@ -56,7 +51,7 @@ class Recorder:
         for event in tick.events:
             if isinstance(event, Snapshot):
                 stored = self._store(event)
-                self._were_copied.add(event.was_copied)
+                self.copied[event.was_copied] += len(event.moments)
                 self._last[event.tid] = event.pid, stored
                 for index, moment in enumerate(event.moments):
                     self._add_samples(stored, moment, 0.0 if index else event.pause)

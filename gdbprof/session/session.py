@@ -14,7 +14,7 @@ from typing import Any
 
 from gdbprof.engines.choice import Source
 from gdbprof.engines.engine import Wish
-from gdbprof.model.errors import GdbprofError
+from gdbprof.model.errors import GdbprofError, NothingCopied
 from gdbprof.model.frames import Quality
 from gdbprof.model.samples import RunFacts, Status, Thread
 from gdbprof.recording.writer import RecordingWriter
@@ -153,7 +153,10 @@ class Session:
             notes["gdb was lost and replaced."] = None
         if not self._recorder.has_seen_python:
             notes["No Python interpreter was seen, so all frames are native."] = None
-        self.failure = ended.failure or self._recorder.failure
+        copied, self.failure = self._recorder.copied, ended.failure
+        # A program that lives for a tick or two may just have got away.
+        if not copied[True] and copied[False] > 2 * ended.target_has_ended:
+            self.failure = self.failure or NothingCopied()
         if self.failure:
             notes[self.failure.problem] = None
         self._update(duration=ended.time, exit_code=exit_code, complete=True)

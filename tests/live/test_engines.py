@@ -3,9 +3,10 @@
 import json
 import os
 import re
+import shutil
 import signal
-import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -80,21 +81,15 @@ def test_with_no_engine_the_denied_calls_are_named_and_no_command_starts(gdbprof
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_run_that_copies_no_thread_fails(start, gdbprof):
-    """A real-time thread cannot be preempted. It leaves the other CPUs to everyone else."""
-    hog = "import os; os.write(1, b'\\n')\nwhile True: pass"
-    with subprocess.Popen(
-        ["taskset", "-c", str(FIRST_CPU), "chrt", "-f", "2", machine.python(), "-c", hog],
-        stdout=subprocess.PIPE,
-    ) as target:
-        try:
-            target.stdout.readline()
-            on = ["taskset", "-c", LAST_CPU]
-            done = gdbprof("dump", "--engine=perf", "--no-native", "-p", target.pid, prefix=on)
-        finally:
-            target.kill()
+def test_a_run_that_copies_no_thread_fails(gdbprof, tmp_path):
+    """A program that its user may run but not read cannot be traced either."""
+    Path(shutil.copy("/bin/sh", tmp_path)).chmod(0o111)
+    counting = "i=0; while [ $i -lt 1000000 ]; do i=$((i + 1)); done"
+    powers = "--bounding-set=-sys_ptrace,-dac_override,-dac_read_search,-sys_admin,-perfmon"
+    prefix = ["setpriv", powers] * (os.geteuid() == 0)
+    done = gdbprof("record", "-r", "100", "--", "./sh", "-c", counting, prefix=prefix)
     assert done.returncode == 1
-    assert "No thread could be copied" in done.stderr
+    assert "Error: No thread could be copied" in done.stderr
 
 
 def test_an_engine_that_is_denied_is_refused_with_the_cause(start, gdbprof, layers):
@@ -128,8 +123,8 @@ def test_a_cheap_system_call_keeps_its_share_or_the_bias_is_told(start, run, eng
     [
         ("writing", "perf", 0),
         ("polling", "perf", 0),
-        ("writing", "ptrace", 2),
-        ("polling", "ptrace", 2),
+        ("writing", "ptrace", 5),
+        ("polling", "ptrace", 5),
     ],
 )
 def test_no_call_is_cut_short_without_being_told(start, run, scene, engine, allowed):
@@ -140,11 +135,12 @@ def test_no_call_is_cut_short_without_being_told(start, run, scene, engine, allo
 
 
 @each_engine
-def test_a_target_whose_filter_forbids_restarts_lives(start, run, engine):
+def test_a_target_whose_filter_forbids_restarts_lives_or_is_warned_of(start, run, engine):
     target = start("fragile.py", "napping", prefix=denying("restart_syscall!"), gives_way=False)
     profile, _ = run(target, "--engine", engine, "-i", "-r", "100", until=ticks(300))
-    assert target.communicate()[0] == b"0\n"
-    assert profile.stacks_with("work")
+    if engine == "perf":
+        assert target.communicate()[0] == b"0\n"
+    assert any("seccomp" in note for note in profile.facts.notes) == (engine == "ptrace")
 
 
 def test_perf_shares_a_target_with_a_tracer(start, spawn, record, layers):

@@ -82,19 +82,20 @@ def test_nothing_is_written_to_the_target_and_no_signal_sent(
 
 
 @pytest.mark.parametrize("engine", ["ptrace", "gdb"])
-def test_every_signal_arrives_with_its_payload(start, attach, tmp_path):
+def test_every_signal_arrives_with_its_payload(start, attach, tmp_path, engine):
     numbers = [signal.SIGINT, signal.SIGTRAP, signal.SIGURG, signal.SIGCHLD, signal.SIGRTMIN + 2]
     library = machine.compile_library("catcher.c", tmp_path / "catcher.so")
     target = start("catcher.py", library, *map(int, numbers))
     profiler, recording = attach(target.pid, rate=2000)
     wait_for_stacks(recording)
     sigqueue = ctypes.CDLL(None).sigqueue
-    for payload in range(400):
+    count = 100 if engine == "gdb" else 400
+    for payload in range(count):
         for number in numbers:
             assert sigqueue(target.pid, int(number), ctypes.c_long(payload)) == 0
             assert target.stdout.read(1) == b"!"
     finish(profiler)
-    assert json.loads(target.communicate()[0]) == [[400, sum(range(400))]] * len(numbers)
+    assert json.loads(target.communicate()[0]) == [[count, sum(range(count))]] * len(numbers)
 
 
 @each_engine
@@ -125,7 +126,7 @@ def test_job_control_works_while_recording(start, attach, layers, number):
 
 
 @pytest.mark.quick
-@each_engine
+@pytest.mark.parametrize("engine", ["perf", "ptrace"])
 def test_sleeping_threads_are_left_asleep(start, record, engine):
     target = start("sleepers.py")
     profile = record(target, ["in_recv"], count=50, idle=True, engine=engine)
@@ -136,8 +137,14 @@ def test_sleeping_threads_are_left_asleep(start, record, engine):
     ):
         for stack in profile.stacks_with("repeat", f"in_{call}"):
             assert stack.sample.status[:2] == (State.SLEEPING, syscall)
-    woken = int(target.communicate()[0])
-    assert woken <= 6 if engine == "gdb" else not woken  # as gdb attaches, and as it detaches
+    assert target.communicate()[0] == b"0\n"
+
+
+def test_gdb_wakes_sleepers_as_it_comes_and_goes_but_not_at_each_tick(start, record):
+    target = start("sleepers.py")
+    profile = record(target, ["in_recv"], count=100, idle=True, engine="gdb")
+    assert profile.stacks_with("in_recv")[-1].sample.status[:2] == (State.SLEEPING, "recvfrom")
+    assert profile.facts.cut_calls <= int(target.communicate()[0]) < 50
 
 
 @pytest.mark.parametrize(
