@@ -26,6 +26,8 @@ SIGNALS = signal.SIGKILL, signal.SIGTERM, signal.SIGHUP
 
 
 def harm_to(target):
+    if target.poll() is not None:
+        return f"dead with status {target.returncode}"
     target.stdin.write(b"?\n")
     target.stdin.flush()
     if not select.select([target.stdout], [], [], 10)[0]:
@@ -41,7 +43,7 @@ def trial(chance, folder, engine):
     flags = ["--no-native"] * (engine == "gdb")  # so that the gdb to be killed is the attached one
     victim, number = chance.choice(VICTIMS), chance.choice(SIGNALS)
     with (
-        program(machine.PROGRAMS / "restless.py") as target,
+        program(machine.PROGRAMS / "restless.py", *["forgiving"] * (engine == "gdb")) as target,
         profiler(
             "gdbprof", target.pid, output, "-s", "-r", 1000, "--engine", engine, *flags
         ) as run,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -47,7 +48,9 @@ def perf_denial(tid: int | None, with_kernel: bool = False) -> Denial | None:
 
 def ptrace_denial(by_seizing: bool) -> Denial | None:
     """Tried on a child. gdb attaches, and the probe seizes."""
-    with subprocess.Popen([sys.executable, "-ISc", "input()"], stdin=subprocess.PIPE) as child:
+    with subprocess.Popen(
+        [sys.executable, "-ISc", "open(0).read()"], stdin=subprocess.PIPE
+    ) as child:
         try:
             ptrace.try_tracing(child.pid, by_seizing)
         except OSError as error:
@@ -60,7 +63,10 @@ def ptrace_denial(by_seizing: bool) -> Denial | None:
                 "Allow it in the seccomp policy; in a container, add --cap-add SYS_PTRACE.",
             )
         finally:
-            child.kill()
+            os.kill(child.pid, signal.SIGKILL)  # Popen would take a ptrace stop for its end
+            with ignored(ChildProcessError):
+                while os.WIFSTOPPED(os.waitpid(child.pid, 0)[1]):
+                    pass
     return None
 
 

@@ -47,8 +47,8 @@ def recorder(spawn, tmp_path):
 
 @pytest.mark.parametrize("victim", ["controller", "gdbprof-probe", "attached gdb"])
 def test_killing_any_part_leaves_nothing_frozen(start, recorder, victim):
-    target = start("restless.py")
-    profiler, recording = recorder("--engine", "gdb", "-s", "-r", "500", "-p", target.pid)
+    target = start("restless.py", "forgiving")
+    profiler, recording = recorder("--engine", "gdb", "-r", "500", "-p", target.pid)
     wait_for_stacks(recording, count=20)
     ours = proc.descendants(profiler.pid)
     (probe,) = descendants_named(profiler.pid, "gdbprof-probe")
@@ -187,6 +187,14 @@ def test_a_lost_connection_ends_with_a_whole_recording(start, recorder, layers):
     assert b"connection to the remote process was lost" in profiler.stderr.read()
     assert Profile(recording).facts.complete
     assert_true_sandwiches(Profile(recording))
+
+
+def test_a_program_that_gdbserver_starts_survives_its_first_stop(recorder):
+    program = f"{machine.python()} -c 'raise SystemExit(3)'"
+    profiler, recording = recorder(
+        "--wait", "--remote", f"| gdbserver --no-startup-with-shell - {program}"
+    )
+    assert (profiler.wait(), Profile(recording).facts.exit_code) == (0, 3)
 
 
 def test_a_remote_process_that_ends_is_no_error(start, recorder):

@@ -116,9 +116,9 @@ def test_job_control_works_while_recording(start, attach, layers, number):
         wait_until(lambda: count(State.STOPPED) > 0)
         running, stopped = count(State.RUNNING), count(State.STOPPED)
         wait_until(lambda: count(State.STOPPED) > stopped + 50)
-        assert count(State.RUNNING) == running
+        assert count(State.RUNNING) < running + 20  # a detach makes it runnable for a moment
         os.kill(pid, signal.SIGCONT)
-        wait_until(lambda: count(State.RUNNING) > running + 20)
+        wait_until(lambda: count(State.RUNNING) > running + 40)
         finish(profiler)
         assert is_untouched(pid)
     finally:

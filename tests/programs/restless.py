@@ -1,6 +1,7 @@
 """Start threads and children and take signals without end, and answer each line with `alive`.
 
-A child that fails or a signal that is lost ends it with status 1.
+A child that fails or a signal that is lost ends it with status 1. With the argument `forgiving`, a
+lost signal does not: gdb loses the one that it holds when it is killed.
 """
 
 import os
@@ -10,6 +11,7 @@ import sys
 import threading
 
 received = []
+is_forgiving = sys.argv[1:] == ["forgiving"]
 rounds = threading.Semaphore(0)
 
 
@@ -30,7 +32,8 @@ def churn():
     if child == 0:
         os._exit(0)
     signal.raise_signal(signal.SIGUSR1)
-    if os.waitpid(child, 0)[1] or subprocess.run(["true"]).returncode or not received:
+    is_lost = not received and not is_forgiving
+    if os.waitpid(child, 0)[1] or subprocess.run(["true"]).returncode or is_lost:
         os._exit(1)
     received.clear()
     sum(range(50000))

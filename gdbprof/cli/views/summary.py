@@ -28,7 +28,7 @@ def print_summary(
     format: str,
     display: Display,
     selection: Selection,
-    why_engine: str,
+    why_engine: str = "",
 ) -> None:
     # `record` imports this module before its first sample, and needs these after its last.
     from gdbprof.analysis.overview import survey

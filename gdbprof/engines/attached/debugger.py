@@ -68,6 +68,7 @@ class Debugger:
         self._numbers: dict[int, int] = {}  # by tid
         self._group_of: dict[int, str] = {}  # by a living thread's number
         self._interrupted: set[int] = set()
+        self._unresumed: set[int] = set()  # since gdb attached to them
         self._watchdog: Watchdog | None = None
         self._patience = _PATIENCE
         script = resources.files("gdbprof.gdb_scripts").joinpath("serving.py").read_bytes()
@@ -141,6 +142,7 @@ class Debugger:
             raise
         self.gdb.listen()
         own = {number for number, group in self._group_of.items() if group == self._groups.get(pid)}
+        self._unresumed |= own
         self._interrupted |= own - {stop.number for stop in self.stops}
         _log.info("gdb has attached to process %d", pid)
 
@@ -168,6 +170,7 @@ class Debugger:
             raise GdbprofError(
                 f"Cannot connect to {target}: {str(error).rstrip('.')}.{said}", remedy
             ) from None
+        self._unresumed |= {thread.number for thread in threads}
         reported = {stop.number for stop in self.stops}
         self.stops += (
             Stop(t.number, "") for t in threads if t.is_stopped and t.number not in reported
@@ -215,11 +218,16 @@ class Debugger:
                 self._interrupted.discard(number)
 
     def resume(self, stop: Stop) -> None:
-        """gdb hides a SIGTRAP that meets an interrupt, and never passes one by itself."""
+        """gdb hides a SIGTRAP that meets an interrupt, and never passes one by itself.
+
+        One at the first stop is the kernel's, for an exec that was under way, and would kill.
+        """
         self._interrupted.discard(stop.number)
         has_trap = stop.signal == "SIGTRAP"
         with ignored(OSError):
             has_trap |= not stop.signal and self.link.has_trap(stop.number)
+        has_trap &= stop.number not in self._unresumed
+        self._unresumed.discard(stop.number)
         with ignored(CommandFailed):  # it has ended, or is running
             if has_trap:
                 self._mi(f'-interpreter-exec --thread {stop.number} console "signal SIGTRAP &"')
