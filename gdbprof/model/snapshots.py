@@ -83,6 +83,8 @@ class Snapshot(NamedTuple):
 
     @property
     def was_copied(self) -> bool:
+        if self.lacks_registers and not self.python.runs:
+            return False
         return self.python.damage not in (Reason.NOT_COPIED, Reason.INTERNAL_ERROR)
 
 

@@ -189,12 +189,12 @@ def test_a_lost_connection_ends_with_a_whole_recording(start, recorder, layers):
     assert_true_sandwiches(Profile(recording))
 
 
-def test_a_program_that_gdbserver_starts_survives_its_first_stop(recorder):
-    program = f"{machine.python()} -c 'raise SystemExit(3)'"
-    profiler, recording = recorder(
-        "--wait", "--remote", f"| gdbserver --no-startup-with-shell - {program}"
-    )
-    assert (profiler.wait(), Profile(recording).facts.exit_code) == (0, 3)
+def test_a_program_that_gdbserver_starts_survives_its_first_stop(recorder, layers):
+    program = f"{machine.python()} -B {machine.PROGRAMS / 'sandwich.py'} {layers}"
+    profiler, recording = recorder("--wait", "--remote", f"| gdbserver - {program}")
+    wait_for_stacks(recording, *SANDWICH)
+    os.kill(Profile(recording).stacks[0].sample.thread.process.pid, signal.SIGKILL)
+    assert (profiler.wait(), Profile(recording).facts.exit_code) == (0, -signal.SIGKILL)
 
 
 def test_a_remote_process_that_ends_is_no_error(start, recorder):

@@ -22,7 +22,7 @@ def test_the_log_has_the_choices_and_what_gdb_says(start, gdbprof, layers, tmp_p
         assert re.search(r"engine: \w+, ", text)
         assert re.search(r"layout from .* is chosen, since it reads live frames", text)
         assert r"gdb's stderr: a \x1b[2J grumble" in text
-    assert "to gdb: show version" in log
+    assert 'to gdb: -interpreter-exec console "show version"' in log
     assert re.search(r"answer: .*c_middle", log)
     assert "to gdb" not in done.stderr
     assert stat.S_IMODE((tmp_path / "run.log").stat().st_mode) == 0o600

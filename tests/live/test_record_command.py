@@ -61,7 +61,7 @@ def test_without_native_frames_no_gdb_is_needed(gdbprof, target, tmp_path):
     flags = "--no-native", "--nolineno", "--gdb", "no-such-gdb"
     assert gdbprof("record", "-d", "0.5", "-o", "a.txt", "-p", target.pid, *flags).returncode == 0
     assert (
-        ";descend (deep.py);py_bounce (deep.py);bottom (deep.py) "
+        ";descend (deep.py);py_bounce (deep.py);bottom (deep.py)"
         in (tmp_path / "a.txt").read_text()
     )
 

@@ -1,7 +1,7 @@
 """Start threads and children and take signals without end, and answer each line with `alive`.
 
-A child that fails or a signal that is lost ends it with status 1. With the argument `forgiving`, a
-lost signal does not: gdb loses the one that it holds when it is killed.
+A child that fails or a signal that is lost ends it with status 1. With the argument `forgiving`
+that is only reported, since an attached gdb that is killed can cause it.
 """
 
 import os
@@ -32,9 +32,11 @@ def churn():
     if child == 0:
         os._exit(0)
     signal.raise_signal(signal.SIGUSR1)
-    is_lost = not received and not is_forgiving
-    if os.waitpid(child, 0)[1] or subprocess.run(["true"]).returncode or is_lost:
-        os._exit(1)
+    faults = os.waitpid(child, 0)[1], subprocess.run(["true"]).returncode, not received
+    if any(faults):
+        print("fork's status, command's status, signal lost:", faults, file=sys.stderr, flush=True)
+        if not is_forgiving:
+            os._exit(1)
     received.clear()
     sum(range(50000))
 

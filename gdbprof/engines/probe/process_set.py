@@ -81,6 +81,9 @@ class ProcessSet:
             while True:
                 reader.target.refresh()
                 found = reader.find_interpreter()
+                if found and not (found.runtime or is_local) and time.monotonic() < began + _YOUTH:
+                    wait(0.01)  # gdbserver may have started it just now
+                    continue
                 if found or self._options.subprocesses or self._options.wait:
                     break
                 if is_local and not 0 <= proc.stat(pid).age < _YOUTH:
