@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from gdbprof.analysis.display import Display, frame_label, visible
-from gdbprof.model.frames import Quality
+from gdbprof.model.frames import Quality, Reason
 from gdbprof.recording.reader import open_recording
 
 WAITING = "[waiting for a CPU]"
@@ -46,6 +46,11 @@ class Profile:
         with open_recording(path) as recording:
             self.facts = recording.facts
             self.stacks = [Stack(sample, Display(**display)) for sample in recording.samples()]
+
+    @property
+    def copied(self):
+        """On a busy machine a thread may get away, and its sample then says only that."""
+        return [stack for stack in self.stacks if stack.sample.reason is not Reason.NOT_COPIED]
 
     def matching(self, *patterns):
         return [stack for stack in self.stacks if stack.holds(*patterns)]

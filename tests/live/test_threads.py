@@ -97,7 +97,7 @@ def test_two_threads_share_the_gil_and_one_does_without(start, record, workers, 
 def test_a_free_threaded_build_has_no_gil(start, record, workers):
     target = start("thread_scenes.py", "fight", workers, python="3.14t")
     profile = record(target, until=["second", "spin"], native=False)
-    assert {stack.sample.status.gil for stack in profile.stacks} == {Gil.ABSENT}
+    assert {stack.sample.status.gil for stack in profile.copied} == {Gil.ABSENT}
 
 
 @pytest.mark.parametrize("python", ["3.6", "3.13", "3.14t", "stripped"])
