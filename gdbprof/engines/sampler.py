@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 from gdbprof.model import mappings
 from gdbprof.model.frames import Frame, PythonStack, Reason
 from gdbprof.model.log import ignored
-from gdbprof.model.samples import Status
+from gdbprof.model.samples import Gil, Status
 from gdbprof.model.snapshots import Event, Gone, Image, Moment, Note, Snapshot, ThreadContext
 from gdbprof.targets.reader import TargetReader, ThreadCopy
 
@@ -270,6 +270,11 @@ class Sampler:
             kernel_name = reader.target.thread_info(tid).name
             thread.name = python_name or kernel_name
         return thread.name
+
+
+def is_wanted(idle: bool, gil: Gil) -> bool:
+    """A sleeper that holds the GIL or waits for it always is, for reports of contention."""
+    return idle or gil in (Gil.HELD, Gil.WAITING)
 
 
 def status_of(context: ThreadContext) -> Status:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import struct
 import time
 from typing import NamedTuple
 
@@ -88,6 +89,10 @@ def status(tid: int) -> dict[str, str]:
 def inner_id(tid: int) -> int:
     """The id that a thread has in its own pid namespace."""
     return int(status(tid).get("NSpid", str(tid)).split()[-1])
+
+
+def parse_auxv(content: bytes) -> dict[int, int]:
+    return dict(struct.iter_unpack("QQ", content[: len(content) & -16]))
 
 
 def parse_command(text: bytes) -> str:

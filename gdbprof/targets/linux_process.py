@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from typing import BinaryIO
@@ -85,8 +84,7 @@ class LinuxProcess(ABC):
         return proc.parse_stat(self.read_file(path))
 
     def auxiliary_vector(self) -> dict[int, int]:
-        content = self.read_file(f"/proc/{self._tid}/auxv")
-        return dict(struct.iter_unpack("QQ", content[: len(content) & -16]))
+        return proc.parse_auxv(self.read_file(f"/proc/{self._tid}/auxv"))
 
     def thread_info(self, tid: int) -> ThreadInfo:
         thread = self.threads.get(tid)

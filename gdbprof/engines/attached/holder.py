@@ -18,7 +18,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from gdbprof.engines.attached.debugger import Debugger
-from gdbprof.engines.attached.stops import Asked, Stops, is_wanted, process_of
+from gdbprof.engines.attached.stops import Asked, Stops, process_of
 from gdbprof.engines.engine import SamplingOptions
 from gdbprof.engines.probe import cpus
 from gdbprof.engines.probe.looks import Doing, Look, ThreadWatch, look_from_afar, look_on_cpu
@@ -31,6 +31,7 @@ from gdbprof.engines.sampler import (
     Unwanted,
     Vanished,
     failed,
+    is_wanted,
 )
 from gdbprof.gdb.link import GdbMemory
 from gdbprof.gdb.mi import CommandFailed, GdbLost

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from gdbprof.arch import Architecture
 from gdbprof.engines.attached.debugger import JOB_SIGNALS, Debugger, Stop
 from gdbprof.engines.probe.bias import BiasWatch
-from gdbprof.engines.sampler import Copied, Outcome, Request, Unwanted, failed
+from gdbprof.engines.sampler import Copied, Outcome, Request, Unwanted, failed, is_wanted
 from gdbprof.gdb.link import GdbMemory
 from gdbprof.gdb.mi import GdbLost
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import PAGE, SPAN, page_runs
-from gdbprof.model.samples import Gil, State
+from gdbprof.model.samples import State
 from gdbprof.model.snapshots import CutCall, Event, ThreadContext
 from gdbprof.targets.linux_process import LinuxProcess
 from gdbprof.targets.reader import ThreadCopy
@@ -140,8 +140,3 @@ class Stops:
         if context.state is State.SLEEPING and not is_wanted(self._idle, copy.gil):
             return Unwanted(request, None)
         return Copied(request, copy, process.mappings, is_pinned)
-
-
-def is_wanted(idle: bool, gil: Gil) -> bool:
-    """A sleeper that holds the GIL or waits for it always is, for reports of contention."""
-    return idle or gil in (Gil.HELD, Gil.WAITING)

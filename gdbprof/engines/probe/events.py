@@ -63,9 +63,6 @@ class PerfEvents:
                 return True
         return False
 
-    def is_watching(self, thread: LiveThread) -> bool:
-        return thread in self._open
-
     def close(self, thread: LiveThread) -> None:
         if found := self._open.pop(thread, None):
             found.event.close()

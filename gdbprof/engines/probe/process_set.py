@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import struct
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -174,7 +173,7 @@ def _read_dwarf_in_background(build: Build) -> None:
 
 def _random_bytes(pid: int) -> bytes:
     """Sixteen bytes that the kernel makes up at exec, and that fork copies."""
-    vector = dict(struct.iter_unpack("QQ", proc.read_file(f"/proc/{pid}/auxv")))
+    vector = proc.parse_auxv(proc.read_file(f"/proc/{pid}/auxv"))
     return live_memory(pid).read_some(vector.get(AT_RANDOM, 0), 16)
 
 

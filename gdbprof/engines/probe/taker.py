@@ -28,6 +28,7 @@ from gdbprof.engines.sampler import (
     Uncopied,
     Unmoved,
     Unwanted,
+    is_wanted,
 )
 from gdbprof.linux.threads import LiveThread, state_of
 from gdbprof.model.frames import Reason
@@ -134,10 +135,7 @@ class Taker:
                 return False
             if found is None:
                 found = request.found = sleep
-            is_wanted = self._options.idle or sleep.status.gil in (Gil.HELD, Gil.WAITING)
-            if (
-                not is_wanted and found is sleep
-            ):  # the GIL's holders and waiters always are, for reports of contention
+            if found is sleep and not is_wanted(self._options.idle, sleep.status.gil):
                 self._learn(task, context, look)
                 is_still = thread.run_count() == look.runs
                 self.outcomes.append(Unwanted(request, (line, look.runs) if is_still else None))
