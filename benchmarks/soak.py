@@ -42,8 +42,9 @@ def trial(chance, folder, engine):
     recording.unlink(missing_ok=True)
     flags = ["--no-native"] * (engine == "gdb")  # so that the gdb to be killed is the attached one
     victim, number = chance.choice(VICTIMS), chance.choice(SIGNALS)
+    kills_gdb = engine == "gdb" and victim in ("gdb", "all") and number == signal.SIGKILL
     with (
-        program(machine.PROGRAMS / "restless.py", *["forgiving"] * (engine == "gdb")) as target,
+        program(machine.PROGRAMS / "restless.py", *["forgiving"] * kills_gdb) as target,
         profiler(
             "gdbprof", target.pid, output, "-s", "-r", 1000, "--engine", engine, *flags
         ) as run,

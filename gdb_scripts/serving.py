@@ -99,11 +99,21 @@ def has_trap(number: int) -> bool:
 
 def memory(pid: int, spans: bytes) -> tuple[list[int], bytes]:
     """Each span as far as it can be read."""
-    inferior, thread = _inferior(pid), gdb.selected_thread()
-    if thread is None or not thread.is_valid() or thread.inferior.pid != pid or thread.is_exited():
+    inferior = _inferior(pid)
+    if not _is_selected(pid):
         inferior.threads()[0].switch()  # before gdb 14, only the selected process is read
     parts = [_read(inferior, *span) for span in SPAN.iter_unpack(spans)]
     return list(map(len, parts)), b"".join(parts)
+
+
+def _is_selected(pid: int) -> bool:
+    try:
+        thread = gdb.selected_thread()
+    except SystemError:  # it has exited, and gdb has dropped its Python object
+        return False
+    return (
+        bool(thread and thread.is_valid() and thread.inferior.pid == pid) and not thread.is_exited()
+    )
 
 
 def _read(inferior: gdb.Inferior, address: int, size: int) -> bytes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import select
+import signal
 import subprocess
 from collections.abc import Callable, Sequence
 
@@ -27,10 +28,15 @@ class CommandFailed(Exception):
 
 
 class Gdb:
-    """Create and use it in one thread: the kernel kills gdb when that thread ends."""
+    """Create and use it in one thread: the kernel sends gdb `last_signal` when that thread ends."""
 
     def __init__(
-        self, argv: Sequence[str], environment: dict[str, str], folder: str, fds: Sequence[int] = ()
+        self,
+        argv: Sequence[str],
+        environment: dict[str, str],
+        folder: str,
+        fds: Sequence[int] = (),
+        last_signal: int = signal.SIGKILL,
     ) -> None:
         parent = os.getpid()
         self._process = subprocess.Popen(
@@ -43,7 +49,7 @@ class Gdb:
             pass_fds=fds,
             env=environment,
             start_new_session=True,  # Ctrl-C is for the controller
-            preexec_fn=lambda: syscalls.die_with(parent),
+            preexec_fn=lambda: syscalls.die_with(parent, last_signal),
         )
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self.pid = self._process.pid

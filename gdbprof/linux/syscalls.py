@@ -21,9 +21,9 @@ _PR_SET_PTRACER = 0x59616D61
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 
-def die_with(parent: int) -> None:
-    """Have the kernel kill the caller when the thread that forked it ends."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+def die_with(parent: int, number: int = signal.SIGKILL) -> None:
+    """Have the kernel signal the caller when the thread that forked it ends."""
+    _prctl(_PR_SET_PDEATHSIG, number, 0, 0, 0)
     if os.getppid() != parent:
         os._exit(1)
 

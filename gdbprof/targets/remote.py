@@ -26,6 +26,11 @@ from gdbprof.targets.linux_process import LinuxProcess
 from gdbprof.targets.target import ThreadInfo
 
 NO_ROOT = os.devnull  # no path leads through it, so no file of ours is taken for the target's
+CONNECTION_LOST = GdbprofError(
+    "The connection to the remote process was lost.",
+    "The samples up to then are kept. Check that the process runs on: if gdbserver was killed, it"
+    " may need `kill -CONT`.",
+)
 _HEAD = 1024  # bytes, with a file's program headers and its build id
 _BUILD_ID_NOTE = struct.pack("<I4s", 3, b"GNU")  # its type and owner
 _log = logging.getLogger(__name__)

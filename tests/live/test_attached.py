@@ -47,8 +47,8 @@ def recorder(spawn, tmp_path):
 
 @pytest.mark.parametrize("victim", ["controller", "gdbprof-probe", "attached gdb"])
 def test_killing_any_part_leaves_nothing_frozen(start, recorder, victim):
-    target = start("restless.py", "forgiving")
-    profiler, recording = recorder("--engine", "gdb", "-r", "500", "-p", target.pid)
+    target = start("restless.py", *["forgiving"] * (victim == "attached gdb"))
+    profiler, recording = recorder("--engine", "gdb", "-s", "-r", "500", "-p", target.pid)
     wait_for_stacks(recording, count=20)
     ours = proc.descendants(profiler.pid)
     (probe,) = descendants_named(profiler.pid, "gdbprof-probe")

@@ -1,7 +1,7 @@
 """Start threads and children and take signals without end, and answer each line with `alive`.
 
 A child that fails or a signal that is lost ends it with status 1. With the argument `forgiving`
-that is only reported, since an attached gdb that is killed can cause it.
+it only reports what SIGKILL to an attached gdb can cause: a trapped child, or a lost signal.
 """
 
 import os
@@ -35,7 +35,8 @@ def churn():
     faults = os.waitpid(child, 0)[1], subprocess.run(["true"]).returncode, not received
     if any(faults):
         print("fork's status, command's status, signal lost:", faults, file=sys.stderr, flush=True)
-        if not is_forgiving:
+        trapped = (faults[0] in (0, signal.SIGTRAP), faults[1] in (0, -signal.SIGTRAP))
+        if not (is_forgiving and all(trapped)):
             os._exit(1)
     received.clear()
     sum(range(50000))

@@ -78,7 +78,10 @@ class Debugger:
         with theirs, memory_file(script) as file:
             fd, source = theirs.fileno(), file.fileno()
             try:
-                self.gdb = Gdb(argv, executable.environment(False), os.curdir, (fd, source))
+                # gdb must have the time to detach. It single-steps each child of the target,
+                # and if it is killed in that step, the trap kills the child.
+                environment = executable.environment(False)
+                self.gdb = Gdb(argv, environment, os.curdir, (fd, source), signal.SIGTERM)
             except OSError:
                 raise executable.diagnose(path) from None
         self.link = Link(self._socket, lambda: self._console("python serve(connection)"))

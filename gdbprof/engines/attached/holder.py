@@ -75,7 +75,7 @@ class GdbHolder:
         self._visitor = cpus.CpuVisitor(self._sleep)
         self._watches: weakref.WeakKeyDictionary[LiveThread, _Watch] = weakref.WeakKeyDictionary()
         self._shows_sleepers: bool | None = None
-        self._has_attached = False
+        self.has_attached = False  # ever in this run; if so, a refusal will pass
         self._left_at: dict[int, float] = {}  # when gdb let go of a process that was being stopped
         self.job_signal = ""  # the last that made it do so
 
@@ -162,13 +162,13 @@ class GdbHolder:
             return
         except CommandFailed as error:
             log_ignored(error)
-            if not self._has_attached and not process.has_ended():
+            if not self.has_attached and not process.has_ended():
                 raise GdbprofError(
                     f"gdb cannot attach to process {pid}: {error}",
                     "`gdbprof doctor --pid N` says what is permitted here.",
                 ) from None
             return
-        self._has_attached = True
+        self.has_attached = True
         process.memory.behind = GdbMemory(debugger.link, pid)
         self.settle()
 

@@ -2,7 +2,7 @@
 
 gdb attaches and interrupts with SIGSTOP. If it dies before it has collected one, the signal stops
 the whole process, or a child that has just been forked. So a small process outside our family waits
-for us to be gone, and then sends SIGCONT where that has happened.
+for us to be gone, ends a gdb that does not detach, and then sends SIGCONT where that has happened.
 """
 
 from __future__ import annotations
@@ -16,18 +16,19 @@ from gdbprof.linux import proc, syscalls
 
 _STOP_BIT = 1 << signal.SIGSTOP - 1
 _LOOKS, _BETWEEN_LOOKS = 5, 0.04  # seconds; a signal on its way is briefly neither pending nor felt
-_DYING = 5.0  # seconds for gdb
+_DETACHING, _DYING = 2.0, 5.0  # seconds for gdb, before and after it is killed
 
 
 class Watchdog:
     def __init__(self, gdb: int) -> None:
+        born = proc.stat(gdb).started
         reading, self._writing = os.pipe()
         if (middle := os.fork()) == 0:
             try:
                 os.setsid()
                 signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
                 if os.fork() == 0:
-                    _watch(reading, gdb)
+                    _watch(reading, gdb, born)
             finally:
                 os._exit(0)
         os.close(reading)
@@ -49,7 +50,7 @@ class Watchdog:
             os.write(self._writing, b"%d\n" % number)
 
 
-def _watch(orders: int, gdb: int) -> None:
+def _watch(orders: int, gdb: int, born: int) -> None:
     syscalls.set_name("gdbprof-watch")
     syscalls.close_all_but(orders)
     os.chdir("/")
@@ -59,10 +60,11 @@ def _watch(orders: int, gdb: int) -> None:
             guarded.pop(-pid, None)
             with contextlib.suppress(OSError):
                 guarded |= {pid: proc.stat(pid).started} if pid > 0 else {}
-    deadline = time.monotonic() + _DYING
+    _await_end(gdb, born, _DETACHING)
     with contextlib.suppress(OSError):
-        while guarded and not proc.stat(gdb).ended and time.monotonic() < deadline:
-            time.sleep(0.001)
+        if proc.stat(gdb).started == born:
+            os.kill(gdb, signal.SIGKILL)
+    _await_end(gdb, born, _DYING)
     for _ in range(_LOOKS if guarded else 0):
         for pid in [*guarded, *proc.pids()]:
             with contextlib.suppress(OSError):
@@ -72,6 +74,15 @@ def _watch(orders: int, gdb: int) -> None:
                 if is_ours and _is_freezing(pid):
                     os.kill(pid, signal.SIGCONT)
         time.sleep(_BETWEEN_LOOKS)
+
+
+def _await_end(pid: int, born: int, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    with contextlib.suppress(OSError):
+        while time.monotonic() < deadline:
+            if (stat := proc.stat(pid)).ended or stat.started != born:
+                return
+            time.sleep(0.001)
 
 
 def _is_freezing(pid: int) -> bool:

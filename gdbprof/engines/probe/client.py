@@ -24,7 +24,7 @@ from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
 from gdbprof.model.snapshots import Ended, Gone, Image, Note, Started, Tick
 from gdbprof.targets.live import LiveProcess
-from gdbprof.targets.remote import FetchedFiles
+from gdbprof.targets.remote import CONNECTION_LOST, FetchedFiles
 
 MAX_BACKLOG = 48 << 20  # bytes of snapshots; past it the probe skips ticks, and they are counted
 MAX_REPLACEMENTS = 10
@@ -137,10 +137,9 @@ class ProbeEngine:
                 self._end_probe()
                 if self._job.epoch is None:
                     break
-                if self._fetched:  # the connection has gone with it
-                    self._put(
-                        Ended(self._job.after.time if self._job.after else 0, False, None, _LOST), 0
-                    )
+                if self._fetched:  # gdb may crash on losing its connection, or take it along
+                    end = self._job.after.time if self._job.after else 0
+                    self._put(Ended(end, False, None, CONNECTION_LOST), 0)
                     return
                 _log.warning("the probe has died or hung, and is replaced")
                 self._put(Tick(None, 0, [Note("The probe was lost and replaced.")], []), 0)

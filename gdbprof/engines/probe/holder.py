@@ -166,6 +166,7 @@ class ProbeHolder:
                 process = process_of(request)
                 thread = process.located(request.tid)
                 watch = self._watches.get(thread) or self._watches.setdefault(thread, ThreadWatch())
+                watch.count_sleeps(thread)
                 watch.update(thread, time.monotonic())
                 yield Task(request, process, thread, watch)
 
@@ -241,6 +242,8 @@ class ProbeHolder:
                 if since and since > wake.time - _CLOCK_ERROR:
                     look = look._replace(doing=Doing.WOKEN)
             with self._guarded(task.request):
+                if look.doing is Doing.WOKEN and not task.watch.may_have_slept(task.thread):
+                    look = look._replace(doing=Doing.MISSED)  # it was only waiting for that CPU
                 again += [task] * (not self._taker.take(task, look))
         held = time.thread_time() - began
         for task, look in looks:

@@ -54,6 +54,7 @@ class ThreadWatch:
         self.lost = 0.0  # seconds for which the probe has lately had its CPU
         self._updated = self._ran_at = -math.inf
         self._used = self._waited = self._switches = 0
+        self._sleeps = self._sleeps_before_run = -1
 
     def update(self, thread: LiveThread, now: float) -> None:
         count = thread.run_count()
@@ -67,6 +68,17 @@ class ThreadWatch:
             self.competes = (waited - self._waited - self.lost * 1e9) / 1e9 / span > _COMPETING
             self._used, self._waited, self._switches = used, waited, switches
             self._updated, self.lost = now, 0.0
+
+    def count_sleeps(self, thread: LiveThread) -> None:
+        """Just before each `update`."""
+        sleeps = thread.sleeps()
+        if thread.run_count() != self.count:
+            self._sleeps_before_run = self._sleeps
+        self._sleeps = sleeps
+
+    def may_have_slept(self, thread: LiveThread) -> bool:
+        """Not if it has run since it last gave up its CPU."""
+        return thread.sleeps() != self._sleeps_before_run
 
     @property
     def switches_often(self) -> bool:

@@ -29,7 +29,7 @@ from gdbprof.model.log import ignored
 from gdbprof.model.mappings import Mapping
 from gdbprof.model.snapshots import Ended, Event, Image, Moment, Started, Tick
 from gdbprof.targets.live import LiveProcess
-from gdbprof.targets.remote import RemoteProcess
+from gdbprof.targets.remote import CONNECTION_LOST, RemoteProcess
 
 MAX_UNSENT = 16 << 20  # bytes; past it the controller is behind, and ticks are skipped
 _LAST_WAIT = 1.0  # seconds for a thread to stop when no other tick will follow
@@ -73,6 +73,7 @@ class _Loop:
         self._processes = ProcessSet(options, finder, self._sampler, keeper, job.launched)
         if isinstance(self._holder, GdbHolder):
             self._processes.on_add = self._holder.add
+            self._holder.has_attached = job.epoch is not None  # the last gdb may still be detaching
         self._pids = pids
 
     def run(self) -> None:
@@ -154,11 +155,7 @@ class _Loop:
                 f"The remote process got {holder.job_signal}, so gdb let go of it.",
                 "Record again once it has been continued.",
             )
-        return GdbprofError(
-            "The connection to the remote process was lost.",
-            "The samples up to then are kept. Check that the process runs on: if gdbserver was"
-            " killed, it may need `kill -CONT`.",
-        )
+        return CONNECTION_LOST
 
     def _send(self, tick: Tick) -> None:
         for event in tick.events if self._remote else ():
