@@ -100,10 +100,17 @@ def _innermost_call(frame: gdb.Frame) -> list[Any]:
         _rows.update({(file, row.pc): row.line for row in place.symtab.linetable() or ()})
     call[3] = _rows.setdefault((file, place.pc), place.line)
     if function and frame.type() != gdb.INLINE_FRAME and _HEADER.fullmatch(file):
-        own = _path(function.symtab)
+        own = _own_file(function)
         if own and not _HEADER.fullmatch(own):
             call[2:4] = own, 0
     return call
+
+
+def _own_file(function: gdb.Symbol) -> str:
+    """After link-time optimisation gdb may give a symbol the file of another unit."""
+    entry = gdb.find_pc_line(int(function.value().address or 0)).symtab
+    is_linked = "GIMPLE" in ((entry and entry.producer) or "")
+    return _path(entry if is_linked else function.symtab)
 
 
 def _output(command: str) -> str:
@@ -141,6 +148,13 @@ def instructions(start: int, end: int) -> list[tuple[int, str]]:
         gdb.execute("set trust-readonly-sections off")
 
 
+def disassemble(start: int, end: int) -> list[tuple[int, str]]:
+    """Each instruction's length and text, of bytes that the stub shows there."""
+    gdb.execute("set dcache line-size 4096")
+    found = gdb.newest_frame().architecture().disassemble(start, end - 1)
+    return [(int(str(each["length"])), str(each["asm"])) for each in found]
+
+
 _QUERIES: dict[str, Callable[..., Any]] = {
-    query.__name__: query for query in (load, step, demangle, instructions)
+    query.__name__: query for query in (load, step, demangle, instructions, disassemble)
 }

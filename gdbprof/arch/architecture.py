@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
+from gdbprof.model.instructions import Instruction, Reference
 from gdbprof.model.memory import Memory
 from gdbprof.model.rules import Rule
 from gdbprof.model.samples import State
@@ -24,6 +25,8 @@ class Architecture(ABC):
     red_zone: int  # bytes below the stack pointer that a function may use
     relative_relocation: int
     longest_call: int  # bytes
+    longest_instruction: int
+    call_alignment: int  # of the stack pointer
 
     # The order of gdb's register packet, and of the registers in a snapshot. Indexes follow.
     registers: tuple[str, ...]
@@ -122,11 +125,22 @@ class Architecture(ABC):
         """Where the direct calls and jumps among the instructions go."""
 
     @abstractmethod
-    def frame_size(self, instructions: Sequence[str]) -> int | None:
-        """How far a prologue moves the stack pointer below the frame pointer that it sets."""
+    def decode(self, instruction: str) -> Instruction: ...
 
     @abstractmethod
-    def ends_with_call(self, code: bytes) -> bool: ...
+    def stub_rule(self, code: bytes, offset: int) -> Rule | None:
+        """For code that the kernel enters: where a thread starts, or a signal handler returns."""
+
+    @abstractmethod
+    def references(self, code: bytes, address: int) -> Iterator[tuple[Reference, int, int]]:
+        """Each one's kind, end and target. It finds all within 32 MB, and some that are none."""
+
+    @abstractmethod
+    def may_switch_stacks(self, code: bytes) -> bool:
+        """A quick look for an instruction that loads the stack pointer."""
+
+    @abstractmethod
+    def ends_with_indirect_call(self, code: bytes) -> bool: ...
 
     @abstractmethod
     def direct_call_target(self, code: bytes, end: int) -> int | None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from gdbprof.arch import x86_64_instructions
 from gdbprof.arch.architecture import Architecture
+from gdbprof.model.instructions import Instruction, Reference
 from gdbprof.model.memory import WORD, Memory
 from gdbprof.model.rules import Formula, Rule
 from gdbprof.model.samples import State
@@ -16,10 +18,7 @@ _KERNEL_REGISTERS = (
     *("rsi", "rdi", "orig_rax", "rip", "cs", "eflags", "rsp", "ss", "fs_base", "gs_base"),
     *("ds", "es", "fs", "gs"),
 )
-_REGISTERS = (
-    *("rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp"),
-    *("r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "rip"),
-)
+_REGISTERS = x86_64_instructions.REGISTERS
 _PC, _SP, _FP = map(_REGISTERS.index, ("rip", "rsp", "rbp"))
 _PERF_REGISTERS = {
     **{name: bit for bit, name in enumerate(_REGISTERS[:8])},
@@ -46,9 +45,9 @@ _SYSCALLS = """
     110:getppid 278:vmsplice 298:perf_event_open 322:execveat
 """
 
-# `call rel32`, or an indirect call with each length of operand, ending where the bytes end.
-_CALL = re.compile(
-    rb"(\xe8....|\xff([\x10-\x13\x16\x17\xd0-\xd7]|[\x14\x50-\x53\x55-\x57].|\x54.."
+# With each length of operand, ending where the bytes end.
+_INDIRECT_CALL = re.compile(
+    rb"(\xff([\x10-\x13\x16\x17\xd0-\xd7]|[\x14\x50-\x53\x55-\x57].|\x54.."
     rb"|[\x15\x90-\x93\x95-\x97]....|[\x14\x94].....))\Z",
     re.DOTALL,
 )
@@ -65,6 +64,27 @@ _PERF_TRAMPOLINE = re.compile(
     rb"|\x55(?P<saving>\x48\x89\xe5\xff\xd1\x5d))\xc3"
 )
 _LONGEST_TRAMPOLINE = 16  # bytes
+# The C libraries' clone and clone3. Both threads run `shared`; the child then clears rbp.
+_CLONE = re.compile(
+    rb"(?:\xb8(?:\x38\0|\xb3\x01)\0\0|\xb0\x38).{0,48}?\x0f\x05"
+    rb"(?P<shared>\x48?\x85\xc0(?:\x7c.)?(?:\x74\x01\xc3|\x75.))(?P<child>\x31\xed.{0,32}?\x0f\x05)",
+    re.DOTALL,
+)
+_SIGRETURN = re.compile(rb"(?:\x48\xc7\xc0|\xb8)\x0f\0\0\0\x0f\x05")
+_SIGNAL_CONTEXT = "r8 r9 r10 r11 r12 r13 r14 r15 rdi rsi rbp rbx rdx rax rcx rsp rip"
+_SIGNAL_CONTEXT_AT = 5 * WORD  # in a ucontext_t
+_REFERENCES = {
+    Reference.CALL: re.compile(rb"\xe8(?=...[\0\x01\xfe\xff])", re.DOTALL),
+    Reference.JUMP: re.compile(rb"(?:\xe9|\x0f[\x80-\x8f])(?=...[\0\x01\xfe\xff])", re.DOTALL),
+    Reference.ADDRESS: re.compile(rb"[\x48\x4c]\x8d[\x05\x0d\x15\x1d\x25\x2d\x35\x3d]"),
+}
+_SHORT_JUMP = re.compile(rb"\xeb(?=(.))", re.DOTALL)
+# `mov`, `xchg` or `lea` into rsp.
+_SETS_SP = re.compile(
+    rb"[\x48\x4c][\x87\x89][\xc4\xcc\xd4\xdc\xe4\xec\xf4\xfc]"
+    rb"|[\x48\x49][\x87\x8b][\x20-\x27\x60-\x67\xa0-\xa7\xe0-\xe7]"
+    rb"|[\x48\x49]\x8d[\x60-\x63\x66\x67\xa0-\xa3\xa6\xa7]"
+)
 
 
 def _signed(operand: bytes) -> int:
@@ -90,6 +110,8 @@ class _X86_64(Architecture):
     red_zone = 128
     relative_relocation = 8
     longest_call = 7
+    longest_instruction = 15
+    call_alignment = 16
 
     registers = _REGISTERS
     pc, sp, fp = _PC, _SP, _FP
@@ -176,25 +198,35 @@ class _X86_64(Architecture):
         matches = (re.match(r"(?:call|j)\w*\s+0x(\w+)", text) for text in instructions)
         return [int(match[1], 16) for match in matches if match]
 
-    def frame_size(self, instructions: Sequence[str]) -> int | None:
-        size = None
-        for text in instructions:
-            if re.match(r"mov\s+%rsp,%rbp", text):
-                size = 0
-            elif size is None:
-                continue
-            elif text.startswith("push"):
-                size += WORD
-            elif reserved := re.match(r"sub\s+\$0x(\w{1,7}),%rsp", text):
-                size += int(reserved[1], 16)
-            elif re.match(r"add\s+\$0xffffffffffffff80,%rsp", text):
-                size += 128
-            elif text.startswith(("call", "j", "ret", "syscall")):
-                break
-        return size
+    def decode(self, instruction: str) -> Instruction:
+        return x86_64_instructions.decode(instruction)
 
-    def ends_with_call(self, code: bytes) -> bool:
-        return _CALL.search(code) is not None
+    def stub_rule(self, code: bytes, offset: int) -> Rule | None:
+        for found in _CLONE.finditer(code):
+            if found.start("shared") <= offset < found.end("shared"):
+                return self.entry_rule._replace(is_outermost_if_zero=_REGISTERS.index("rax"))
+            if found.start("child") <= offset <= found.end("child"):
+                return Rule(is_outermost=True)
+        if any(found.start() <= offset < found.end() for found in _SIGRETURN.finditer(code)):
+            places = enumerate(map(_REGISTERS.index, _SIGNAL_CONTEXT.split()))
+            saved = [(r, Formula(_SP, (_SIGNAL_CONTEXT_AT + n * WORD, 0))) for n, r in places]
+            return Rule.of(saved, _SP, is_signal=True)
+        return None
+
+    def references(self, code: bytes, address: int) -> Iterator[tuple[Reference, int, int]]:
+        for kind, pattern in _REFERENCES.items():
+            for found in pattern.finditer(code):
+                end = found.end() + 4
+                yield kind, address + end, address + end + _signed(code[end - 4 : end])
+        for found in _SHORT_JUMP.finditer(code):
+            end = address + found.end() + 1
+            yield Reference.JUMP, end, end + _signed(found[1])
+
+    def may_switch_stacks(self, code: bytes) -> bool:
+        return _SETS_SP.search(code) is not None
+
+    def ends_with_indirect_call(self, code: bytes) -> bool:
+        return _INDIRECT_CALL.search(code) is not None
 
     def direct_call_target(self, code: bytes, end: int) -> int | None:
         return end + _signed(code[-4:]) if code[-5:-4] == b"\xe8" else None

@@ -52,11 +52,13 @@ class Interpreter(NamedTuple):
     mapping: Mapping
     runtime: Runtime | None  # None if no layout fits
     proven: bool  # a whole Python stack has been read with this layout
+    others: tuple[Runtime, ...] = ()  # further copies of CPython in the process
 
     @property
     def is_provisional(self) -> bool:
         """A shipped table stands in until the build's own DWARF has been read."""
-        is_table = self.runtime is not None and self.runtime.layout.origin is Origin.TABLE
+        layout = self.runtime.layout if self.runtime else None
+        is_table = layout is not None and Origin.TABLE in (layout.origin, layout.over)
         return is_table and self.build.dwarf is not None
 
     def is_same_as(self, other: Interpreter) -> bool:
@@ -83,15 +85,20 @@ class InterpreterFinder:
     ) -> Interpreter | None:
         """Of several mapped runtimes, the one that has Python frames, else one that is started."""
         files = [mapping for mapping in mappings if mapping.has_image and mapping.path != VDSO]
-        files.sort(key=lambda m: not os.path.basename(m.path).startswith(("python", "libpython")))
-        found = []
+        files.sort(key=lambda m: not is_named_python(m))
+        found: list[Interpreter] = []
         for mapping in files:
+            if any(each.proven for each in found) and not is_named_python(mapping):
+                break
             build = self._build(mapping, open_file, root)
             if build and (bias := build.elf.bias(mapping)) is not None:
                 found.append(self._try_layouts(build, mapping, bias, memory))
-                if found[-1].proven:
-                    return found[-1]
-        return max(found, key=_promise, default=None)
+        is_on_musl = any("musl" in mapping.path for mapping in files)
+        for runtime in filter(None, (each.runtime for each in found)):
+            runtime.is_on_musl = is_on_musl
+        best = max(found, key=_promise, default=None)
+        others = (each.runtime for each in found if each is not best and each.runtime)
+        return best and best._replace(others=tuple(others))
 
     def _build(
         self, mapping: Mapping, open_file: Callable[[Mapping], BinaryIO | None], root: str
@@ -124,7 +131,13 @@ class InterpreterFinder:
         return Interpreter(build, mapping, None, proven=False)
 
 
+def is_named_python(mapping: Mapping) -> bool:
+    return os.path.basename(mapping.path).startswith(("python", "libpython"))
+
+
 def _promise(interpreter: Interpreter) -> int:
+    if interpreter.proven:
+        return 3
     if interpreter.runtime is None:
         return 1
     try:

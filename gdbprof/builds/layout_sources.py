@@ -20,6 +20,7 @@ from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored, log_ignored
 
 MAX_LAYOUT_FILE = 1 << 20
+_AFTER_THREAD_STATE = ("thread.loop", "thread.task", "thread.tasks")
 
 
 def load_file(path: Path) -> Layout:
@@ -97,12 +98,27 @@ def with_published_offsets(base: Layout, build: Build) -> Layout | None:
             word = build.elf.read(build.variables["_PyRuntime"] + place, 8)
             offsets[field] = int.from_bytes(word, "little")
     # An unpublished offset is worth nothing once the published ones beside it have moved.
-    moved = {field.partition(".")[0] for field in places if offsets[field] != base[field]}
+    moved = {
+        field.partition(".")[0]
+        for field in places
+        if offsets[field] != base[field] and field != "thread.size"
+    }
+    moved |= {"interpreter"} if "gc" in moved else set()
     for field in base.offsets:
         if field.partition(".")[0] in moved & {"thread", "interpreter"} and not places.get(field):
             del offsets[field]
+    if places.get("thread.size"):  # these follow the public structure, which patch releases extend
+        growth = offsets["thread.size"] - base["thread.size"]
+        offsets |= {field: base[field] + growth for field in _AFTER_THREAD_STATE if field in base}
+    if places.get("gc.state") and places.get("gc.collecting"):
+        offsets["interpreter.collecting"] = offsets["gc.state"] + offsets["gc.collecting"]
     return dataclasses.replace(
-        base, version=build.version, offsets=offsets, origin=Origin.PUBLISHED, name=""
+        base,
+        version=build.version,
+        offsets=offsets,
+        origin=Origin.PUBLISHED,
+        name="",
+        over=base.origin,
     )
 
 

@@ -30,6 +30,7 @@ class Code:
         self.size = size  # of the bytecode; zero before 3.11
         self.witness = witness
         self.frames: dict[int, Frame] = {}  # by a frame's instruction pointer or index
+        self.is_compiled: bool | None = None  # by Nuitka; known once a frame of it has been seen
         self._line_table = line_table
         self._lines: LineTable | None = None
 

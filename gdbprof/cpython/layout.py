@@ -31,6 +31,7 @@ class Conventions:
     # A generator that waits in `yield from` or `await` is at one of these opcodes,
     awaiting_opcodes: tuple[int, ...] = ()
     awaiting_argument: int = 0  # and the opcode's argument has these bits set
+    instrumented_opcodes: tuple[int, ...] = ()  # what sys.monitoring puts in their place
     # Where an instance with Py_TPFLAGS_MANAGED_DICT keeps its attributes: see objects.dicts
     managed_dict: str = ""
     # A generator's state before it starts and while it runs. Those between are suspended,
@@ -49,11 +50,24 @@ _CONVENTIONS: dict[tuple[int, int], dict[str, Any]] = {
     # PEP 657; Python calls Python within one run of the loop
     (3, 11): {"line_table": "locations", "anchor": "cframe", "generator_owner": 1},
     # an entry shim on the C stack; generators can be resumed within a run. 150 is YIELD_VALUE
-    (3, 12): {"shim_owners": (3,), "awaiting_opcodes": (150,)},
+    (3, 12): {"shim_owners": (3,), "awaiting_opcodes": (150,), "instrumented_opcodes": (243,)},
     # no cframe; a suspended frame points at the RESUME or RESUME_CHECK that it will run next
-    (3, 13): {"anchor": "shim", "awaiting_opcodes": (149, 207), "awaiting_argument": 2},
-    (3, 14): {"shim_owners": (3, 4), "awaiting_opcodes": (128, 196)},
-    (3, 15): {"shim_owners": (3,), "awaiting_opcodes": (128, 200, 201)},
+    (3, 13): {
+        "anchor": "shim",
+        "awaiting_opcodes": (149, 207),
+        "awaiting_argument": 2,
+        "instrumented_opcodes": (236,),
+    },
+    (3, 14): {
+        "shim_owners": (3, 4),
+        "awaiting_opcodes": (128, 196),
+        "instrumented_opcodes": (245,),
+    },
+    (3, 15): {
+        "shim_owners": (3,),
+        "awaiting_opcodes": (128, 200, 201),
+        "instrumented_opcodes": (244,),
+    },
 }
 _OBJECT_CONVENTIONS: dict[tuple[int, int], dict[str, Any]] = {
     (3, 10): {"generator_states": (-2, 0)},
@@ -104,6 +118,7 @@ class Layout:
     conventions: Conventions
     origin: Origin  # not saved, nor is the name
     name: str = ""  # of its table or file
+    over: Origin | None = None  # where the offsets came from that a build does not publish
 
     @property
     def source(self) -> str:
@@ -152,6 +167,8 @@ class Layout:
                 key: tuple(value) if isinstance(value, list) else value
                 for key, value in content["conventions"].items()
             }
+            usual = conventions_of((major, minor, micro)).instrumented_opcodes
+            given.setdefault("instrumented_opcodes", usual)
             conventions = Conventions(**given)
             layout = cls((major, minor, micro), dict(content["offsets"]), conventions, origin, name)
             if conventions.line_table not in DECODERS:

@@ -10,7 +10,16 @@ from gdbprof.cpython.layout import Layout
 from gdbprof.cpython.stack import StackReader, ThreadState
 from gdbprof.cpython.thread_extras import ThreadExtras
 from gdbprof.model.log import ignored, log_ignored
-from gdbprof.model.memory import Memory, Unreadable, Witness, read_int, read_word
+from gdbprof.model.memory import (
+    WORD,
+    Memory,
+    Unreadable,
+    Witness,
+    read,
+    read_int,
+    read_word,
+    whole_words,
+)
 from gdbprof.model.samples import Gil
 
 MAX_THREAD_STATES = 50_000
@@ -18,6 +27,8 @@ MAX_INTERPRETERS = 1_000
 _LOCK_SIZE = 48  # of a pthread_cond_t, the largest of the locks that an old GIL is made of
 _OLD_LOCKS = ("gil_cond", "gil_mutex", "switch_cond", "switch_mutex")
 _CHECKS = 40
+_MUSL_BARRIER = 20  # in its `struct waiter`, after two links and a state
+_MAX_WAITERS = 1_000
 
 
 class _Listing(NamedTuple):
@@ -35,6 +46,7 @@ class Runtime:
         self.layout = layout
         self.variables = variables
         self.stacks = StackReader(memory, layout, cache)
+        self.is_on_musl = False
         self._cache = cache
         self._listing: _Listing | None = None
         if "runtime.interpreters" in layout:
@@ -72,6 +84,53 @@ class Runtime:
             listing = self._listing = self._list()
         return listing.by_pointer
 
+    @property
+    def last_listing(self) -> Mapping[int, list[ThreadState]]:
+        """What `thread_states` last gave; the same object until that changes."""
+        return self._listing.by_pointer if self._listing else {}
+
+    def gil_holders(self) -> list[ThreadState]:
+        """The state that has the main interpreter's GIL, if any has."""
+        layout, memory = self.layout, self.memory
+        with ignored(Unreadable):
+            address = 0
+            if "gil.holder" in layout:
+                for lock in self._gils([]):
+                    if read_int(memory, lock + layout["gil.locked"]) == 1:
+                        address = read_word(memory, lock + layout["gil.holder"])
+            elif "_PyThreadState_Current" in self.variables:
+                address = read_word(memory, self.variables["_PyThreadState_Current"])
+            if address:
+                pointer = read_word(memory, address + layout["thread.pointer"])
+                return [s for s in self.last_listing.get(pointer, ()) if s.address == address]
+        return []
+
+    def _gils(self, states: list[ThreadState]) -> list[int]:
+        layout = self.layout
+        if "runtime.gil" in layout:
+            return [self.variables["_PyRuntime"] + layout["runtime.gil"]]
+        if "interpreter.gil" not in layout:
+            return []
+        interpreters = [state.interpreter for state in states] or self.interpreters()[-1:]
+        return [read_word(self.memory, at + layout["interpreter.gil"]) for at in interpreters]
+
+    def _awaits_on_musl(self, futex: int, lock: int) -> bool:
+        """musl's waiter sleeps on a node in its own stack, in a list that the condition heads."""
+        node, ends = (
+            futex - _MUSL_BARRIER,
+            whole_words(read(self.memory, lock, self.layout["gil.size"])),
+        )
+        for _ in range(_MAX_WAITERS):
+            if node in ends:
+                return True
+            earlier, _ = whole_words(self.memory.read_some(node, 2 * WORD).ljust(2 * WORD, b"\0"))
+            if not earlier or self.memory.read_some(earlier + WORD, WORD) != node.to_bytes(
+                WORD, "little"
+            ):
+                break
+            node = earlier
+        return False
+
     def states_of(self, pointer: int) -> list[ThreadState]:
         """One thread's states, at a cost that does not grow with the number of threads."""
         listing, memory, layout = self._listing, self.memory, self.layout
@@ -108,12 +167,7 @@ class Runtime:
         try:
             if "gil.holder" not in layout:
                 return self._old_gil(states, futex)
-            if "runtime.gil" in layout:
-                locks = [self.variables["_PyRuntime"] + layout["runtime.gil"]]
-            elif "interpreter.gil" in layout:
-                interpreters = [state.interpreter for state in states] or self.interpreters()[-1:]
-                locks = [read_word(memory, at + layout["interpreter.gil"]) for at in interpreters]
-            else:
+            if not (locks := self._gils(states)):
                 return Gil.UNKNOWN
             for lock in locks:
                 if layout.free_threaded and not read_int(memory, lock + layout["gil.enabled"]):
@@ -123,6 +177,8 @@ class Runtime:
                 if is_last_holder and read_int(memory, lock + layout["gil.locked"]) == 1:
                     return Gil.HELD
                 if futex is not None and 0 <= futex - lock < layout["gil.size"]:
+                    return Gil.WAITING
+                if futex and self.is_on_musl and self._awaits_on_musl(futex, lock):
                     return Gil.WAITING
         except Unreadable as error:
             log_ignored(error)
@@ -145,7 +201,7 @@ class Runtime:
         if "interpreter_lock" in variables:
             lock = read_word(self.memory, variables["interpreter_lock"])
             return Gil.WAITING if 0 <= futex - lock < 8 else Gil.NEITHER
-        return Gil.NEITHER if locks else Gil.UNKNOWN
+        return Gil.NEITHER if locks and not self.is_on_musl else Gil.UNKNOWN
 
     def is_collecting(self, states: list[ThreadState]) -> bool | None:
         """Whether some thread of this one's interpreter is in the collector; None if unknown."""

@@ -28,6 +28,10 @@ from gdbprof.model.snapshots import Suspended, Task, Variable
 
 MAX_SAMPLED_TASKS = 100  # suspended tasks of one thread at one tick; as many greenlets again
 MAX_DUMPED_TASKS = 2_000
+_NO_LOOP = (
+    "An event loop was running whose tasks could not be found, so they are not shown. The layout"
+    " may not fit this patch release: install its debug symbols, or see `gdbprof layout --help`."
+)
 
 
 class ExtrasOptions(NamedTuple):
@@ -145,7 +149,10 @@ class ThreadExtras:
             parents=tuple(frame for _, frame in parents),
         )
         variables = [copy.variables.get(at, ()) for run in runs for at, _ in run if options.locals]
-        return Extras(stack, tuple(suspended), tuple(variables), tuple(tree), _notes(copy))
+        notes = _notes(copy) + (_NO_LOOP,) * (
+            options.tasks and not copy.tasks and _runs_a_loop(stack)
+        )
+        return Extras(stack, tuple(suspended), tuple(variables), tuple(tree), notes)
 
     def _decode(self, codes: dict[int, Code], chain: Chain) -> Located:
         try:
@@ -161,13 +168,21 @@ class ThreadExtras:
         for run in reversed(runs):
             count = len(run.frames)
             for chain in chains:
-                if tuple(frame for _, frame in chain[-count:]) == run.frames:
-                    located.append(chain[-count:])
+                if count and [f[:3] for _, f in chain[-count:]] == [f[:3] for f in run.frames]:
+                    located.append(
+                        [(at, f) for (at, _), f in zip(chain[-count:], run.frames, strict=True)]
+                    )
                     del chain[-count:]
                     break
             else:
                 located.append([(0, frame) for frame in run.frames])
         return located[::-1]
+
+
+def _runs_a_loop(stack: PythonStack) -> bool:
+    """Is asyncio's own loop on the stack?"""
+    frames = (frame for run in stack.runs for frame in run.frames)
+    return any(f.name == "_run_once" and f.file.endswith("asyncio/base_events.py") for f in frames)
 
 
 def _notes(copy: ExtrasCopy) -> tuple[str, ...]:

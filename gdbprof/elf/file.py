@@ -21,6 +21,7 @@ from gdbprof.model.log import log_ignored
 from gdbprof.model.mappings import Mapping
 
 _SYMBOL = struct.Struct("<IBxHQQ")
+_RELOCATION = struct.Struct("<QIIq")
 _FUNCTION_TYPES = (0, 2, 10)  # untyped (assembly), function, indirect function
 
 
@@ -62,14 +63,24 @@ class ElfFile:
                 for s in map(elf._get_segment_header, range(elf.num_segments()))
                 if s["p_type"] == "PT_LOAD"
             ]
+            headers = list(map(elf._get_section_header, range(elf.num_sections())))
             # Only the headers: whole section objects parse hash tables and the like.
             self.sections = {
                 elf._get_section_name(s): Section(
                     s["sh_addr"], s["sh_offset"], s["sh_size"] * (s["sh_type"] != "SHT_NOBITS")
                 )
-                for s in map(elf._get_section_header, range(elf.num_sections()))
+                for s in headers
                 if s is not None
             }
+            # An object that a JIT has registered has only sections, each at its place in memory.
+            loaded = [] if self.segments else [s for s in headers if s and s["sh_addr"]]
+            self.segments += [
+                Segment(s["sh_addr"], s["sh_offset"], s["sh_size"], bool(s["sh_flags"] & 4))
+                for s in loaded
+            ]
+            self.origin: int = min((s["sh_addr"] for s in loaded), default=0) & -4096
+            is_relocatable = elf["e_type"] == "ET_REL"
+            self._bases = [s["sh_addr"] if s else 0 for s in headers] if is_relocatable else []
         except Exception as error:  # pyelftools lets many kinds through on a damaged file
             stream.close()
             raise NotElf(str(error)) from None
@@ -152,7 +163,17 @@ class ElfFile:
                     continue
                 if place and 0 < section < 0xFF00 and info & 15 in _FUNCTION_TYPES:
                     name = names[place : names.find(b"\0", place)].partition(b"@")[0]
+                    address += self._bases[section] if section < len(self._bases) else 0
                     yield Symbol(name.decode(errors="backslashreplace"), address, size)
+
+    def relocated(self, section: str) -> Iterator[tuple[int, int]]:
+        """In a relocatable object: offsets in the section, and the address that each refers to."""
+        symbols, table = self.section(".symtab"), self.section(f".rela{section}")
+        for offset, _, number, addend in _RELOCATION.iter_unpack(table[: len(table) // 24 * 24]):
+            if (number + 1) * _SYMBOL.size <= len(symbols):
+                _, _, index, value, _ = _SYMBOL.unpack_from(symbols, number * _SYMBOL.size)
+                if index < len(self._bases):
+                    yield offset, self._bases[index] + value + addend
 
 
 class SymbolIndex:
@@ -181,6 +202,11 @@ class SymbolIndex:
         """Its own name, then those of the other symbols for just the same code."""
         others = self._others.get(symbol.address, ())
         return [*dict.fromkeys([symbol.name, *(s.name for s in others if s.size == symbol.size)])]
+
+    def next_start(self, address: int) -> int | None:
+        """Of a symbol that has a size."""
+        index = bisect.bisect_right(self._starts, address)
+        return next((each.address for each in self.symbols[index : index + 64] if each.size), None)
 
     def covering(self, address: int, function_start: int | None = None) -> Symbol | None:
         """A symbol without a size counts only if unwind data shows a function starting there."""

@@ -62,6 +62,8 @@ class UnwindIndex:
     @cached_property
     def _unindexed(self) -> list[tuple[int, int]]:
         """Functions in .debug_frame, or in an .eh_frame without an index. Slow, and rare."""
+        if ".rela.eh_frame" in self._elf.sections:
+            return self._of_object()
         entries: list[object] = []
         for file in filter(None, (self._elf, self._debug)):
             use_eh = file is self._elf and not self._is_indexed and ".eh_frame" in file.sections
@@ -75,3 +77,14 @@ class UnwindIndex:
             for entry in entries
             if isinstance(entry, FDE)
         )
+
+    def _of_object(self) -> list[tuple[int, int]]:
+        """An entry's start is left to a relocation. Its length follows, and is as wide."""
+        table, targets = self._elf.section(".eh_frame"), dict(self._elf.relocated(".eh_frame"))
+        found, at = [], 0
+        while size := int.from_bytes(table[at : at + 4], "little"):
+            if start := targets.get(at + 8):
+                narrow, wide = (int.from_bytes(table[at + n :][:4], "little") for n in (12, 16))
+                found.append((start, start + (narrow or wide)))
+            at += 4 + size
+        return sorted(found)

@@ -14,7 +14,7 @@ import re
 import shutil
 import socket
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from typing import Any, BinaryIO, NamedTuple
 
@@ -22,10 +22,12 @@ from gdbprof.arch import Architecture
 from gdbprof.elf.file import ElfFile, memory_file
 from gdbprof.gdb import executable
 from gdbprof.gdb.mi import CommandFailed, Gdb, GdbLost
-from gdbprof.gdb.stub import CODE_LIMIT, Machine, Stub
+from gdbprof.gdb.stub import CODE_LIMIT, LISTED_AT, LOW_BITS, Machine, Stub
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import clean_text
+from gdbprof.model.instructions import Instruction
 from gdbprof.model.log import ignored
+from gdbprof.model.memory import WORD
 from gdbprof.model.rules import Formula, Rule
 
 _SLOT = 1 << 33  # bytes of address space for each library
@@ -70,7 +72,7 @@ class Resolver:
         self._gdb: Gdb | None = None
         self._held = contextlib.ExitStack()  # what must stay open as long as this gdb lives
         self._bases: dict[Binary, int] = {}
-        self._fatal: set[Binary] = set()
+        self._fatal: set[Binary | None] = set()
         self.version = (0, 0)
         self.replacements = 0
         self.while_waiting: Callable[[], None] = lambda: None
@@ -144,15 +146,27 @@ class Resolver:
 
         The rule is a guess, and must be ignored, where the library has no unwind data.
         """
+        return self._step(binary, address)
+
+    def rounding_rule(self, binary: Binary, address: int, low_bits: Sequence[int]) -> Rule | None:
+        """For unwind data that rounds a register: the rule while each has these low bits."""
+        rules = {
+            self._step(binary, address, low_bits, loaded)[1] for loaded in (0, LOW_BITS & -WORD)
+        }
+        return rules.pop() if len(rules) == 1 else None
+
+    def _step(
+        self, binary: Binary, address: int, low_bits: Sequence[int] = (), loaded: int = 0
+    ) -> tuple[list[Call], Rule | None]:
         flush = "maintenance flush register-cache" if self.version >= (11,) else "flushregs"
 
         def question(base: int) -> list[Any]:
-            self._machine.reset(base + address)
+            self._machine.reset(base + address, low_bits, loaded)
             return ["step", [self.arch.registers, flush]]
 
         reply = self._ask(binary, question)
         if reply is None:
-            return [], None
+            raise Unanswered
         calls = [Call(clean_text(name), *rest) for name, *rest in reply["calls"]]
         if "registers" not in reply:
             return calls, Rule(is_outermost=True) if reply["outermost"] else None
@@ -162,36 +176,45 @@ class Resolver:
         changes = [(n, each) for n, each in enumerate(formulas) if each != Formula(n, (0,))]
         return calls, Rule.of(changes, self.arch.sp, reply["signal"])
 
-    def demangle(self, binary: Binary, name: str) -> str:
+    def disassemble(self, code: bytes, address: int) -> list[tuple[int, int, Instruction]]:
+        """Any bytes, as if they lay at the address. Each instruction has its start and its end."""
+        self._machine.listed, found, at = code, [], address
+        question = ["disassemble", [LISTED_AT, LISTED_AT + len(code)]]
+        for length, text in self._ask(None, lambda _: question) or ():
+            instruction = self.arch.decode(text)
+            if instruction.target is not None:
+                instruction = instruction._replace(target=instruction.target - LISTED_AT + address)
+            found.append((at, at := at + length, instruction))
+        return found
+
+    def demangle(self, name: str) -> str:
         if not _MANGLED.fullmatch(name):
             return name
-        return self._ask(binary, lambda _: ["demangle", [name]]) or name
+        return self._ask(None, lambda _: ["demangle", [name]]) or name
 
     def listing(self, binary: Binary, code: range) -> list[tuple[int, str]]:
         """Instructions with their addresses, which like those in their text are gdb's own."""
         return self._ask(binary, lambda b: ["instructions", [b + code.start, b + code.stop]]) or []
 
-    def instructions(self, binary: Binary, code: range) -> list[str]:
-        return [text for _, text in self.listing(binary, code)]
-
     def branch_targets(self, binary: Binary, function: range) -> list[int]:
         """Where a function's direct calls and jumps lead, outside itself."""
-        targets = self.arch.branch_targets(self.instructions(binary, function))
+        targets = self.arch.branch_targets([text for _, text in self.listing(binary, function)])
         return [target % _SLOT for target in targets if target % _SLOT not in function]
 
-    def _ask(self, binary: Binary, question: Callable[[int], list[Any]]) -> Any:
+    def _ask(self, binary: Binary | None, question: Callable[[int], list[Any]]) -> Any:
         """None if gdb answers with an error. A gdb that dies or hangs is replaced."""
         if binary in self._fatal:
             raise Unanswered
-        size = sum(os.fstat(file.stream.fileno()).st_size for file in binary if file)
+        size = sum(os.fstat(file.stream.fileno()).st_size for file in binary or () if file)
         patience = _PATIENCE + size / 1e6 + (600 if self._debuginfod else 0)
         for _ in range(_TRIES):
             try:
                 if self._gdb is None:
                     self.start()
-                if binary not in self._bases:
+                if binary and binary not in self._bases:
                     self._load(binary, patience)
-                return self._exchange(question(self._bases[binary]), patience).get("value")
+                base = self._bases[binary] if binary else 0
+                return self._exchange(question(base), patience).get("value")
             except (GdbLost, CommandFailed, OSError) as error:
                 _log.warning("gdb is replaced: %s", str(error) or type(error).__name__)
                 self.close()
@@ -203,9 +226,10 @@ class Resolver:
         base = (len(self._bases) + 1) * _SLOT
         if base >= CODE_LIMIT:
             raise GdbLost  # every slot is taken; a new gdb has none
+        base -= binary.elf.origin
         path, debug_path = (file and self._path_for_gdb(file.stream) for file in binary)
         with self._store_for(binary) as store:
-            reply = self._exchange(["load", [path, base, debug_path, store]], patience)
+            reply = self._exchange(["load", [path, base % (1 << 64), debug_path, store]], patience)
         if "error" in reply:
             _log.warning("gdb cannot load %s: %s", os.path.realpath(path or ""), reply["error"])
             self._fatal.add(binary)

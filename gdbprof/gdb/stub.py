@@ -5,6 +5,9 @@ once, on a machine where every register and every word of memory holds a value t
 came from. The caller's registers, as gdb computes them, then spell out formulas such as "the word
 at rsp + 40", which gdbprof.stacks.unwind applies to any number of real snapshots.
 
+All those values are odd, so that a rule which rounds an address gives no formula, and not a wrong
+one. Such a rule is asked for again, with the low bits that the real registers have.
+
 Code reads as zeros. Seeing real instructions, gdb would put guesses about epilogues before the
 unwind data, and the address asked about is often the last byte of a call, not an instruction.
 """
@@ -14,6 +17,7 @@ from __future__ import annotations
 import re
 import socket
 import struct
+from collections.abc import Sequence
 
 from gdbprof.arch import Architecture
 from gdbprof.model.memory import WORD
@@ -22,6 +26,8 @@ from gdbprof.model.rules import Formula
 CODE_LIMIT = 1 << 46  # libraries are loaded below, and made-up values lie above
 _REGION = 1 << 30  # each value is the middle of a region, so that offsets from it can be told
 _MAX_REGIONS = 60_000
+LISTED_AT = 1 << 32  # where bytes are shown to be disassembled
+LOW_BITS = 4095
 _PACKET = re.compile(rb"\$([^#]*)#..", re.DOTALL)
 _REPLIES = {
     b"?": b"S05",
@@ -36,18 +42,21 @@ class Machine:
     def __init__(self, arch: Architecture) -> None:
         self._arch = arch
         self.pc = 0
+        self.listed = b""
         self._origins: list[int | None] = []  # for each region, the address that it was read from
         self._values: dict[int, int] = {}
         self.reset(0)
 
-    def reset(self, pc: int) -> None:
+    def reset(self, pc: int, low_bits: Sequence[int] = (), loaded: int = 0) -> None:
+        """`low_bits` are those of each register, and then `loaded` those of each word."""
         self.pc = pc
+        self._low_bits, self._loaded = low_bits, loaded if low_bits else 1
         self._origins = [None] * len(self._arch.registers)
         self._values.clear()
 
-    @staticmethod
-    def _middle(region: int) -> int:
-        return CODE_LIMIT + region * _REGION + _REGION // 2
+    def _middle(self, region: int) -> int:
+        low = self._low_bits[region] if region < len(self._low_bits) else self._loaded
+        return CODE_LIMIT + region * _REGION + _REGION // 2 + low
 
     def _region(self, value: int) -> int | None:
         region = (value - CODE_LIMIT) // _REGION
@@ -68,7 +77,9 @@ class Machine:
         return self._values[address]
 
     def read(self, address: int, size: int) -> bytes:
-        first = address & -WORD
+        if 0 <= address - LISTED_AT < len(self.listed):
+            return self.listed[address - LISTED_AT :][:size].ljust(size, b"\0")
+        first = address - (address - self._loaded) % WORD
         words = [self.word(at) for at in range(first, address + size, WORD)]
         return struct.pack(f"<{len(words)}Q", *words)[address - first :][:size]
 
@@ -79,6 +90,8 @@ class Machine:
             if (region := self._region(value)) is None:
                 return None
             offsets.insert(0, value - self._middle(region))
+            if offsets[0] % WORD:
+                return None
             if region < len(self._arch.registers):
                 return Formula(region, tuple(offsets))
             value = self._origins[region]

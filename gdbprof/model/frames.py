@@ -60,9 +60,11 @@ class Reason(str, Enum):
     UNWINDER_FAILED = "unwinder-failed"
     TOO_DEEP = "too-deep"
     JUMPING = "jumping"
+    STACK_SWITCH = "stack-switch"
     GREENLET_SWITCH = "greenlet-switch"
     BROKEN_PYTHON_STACK = "broken-python-stack"
     NO_LAYOUT = "no-layout"
+    NO_THREAD_STATE = "no-thread-state"
     NO_ANCHOR = "no-anchor"
     STACKS_DISAGREE = "stacks-disagree"
     NOT_COPIED = "not-copied"
@@ -83,6 +85,19 @@ class Role(str, Enum):
     GREENLET_START = "greenlet-start"  # the root of a greenlet's own part of the C stack
     GREENLET_SWITCH = "greenlet-switch"  # swaps the C stack for another
     GREENLET = "greenlet"  # nameless code of the greenlet library, which may be either
+    GENERATED = "generated"  # nameless code that was made at run time
+    COMPILED = "compiled"  # Python that Nuitka has compiled, whose frames no loop executes
+
+
+class Evidence(str, Enum):
+    """What shows the way from a native frame to its caller."""
+
+    UNWIND_DATA = "unwind-data"  # its library's; also for a frame whose caller is not known
+    JIT_UNWIND_DATA = "jit-unwind-data"  # what a JIT has registered for debuggers
+    FROM_ENTRY = "from-entry"  # its instructions, followed from the function's entry
+    TO_RETURN = "to-return"  # its instructions, followed on to the function's return
+    KNOWN_STUB = "known-stub"  # it is the start of a thread, or the return from a signal
+    ONLY_CALLER = "only-caller"  # of all the calls of this function, just one fits the stack
 
 
 class Stage(IntEnum):
@@ -115,6 +130,7 @@ class CodeLocation(NamedTuple):
     role: Role = Role.OTHER
     pieces: tuple[Piece | None, ...] = ()  # for each frame; empty if all are whole functions
     build_id: str = ""  # the library's, in hexadecimal
+    evidence: Evidence = Evidence.UNWIND_DATA
 
 
 class NativeFrame(NamedTuple):
@@ -142,11 +158,19 @@ class Proof(str, Enum):
 
 
 class Run(NamedTuple):
-    """The Python frames that one call of the interpreter loop is executing."""
+    """The Python frames that one call of the interpreter loop is executing.
+
+    An idle run without frames shows only that its loop has none left.
+    """
 
     anchor: int
     frames: tuple[Frame, ...]
     idle: bool = False  # linked into the stack, but maybe not executing: throw() does this
+
+    @property
+    def is_compiled(self) -> bool:
+        """It is one frame of a function that native code executes, so it has no anchor."""
+        return self.idle and not self.anchor
 
 
 class PythonStack(NamedTuple):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gdbprof.model.frames import CodeLocation, Reason
+from gdbprof.model.frames import CodeLocation, Evidence, Reason
 from gdbprof.model.memory import WORD
 
 
@@ -30,6 +30,7 @@ class Rule(NamedTuple):
     base: int = -1
     distance: int = 0
     saved: tuple[tuple[int, int], ...] = ()
+    is_outermost_if_zero: int | None = None  # the register that tells a new thread from its parent
 
     @classmethod
     def of(
@@ -50,6 +51,13 @@ class Rule(NamedTuple):
                     return general
                 saved.append((register, words))
         return general._replace(base=top.register, distance=top.offsets[0], saved=tuple(saved))
+
+
+class Derived(NamedTuple):
+    """A rule that no unwind data gave."""
+
+    rule: Rule
+    evidence: Evidence
 
 
 class UnwindEntry(NamedTuple):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import (
     CodeLocation,
+    Evidence,
     Frame,
     Kind,
     NativeFrame,
@@ -59,6 +60,7 @@ def encode(cases: Sequence[Case]) -> bytes:
             "native": {
                 **case.native._asdict(),
                 "below": ids(case.native.below),
+                "evidence": [frame.location.evidence for frame in case.native.frames],
                 "frames": [
                     [
                         location.library,
@@ -142,14 +144,17 @@ def _case(case: dict[str, Any], frames: dict[int, Frame]) -> Case:
         return tuple(frames[number] for number in ids)
 
     native, python = case["native"], case["python"]
+    kinds = native.get("evidence") or [Evidence.UNWIND_DATA] * len(native["frames"])
     native_frames = tuple(
         NativeFrame(
-            _location(library, offset, stack(calls), role),
+            _location(library, offset, stack(calls), role)._replace(evidence=Evidence(kind)),
             _typed(sp, int),
             _typed(cfa, int),
             tuple(_typed(address, int) for address in holds),
         )
-        for library, offset, calls, role, sp, cfa, holds in native["frames"]
+        for (library, offset, calls, role, sp, cfa, holds), kind in zip(
+            native["frames"], kinds, strict=True
+        )
     )
     runs = tuple(Run(_typed(at, int), stack(ids), bool(idle)) for at, ids, idle in python["runs"])
     return Case(

@@ -8,7 +8,16 @@ from collections.abc import Sequence
 from gdbprof.model.frames import STAGE_SUFFIXES, Frame, Kind, Piece, Stage
 
 # The columns that each format version added, and the value that they have in earlier files.
-_ADDED = {2: {"weight": "1", "waits_for_cpu": "0", "build_id": "0", "pieces": "NULL", "below": "0"}}
+_ADDED = {
+    2: {
+        "weight": "1",
+        "waits_for_cpu": "0",
+        "build_id": "0",
+        "pieces": "NULL",
+        "below": "0",
+        "evidence": "'unwind-data'",
+    }
+}
 _SPLIT = re.compile(r"\.part\.\d+| \[clone \.part\.\d+\]")
 
 

@@ -281,15 +281,19 @@ class RecordingReader:
         )
 
     def _native(self, row: Row) -> data.NativeFrame:
-        columns = "library, offset, stack, role, build_id, pieces"
-        library, offset, stack, role, build_id, stored = self._row("sites", columns, row[0])
+        columns = "library, offset, stack, role, build_id, pieces, evidence"
+        library, offset, stack, role, build_id, stored, evidence = self._row(
+            "sites", columns, row[0]
+        )
         path = validation.item(self._texts, library)
         calls, at = self.stack(stack), validation.address(offset)
         pieces = (
             pieces_from_names(calls) if self.version == 1 else validation.pieces(stored, len(calls))
         )
         build_id = validation.item(self._texts, build_id)
-        location = data.CodeLocation(path, at, calls, data.Role(role), pieces, build_id)
+        location = data.CodeLocation(
+            path, at, calls, data.Role(role), pieces, build_id, data.Evidence(evidence)
+        )
         sp = validation.address(row[1])
         holds = tuple(map(int, validation.text(row[3] or "").split()))
         return data.NativeFrame(location, sp, sp + validation.integer(row[2]), holds)

@@ -19,7 +19,9 @@ CREATE TABLE frames (
     plumbing
 );
 CREATE TABLE stacks (id INTEGER PRIMARY KEY, parent, frame);
-CREATE TABLE sites (id INTEGER PRIMARY KEY, library, offset, stack, role, build_id, pieces);
+CREATE TABLE sites (
+    id INTEGER PRIMARY KEY, library, offset, stack, role, build_id, pieces, evidence
+);
 CREATE TABLE native_stacks (id INTEGER PRIMARY KEY, parent, site, sp, size, holds);
 CREATE TABLE python_stacks (id INTEGER PRIMARY KEY, parent, anchor, stack, idle);
 CREATE TABLE verdicts (id INTEGER PRIMARY KEY, quality, reason, cut, in_greenlet, proof, damage);

@@ -181,7 +181,7 @@ class RecordingWriter:
         pieces = json.dumps(location.pieces) if location.pieces else None
         build_id, offset = self._text_id(location.build_id), _signed(location.offset)
         return self._tables["sites"].id(
-            (library, offset, stack, location.role.value, build_id, pieces)
+            (library, offset, stack, location.role.value, build_id, pieces, location.evidence.value)
         )
 
     @contextlib.contextmanager

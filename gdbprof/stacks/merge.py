@@ -5,6 +5,7 @@ Whatever happens, every Python frame is kept once and in order, and each gap get
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 
 from gdbprof.model.frames import (
@@ -16,9 +17,10 @@ from gdbprof.model.frames import (
     Quality,
     Reason,
     Role,
+    Run,
     marker,
 )
-from gdbprof.stacks.pairing import Hosts, loops_of, pair
+from gdbprof.stacks.pairing import Hosts, Pairing, loops_of, pair
 from gdbprof.stacks.reasons import ACCOUNTS
 
 MAX_DEPTH = 100_000  # frames; the middle of a deeper stack is cut out
@@ -37,14 +39,14 @@ def merge(
     frames = [*python.parents]
     if native.in_greenlet or python.parents:
         frames.append(GREENLET_MARKER)
-    hosts: Hosts = [None] * len(python.runs)
-    doubt = None
-    if native.frames:
-        hosts, doubt = pair(native, python)
+    pairing = pair(native, python) if native.frames else Pairing([None] * len(python.runs))
+    hosts, doubt, _ = pairing
     if doubt is Reason.STACKS_DISAGREE and python.runs:
         frames += _side_by_side(native, python)
     else:
-        frames += _interleave(native, python, hosts, doubt, collecting)
+        places, unproven = _places(native, python, hosts)
+        frames += _interleave(native, python, pairing, places, unproven, collecting)
+        doubt = doubt or (Reason.STACKS_DISAGREE if unproven else None)
     frames += native.below
     reason = python.damage or native.cut or doubt
     if len(frames) > max_depth:
@@ -55,14 +57,23 @@ def merge(
 
 
 def _interleave(
-    native: NativeStack, python: PythonStack, hosts: Hosts, doubt: Reason | None, collecting: bool
+    native: NativeStack,
+    python: PythonStack,
+    pairing: Pairing,
+    places: list[int],
+    unproven: set[int],
+    collecting: bool,
 ) -> list[Frame]:
     after: defaultdict[int, list[Frame]] = defaultdict(list)  # by native index; -1 is the root
-    places = _places(native, python, hosts)
+    _, doubt, orphans = pairing
+    for loop in orphans:
+        after[loop].append(gap(Reason.NO_THREAD_STATE))
     if missing := python.damage or (doubt is Reason.STACKS_DISAGREE and Reason.BROKEN_PYTHON_STACK):
         after[places[0] if places else max(loops_of(native), default=-1)].append(gap(missing))
     for place, run in zip(places, python.runs, strict=True):
         after[place] += run.frames
+    for place in unproven:
+        after[place].append(gap(Reason.STACKS_DISAGREE))
     frames = after[-1]
     if native.cut:
         frames.append(gap(native.cut))
@@ -76,20 +87,48 @@ def _interleave(
     return frames
 
 
-def _places(native: NativeStack, python: PythonStack, hosts: Hosts) -> list[int]:
-    """The native frame after which each run goes, also for those that have no host."""
+def _places(native: NativeStack, python: PythonStack, hosts: Hosts) -> tuple[list[int], set[int]]:
+    """The native frame after which each run goes, and those of the places that are not proven."""
     places: list[int] = []
-    before, idle = -1, 0
-    for run, host in zip(python.runs, hosts, strict=True):
-        if host is None and run.idle:
-            idle += 1
+    unproven: set[int] = set()
+    before, idle = -1, list[Run]()
+    for run, host in [*zip(python.runs, hosts, strict=True), (None, len(native.frames))]:
+        if run and host is None and run.idle:
+            idle.append(run)
             continue
         place = -1 if host is None else host  # a run above a cut goes before everything
-        if idle:
-            places += [_linked_at(native, before, place)] * idle
-        places.append(place)
-        before, idle = place, 0
-    return places + [_linked_at(native, before, len(native.frames))] * idle if idle else places
+        at, first = before, before + 1
+        for each in idle:
+            if each.is_compiled:
+                at, is_proven = _compiled_at(native, each.frames[0], range(first, place), at)
+                unproven |= set() if is_proven else {at}
+                first = at + 1 if is_proven and _is_body(native, at, each.frames[0]) else first
+            elif each.frames:
+                at = max(at, _linked_at(native, before, place))
+            places.append(at)
+        places += [place] * bool(run)
+        before, idle = place, []
+    return places, unproven
+
+
+def _is_body(native: NativeStack, index: int, frame: Frame) -> bool:
+    name = re.escape(frame.name.strip("<>"))
+    body = re.compile(rf".*\$\$\$[a-z]+__\d+_{name}(?:_context)?")
+    return index >= 0 and any(body.fullmatch(f.name) for f in native.frames[index].location.frames)
+
+
+def _compiled_at(native: NativeStack, frame: Frame, among: range, least: int) -> tuple[int, bool]:
+    """After Nuitka's C function of that name. Without names, any of its frames may be that.
+
+    Which one does not matter, unless a frame that is shown lies between them.
+    """
+    own = [index for index in among if native.frames[index].location.role is Role.COMPILED]
+    for index in own:
+        if _is_body(native, index, frame):
+            return max(index, least), True
+    span = range(own[0], own[-1]) if own else among
+    is_clear = all(f.plumbing for index in span for f in native.frames[index].location.frames)
+    return max(own[0] if own else least, least), is_clear
 
 
 def _linked_at(native: NativeStack, before: int, following: int) -> int:

@@ -7,17 +7,20 @@ proof is that the loop's frame holds the address of the Python frame.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gdbprof.model.frames import NativeFrame, NativeStack, Proof, PythonStack, Reason, Role, Run
 
+_LOADER = re.compile(r"/ld-linux[^/]*$")
 Hosts = list[int | None]  # for each run, the index of its native frame
 
 
 class Pairing(NamedTuple):
     hosts: Hosts
     doubt: Reason | None = None  # NO_ANCHOR if paired by order, STACKS_DISAGREE if not at all
+    orphans: tuple[int, ...] = ()  # loops whose Python frames are missing
 
 
 def loops_of(native: NativeStack) -> list[int]:
@@ -29,18 +32,26 @@ def pair(native: NativeStack, python: PythonStack) -> Pairing:
     hosts = None
     if python.proof is Proof.EXTENT:
         hosts = _by_extent(native.frames, runs)
-        if _is_consistent(hosts, native, python, loops):
-            return Pairing(hosts)
+        if _is_consistent(hosts, native, python):
+            return _with_orphans(hosts, native, python, loops)
         if any(host is not None for host in hosts):  # addresses contradict the order
             return Pairing([None] * len(runs), Reason.STACKS_DISAGREE)
     elif python.proof is Proof.HELD:
-        hosts = _by_holding(native, python, loops)
+        hosts = _by_holding(native, python, loops) if runs else []
         if hosts is not None:
-            return Pairing(hosts)
+            return _with_orphans(hosts, native, python, loops)
     if not native.cut and not python.damage and len(loops) == sum(not run.idle for run in runs):
         in_order = iter(loops)
         return Pairing([None if run.idle else next(in_order) for run in runs], Reason.NO_ANCHOR)
     return Pairing([None] * len(runs), Reason.STACKS_DISAGREE if runs or loops else None)
+
+
+def anchors_fit(native: NativeStack, python: PythonStack) -> bool:
+    """Does a whole native stack have the frame of each run?"""
+    doubt = pair(native, python).doubt
+    if doubt is Reason.NO_ANCHOR:
+        return python.proof is Proof.NONE
+    return doubt is not Reason.STACKS_DISAGREE or not python.runs
 
 
 def _by_extent(frames: Sequence[NativeFrame], runs: Sequence[Run]) -> Hosts:
@@ -61,28 +72,42 @@ def _by_extent(frames: Sequence[NativeFrame], runs: Sequence[Run]) -> Hosts:
     return hosts
 
 
-def _is_consistent(
-    hosts: Hosts, native: NativeStack, python: PythonStack, loops: list[int]
-) -> bool:
-    """Every run has its frame and every loop its run, but for what a cut has taken."""
+def _is_consistent(hosts: Hosts, native: NativeStack, python: PythonStack) -> bool:
+    """Every run has its frame, but for what a cut has taken."""
     executing = [host for host, run in zip(hosts, python.runs, strict=True) if not run.idle]
     placed = [host for host in executing if host is not None]
     lost = len(executing) - len(placed)
     if lost and (not native.cut or executing[lost:] != placed):
         return False
-    if any(
-        native.frames[host].location.role not in (Role.LOOP, Role.INTERPRETER) for host in placed
-    ):
-        return False
-    # The innermost loop may be in its prologue or epilogue, with no frame linked in.
-    empty = set(loops) - set(placed)
-    if loops and loops[-1] > max(placed, default=-1):
-        empty.discard(loops[-1])
-    if native.cut:
-        empty.discard(0)  # the extent of the frame at a cut is not known
-    if python.damage:
-        return all(loop < min(placed, default=len(native.frames)) for loop in empty)
-    return not empty
+    roles = (native.frames[host].location.role for host in placed)
+    return all(role in (Role.LOOP, Role.INTERPRETER) for role in roles)
+
+
+def _with_orphans(
+    hosts: Hosts, native: NativeStack, python: PythonStack, loops: list[int]
+) -> Pairing:
+    frames, placed = native.frames, {host for host in hosts if host is not None}
+    if not (empty := [loop for loop in loops if loop not in placed]):
+        return Pairing(hosts)
+    spent = [run.anchor for run in python.runs if not run.frames]
+    first = min(placed, default=len(frames))
+    orphans = tuple(
+        loop
+        for loop in empty
+        if not any(frames[loop].sp <= anchor < frames[loop].cfa for anchor in spent)
+        and not (native.cut and loop == 0 and None in hosts)  # its extent is not known
+        and not (python.damage and loop < first)  # the damage has its own marker
+        and not _may_be_in_prologue(frames[loop + 1 :])
+    )
+    return Pairing(hosts, Reason.NO_THREAD_STATE if orphans else None, orphans)
+
+
+def _may_be_in_prologue(callees: Sequence[NativeFrame]) -> bool:
+    """Or in its epilogue, where a loop has no frame linked in and calls only the interpreter."""
+    for location, sp, cfa, _ in callees:
+        if location.role is not Role.INTERPRETER:
+            return sp == cfa or bool(_LOADER.search(location.library))  # a signal, or a lazy call
+    return True
 
 
 def _by_holding(native: NativeStack, python: PythonStack, loops: list[int]) -> Hosts | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from gdbprof.model.frames import Frame, Kind, Merge, NativeStack, Piece, PythonStack, Stage
+from gdbprof.model.frames import Frame, Kind, Merge, NativeStack, Piece, PythonStack, Role, Stage
 from gdbprof.stacks.merge import merge
 
 _STARTER = re.compile(r"/(?:(?:libc|libpthread|ld-musl)[-.][^/]*|python[\d.]*[dmtu]*(?:-dbg)?)$")
@@ -13,8 +13,21 @@ _OPENMP = re.compile(r"/lib[gi]?omp[^/]*$")
 
 
 def tidy_merge(native: NativeStack, python: PythonStack, collecting: bool) -> Merge:
-    merged = merge(native, python, collecting)
+    merged = merge(without_traces(native), python, collecting)
     return merged._replace(frames=tidy(merged.frames, pieces_in(native)))
+
+
+def without_traces(native: NativeStack) -> NativeStack:
+    """Nameless code that the loop has called is its JIT's, and its time is the Python line's."""
+    frames, is_in_loop = list(native.frames), False
+    for index, frame in enumerate(frames):
+        location = frame.location
+        if is_in_loop and location.role is Role.GENERATED:
+            hidden = tuple(each._replace(plumbing=True) for each in location.frames)
+            frames[index] = frame._replace(location=location._replace(frames=hidden))
+        else:
+            is_in_loop = location.role is Role.LOOP
+    return native._replace(frames=tuple(frames))
 
 
 def pieces_in(native: NativeStack) -> dict[Frame, Piece]:

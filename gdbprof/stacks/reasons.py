@@ -18,12 +18,12 @@ class Account(NamedTuple):
 ACCOUNTS = {
     Reason.NO_UNWIND_DATA: Account(
         "native callers unknown: no unwind data",
-        "A native function has no unwind data, so its callers cannot be known.",
+        "A native function has no unwind data, and its instructions did not prove its callers.",
         "Rebuild its library with -fasynchronous-unwind-tables; assembly needs .cfi directives.",
     ),
     Reason.UNKNOWN_CODE: Account(
         "native callers unknown: generated code",
-        "The thread was in code that was generated at run time, which has no unwind data.",
+        "The thread was in code that was made at run time, whose callers were not proven.",
         "The Python frames are whole. For names, have the JIT write /tmp/perf-PID.map.",
     ),
     Reason.UNREADABLE_LIBRARY: Account(
@@ -34,7 +34,7 @@ ACCOUNTS = {
     Reason.UNKNOWN_REGISTER: Account(
         "native callers unknown: register not visible",
         "Unwinding needs a register that the kernel does not show of a sleeping thread.",
-        "gdbprof does not wake a thread for it. Build that function without alloca.",
+        "gdbprof does not wake a thread for it. Make that function static, or avoid alloca in it.",
     ),
     Reason.BROKEN_NATIVE_STACK: Account(
         "native callers unknown: broken stack",
@@ -56,6 +56,12 @@ ACCOUNTS = {
         "An exception or longjmp was about to land, and had overwritten the way to its callers.",
         "Nothing is wrong. It lasts for a moment at the end of each throw.",
     ),
+    Reason.STACK_SWITCH: Account(
+        "native callers unknown: stack switch",
+        "A function has moved to another stack, as Go's do, and its unwind data does not say where"
+        " from.",
+        "Nothing is wrong. The frames on this stack and all Python frames are there.",
+    ),
     Reason.GREENLET_SWITCH: Account(
         "native callers unknown: greenlet switch",
         "greenlet was swapping the C stack, so that it belonged to no greenlet.",
@@ -70,6 +76,12 @@ ACCOUNTS = {
         "Python frames unknown: no layout",
         "No known layout fits this build of Python.",
         "Install its debug symbols, or make a layout with `gdbprof layout` and pass --layout.",
+    ),
+    Reason.NO_THREAD_STATE: Account(
+        "Python frames unknown: no thread state",
+        "An interpreter loop is on the stack, and no thread state has its frames.",
+        "This is normal for a daemon thread while Python shuts down. Otherwise the process may have"
+        " a second Python; see `gdbprof doctor --pid N`.",
     ),
     Reason.NO_ANCHOR: Account(
         "",

@@ -1,44 +1,58 @@
 """Unwind a copy of a C stack by the rules that gdb gave for each address.
 
-Where there is no rule the stack is cut, with the reason. No caller is ever guessed.
+Where code has no unwind data, a rule is derived from its instructions. That counts only if the
+return address follows a call that can lead there, and the walk goes on to the root with each
+Python anchor in place. Otherwise the stack is cut there, with the reason. No caller is guessed.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from gdbprof.arch import Architecture
-from gdbprof.model.frames import NativeFrame, NativeStack, Proof, PythonStack, Reason, Role
+from gdbprof.model.frames import (
+    Evidence,
+    NativeFrame,
+    NativeStack,
+    Proof,
+    PythonStack,
+    Reason,
+    Role,
+)
 from gdbprof.model.memory import WORD
-from gdbprof.model.rules import Formula, Rule, UnwindEntry
+from gdbprof.model.rules import Derived, Formula, Rule, UnwindEntry
 from gdbprof.model.snapshots import Block, NativeCopy
+from gdbprof.stacks.pairing import anchors_fit
 
 _MAX_SIGNAL_FRAMES = 256
-_PUSHED_ARGUMENTS = 80  # bytes that a call may have put on the stack
-_LARGEST_FRAME = 256 << 10  # bytes searched for a return address
+_MAX_CANDIDATES = 32  # return addresses that are tried for one frame
 # The loader's entry point has no unwind data, and no room for a caller.
 _STACK_BOTTOM = 4 * WORD
 _GREENLET_ROLES = (Role.GREENLET, Role.GREENLET_START, Role.GREENLET_SWITCH)
+_INFERRED = (Evidence.FROM_ENTRY, Evidence.TO_RETURN, Evidence.KNOWN_STUB)
 Registers = list[int | None]
 
 
 class NativeCode(Protocol):
-    """A process's native code."""
+    """A process's native code. A `pc` is about to run if `interrupted`, or else is returned to."""
 
     arch: Architecture
 
     def entry(self, address: int) -> UnwindEntry | None:
         """None if no code is mapped there."""
 
-    def frame_size(self, address: int) -> int | None:
-        """How far below the frame pointer the function's prologue leaves the stack pointer."""
+    def derive(self, pc: int, interrupted: bool, registers: Registers) -> Derived | None:
+        """For an address whose entry has no rule."""
 
-    def follows_call(self, address: int) -> bool: ...
+    def frame_size(self, pc: int, interrupted: bool) -> int | None:
+        """How far above the stack pointer the frame ends, if that is fixed."""
 
-    def returns_from(self, caller: int, address: int) -> bool:
-        """Does `caller` follow a direct call of the function that `address` is in?"""
+    def all_callers(self, address: int) -> Collection[int] | None:
+        """Every return address that the function there can have, if that can be known."""
+
+    def may_call(self, caller: int, address: int) -> bool:
+        """Does the return address `caller` follow a call that can lead to the address?"""
 
 
 class _Stack:
@@ -74,24 +88,35 @@ class _Stack:
 
 
 class _Walk:
-    def __init__(self, copy: NativeCopy, code: NativeCode, python: PythonStack) -> None:
+    def __init__(
+        self, copy: NativeCopy, code: NativeCode, python: PythonStack, tried: int | None = None
+    ) -> None:
+        """`tried` is a frame pointer to use where it is needed and not known."""
         self._code = code
         self._arch = code.arch
         self._stack = _Stack(copy.stacks)
         self._truncated = copy.truncated
         self._python = python
         self._registers: Registers = list(copy.registers)
+        self._tried = tried
+        self._checks_every_call = False
         self.frames: list[NativeFrame] = []  # leaf first
         self.in_greenlet = False
-        self.recovered_at: int | None = None  # the frame whose frame pointer was worked out
+        self.doubt: tuple[int, Reason] | None = None  # the first frame that awaits proof
+        self.candidates: list[int] = []  # for the frame pointer that it lacked
+        self.cut = self._run()
 
-    def run(self) -> Reason | None:
+    @property
+    def result(self) -> NativeStack:
+        return NativeStack(tuple(reversed(self.frames)), self.cut, self.in_greenlet)
+
+    def _run(self) -> Reason | None:
         """Fill `frames`, and return why the walk ended short of the root, if it did."""
         registers, frames, stack, find = self._registers, self.frames, self._stack, self._code.entry
         wanted = {run.anchor for run in self._python.runs if self._python.proof is Proof.HELD}
         sp_at, pc_at, loop, other = self._arch.sp, self._arch.pc, Role.LOOP, Role.OTHER
         start, words = stack.block(registers[sp_at] or 0)
-        interrupted, signals = True, 0
+        interrupted, signals, usual = True, 0, Evidence.UNWIND_DATA
         while True:
             sp, pc = registers[sp_at], registers[pc_at]
             if sp is None or pc is None:
@@ -100,7 +125,7 @@ class _Walk:
             address = pc if interrupted else pc - 1
             entry = find(address)
             if entry is None:
-                return Reason.BROKEN_NATIVE_STACK if pc or interrupted else None
+                return Reason.BROKEN_NATIVE_STACK if pc or interrupted or self.doubt else None
             location, rule, obstacle = entry
             role = location.role
             frames.append(NativeFrame(location, sp, sp))
@@ -111,7 +136,12 @@ class _Walk:
                 if role is Role.GREENLET_SWITCH or (role is Role.GREENLET and not self._loops()):
                     return Reason.GREENLET_SWITCH
             if rule is None:
-                return None if 0 < stack.end - sp <= _STACK_BOTTOM else obstacle
+                if 0 < stack.end - sp <= _STACK_BOTTOM:
+                    return None
+                if (rule := self._derive(pc, interrupted, obstacle)) is None:
+                    return obstacle
+            elif location.evidence is not usual:
+                self._await_proof(location.evidence, obstacle)
             if rule.is_outermost:
                 return None
             held = None
@@ -127,7 +157,7 @@ class _Walk:
                     registers[register] = words[index + distance] if index >= -distance else None
                 registers[sp_at] = cfa
             else:
-                if reason := self._step_slowly(rule, address, sp):
+                if reason := self._step_slowly(rule, pc, interrupted, sp):
                     return reason
                 cfa = registers[sp_at] or 0
                 start, words = stack.block(cfa)
@@ -135,16 +165,50 @@ class _Walk:
                 if signals > _MAX_SIGNAL_FRAMES:
                     return Reason.BROKEN_NATIVE_STACK
             interrupted = rule.is_signal
+            if self.doubt and not interrupted:
+                needs_call = self._checks_every_call or frames[-1].location.evidence in _INFERRED
+                if needs_call and not self._is_called(address):
+                    return Reason.BROKEN_NATIVE_STACK
             if held is not None:
                 held.update(wanted.intersection(words[sp - start >> 3 : cfa - start >> 3]))
-                frames[-1] = NativeFrame(location, sp, cfa, tuple(sorted(held)))
+                frames[-1] = NativeFrame(frames[-1].location, sp, cfa, tuple(sorted(held)))
             elif not interrupted:  # what lies between two stacks belongs to no frame
-                frames[-1] = NativeFrame(location, sp, cfa)
+                frames[-1] = NativeFrame(frames[-1].location, sp, cfa)
 
     def _lost(self) -> Reason:
         return Reason.TOO_DEEP if self._truncated else Reason.BROKEN_NATIVE_STACK
 
-    def _step_slowly(self, rule: Rule, address: int, sp: int) -> Reason | None:
+    def _derive(self, pc: int, interrupted: bool, obstacle: Reason) -> Rule | None:
+        if obstacle not in (Reason.NO_UNWIND_DATA, Reason.UNKNOWN_CODE, Reason.UNWINDER_FAILED):
+            return None
+        if (derived := self._code.derive(pc, interrupted, self._registers)) is None:
+            return None
+        rule, evidence = derived
+        self._await_proof(evidence, obstacle)
+        telling = rule.is_outermost_if_zero
+        return (
+            Rule(is_outermost=True)
+            if telling is not None and self._registers[telling] == 0
+            else rule
+        )
+
+    def _await_proof(self, evidence: Evidence, otherwise: Reason) -> None:
+        frame = self.frames[-1]
+        self.frames[-1] = frame._replace(location=frame.location._replace(evidence=evidence))
+        self.doubt = self.doubt or (len(self.frames) - 1, otherwise)
+
+    def _is_called(self, address: int) -> bool:
+        """From where the walk has now come to. A signal handler is called by the kernel."""
+        code, caller = self._code, self._registers[self._arch.pc] or 0
+        if code.may_call(caller, address):
+            return True
+        if (entry := code.entry(caller - 1)) is None:
+            return False
+        derived = None if entry.rule else code.derive(caller, False, self._registers)
+        rule = derived.rule if derived else entry.rule
+        return rule is not None and rule.is_signal
+
+    def _step_slowly(self, rule: Rule, pc: int, interrupted: bool, sp: int) -> Reason | None:
         registers, stack = self._registers, self._stack
         formulas = {self._arch.sp: Formula(self._arch.sp, (0,)), **dict(rule.changes)}
         needed = {
@@ -153,7 +217,7 @@ class _Walk:
             if formula
         }
         if self._arch.fp in needed and registers[self._arch.fp] is None:
-            registers[self._arch.fp] = self._recover_frame_pointer(rule, address, sp)
+            registers[self._arch.fp] = self._recover_frame_pointer(rule, pc, interrupted, sp)
         if any(registers[register] is None for register in needed):
             return Reason.UNKNOWN_REGISTER
         values = {n: stack.evaluate(formula, registers) for n, formula in formulas.items()}
@@ -167,28 +231,29 @@ class _Walk:
             registers[register] = value
         return None
 
-    def _recover_frame_pointer(self, rule: Rule, address: int, sp: int) -> int | None:
-        """A sleeping thread does not show it, so find the return address that it lies below.
+    def _recover_frame_pointer(self, rule: Rule, pc: int, interrupted: bool, sp: int) -> int | None:
+        """A sleeping thread does not show it. In a frame of fixed size it follows from `sp`.
 
-        The prologue says where that is. After alloca, or in assembly, only an address behind a
-        call of this very function will do. Either counts only if the walk then reaches the root.
+        After alloca it lies below the return address, but earlier calls may have left theirs too.
         """
         if rule.base != self._arch.fp:
             return None
-        code, word, slot = self._code, self._stack.word, rule.distance - WORD
-        size = code.frame_size(address)
-        usual = () if size is None else range(sp + size, sp + size + _PUSHED_ARGUMENTS, WORD)
-        candidates = itertools.chain(
-            (at for at in usual if at % 16 == 0 and code.follows_call(word(at + slot) or 0)),
-            (
-                at
-                for at in range(sp, min(sp + _LARGEST_FRAME, self._stack.end), WORD)
-                if code.returns_from(word(at + slot) or 0, address)
-            ),
-        )
-        if (pointer := next(candidates, None)) is not None:
-            self.recovered_at = len(self.frames) - 1
-        return pointer
+        if (size := self._code.frame_size(pc, interrupted)) is not None:
+            self._await_proof(Evidence.FROM_ENTRY, Reason.UNKNOWN_REGISTER)
+            return sp + size - rule.distance
+        if self._tried is not None:
+            self._await_proof(Evidence.ONLY_CALLER, Reason.UNKNOWN_REGISTER)
+            pointer, self._tried, self._checks_every_call = self._tried, None, True
+            return pointer
+        callers = self._code.all_callers(pc - (not interrupted)) or ()
+        start, words = self._stack.block(sp)
+        first = (sp - start) // WORD
+        self.candidates = [
+            start + (index + 1) * WORD - rule.distance
+            for index, word in enumerate(words[first:] if callers else (), first)
+            if word in callers
+        ]
+        return None
 
     def _loops(self) -> int:
         return sum(frame.location.role is Role.LOOP for frame in self.frames)
@@ -206,9 +271,22 @@ class _Walk:
 def unwind(copy: NativeCopy, code: NativeCode, python: PythonStack) -> NativeStack:
     """`python` says which frame objects to look for, and where a greenlet can begin."""
     walk = _Walk(copy, code, python)
-    cut, frames = walk.run(), walk.frames
-    if cut and walk.recovered_at is not None:
-        location, sp, _, _ = frames[walk.recovered_at]
-        frames[walk.recovered_at :] = [NativeFrame(location, sp, sp)]
-        cut = Reason.UNKNOWN_REGISTER
-    return NativeStack(tuple(reversed(frames)), cut, walk.in_greenlet)
+    if 0 < len(walk.candidates) <= _MAX_CANDIDATES:
+        trials = (_Walk(copy, code, python, pointer) for pointer in walk.candidates)
+        possible = [trial for trial in trials if not _is_refuted(trial, python)]
+        walk = possible[0] if len(possible) == 1 else walk
+    if walk.doubt and (walk.cut or not anchors_fit(walk.result, python)):
+        index, walk.cut = walk.doubt
+        location, sp, _, _ = walk.frames[index]
+        walk.frames[index:] = [
+            NativeFrame(location._replace(evidence=Evidence.UNWIND_DATA), sp, sp)
+        ]
+        walk.in_greenlet = False
+    return walk.result
+
+
+def _is_refuted(walk: _Walk, python: PythonStack) -> bool:
+    """One that is cut for another reason may still be the true one."""
+    if walk.cut:
+        return walk.cut is Reason.BROKEN_NATIVE_STACK
+    return not anchors_fit(walk.result, python)

@@ -5,40 +5,49 @@ from __future__ import annotations
 import bisect
 import hashlib
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from gdbprof.arch import Architecture
-from gdbprof.gdb.resolver import Resolver
-from gdbprof.model.frames import CodeLocation, Frame, Kind, Reason, clean_text
+from gdbprof.derivation.rules import Deriver
+from gdbprof.elf.file import memory_file
+from gdbprof.gdb.resolver import Resolver, Unanswered
+from gdbprof.model.frames import CodeLocation, Evidence, Frame, Kind, Reason, clean_text
+from gdbprof.model.log import ignored
 from gdbprof.model.mappings import VDSO, Mapping
-from gdbprof.model.rules import UnwindEntry
-from gdbprof.symbols import generated_code
+from gdbprof.model.rules import Derived, UnwindEntry
+from gdbprof.symbols import jitdump
+from gdbprof.symbols.generated_code import GeneratedCode, is_generated
 from gdbprof.symbols.library import Library
-from gdbprof.symbols.perf_map import PerfMap
 from gdbprof.targets.target import TargetFiles
 
+JIT = "JIT"  # the library of code that a JIT has registered
+MAX_JIT_OBJECTS = 500  # that samples have met; each takes a descriptor
 _MAX_ENTRIES = 50_000
+_LLVM = re.compile(r"llvm[^/]*$", re.IGNORECASE)
 
 
 class AddressSpace:
+    """The `NativeCode` of one process."""
+
     def __init__(
         self,
         arch: Architecture,
         libraries: dict[Mapping, Library | None],
+        generated: GeneratedCode,
         cache: bool = True,
-        trampolines: dict[Mapping, bytes] | None = None,
-        perf_map: PerfMap | None = None,
     ) -> None:
         """A mapping has no library if it is anonymous, or its file could not be opened."""
         self.arch = arch
         self.libraries = libraries
-        self.trampolines = trampolines or {}
-        self.perf_map = perf_map
+        self.generated = generated
         self._mappings = sorted(libraries)
         self._starts = [mapping.start for mapping in self._mappings]
         self._limit = _MAX_ENTRIES if cache else 0
         self._entries: dict[int, UnwindEntry] = {}
+        self._calls: dict[tuple[int, int], bool] = {}
+        self._has_sought_jits = False
 
     def entry(self, address: int) -> UnwindEntry | None:
         found = self._entries.get(address)
@@ -47,29 +56,82 @@ class AddressSpace:
                 self._entries.clear()
             if located := self._locate(address):
                 found = located[0].entry(located[1])
-            elif not generated_code.is_generated(mapping):
+            elif not is_generated(mapping):
                 found = _unreadable(mapping, address)
-            else:
-                arena = self.trampolines.get(mapping, b"")
-                found = generated_code.trampoline_entry(arena, address - mapping.start, self.arch)
-                if found is None:  # not remembered: its name may come later, or change
-                    return generated_code.generated_entry(mapping, address, self.perf_map)
+            elif (found := self.generated.trampoline(mapping, address)) is None:
+                if not self._has_sought_jits:
+                    self._has_sought_jits = True
+                    self.follow_jits(self._mappings)
+                return self.generated.entry(mapping, address)  # its name may come later, or change
             self._entries[address] = found
         return found
 
-    def frame_size(self, address: int) -> int | None:
-        located = self._locate(address)
-        return located[0].frame_size(located[1]) if located else None
+    def follow_jits(self, mappings: Sequence[Mapping]) -> None:
+        """Read what JITs in these libraries have registered. Any thread may do it."""
+        descriptors = []
+        for mapping in mappings:
+            if (located := self._locate(mapping.start)) and located[0].jit_descriptor:
+                descriptors.append(mapping.start - located[1] + located[0].jit_descriptor)
+        self.generated.objects.follow(descriptors)
 
-    def follows_call(self, address: int) -> bool:
-        located = self._locate(address)
-        return located is not None and located[0].follows_call(located[1])
+    def derive(self, pc: int, interrupted: bool, registers: Sequence[int | None]) -> Derived | None:
+        address = pc - (not interrupted)
+        with ignored(Unanswered):
+            located = self._locate(address)
+            if located and (rule := located[0].rounding_rule(located[1], registers)):
+                return Derived(rule, Evidence.UNWIND_DATA)
+        with ignored(Unanswered):
+            deriver, bias = self._deriver(address)
+            return deriver.derive(pc - bias, interrupted)
+        return None
 
-    def returns_from(self, caller: int, address: int) -> bool:
-        located, other = self._locate(address), self._locate(caller)
-        if located is None or other is None or located[0] is not other[0]:
+    def frame_size(self, pc: int, interrupted: bool) -> int | None:
+        with ignored(Unanswered):
+            deriver, bias = self._deriver(pc - (not interrupted))
+            return deriver.frame_size(pc - bias, interrupted)
+        return None
+
+    def all_callers(self, address: int) -> Collection[int] | None:
+        located = self._locate(address)
+        callers = located[0].code.all_callers(located[1]) if located else None
+        return {each + address - located[1] for each in callers} if located and callers else None
+
+    def may_call(self, caller: int, address: int) -> bool:
+        if (known := self._calls.get((caller, address))) is not None:
+            return known
+        known = False
+        with ignored(Unanswered):
+            known = self._may_call(caller, address)
+        if len(self._calls) >= self._limit:
+            self._calls.clear()
+        if self._locate(caller):
+            self._calls[caller, address] = known
+        return known
+
+    def _may_call(self, caller: int, address: int) -> bool:
+        arch, mapping = self.arch, self._mapping(caller - 1)
+        if mapping is None or not (self._locate(caller - 1) or is_generated(mapping)):
             return False
-        return located[0].returns_from(other[1], located[1])
+        deriver, bias = self._deriver(caller - 1)
+        ends = (deriver.blocks.read(caller - bias - n, n) for n in range(arch.longest_call, 1, -1))
+        code = next(filter(None, ends), b"")
+        if arch.ends_with_indirect_call(code):
+            return True
+        target = arch.direct_call_target(code, caller)
+        if target is None or self._mapping(target) is None:
+            return False
+        located = self._locate(address)
+        function = located[0].code.function_at(located[1]) if located else None
+        if located and function and function.start + address - located[1] == target:
+            return True
+        deriver, bias = self._deriver(target)
+        return deriver.blocks.may_reach(target - bias, address - bias)
+
+    def _deriver(self, address: int) -> tuple[Deriver, int]:
+        """And what must be taken from an address for it."""
+        if located := self._locate(address):
+            return located[0].code.deriver, address - located[1]
+        return self.generated.deriver(address, self._mapping), 0
 
     def _mapping(self, address: int) -> Mapping | None:
         index = bisect.bisect_right(self._starts, address) - 1
@@ -107,10 +169,11 @@ class Libraries:
         self._debug_dirs = options.debug_dirs
         self._cache = options.cache
         self._known: dict[object, Library] = {}
+        self._objects: dict[bytes, Library] = {}
 
     def close(self) -> None:
         self.resolver.close()
-        for library in self._known.values():
+        for library in *self._known.values(), *self._objects.values():
             library.close()
 
     def address_space(
@@ -120,21 +183,25 @@ class Libraries:
         arch = self.resolver.arch
         kept = earlier.libraries if earlier else {}
         libraries = {m: kept.get(m) or self._library(m, target) for m in mappings}
-        copied = earlier.trampolines if earlier else {}
-        trampolines = {
-            m: copied.get(m) or generated_code.copy_trampolines(m, target.memory, arch)
-            for m in mappings
-            if not m.has_image
-        }
-        perf_map = earlier.perf_map if earlier else None
-        if not perf_map and (file := target.perf_map()):
-            perf_map = PerfMap(file)
-        return AddressSpace(arch, libraries, self._cache, trampolines, perf_map)
+        generated = earlier.generated if earlier else None
+        generated = generated or GeneratedCode(target, self.resolver, self._jit_object)
+        generated.note(mappings, target)
+        space = AddressSpace(arch, libraries, generated, self._cache)
+        if any(map(is_generated, mappings)):  # the process may be gone when its samples are unwound
+            space.follow_jits([m for m in mappings if _LLVM.search(m.name)])
+        return space
+
+    def _jit_object(self, image: bytes) -> Library | None:
+        """Past the limit, generated code is unwound by its instructions, and has no names."""
+        if image not in self._objects and len(self._objects) < MAX_JIT_OBJECTS:
+            self._objects[image] = Library(memory_file(image), JIT, os.devnull, self.resolver)
+        return self._objects.get(image)
 
     def _library(self, mapping: Mapping, target: TargetFiles) -> Library | None:
         if mapping.path == VDSO and VDSO in self._known:
             return self._known[VDSO]
-        stream = target.open_mapped(mapping) if mapping.has_image else None
+        is_file = mapping.has_image and not jitdump.NAME.fullmatch(mapping.name)
+        stream = target.open_mapped(mapping) if is_file else None
         if stream is None:
             return None
         file = os.fstat(stream.fileno())

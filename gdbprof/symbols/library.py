@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import os
 import re
+import threading
 from collections.abc import Sequence
-from functools import cached_property
-from typing import BinaryIO
+from functools import cached_property, lru_cache
+from typing import BinaryIO, cast
 
 from gdbprof.builds.build import is_cpython
-from gdbprof.elf.debug_files import open_with_debug_file
+from gdbprof.elf.debug_files import mini_debug_info, open_with_debug_file, without_dwarf
 from gdbprof.elf.file import SymbolIndex
 from gdbprof.elf.unwind_index import UnwindIndex
 from gdbprof.gdb.resolver import Binary, Call, Resolver, Unanswered
+from gdbprof.gdb.stub import LOW_BITS
 from gdbprof.model.frames import CodeLocation, Frame, Kind, Reason, Role, clean_text
 from gdbprof.model.rules import Rule, UnwindEntry
 from gdbprof.symbols import jumps
 from gdbprof.symbols.builtins import builtin_names
 from gdbprof.symbols.cython_code import CythonCode
 from gdbprof.symbols.interpreter_code import InterpreterCode
+from gdbprof.symbols.machine_code import MachineCode
 from gdbprof.symbols.naming import Named, Naming
 from gdbprof.symbols.plt import Plt
 
 MAX_ENTRIES = 50_000  # remembered for one library
 _FUSED = re.compile(r"^__pyx_fuse_[\d_]*\d(?=\D)")  # Cython's prefix for one set of types
+_JIT_DESCRIPTOR = "__jit_debug_descriptor"
 _SIGNAL = "<signal handler called>"
 _GREENLET_ROLES = (
     (re.compile(r"slp_|g_switchstack"), Role.GREENLET_SWITCH),
     (re.compile(r"inner_bootstrap|g_initialstub"), Role.GREENLET_START),
 )
+_log = logging.getLogger(__name__)
 
 
 class Library:
@@ -53,18 +60,42 @@ class Library:
         self._debug_dirs = debug_dirs
         self._limit = MAX_ENTRIES if cache else 0
         self._entries: dict[int, UnwindEntry] = {}
-        self._frame_sizes: dict[range, int | None] = {}
+        self._without_dwarf: Binary | None = None
+        self._opening = threading.Lock()
+        self._rounding_rule = lru_cache(maxsize=1024)(self._ask_rounding_rule)
         self._overwritten: dict[range, list[range]] = {}
 
     def close(self) -> None:
         self._stream.close()
-        for file in filter(None, self.__dict__.get("binary") or ()):
+        for file in filter(
+            None, [*(self.__dict__.get("binary") or ()), *(self._without_dwarf or ())]
+        ):
             file.close()
 
     @cached_property
     def binary(self) -> Binary | None:
-        files = open_with_debug_file(self._stream, self._raw_path, self.root, self._debug_dirs)
-        return Binary(*files) if files and files[0].arch is self._arch else None
+        """Any thread may ask for this, and for `jit_descriptor`."""
+        with self._opening:
+            if "binary" not in self.__dict__:
+                files = open_with_debug_file(
+                    self._stream, self._raw_path, self.root, self._debug_dirs
+                )
+                is_readable = files and files[0].arch is self._arch
+                self.__dict__["binary"] = Binary(*files) if files and is_readable else None
+            return cast("Binary | None", self.__dict__["binary"])
+
+    @cached_property
+    def jit_descriptor(self) -> int | None:
+        """The head of the list in which a JIT registers its code for debuggers."""
+        found = (file.find_symbols(_JIT_DESCRIPTOR) for file in self.binary or () if file)
+        return next((symbol.address for symbols in found for symbol in symbols.values()), None)
+
+    @cached_property
+    def code(self) -> MachineCode:
+        function_at = self._unwind_index.function_at
+        return MachineCode(
+            self._binary.elf, self._symbols, self._resolver, function_at, self._is_fragment
+        )
 
     @property
     def _binary(self) -> Binary:
@@ -73,7 +104,9 @@ class Library:
 
     @cached_property
     def _symbols(self) -> SymbolIndex:
-        return SymbolIndex(*filter(None, self._binary))
+        mini = mini_debug_info(self._binary.elf)
+        with contextlib.closing(mini) if mini else contextlib.nullcontext():
+            return SymbolIndex(*filter(None, (*self._binary, mini)))
 
     @cached_property
     def _unwind_index(self) -> UnwindIndex:
@@ -88,7 +121,7 @@ class Library:
         binary = self._binary
         built = os.fstat(self._stream.fileno()).st_mtime
         cython = CythonCode(binary.elf, self._symbols, self._raw_path, self.root, built)
-        return Naming(self.path, lambda name: self._resolver.demangle(binary, name), cython)
+        return Naming(self.path, lambda name: self._resolver.demangle(name), cython)
 
     @cached_property
     def _interpreter(self) -> InterpreterCode | None:
@@ -100,7 +133,7 @@ class Library:
             self.path,
             self._symbols,
             self._unwind_index,
-            lambda function: self._resolver.branch_targets(binary, function),
+            lambda function: self._resolver.branch_targets(self._for_gdb, function),
         )
 
     def entry(self, address: int) -> UnwindEntry:
@@ -111,37 +144,45 @@ class Library:
             found = self._entries[address] = self._look_up(address)
         return found
 
-    def frame_size(self, address: int) -> int | None:
-        function = self._unwind_index.function_at(address)
-        if function is None:
+    def rounding_rule(self, address: int, registers: Sequence[int | None]) -> Rule | None:
+        """Where unwind data rounds an address, the rule depends on the registers' low bits."""
+        if not self._unwind_index.function_at(address):
             return None
-        if function not in self._frame_sizes:
-            try:
-                instructions = self._resolver.instructions(self._binary, function)
-            except Unanswered:
-                return None
-            self._frame_sizes[function] = self._arch.frame_size(instructions)
-        return self._frame_sizes[function]
+        usual = self._rounding_rule(address, (0,) * len(registers))
+        used = {formula.register for _, formula in (usual.changes if usual else ()) if formula}
+        low_bits = ((value or 0) & LOW_BITS * (n in used) for n, value in enumerate(registers))
+        return usual and self._rounding_rule(address, tuple(low_bits))
 
-    def follows_call(self, address: int) -> bool:
-        return self._arch.ends_with_call(
-            self._binary.elf.read(address - self._arch.longest_call, self._arch.longest_call)
-        )
+    def _ask_rounding_rule(self, address: int, low_bits: tuple[int, ...]) -> Rule | None:
+        return self._resolver.rounding_rule(self._for_gdb, address, low_bits)
 
-    def returns_from(self, caller: int, address: int) -> bool:
-        function = self._unwind_index.function_at(address)
-        code = self._binary.elf.read(caller - self._arch.longest_call, self._arch.longest_call)
-        return (
-            function is not None and self._arch.direct_call_target(code, caller) == function.start
-        )
+    @property
+    def _for_gdb(self) -> Binary:
+        return self._without_dwarf or self._binary
+
+    def _describe(self, address: int) -> tuple[list[Call], Rule | None]:
+        """Debug data that gdb cannot read costs only the lines."""
+        try:
+            return self._resolver.describe(self._for_gdb, address)
+        except Unanswered:
+            if self._without_dwarf or not any(file and file.has_dwarf for file in self._binary):
+                raise
+        _log.warning("gdb cannot read the debug data of %s, and goes on without", self.path)
+        if (bare := without_dwarf(self._binary.elf)) is None:
+            raise Unanswered
+        self._without_dwarf = Binary(bare, None)
+        return self._resolver.describe(self._without_dwarf, address)
 
     def _look_up(self, address: int) -> UnwindEntry:
         function = self._unwind_index.function_at(address)
         try:
-            calls, rule = self._resolver.describe(self._binary, address)
+            calls, rule = self._describe(address)
             location = self._location(address, function, calls, rule)
             if function and rule and self._is_jumping(location, function, rule):
                 return UnwindEntry(location, None, Reason.JUMPING)
+            is_by_sp = function and rule and rule.base == self._arch.sp
+            if function and is_by_sp and self.code.has_left_its_stack(address, function):
+                return UnwindEntry(location, None, Reason.STACK_SWITCH)
         except Unanswered:
             symbol = self._symbols.covering(address)
             name = symbol.name if symbol else self._nameless(address, function)
@@ -162,7 +203,7 @@ class Library:
         if not jumps.may_install_handler(rule, self._arch):
             return False
         if function not in self._overwritten:
-            listing = self._resolver.listing(self._binary, function)
+            listing = self._resolver.listing(self._for_gdb, function)
             self._overwritten[function] = jumps.overwritten_code(listing, self._arch)
         return any(location.offset - function.start in part for part in self._overwritten[function])
 
@@ -183,6 +224,8 @@ class Library:
             roles = [role for pattern, role in _GREENLET_ROLES if pattern.search(names)]
             role = roles[0] if roles else Role.OTHER if is_named else Role.GREENLET
             frames = [frame._replace(plumbing=True) for frame in frames]
+        if role is Role.OTHER and self._is_nuitkas:
+            frames, role = [frame._replace(plumbing=True) for frame in frames], Role.COMPILED
         return CodeLocation(
             self.path,
             address,
@@ -196,9 +239,17 @@ class Library:
     def _is_greenlet(self) -> bool:
         return b"greenlet._C_API" in self._binary.elf.section(".rodata")
 
+    @cached_property
+    def _is_nuitkas(self) -> bool:
+        """Its Python frames tell what its code is doing."""
+        elf = self._binary.elf
+        uses_python = self._interpreter or b"\0PyCode_Type\0" in elf.section(".dynstr")
+        names = elf.section(".rodata") if uses_python else b""
+        return b"compiled_frame\0" in names and b"compiled_function\0" in names
+
     def _is_fragment(self, function: range) -> bool:
         """A function's cold part begins with that function's frame already built."""
-        rule = self._resolver.describe(self._binary, function.start)[1]
+        rule = self._describe(function.start)[1]
         return rule is not None and rule != self._arch.entry_rule
 
     def _frames(

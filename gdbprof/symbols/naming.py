@@ -16,12 +16,14 @@ from gdbprof.model.frames import Frame, Kind, Piece, clean_text
 from gdbprof.symbols.cython_code import CythonCode
 from gdbprof.symbols.names.compiled import mypyc_function
 from gdbprof.symbols.names.cpp import clone_suffix, short_name, without_clone_suffix
+from gdbprof.symbols.names.fortran import fortran_name
+from gdbprof.symbols.names.numba import numba_function
 from gdbprof.symbols.names.rust import demangle_legacy, short_rust_name, without_hashes
 
 NO_CALL = Call("", "", "", 0, 0)
 _MAX_NAMES = 20_000
 _MAX_FOLDED = 3  # names that are spelled out
-_MANGLED = ("_Z", "_R")
+_MANGLED = ("_Z", "_R", "cfunc._Z", "__gufunc__.")
 _API = re.compile(r"_?Py[A-Z_]\w*")  # Py_DECREF and the like, inlined into extensions
 # Their many names for one function are aliases, chosen by the authors.
 _SYSTEM = re.compile(r"(?:lib(?:c|m|mvec|pthread|dl|rt|gomp|omp|gcc_s)|ld)[-.]|\[vdso\]")
@@ -61,6 +63,11 @@ class Naming:
         return Frame(Kind.NATIVE, name, file, call.line if file else 0, call.first_line, self._path)
 
     def _frame(self, name: str, call: Call, inlined: bool) -> Named:
+        if function := numba_function(name):
+            frame = self.plain(function.name, call)._replace(
+                full_name=function.full_name, inlined=inlined
+            )
+            return Named(frame, Piece(function.qualified, function.stage))
         short, whole = self._read(name)
         frame = self.plain(short, call)._replace(
             full_name=whole if whole != short else "",
@@ -101,7 +108,7 @@ class Naming:
                 self._names.clear()
             bare = without_clone_suffix(name)
             legacy = demangle_legacy(bare)
-            whole = legacy or self._demangle(bare)
+            whole = legacy or fortran_name(bare) or self._demangle(bare)
             if legacy or (bare.startswith("_R") and whole != bare):
                 whole = without_hashes(whole)
                 self._names[name] = short_rust_name(whole), whole

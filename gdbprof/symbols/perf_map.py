@@ -23,19 +23,40 @@ _LINE = re.compile(
 )
 
 
-class PerfMap:
-    def __init__(self, file: PerfMapFile) -> None:
-        self._path, self._owners, self._started = file
-        self._inode = self._offset = self._size = 0
+class Names:
+    """A JIT reuses memory, so a later symbol replaces those that it overlaps."""
+
+    def __init__(self) -> None:
         self._starts: list[int] = []
         self._symbols: list[Symbol] = []
 
     def covering(self, address: int) -> Symbol | None:
-        with ignored(OSError):
-            self._catch_up()
         index = bisect.bisect_right(self._starts, address) - 1
         symbol = self._symbols[index] if index >= 0 else None
         return symbol if symbol and address < symbol.address + symbol.size else None
+
+    def add(self, symbol: Symbol) -> None:
+        if not symbol.size:
+            return
+        first = bisect.bisect_left(self._starts, symbol.address)
+        last = bisect.bisect_left(self._starts, symbol.address + symbol.size)
+        if first and self._starts[first - 1] + self._symbols[first - 1].size > symbol.address:
+            first -= 1
+        kept = [symbol] if len(self._symbols) - (last - first) < MAX_SYMBOLS else []
+        self._symbols[first:last] = kept
+        self._starts[first:last] = [each.address for each in kept]
+
+
+class PerfMap:
+    def __init__(self, file: PerfMapFile) -> None:
+        self._path, self._owners, self._started = file
+        self._inode = self._offset = self._size = 0
+        self._names = Names()
+
+    def covering(self, address: int) -> Symbol | None:
+        with ignored(OSError):
+            self._catch_up()
+        return self._names.covering(address)
 
     def _catch_up(self) -> None:
         named = os.lstat(self._path)
@@ -50,10 +71,10 @@ class PerfMap:
             if not os.path.samestat(os.fstat(stream.fileno()), named):  # a link
                 return
             if named.st_ino != self._inode or named.st_size < self._size:
-                self._offset, self._starts, self._symbols = 0, [], []
+                self._offset, self._names = 0, Names()
             self._inode, self._size = named.st_ino, named.st_size
             if named.st_size > MAX_SIZE:  # what is not read may replace any name
-                self._starts, self._symbols = [], []
+                self._names = Names()
                 return
             stream.seek(self._offset)
             text = stream.read(max(named.st_size - self._offset, 0))
@@ -61,16 +82,4 @@ class PerfMap:
         self._offset += whole
         for line in _LINE.finditer(text, 0, whole):
             name = line[3].decode(errors="backslashreplace").rstrip()
-            self._add(Symbol(name, int(line[1], 16), int(line[2], 16)))
-
-    def _add(self, symbol: Symbol) -> None:
-        """A JIT reuses memory, so a later line replaces those that it overlaps."""
-        if not symbol.size:
-            return
-        first = bisect.bisect_left(self._starts, symbol.address)
-        last = bisect.bisect_left(self._starts, symbol.address + symbol.size)
-        if first and self._starts[first - 1] + self._symbols[first - 1].size > symbol.address:
-            first -= 1
-        kept = [symbol] if len(self._symbols) - (last - first) < MAX_SYMBOLS else []
-        self._symbols[first:last] = kept
-        self._starts[first:last] = [each.address for each in kept]
+            self._names.add(Symbol(name, int(line[1], 16), int(line[2], 16)))

@@ -225,6 +225,9 @@ class Core:
     def thread_pointer(self, tid: int) -> int:
         return self.context(tid).thread_pointer
 
+    def stack_range(self, tid: int) -> range | None:
+        return self.context(tid).stack_range
+
     def context(self, tid: int) -> ThreadContext:
         context = self.arch.kernel_context(State.STOPPED, self.threads[tid].registers, None)
         top = context.thread_pointer

@@ -96,6 +96,9 @@ class LinuxProcess(ABC):
     def thread_pointer(self, tid: int) -> int:
         return self.located(tid).thread_pointer
 
+    def stack_range(self, tid: int) -> range | None:
+        return self.located(tid).stack_range
+
     def context(self, tid: int) -> ThreadContext | None:
         line = self.located(tid).sleep_line()
         return self.sleep_context(tid, line, self.thread_info(tid).state) if line else None

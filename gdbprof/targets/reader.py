@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from gdbprof.builds.interpreter import Interpreter, InterpreterFinder
+from gdbprof.builds.interpreter import Interpreter, InterpreterFinder, is_named_python
+from gdbprof.cpython.ownership import Ownership, ThreadStack
 from gdbprof.cpython.runtime import Runtime
-from gdbprof.cpython.stack import PythonCopy, ThreadState
+from gdbprof.cpython.stack import PythonCopy, ThreadState, interleave
 from gdbprof.cpython.thread_extras import Extras, ExtrasCopy, ExtrasOptions
-from gdbprof.model.frames import PythonStack, Reason
+from gdbprof.model.frames import Proof, PythonStack, Reason
 from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.mappings import Mapping
-from gdbprof.model.memory import WORD, Unreadable, whole_words
+from gdbprof.model.memory import WORD, Unreadable, read_int, whole_words
 from gdbprof.model.samples import Gil, Process, Status
 from gdbprof.model.snapshots import Block, Image, NativeCopy, Snapshot, ThreadContext
 from gdbprof.targets.target import Target
@@ -40,6 +41,8 @@ class ThreadCopy(NamedTuple):
     gil: Gil = Gil.UNKNOWN
     collecting: bool = False
     extras: ExtrasCopy | None = None
+    others: tuple[tuple[Runtime, PythonCopy], ...] = ()  # its frames in further copies of CPython
+    stack: ThreadStack | None = None
 
     @property
     def is_reusable(self) -> bool:
@@ -57,6 +60,8 @@ class TargetReader:
         self._searched: tuple[Mapping, ...] = ()
         self._next_search = 0.0
         self._image: Image | None = None
+        self._owners: dict[Runtime, Ownership] = {}
+        self._next_survey = 0.0
 
     @property
     def interpreter(self) -> Interpreter | None:
@@ -72,7 +77,11 @@ class TargetReader:
         target, found, now = self.target, self.interpreter, time.monotonic()
         mappings = target.mappings
         if mappings is not self._searched:
-            if found and found.proven and found.mapping[:4] in (m[:4] for m in mappings):
+            if (
+                found
+                and found.proven
+                and _copies(mappings, found) == _copies(self._searched, found)
+            ):
                 self._searched = mappings
                 return found
         elif (
@@ -145,9 +154,50 @@ class TargetReader:
         """Before `copy`, while the thread still runs: find its tasks and greenlets."""
         pointer = self.target.thread_pointer(tid)
         if runtime := self.runtime:
+            if runtime not in self._owners or time.monotonic() >= self._next_survey:
+                self._survey(runtime)
             with ignored(Unreadable):
                 states = runtime.states_of(pointer)
                 runtime.extras.prepare(states, self.options.extras, self.target.heap)
+
+    def _survey(self, runtime: Runtime) -> None:
+        pointers = set()
+        for tid in self.target.thread_ids():
+            with ignored(OSError):
+                pointers.add(self.target.thread_pointer(tid))
+        found = self.interpreter
+        self._owners = {
+            each: self._owner(each) for each in (runtime, *(found.others if found else ()))
+        }
+        for owner in self._owners.values():
+            owner.survey(pointers)
+        self._next_survey = time.monotonic() + _SECOND_LOOK
+
+    def _owner(self, runtime: Runtime) -> Ownership:
+        return self._owners.get(runtime) or Ownership(runtime, self._is_on_a_stack, self._has_id)
+
+    def _is_on_a_stack(self, address: int) -> bool:
+        for tid in self.target.thread_ids():
+            with ignored(OSError):
+                if address in (self.target.stack_range(tid) or ()):
+                    return True
+        return False
+
+    def _has_id(self, pointer: int, tid: int) -> bool:
+        """The thread that made a fork lives on under a new id, as the process's first."""
+        target = self.target
+        with ignored(OSError, LookupError):
+            if target.thread_pointer(target.pid) == pointer:
+                return True
+        return any(
+            read_int(target.memory, pointer + at) == tid for at in target.arch.tid_in_descriptor
+        )
+
+    def _copy_python(
+        self, runtime: Runtime, pointer: int, stack: ThreadStack
+    ) -> tuple[list[ThreadState], PythonCopy]:
+        found = self._owner(runtime).copy(pointer, stack)
+        return [state for state, _ in found], runtime.stacks.with_codes([each for _, each in found])
 
     def copy(self, context: ThreadContext) -> ThreadCopy:
         """Copy a thread that holds still. All that runs here adds to the pause.
@@ -156,22 +206,41 @@ class TargetReader:
         """
         native, runtime = self.options.native and bool(context.registers), self.runtime
         stacks, truncated = self._copy_stacks(context) if native else ((), False)
+        found, pointer, others = self.interpreter, context.thread_pointer, []
+        if found is None or runtime is None:
+            return ThreadCopy(context, runtime, stacks, truncated)
+        stack = ThreadStack(
+            self.target.memory,
+            context.stack_range,
+            self._sp(context),
+            *(stacks[-1] if stacks else (0, b"")),
+        )
         try:
-            if runtime is None:
-                return ThreadCopy(context, runtime, stacks, truncated)
-            states = runtime.states_of(context.thread_pointer)
+            states, python = self._copy_python(runtime, pointer, stack)
+            for other in found.others:
+                others.append((other, self._copy_python(other, pointer, stack)[1]))
         except Unreadable as error:
             log_ignored(error)
             return ThreadCopy(context, runtime, stacks, truncated)
-        start, content = stacks[-1] if stacks else (0, b"")
-        python = runtime.stacks.copy([state.address for state in states], content, start)
+        if (others or states[1:]) and runtime.stacks.proof is Proof.HELD:
+            stack.fetch()
         gil = runtime.gil(states, context.futex)
         flag = runtime.is_collecting(states)
         # The flag is the interpreter's. The native stack shows which thread it is about.
         collecting = flag is not False if native else bool(flag) and gil is Gil.HELD
         extras = runtime.extras.copy(states, python, self._sp(context), self.options.extras)
         return ThreadCopy(
-            context, runtime, stacks, truncated, states, python, gil, collecting, extras
+            context,
+            runtime,
+            stacks,
+            truncated,
+            states,
+            python,
+            gil,
+            collecting,
+            extras,
+            tuple(others),
+            stack,
         )
 
     def decode(self, tid: int, copy: ThreadCopy) -> Snapshot:
@@ -189,9 +258,13 @@ class TargetReader:
         elif copy.python is None:
             extras = Extras(PythonStack(damage=Reason.BROKEN_PYTHON_STACK))
         else:
-            extras = Extras(runtime.stacks.decode(copy.python))
+            extras = Extras(runtime.stacks.decode(copy.python, _places(runtime, copy)))
             if copy.extras:
                 extras = runtime.extras.decode(extras.python, copy.python, copy.extras)
+            for other, python in copy.others:
+                extras = _joined(
+                    extras, other.stacks.decode(python, _places(other, copy)), _places(other, copy)
+                )
         name = runtime.thread_name(list(copy.states)) if runtime else ""
         lacks = self.options.native and not context.registers
         return Snapshot(
@@ -231,3 +304,28 @@ class TargetReader:
             if content := self.target.memory.read_some(start, end - start):
                 break
         return Block(start, content)
+
+
+def _copies(mappings: Sequence[Mapping], found: Interpreter) -> list[tuple[object, ...]]:
+    """The mappings that are, or may be, CPython."""
+    return [m[:4] for m in mappings if is_named_python(m) or m[:4] == found.mapping[:4]]
+
+
+def _places(runtime: Runtime, copy: ThreadCopy) -> Callable[[int], int]:
+    return copy.stack.place_of if copy.stack and runtime.stacks.proof is Proof.HELD else int
+
+
+def _joined(extras: Extras, other: PythonStack, place_of: Callable[[int], int]) -> Extras:
+    """With the frames in another copy of CPython. Locals are read only in the first."""
+    own = extras.python
+    if not other.runs:
+        return extras
+    if not own.runs:
+        return extras._replace(python=other)
+    if own.proof is not other.proof:
+        return extras._replace(python=own._replace(damage=own.damage or Reason.NO_THREAD_STATE))
+    runs, values, variables = interleave([own.runs, other.runs], place_of), iter(extras.locals), []
+    for run in runs if extras.locals else ():
+        variables += [next(values, ()) if run in own.runs else () for _ in run.frames]
+    joined = own._replace(runs=runs, damage=own.damage or other.damage)
+    return extras._replace(python=joined, locals=tuple(variables))

@@ -57,5 +57,7 @@ class Target(TargetFiles, Protocol):
     def thread_pointer(self, tid: int) -> int:
         """Zero if it is not known."""
 
+    def stack_range(self, tid: int) -> range | None: ...
+
     def context(self, tid: int) -> ThreadContext | None:
         """The registers of a thread that holds still by itself. None while it runs."""

@@ -13,7 +13,16 @@ ROOT = Path(gdbprof.__file__).parent
 # Each may import those before it.
 ORDER = [
     *("version", "model", "arch", "elf", "linux", "cpython", "builds", "gdb", "targets", "stacks"),
-    *("symbols", "engines", "recording", "analysis", "output", "session", "comparison"),
+    *(
+        "derivation",
+        "symbols",
+        "engines",
+        "recording",
+        "analysis",
+        "output",
+        "session",
+        "comparison",
+    ),
     *("api", "cli", "__main__"),
 ]
 LIVE = {"linux", "cpython", "builds", "targets", "gdb", "symbols", "engines", "session"}

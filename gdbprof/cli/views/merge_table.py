@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from gdbprof.analysis.display import Display, frame_label, is_shown
 from gdbprof.cli.terminal import styled
-from gdbprof.model.frames import Frame, NativeFrame, Proof, Role, Run
+from gdbprof.model.frames import Evidence, Frame, NativeFrame, Proof, Role, Run
 from gdbprof.output.text import printable
 from gdbprof.recording.bundle import Case
 from gdbprof.stacks.merge import merge
-from gdbprof.stacks.plumbing import pieces_in, tidy
+from gdbprof.stacks.plumbing import pieces_in, tidy, without_traces
 
 MAX_ROWS = 300
 _GUTTER = " │ "
@@ -48,7 +48,7 @@ def _fit(text: str, width: int) -> str:
 
 def _rows(case: Case, display: Display) -> Iterator[_Row]:
     """The merge keeps both stacks' order, so each of its frames is the next of one of them."""
-    native, python = case.native, case.python
+    native, python = without_traces(case.native), case.python
     merged = merge(native, python, case.collecting, max_depth=sys.maxsize)
     hosts = {host for host in merged.hosts if host is not None}
     natives = deque(
@@ -67,10 +67,14 @@ def _rows(case: Case, display: Display) -> Iterator[_Row]:
         style = frame.kind.value if shown else "dim"
         if natives and natives[0][0] is frame:
             index = natives.popleft()[1]
-            matters = index in hosts or native.frames[index].location.role is Role.LOOP
+            location = native.frames[index].location
+            is_derived = location.evidence is not Evidence.UNWIND_DATA
+            matters = index in hosts or location.role is Role.LOOP or is_derived
             is_last = not natives or natives[0][1] != index
             text = label + " [inlined]" * frame.inlined
             yield _Row(text, "", shown, style, not shown and (frame.inlined or not matters))
+            if is_last and is_derived:
+                yield _Row(f"  caller: {location.evidence.value}", style="dim")
             if is_last and index in proofs:
                 yield _Row(f"  {proofs[index]}", pythons[0][1] if pythons else "", style="dim")
                 pythons[0] = pythons[0][0], ""

@@ -1,0 +1,144 @@
+"""Which thread states a thread is running, proven by address.
+
+A state bears the id of the thread that made it. But C code may lend it to another thread, as
+subinterpreters do before 3.13; and after a fork in C it may outlive its thread, whose id and stack
+go to the next. So the id is believed only while nothing speaks against it. The proof is that the
+state's anchors lie on the thread's C stack, or up to 3.10 that this stack holds its frames.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+from gdbprof.cpython.runtime import Runtime
+from gdbprof.cpython.stack import StateCopy, ThreadState
+from gdbprof.model.memory import WORD, Memory, read_word
+
+MAX_SUSPECTS = 64  # states of other threads that are looked at for one sample
+_SEARCHED = 256 << 10  # bytes of a stack that has not been copied
+
+
+class ThreadStack:
+    """Where a thread that holds still has its C stack."""
+
+    def __init__(
+        self, memory: Memory, whole: range | None, sp: int, start: int = 0, content: bytes = b""
+    ) -> None:
+        """`sp` is zero if it is not known. `content` is a copy from `start` on, if there is one."""
+        self.whole = whole or range(0)
+        self.live = range(sp, self.whole.stop) if sp in self.whole else self.whole
+        self.start, self.content = start, content
+        self._memory = memory
+
+    def fetch(self) -> None:
+        """While the thread holds still: copy its outer part, if there is no copy yet."""
+        size = min(len(self.live), _SEARCHED)
+        while size and not self.content:
+            self.start = self.live.stop - size
+            self.content = self._memory.read_some(self.start, size)
+            size = size // 2 & -WORD  # the first thread's stack may not have grown so far
+
+    def place_of(self, word: int) -> int:
+        """The highest address at which it holds the word, or zero."""
+        self.fetch()
+        start, content = self.start, self.content
+        at = content.rfind(word.to_bytes(WORD, "little"), max(self.live.start - start, 0))
+        return start + at if at >= 0 else 0
+
+
+class Ownership:
+    def __init__(
+        self,
+        runtime: Runtime,
+        is_elsewhere: Callable[[int], bool],
+        was_made_by: Callable[[int, int], bool],
+    ) -> None:
+        """The first says whether an address is on some thread's stack.
+
+        The second, whether the thread with a thread pointer has a kernel's id.
+        """
+        self._runtime = runtime
+        self._stacks = runtime.stacks
+        self._is_held = runtime.layout.conventions.anchor == "held"
+        self._is_elsewhere = is_elsewhere
+        self._was_made_by = was_made_by
+        self._lent: set[ThreadState] = set()  # that have been seen on another thread's stack
+        self._suspects: list[ThreadState] = []
+        self._surveyed: object = None
+        self._pointers: Collection[int] = ()
+
+    def survey(self, pointers: Collection[int]) -> None:
+        """Given those of all living threads. It is done while the thread runs."""
+        self._pointers, self._surveyed = pointers, None
+
+    def copy(self, pointer: int, stack: ThreadStack) -> list[tuple[ThreadState, StateCopy]]:
+        """The thread's states with their frames. Raises Unreadable."""
+        found: list[tuple[ThreadState, StateCopy]] = []
+        own, taken = self._runtime.states_of(pointer), set[int]()
+        for state in own:
+            copy = self._stacks.copy_state(state.address, stack.content, stack.start)
+            is_newest = all(other.interpreter != state.interpreter for other, _ in found)
+            if not (copy.chain or copy.damage) or (
+                self._is_believed(state, copy, stack, is_alone=len(own) == 1)
+                if is_newest
+                else self._is_proven(state, copy, stack, taken)
+            ):
+                found.append((state, copy))
+                taken.update(self._stacks.anchors(state.address, copy) if own[1:] else ())
+        suspects = self._current_suspects()
+        if not any(copy.chain for _, copy in found):
+            suspects = [*suspects, *self._runtime.gil_holders()]
+        for state in dict.fromkeys(suspects):
+            if state.pointer != pointer and self._may_be_on(state, stack):
+                copy = self._stacks.copy_state(state.address, stack.content, stack.start)
+                is_torn = state in self._lent and not self._is_held  # if not proven, that is
+                if is_torn or self._is_proven(state, copy, stack, taken):
+                    found.append((state._replace(pointer=pointer), copy))
+                    if state not in self._lent:
+                        self._lent, self._surveyed = self._lent | {state}, None
+        return found
+
+    def _current_suspects(self) -> list[ThreadState]:
+        """Those whose id is shared or is no thread's, and those that have been lent before."""
+        listing = self._runtime.last_listing
+        if listing is not self._surveyed:
+            self._lent = {state for state in self._lent if state in listing.get(state.pointer, ())}
+            doubtful = (
+                state
+                for pointer, states in listing.items()
+                if states[1:] or (self._pointers and pointer not in self._pointers)
+                for state in states
+            )
+            self._suspects, self._surveyed = [*self._lent, *doubtful][:MAX_SUSPECTS], listing
+        return self._suspects
+
+    def _may_be_on(self, state: ThreadState, stack: ThreadStack) -> bool:
+        """A quick look."""
+        anchor = self._stacks.innermost_anchor(state.address)
+        if self._is_held:
+            return bool(anchor and (stack.place_of(state.address) or stack.place_of(anchor)))
+        return anchor in stack.live
+
+    def _is_believed(
+        self, state: ThreadState, copy: StateCopy, stack: ThreadStack, is_alone: bool
+    ) -> bool:
+        """For the newest state that bears the thread's id in its interpreter."""
+        if self._is_held:
+            is_doubted = stack.whole and (not is_alone or state in self._lent)
+            return not is_doubted or self._is_proven(state, copy, stack, ())
+        anchor = next(self._stacks.anchors(state.address, copy), 0)
+        if anchor and anchor not in stack.whole:
+            return not (stack.whole and self._is_elsewhere(anchor))
+        if self._is_proven(state, copy, stack, ()) or not stack.whole:
+            return True
+        # It is either caught between two stores, or left by an earlier thread with this stack.
+        at = state.address + self._runtime.layout["thread.pointer"] + WORD  # native_thread_id
+        return self._was_made_by(state.pointer, read_word(self._runtime.memory, at))
+
+    def _is_proven(
+        self, state: ThreadState, copy: StateCopy, stack: ThreadStack, taken: Collection[int]
+    ) -> bool:
+        if self._is_held:
+            return bool(copy.chain) and all(map(stack.place_of, list(copy.chain)[-2:]))
+        anchors = self._stacks.outer_anchors(state.address, copy)
+        return bool(anchors) and all(each in stack.live and each not in taken for each in anchors)

@@ -1,0 +1,1 @@
+"""Derive unwind rules from instructions, for code that has no unwind data."""

@@ -1,0 +1,100 @@
+"""A library's instructions: where its functions begin, and who can call them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+
+from gdbprof.derivation.blocks import Blocks
+from gdbprof.derivation.rules import Deriver, Function
+from gdbprof.elf.file import ElfFile, SymbolIndex
+from gdbprof.elf.references import References
+from gdbprof.gdb.resolver import Resolver
+from gdbprof.symbols.plt import Plt
+
+_NEAR = 8192  # bytes, within which a nameless function's entry is looked for
+_NEVER_RETURNS = re.compile(
+    r"abort|_{0,2}(?:[eE]xit|(?:sig)?longjmp(?:_chk)?|assert(?:_perror)?_fail|(?:stack_)?chk_fail)"
+    r"|pthread_exit|_Unwind_Resume|__cxa_(?:(?:re)?throw\w*|bad_\w+|call_\w+)|_ZSt\d+__throw_\w+"
+    r"|_ZSt9terminatev|_?Py_(?:FatalError\w*|Exit)|_PyObject_AssertFailed|PyThread_exit_thread"
+)
+_ENTRIES_TRIED = 3
+_FUNCTION_ALIGNMENT = 16
+_LARGEST_SWITCH = 4096  # bytes of a function that is searched for a switch of stacks
+
+
+class MachineCode:
+    def __init__(
+        self,
+        elf: ElfFile,
+        symbols: SymbolIndex,
+        resolver: Resolver,
+        function_at: Callable[[int], range | None],
+        is_fragment: Callable[[range], bool],
+    ) -> None:
+        """The last two come from unwind data."""
+        self._elf = elf
+        self._symbols = symbols
+        self._function_at = function_at
+        self._is_fragment = is_fragment
+        self._plt = Plt(elf, symbols)
+        self._references = References(elf)
+        self._callers: dict[range, frozenset[int] | None] = {}
+        blocks = Blocks(elf.arch, elf.read, resolver.disassemble, self)
+        self.deriver = Deriver(blocks, self._entries)
+
+    def function_at(self, address: int) -> range | None:
+        symbol = self._symbols.covering(address)
+        named = range(symbol.address, symbol.address + symbol.size) if symbol else None
+        return named or self._function_at(address)
+
+    def all_callers(self, address: int) -> frozenset[int] | None:
+        if (function := self._function_at(address)) is None:
+            return None
+        if function not in self._callers:
+            self._callers[function] = self._references.all_callers(function)
+        return self._callers[function]
+
+    def has_left_its_stack(self, address: int, function: range) -> bool:
+        """`address` is that of an instruction, or the last byte of a call."""
+        if len(function) > _LARGEST_SWITCH:
+            return False
+        if not self._elf.arch.may_switch_stacks(self._elf.read(function.start, len(function))):
+            return False
+        has_left = self.deriver.has_left_its_stack
+        return has_left(address, True) or has_left(address + 1, False)
+
+    def _entries(self, address: int) -> list[Function]:
+        if function := self._function_at(address):
+            return [] if self._is_fragment(function) else [Function(function)]
+        if symbol := self._symbols.covering(address):
+            code = range(symbol.address, symbol.address + symbol.size)
+            return [] if ".cold" in symbol.name else [Function(code)]
+        starts = self._seeming_entries(range(address - _NEAR, address + 1))[-_ENTRIES_TRIED:]
+        return [
+            Function(range(start, self.end_of(start) or start + 2 * _NEAR), is_certain=False)
+            for start in starts
+            if not self.function_at(start)
+        ]
+
+    def end_of(self, address: int) -> int | None:
+        if function := self.function_at(address):
+            return function.stop
+        later = self._seeming_entries(range(address + 1, address + _NEAR))
+        aligned = (start for start in later if not start % _FUNCTION_ALIGNMENT)
+        return min(filter(None, (self._symbols.next_start(address), *aligned)), default=None)
+
+    def never_returns(self, entry: int) -> bool:
+        stub, symbol = self._plt.entry(entry), self._symbols.covering(entry)
+        name = self._plt.target(stub) if stub else symbol and symbol.name
+        return bool(name and _NEVER_RETURNS.fullmatch(name))
+
+    def _seeming_entries(self, addresses: range) -> list[int]:
+        exported = (start for start in self._exported if start in addresses)
+        return sorted({*self._references.entries_in(addresses), *exported})
+
+    @cached_property
+    def _exported(self) -> list[int]:
+        """Those without a size, as in assembly. A local one may be a mere label."""
+        return [each.address for each in self._elf.functions(global_only=True) if not each.size]
