@@ -142,11 +142,13 @@ class Blocks:
         return Block(start, end, tuple(effects), flow, tuple(successors), is_open, callee)
 
     def _fetch(self, address: int) -> tuple[int, Instruction]:
-        is_sequel = 0 <= self._chunk_end - address <= self.arch.longest_instruction
+        is_sequel = 0 <= self._chunk_end - address <= 2 * self.arch.longest_instruction
         self._chunk = min(4 * self._chunk, _LARGEST_CHUNK) if is_sequel else _FIRST_CHUNK
         code = self.read(address, self._chunk)
         self._chunk_end = address + len(code)
+        # An instruction that the chunk cuts short may read as another.
+        last = self._chunk_end - self.arch.longest_instruction * (len(code) == self._chunk)
         for start, end, instruction in self._disassemble(code, address) if code else ():
-            if end <= self._chunk_end:
+            if start < last and end <= self._chunk_end:
                 self._instructions[start] = end, instruction
         return self._instructions.get(address, (address, Instruction(Flow.STOP)))
