@@ -2,7 +2,7 @@
 
     python -m benchmarks.cpython_suite PYTHON...
 
-Each recording is left in the current folder, for `gdbprof explain`. docs/merging.md has the results.
+Each recording stays in the current folder, for `gdbprof explain`. docs/merging.md has the results.
 """
 
 import subprocess
@@ -14,8 +14,8 @@ from gdbprof.recording.reader import open_recording
 
 TESTS = """
     gc exceptions generators coroutines threading json re ast descr class weakref sys_settrace
-    sys_setprofile contextlib functools itertools dict set decimal ctypes queue thread fork1 isinstance
-    richcmp copy collections struct zlib pyexpat syntax
+    sys_setprofile contextlib functools itertools dict set decimal ctypes queue thread fork1
+    isinstance richcmp copy collections struct zlib pyexpat syntax
 """
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import logging
 import os
@@ -11,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 from gdbprof.builds import layout_sources
 from gdbprof.builds.build import Build, describe, is_cpython
+from gdbprof.cpython import checks
 from gdbprof.cpython.layout import Layout, Origin
 from gdbprof.cpython.runtime import Runtime
 from gdbprof.elf.debug_files import find_debug_file
@@ -53,6 +55,16 @@ class Interpreter(NamedTuple):
     runtime: Runtime | None  # None if no layout fits
     proven: bool  # a whole Python stack has been read with this layout
     others: tuple[Runtime, ...] = ()  # further copies of CPython in the process
+    unfit: tuple[str, ...] = ()  # fields of the layout that live objects have refuted
+
+    @property
+    def shortfall(self) -> tuple[str, str]:
+        """What cannot be shown for that reason, and the remedy."""
+        features = "; ".join(dict.fromkeys(checks.FEATURES[field] for field in self.unfit))
+        return (
+            f"Part of the layout does not fit Python {self.build}, which may hide: {features}.",
+            "Install its debug symbols, or see `gdbprof layout --help`.",
+        )
 
     @property
     def is_provisional(self) -> bool:
@@ -126,8 +138,14 @@ class InterpreterFinder:
                 runtime = Runtime(memory, layout, variables, self._cache)
                 fits = runtime.fits()
                 self._say(f"Python {build}: the layout from {layout.source} {_FITS[fits]}")
-                if fits is not False:
-                    return Interpreter(build, mapping, runtime, proven=bool(fits))
+                if fits is False:
+                    continue
+                if unfit := tuple(checks.unfit_fields(runtime)):
+                    self._say(f"Python {build}: {', '.join(unfit)} do not fit, and are not used")
+                    offsets = {f: at for f, at in layout.offsets.items() if f not in unfit}
+                    fitting = dataclasses.replace(layout, offsets=offsets)
+                    runtime = Runtime(memory, fitting, variables, self._cache)
+                return Interpreter(build, mapping, runtime, bool(fits), unfit=unfit)
         return Interpreter(build, mapping, None, proven=False)
 
 

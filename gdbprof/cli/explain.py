@@ -16,7 +16,7 @@ from gdbprof.cli.terminal import show
 from gdbprof.cli.views.backtraces import verification
 from gdbprof.cli.views.merge_account import account, build_of, dumped_cases
 from gdbprof.engines.engine import Remote
-from gdbprof.model.frames import Quality, Reason
+from gdbprof.model.frames import Evidence, Quality, Reason
 from gdbprof.output.files import writing
 from gdbprof.output.formats import check_output
 from gdbprof.output.text import printable
@@ -26,6 +26,7 @@ from gdbprof.recording.reader import RecordingReader, open_recording
 from gdbprof.session.dump import take_dump
 from gdbprof.session.held import dump_with_backtraces, holding, side_by_side
 from gdbprof.session.options import Options
+from gdbprof.stacks.jit_switches import naming_advice
 from gdbprof.stacks.merge import COLLECTION, merge
 from gdbprof.stacks.pairing_by_count import miscount
 
@@ -121,9 +122,14 @@ def _survey(recording: RecordingReader) -> tuple[list[str], list[Case]]:
         for reason, count in by_reason.most_common()
     }
     tried = failed = 0
+    advice: dict[str, None] = {}
+    derived: Counter[Evidence] = Counter()
     for merge_id, quality, _, count in counts[:MAX_COUNTED]:
         native, python = recording.evidence(merge_id)
         tried += count
+        advice[naming_advice(native)] = None
+        for kind in {frame.location.evidence for frame in native.frames} - {Evidence.UNWIND_DATA}:
+            derived[kind] += count
         if miscount(native, python, merge(native, python)):
             failed += count
             if quality is Quality.EXACT and _MISCOUNTED not in titles.values():
@@ -134,6 +140,10 @@ def _survey(recording: RecordingReader) -> tuple[list[str], list[Case]]:
         f"{total:,} samples: {shares}.",
         f"Pairing by count fails on {failed:,} of {among}.",
     ]
+    if derived:
+        kinds = ", ".join(f"{count:,} {kind.value}" for kind, count in derived.most_common())
+        overview.append(f"Samples with callers that no library's unwind data gave: {kinds}.")
+    overview += filter(None, advice)
     build = "; ".join(dict.fromkeys(filter(None, map(build_of, recording.processes.values()))))
     verdicts = {merge_id: (quality, reason) for merge_id, quality, reason, _ in counts}
     cases = []

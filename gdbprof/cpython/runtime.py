@@ -114,23 +114,6 @@ class Runtime:
         interpreters = [state.interpreter for state in states] or self.interpreters()[-1:]
         return [read_word(self.memory, at + layout["interpreter.gil"]) for at in interpreters]
 
-    def _awaits_on_musl(self, futex: int, lock: int) -> bool:
-        """musl's waiter sleeps on a node in its own stack, in a list that the condition heads."""
-        node, ends = (
-            futex - _MUSL_BARRIER,
-            whole_words(read(self.memory, lock, self.layout["gil.size"])),
-        )
-        for _ in range(_MAX_WAITERS):
-            if node in ends:
-                return True
-            earlier, _ = whole_words(self.memory.read_some(node, 2 * WORD).ljust(2 * WORD, b"\0"))
-            if not earlier or self.memory.read_some(earlier + WORD, WORD) != node.to_bytes(
-                WORD, "little"
-            ):
-                break
-            node = earlier
-        return False
-
     def states_of(self, pointer: int) -> list[ThreadState]:
         """One thread's states, at a cost that does not grow with the number of threads."""
         listing, memory, layout = self._listing, self.memory, self.layout
@@ -178,7 +161,11 @@ class Runtime:
                     return Gil.HELD
                 if futex is not None and 0 <= futex - lock < layout["gil.size"]:
                     return Gil.WAITING
-                if futex and self.is_on_musl and self._awaits_on_musl(futex, lock):
+                if (
+                    futex
+                    and self.is_on_musl
+                    and awaits_on_musl(memory, futex, lock, layout["gil.size"])
+                ):
                     return Gil.WAITING
         except Unreadable as error:
             log_ignored(error)
@@ -237,3 +224,16 @@ class Runtime:
                 if not damaged:
                     return None
         return False
+
+
+def awaits_on_musl(memory: Memory, futex: int, start: int, size: int) -> bool:
+    """For a condition variable in those bytes. musl's waiter sleeps on a node in its own stack."""
+    node, ends = futex - _MUSL_BARRIER, whole_words(read(memory, start, size))
+    for _ in range(_MAX_WAITERS):
+        if node in ends:
+            return True
+        earlier = int.from_bytes(memory.read_some(node, WORD), "little")
+        if not earlier or memory.read_some(earlier + WORD, WORD) != node.to_bytes(WORD, "little"):
+            break
+        node = earlier
+    return False

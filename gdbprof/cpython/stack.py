@@ -360,7 +360,10 @@ class StackReader:
                 runs.append(Run(anchor, (), idle=True))  # its loop is freeing its last frame
 
     def _compiled_frame(self, raw: tuple[int, ...], codes: dict[int, Code], line: int) -> Frame:
-        return codes[raw[self._code] & ~TAG_BITS].function._replace(line=max(line, 0))
+        """Nuitka notes the line only before some calls. Until then it is that of the `def`."""
+        function = codes[raw[self._code] & ~TAG_BITS].function
+        is_known = line > function.first_line or function.name.startswith("<")
+        return function._replace(line=max(line, 0) * is_known)
 
     def _by_shim(self, state: StateCopy) -> Iterable[tuple[int, list[tuple[int, ...]]]]:
         flag, shims = self._flag, self._conventions.shim_owners

@@ -59,7 +59,7 @@ class MissingData(enum.Enum):
     )
     UNWIND_DATA = (
         "unwind data",
-        "Missing, so stacks are cut there",
+        "Missing, so stacks may be cut there",
         "Compile with -fasynchronous-unwind-tables, and do not remove .eh_frame.",
     )
     SYMBOLS = (
@@ -156,8 +156,13 @@ def _interpreter(target: Target, options: Options) -> Iterator[Finding]:
         yield _problem("interpreter", access.NotPython(target.pid))
         return
     yield Finding(Severity.OK, "interpreter", f"Python {found.build} in {found.build.path}")
+    if found.others:
+        text = f"The process has {len(found.others) + 1} copies of CPython, and all are read."
+        yield Finding(Severity.OK, "interpreter", text)
     if found.runtime is None:
         yield _problem("layout", NoLayout(found.build, finder.layout))
+    elif found.unfit:
+        yield Finding(Severity.WARNING, "layout", *found.shortfall)
     elif found.proven:
         text = f"From {found.runtime.layout.source}, checked against live frames."
         yield Finding(Severity.OK, "layout", text)

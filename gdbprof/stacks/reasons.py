@@ -24,7 +24,7 @@ ACCOUNTS = {
     Reason.UNKNOWN_CODE: Account(
         "native callers unknown: generated code",
         "The thread was in code that was made at run time, whose callers were not proven.",
-        "The Python frames are whole. For names, have the JIT write /tmp/perf-PID.map.",
+        "The Python frames are whole. A JIT can register unwind data through gdb's interface.",
     ),
     Reason.UNREADABLE_LIBRARY: Account(
         "native callers unknown: unreadable library",

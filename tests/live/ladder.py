@@ -8,9 +8,11 @@ from tests.live.builds import include_flag
 _RUNG = re.compile(r"rung_(\d)_(\w)(\w)\b")
 
 
-def build_rungs(python, folder):
+def build_rungs(python, folder, *flags):
     # Without -fno-ipa-icf the compiler would make one function of all the rungs.
-    machine.compile_library("rungs.c", folder / "rungs.so", include_flag(python), "-fno-ipa-icf")
+    machine.compile_library(
+        "rungs.c", folder / "rungs.so", include_flag(python), "-fno-ipa-icf", *flags
+    )
     return folder
 
 

@@ -63,3 +63,14 @@ def packages(interpreter, *requirements):
         subprocess.run([*pip, "install", *options, *requirements], check=True, timeout=540)
 
     return cached(f"packages-{hashlib.sha256(key.encode()).hexdigest()[:12]}", install)
+
+
+def conda_python(specification):
+    """An interpreter from conda-forge, such as `python=3.14.0`."""
+
+    def install(folder):
+        client = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))))
+        where = "-p", folder / "env", "--override-channels", "-c", "conda-forge"
+        subprocess.run([client, "create", "-qy", *where, specification], check=True, timeout=280)
+
+    return str(cached(specification.replace("=", "-") + "-release", install) / "env/bin/python")

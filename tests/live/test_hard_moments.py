@@ -75,16 +75,13 @@ def test_the_vdso_is_unwound(run, record):
         assert stack.is_exact
 
 
-def test_a_kernel_without_unwind_data_keeps_the_python_frames(run, record):
+def test_a_kernel_without_unwind_data_has_its_true_callers(run, record):
     for stack in record(run("kernel"), ["kernel"], count=5).stacks_with("kernel"):
-        assert stack.holds("<module>", "main")
-        assert stack.labels[2:] == [
-            "[native callers unknown: no unwind data]",
-            "kernel (moments.so)",
-        ]
+        assert stack.holds("<module>", "main", "ffi_call", "kernel")
+        assert (stack.is_exact, stack.count("kernel")) == (True, 1)
 
 
-def test_generated_code_gets_its_name_when_the_perf_map_grows(spawn, record):
+def test_generated_code_gets_its_name_when_the_perf_map_grows(spawn, record, gdbprof):
     # With a /tmp and process ids of its own. That would hide a checkout in /tmp, hence `-c`.
     own_tmp = 'mount -t tmpfs none /tmp && exec "$@"'
     prefix = ["unshare", "-rmpf", "--mount-proc", "sh", "-c", own_tmp, "sh"]
@@ -103,9 +100,11 @@ def test_generated_code_gets_its_name_when_the_perf_map_grows(spawn, record):
             target.stdin.flush()
         return profile.matching(r"second \\xff")
 
-    for stack in record(pid, advance).stacks_with("<generated code>|first name|second.*"):
-        assert stack.sample.reason is Reason.UNKNOWN_CODE
-        assert stack.holds("main", r"\[native callers unknown: generated code\]")
+    profile = record(pid, advance)
+    for stack in profile.stacks_with("<generated code>|first name|second.*"):
+        assert stack.is_exact
+        assert stack.holds("main", "ffi_call")
+    assert "have its JIT write /tmp/perf-PID.map" in gdbprof("explain", profile.path).stdout
 
 
 @pytest.mark.parametrize("python", ["3.12", "3.13", "3.14"])

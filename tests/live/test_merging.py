@@ -31,9 +31,12 @@ def test_a_callback_sits_below_its_c_caller(start, record, layers, python):
     assert profile.matching(*SANDWICH)
 
 
-@pytest.mark.parametrize("python", ["3.11", "3.12"])
-def test_no_instruction_of_a_call_gives_a_wrong_stack(start, tmp_path, python):
-    target = start("ladder.py", build_rungs(machine.python(python), tmp_path), python=python)
+@pytest.mark.parametrize(
+    ("python", "flags"), [("3.11", []), ("3.12", ["-g0", "-fno-asynchronous-unwind-tables"])]
+)
+def test_no_instruction_of_a_call_gives_a_wrong_stack(start, tmp_path, python, flags):
+    rungs = build_rungs(machine.python(python), tmp_path, *flags)
+    target = start("ladder.py", rungs, python=python)
     stacks = list(stacks_at_each_instruction(target.pid, 2500))
     trusted = [labels for quality, labels in stacks if quality is not Quality.PARTIAL]
     assert [labels for labels in trusted if not is_true(labels)] == []
@@ -124,3 +127,15 @@ def test_a_sleeper_built_with_frame_pointers_is_unwound_without_a_stop(start, re
     profile = record(start("sleepers.py", python="3.15"), ["in_recv"], idle=True, rate=20)
     assert [stack for stack in profile.stacks_with("repeat") if not stack.is_exact] == []
     assert all(not stack.sample.pause for stack in profile.stacks_with("repeat"))
+
+
+@pytest.mark.parametrize("python", ["3.12", "3.13", "3.14", "3.15"])
+def test_monitoring_does_not_move_the_frames_of_a_throw(start, record, layers, python):
+    target = start("throwing.py", layers, "monitored", python=python)
+    profile = record(target, ["on_throw", "c_leaf"], count=3, display={"interpreter_frames": True})
+    for stack in profile.stacks_with("on_throw", "c_leaf"):
+        assert stack.holds(
+            "main", "c_middle", "_?gen_throw", "outer", "middle", "inner", "on_throw"
+        )
+        assert not stack.holds("outer", "c_middle")
+        assert stack.is_exact

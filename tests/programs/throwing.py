@@ -58,6 +58,8 @@ def drive():
 
 
 def main():
+    if sys.argv[2:] == ["monitored"]:
+        sys.setprofile(lambda *_: None)
     chain = outer()
     next(chain)
     resume = Callback(functools.partial(next, chain))

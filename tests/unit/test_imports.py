@@ -84,7 +84,16 @@ def test_reading_a_profile_needs_no_target():
 
 @pytest.mark.parametrize(
     "module",
-    ["stacks", "symbols", "recording", "analysis", "output", "session.recorder", "cli.views"],
+    [
+        "stacks",
+        "derivation",
+        "symbols",
+        "recording",
+        "analysis",
+        "output",
+        "session.recorder",
+        "cli.views",
+    ],
 )
 def test_nothing_after_the_snapshot_opens_proc(module):
     assert [edge for edge in edges_from(module) if room(edge[1]) == "linux"] == []
@@ -94,4 +103,4 @@ def test_nothing_after_the_snapshot_opens_proc(module):
 
 
 def test_a_processor_is_chosen_by_the_target_and_not_at_import():
-    assert [a for a, b in edges_from("") if b.startswith("arch.x86") and a != "arch"] == []
+    assert [a for a, b in edges_from("") if b.startswith("arch.x86") and room(a) != "arch"] == []

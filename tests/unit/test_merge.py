@@ -143,13 +143,55 @@ def test_without_anchors_agreeing_counts_give_an_ordered_merge():
     assert (surplus.quality, surplus.reason) == (Quality.PARTIAL, Reason.STACKS_DISAGREE)
 
 
+def with_role(native, index, role, **changes):
+    frames = list(native.frames)
+    location = frames[index].location
+    calls = tuple(frame._replace(**changes) for frame in location.frames)
+    frames[index] = frames[index]._replace(location=location._replace(role=role, frames=calls))
+    return NativeStack(tuple(frames))
+
+
 @given(proofs)
 def test_a_loop_that_is_being_entered_is_exact_but_fools_counting(proof):
     native, python, truth = build(SANDWICH, proof)
-    python = python._replace(runs=python.runs[:1])
+    native, python = with_role(native, 4, Role.INTERPRETER), python._replace(runs=python.runs[:1])
     merged = merge(native, python)
     assert (list(merged.frames), merged.quality) == (truth[:5] + truth[6:], Quality.EXACT)
     assert miscount(native, python, merged).frame == truth[4]
+
+
+@given(proofs, st.integers(0, 1))
+def test_a_loop_that_has_called_other_code_must_have_its_frames(proof, kept):
+    native, python, truth = build(SANDWICH, proof)
+    merged = merge(native, python._replace(runs=python.runs[:kept]))
+    missing = only(Kind.PYTHON, truth)[kept:]
+    assert list(merged.frames) == [
+        gap(Reason.NO_THREAD_STATE) if f in missing else f for f in truth
+    ]
+    assert (merged.quality, merged.reason) == (Quality.PARTIAL, Reason.NO_THREAD_STATE)
+
+
+def test_a_loop_that_is_freeing_its_last_frame_is_known_by_its_anchor():
+    native, python, truth = build(SANDWICH, Proof.EXTENT)
+    runs = Run(python.runs[0].anchor, (), idle=True), python.runs[1]
+    merged = merge(native, python._replace(runs=runs))
+    assert (list(merged.frames), merged.quality) == (truth[:2] + truth[3:], Quality.EXACT)
+
+
+@given(proofs, st.booleans())
+def test_compiled_frames_around_other_code_are_placed_by_name_or_marked(proof, is_named):
+    native, python, _ = build([(30, 1), (4, 0), (4, 0), (4, 0), (30, 1)], proof)
+    for index, name in (1, "first"), (3, "second"):
+        symbol = f"impl_m$$$function__{index}_{name}" if is_named else "m.so+0x10"
+        native = with_role(native, index, Role.COMPILED, name=symbol, plumbing=True)
+    compiled = [Run(0, (Frame(Kind.PYTHON, name),), idle=True) for name in ("first", "second")]
+    merged = merge(native, python._replace(runs=(python.runs[0], *compiled, python.runs[1])))
+    shown = [frame.name for frame in merged.frames if not frame.plumbing][2:5]
+    if is_named:
+        assert (shown, merged.quality) == (["first", "c", "second"], Quality.EXACT)
+    else:
+        assert shown == ["first", "second", gap(Reason.STACKS_DISAGREE).name]
+        assert merged.quality is Quality.PARTIAL
 
 
 def test_a_loop_in_a_nameless_fragment_shifts_counting_from_there_on():

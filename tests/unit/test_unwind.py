@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from gdbprof.arch.x86_64 import X86_64 as ARCH
 from gdbprof.gdb.stub import Machine
-from gdbprof.model.frames import CodeLocation, PythonStack, Reason
-from gdbprof.model.rules import Formula, Rule, UnwindEntry
+from gdbprof.model.frames import CodeLocation, Evidence, Frame, Kind, PythonStack, Reason, Run
+from gdbprof.model.rules import Derived, Formula, Rule, UnwindEntry
 from gdbprof.model.snapshots import Block, NativeCopy
 from gdbprof.stacks.unwind import unwind
 
@@ -37,8 +37,8 @@ class Program:
     """Code in which the function at 0x1000 * N keeps N words."""
 
     arch = ARCH
-    prologue = None
-    direct_caller = None
+    derived = size = callers = None
+    non_calls = ()
 
     def entry(self, address):
         special = {ROOT: Rule(is_outermost=True), BARE: None, FRAMED: WITH_FRAME_POINTER}
@@ -51,22 +51,25 @@ class Program:
             else None
         )
 
-    def frame_size(self, address):
-        return self.prologue
+    def derive(self, pc, interrupted, registers):
+        return self.derived and Derived(self.derived, Evidence.TO_RETURN)
 
-    def follows_call(self, address):
-        return self.entry(address) is not None
+    def frame_size(self, pc, interrupted):
+        return self.size
 
-    def returns_from(self, caller, address):
-        return caller == self.direct_caller
+    def all_callers(self, address):
+        return self.callers
+
+    def may_call(self, caller, address):
+        return self.entry(caller) is not None and caller not in self.non_calls
 
 
-def walk(pc, words, program=None, truncated=False, **known):
+def walk(pc, words, program=None, truncated=False, python=None, **known):
     registers = [known.get(name) for name in ARCH.registers]
     registers[ARCH.pc], registers[ARCH.sp] = pc, BASE
     block = Block(BASE, struct.pack(f"{len(words)}Q", *words))
     copy = NativeCopy(tuple(registers), (block,), truncated)
-    return unwind(copy, program or Program(), PythonStack())
+    return unwind(copy, program or Program(), python or PythonStack())
 
 
 def offsets(stack):
@@ -105,16 +108,33 @@ def test_a_walk_that_leaves_the_copy_or_the_code_is_cut():
     assert offsets(walk(0x1000, [0xBAD00000])) == [0x1000]
 
 
+def test_a_derived_rule_counts_only_with_a_call_the_root_and_the_anchors():
+    program, rest = Program(), [0] * 9
+    program.derived, cut = plain(8), ([BARE], Reason.NO_UNWIND_DATA)
+    whole = walk(BARE, [0x1001, ROOT + 1, *rest], program)
+    assert (offsets(whole), whole.cut) == ([ROOT, 0x1000, BARE], None)
+    assert whole.frames[-1].location.evidence is Evidence.TO_RETURN
+    for words in [0x1001, 0xBAD00000, *rest], [0x1001, 0, *rest]:
+        stack = walk(BARE, words, program)
+        assert (offsets(stack), stack.cut) == cut
+    lost = PythonStack((Run(BASE + 64, (Frame(Kind.PYTHON, "f"),)),))
+    stack = walk(BARE, [0x1001, ROOT + 1, *rest], program, python=lost)
+    assert (offsets(stack), stack.cut) == cut
+    program.non_calls = [0x1001]
+    stack = walk(BARE, [0x1001, ROOT + 1, *rest], program)
+    assert (offsets(stack), stack.cut) == cut
+
+
 def test_a_sleepers_frame_pointer_is_recovered_only_with_proof():
-    stale, true = 0x2001, ROOT + 1
+    stale, true = 0x4001, ROOT + 1
     words = [0, stale, 0xBAD00000, 0xBAD00000, 0, true, *[0] * 12]
     program = Program()
     assert walk(FRAMED, words, program).cut is Reason.UNKNOWN_REGISTER
-    program.prologue = 32
+    program.size = 48
     assert offsets(walk(FRAMED, words, program)) == [ROOT, FRAMED]
-    program.prologue = 0  # as if it had used alloca: the stale address leads nowhere
-    assert walk(FRAMED, words, program)[:2] == (walk(FRAMED, words).frames, Reason.UNKNOWN_REGISTER)
-    program.prologue, program.direct_caller = None, true
+    program.size, program.callers = None, {stale, true}  # after alloca, and both reach the root
+    assert walk(FRAMED, words, program).cut is Reason.UNKNOWN_REGISTER
+    program.may_call = lambda caller, address: (caller, address) != (true, stale - 1)
     assert offsets(walk(FRAMED, words, program)) == [ROOT, FRAMED]
 
 
@@ -128,7 +148,10 @@ def test_the_machine_tells_how_a_value_was_computed(register, steps):
     assert machine.formula(value * 2) is None
 
 
-def test_a_prologue_gives_the_distance_from_the_frame_pointer():
-    prologue = ["push   %rbp", "mov    %rsp,%rbp", "push   %r15", "mov    %rdi,%r15"]
-    assert ARCH.frame_size([*prologue, "sub    $0x28,%rsp", "call   0x1", "push   %rax"]) == 48
-    assert ARCH.frame_size(["sub    $0x28,%rsp", "call   0x1"]) is None
+@given(st.sampled_from([16, 32, 64, 4096]), st.integers(0, 511).map(lambda n: 8 * n))
+def test_a_value_that_was_rounded_has_a_formula_only_for_given_low_bits(alignment, low):
+    machine = Machine(ARCH)
+    assert machine.formula((machine.registers()[ARCH.sp] & -alignment) + 8) is None
+    machine.reset(0, [low] * len(ARCH.registers))
+    rounded = (machine.registers()[ARCH.sp] & -alignment) + 8
+    assert machine.formula(rounded) == Formula(ARCH.sp, (8 - low % alignment,))

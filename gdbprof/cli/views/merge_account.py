@@ -14,6 +14,7 @@ from gdbprof.output.text import printable
 from gdbprof.recording.bundle import Case
 from gdbprof.session.dump import Dump
 from gdbprof.session.pipeline import Unwound
+from gdbprof.stacks.jit_switches import naming_advice
 from gdbprof.stacks.pairing_by_count import miscount
 from gdbprof.stacks.plumbing import tidy_merge
 from gdbprof.stacks.reasons import ACCOUNTS
@@ -50,6 +51,8 @@ def account(case: Case, display: Display, width: int | None) -> Iterator[str]:
     if merged.reason:
         yield paragraph(ACCOUNTS[merged.reason].meaning, "warning")
         yield paragraph(f"Remedy: {ACCOUNTS[merged.reason].remedy}")
+    if advice := naming_advice(case.native):
+        yield paragraph(advice)
     if (merged.frames, merged.quality) != (case.merged, case.quality):
         changed = (
             f"This version merges it otherwise than the one that stored it ({case.quality.value})."

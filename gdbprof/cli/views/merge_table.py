@@ -87,6 +87,8 @@ def _rows(case: Case, display: Display) -> Iterator[_Row]:
 
 
 def _anchor(run: Run, host: int | None, case: Case) -> str:
+    if run.is_compiled:
+        return "compiled, run by no loop:"
     if run.idle and host is None:
         return "linked in, not running:"
     what = "frame object" if case.python.proof is Proof.HELD else "anchor"

@@ -51,6 +51,7 @@ class ProcessSet:
         follows = options.subprocesses or launched
         self._descendants = Descendants(options.subprocesses) if follows else None
         self._noticed: set[Build] = set()
+        self._unfit: set[Build] = set()
         self._followed: dict[int, _Followed] = {}
         self._keeper = keeper
         self.on_add: Callable[[LinuxProcess], None] = lambda process: None
@@ -153,6 +154,9 @@ class ProcessSet:
                 self._sampler.tell(Note(str(NoLayout(found.build, self._finder.layout))))
             elif found.is_provisional:
                 _read_dwarf_in_background(found.build)
+        if found and found.unfit and found.build not in self._unfit:
+            self._unfit.add(found.build)
+            self._sampler.tell(Note(" ".join(found.shortfall)))
 
 
 def _read_dwarf_in_background(build: Build) -> None:

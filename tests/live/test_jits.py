@@ -1,0 +1,50 @@
+"""Python that has been compiled: by numba or CPython at run time, or by Nuitka beforehand."""
+
+import os
+
+import pytest
+
+from tests.live import machine
+from tests.live.builds import build, marked_lines
+from tests.live.profiles import Profile
+
+pytestmark = pytest.mark.warm_gdb
+
+LINES = marked_lines("jitted.py")
+
+
+def test_numba_has_its_python_names_and_lines_and_one_frame_a_call(start, record):
+    packages = machine.packages("3.11", "numba")
+    target = start("native/jitted.py", "numba", env=os.environ | {"PYTHONPATH": str(packages)})
+    calling = rf"descend \(jitted.py:{LINES['recursion']}\)"
+    profile = record(target, ["main", "<lambda>", calling, calling, "descend"], count=10)
+    for stack in profile.stacks_with("descend"):
+        assert stack.is_exact
+        assert stack.count("descend") <= 3
+
+
+@pytest.mark.parametrize("python", ["3.14", "3.15"])
+def test_cpythons_jit_has_its_time_on_the_python_line(start, record, python):
+    target = start("native/jitted.py", python=python, env=os.environ | {"PYTHON_JIT": "1"})
+    traces = "<generated code>|py::jit.*"
+    shown = record(target, ["key", traces], count=10, display={"interpreter_frames": True})
+    lines = {f"key (jitted.py:{line})" for line in (LINES["first"], LINES["last"])}
+    for whole, stack in zip(shown.stacks, Profile(shown.path).stacks, strict=True):
+        if whole.holds("key", traces) and stack.is_exact:
+            assert stack.holds("main", ".*sorted", "key")
+            assert lines & set(stack.labels)
+            assert not stack.count(traces)
+    assert sum(stack.is_exact for stack in shown.copied) >= 0.9 * len(shown.copied)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("python", ["3.13", pytest.param("3.9", marks=pytest.mark.extended)])
+def test_nuitkas_frames_come_once_in_order_and_at_their_lines(start, record, python):
+    script = "CFLAGS=-O0 $PYTHON -m nuitka --module --unstripped --lto=no --quiet frozen.py"
+    script += "; rm frozen.py"
+    folder = build(script, "frozen.py", packages=["nuitka", "setuptools"], python=python)
+    outer, inner = (rf"{name} \(frozen.py:{n}\)" for name, n in marked_lines("frozen.py").items())
+    profile = record(start("native/run_frozen.py", folder, python=python), ["plain"], count=10)
+    for stack in profile.stacks_with("plain"):
+        assert stack.holds("main", outer, ".*sorted", inner, "plain")
+        assert (stack.count(".*outer.*"), stack.count(".*inner.*"), stack.is_exact) == (1, 1, True)
