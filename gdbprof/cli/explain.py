@@ -24,7 +24,7 @@ from gdbprof.recording import bundle
 from gdbprof.recording.bundle import Case
 from gdbprof.recording.reader import RecordingReader, open_recording
 from gdbprof.session.dump import take_dump
-from gdbprof.session.held import dump_with_backtraces, holding, side_by_side
+from gdbprof.session.held import dump_with_backtraces, first_difference, holding, side_by_side
 from gdbprof.session.options import Options
 from gdbprof.stacks.jit_switches import naming_advice
 from gdbprof.stacks.merge import COLLECTION, merge
@@ -100,7 +100,8 @@ def _verify(source: int | Remote, options: Options) -> int:
         side_by_side(each.native, theirs) for each, theirs in zip(stacks, backtraces, strict=True)
     ]
     show("\n\n".join(map("\n".join, map(verification, stacks, tables))), sys.stdout)
-    return 3 if any(pair.differs for table in tables for pair in table) else 0
+    differences = map(first_difference, tables)
+    return 3 if any(first is not None and is_by_data for first, is_by_data in differences) else 0
 
 
 def _survey(recording: RecordingReader) -> tuple[list[str], list[Case]]:

@@ -33,7 +33,7 @@ class Deriver:
         self.blocks = blocks
         self._arch = blocks.arch
         self._entries = entries
-        self._states_in = lru_cache(maxsize=64)(self._track_function)
+        self._states_in = lru_cache(maxsize=16)(self._track_function)
         self.derive = lru_cache(maxsize=20_000)(self._derive)
         self.frame_size = lru_cache(maxsize=20_000)(self._frame_size)
 

@@ -21,6 +21,11 @@ class Mapping(NamedTuple):
         return self.path.startswith("/") or self.path == VDSO
 
     @property
+    def is_generated(self) -> bool:
+        """For an executable one: its code was made at run time."""
+        return not self.has_image or self.path.startswith(("/memfd:", "/dev/zero"))
+
+    @property
     def name(self) -> str:
         return self.path.removesuffix(DELETED)
 

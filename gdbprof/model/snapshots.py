@@ -32,10 +32,18 @@ class Block(NamedTuple):
     content: bytes
 
 
+class Registered(NamedTuple):
+    """An object file that a JIT has registered for debuggers."""
+
+    code: tuple[range, ...]
+    packed: bytes  # the file, compressed by zlib
+
+
 class NativeCopy(NamedTuple):
     registers: tuple[int | None, ...]  # in the architecture's order; a sleeper shows only a few
     stacks: tuple[Block, ...]  # a second one if the thread is on an alternate stack
     truncated: bool  # the stack goes on beyond the copy
+    registered: tuple[Registered, ...] = ()  # the objects whose code may be on it
 
 
 class Variable(NamedTuple):

@@ -15,7 +15,7 @@ from gdbprof.gdb.link import GdbFrame
 from gdbprof.gdb.mi import CommandFailed, GdbLost
 from gdbprof.linux import access, proc
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.frames import Frame, Kind, NativeFrame, NativeStack
+from gdbprof.model.frames import Evidence, Frame, Kind, NativeFrame, NativeStack
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import PAGE
 from gdbprof.session.dump import Dump, take_dump
@@ -24,6 +24,7 @@ from gdbprof.session.pipeline import Unwound
 from gdbprof.targets.mapped_files import root_of
 
 _STOPPING = 2.0  # seconds for all threads
+_KNOWN_TO_GDB = (Evidence.UNWIND_DATA, Evidence.JIT_UNWIND_DATA)
 
 
 class Pair(NamedTuple):
@@ -45,6 +46,13 @@ def side_by_side(native: NativeStack, backtrace: Sequence[GdbFrame]) -> list[Pai
     """Innermost first."""
     physical = [frame for frame in backtrace if frame.is_physical]
     return [Pair(*each) for each in itertools.zip_longest(reversed(native.frames), physical)]
+
+
+def first_difference(pairs: Sequence[Pair]) -> tuple[int | None, bool]:
+    """Where they first differ, and whether gdb had unwind data to go by up to there."""
+    first = next((index for index, pair in enumerate(pairs) if pair.differs), None)
+    callees = (pair.ours for pair in pairs[: first or 0])
+    return first, all(each and each.location.evidence in _KNOWN_TO_GDB for each in callees)
 
 
 def frame_numbers(

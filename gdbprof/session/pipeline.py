@@ -113,6 +113,7 @@ class Pipeline:
         native, python = NativeStack(), snapshot.python
         try:
             if snapshot.native and code:
+                code.generated.registered = snapshot.native.registered
                 native = unwind(snapshot.native, code, python)
         except GdbprofError:
             raise

@@ -9,6 +9,7 @@ from gdbprof.model.frames import Frame, Kind, Merge, NativeStack, Piece, PythonS
 from gdbprof.stacks.merge import merge
 
 _STARTER = re.compile(r"/(?:(?:libc|libpthread|ld-musl)[-.][^/]*|python[\d.]*[dmtu]*(?:-dbg)?)$")
+_JIT_ENTRY = "_PyJIT_Entry"  # from 3.15 it stands between the loop and a trace
 _OPENMP = re.compile(r"/lib[gi]?omp[^/]*$")
 
 
@@ -25,7 +26,7 @@ def without_traces(native: NativeStack) -> NativeStack:
         if is_in_loop and location.role is Role.GENERATED:
             hidden = tuple(each._replace(plumbing=True) for each in location.frames)
             frames[index] = frame._replace(location=location._replace(frames=hidden))
-        else:
+        elif not (is_in_loop and any(each.name == _JIT_ENTRY for each in location.frames)):
             is_in_loop = location.role is Role.LOOP
     return native._replace(frames=tuple(frames))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import hashlib
 import os
-import re
+import zlib
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -18,14 +18,13 @@ from gdbprof.model.log import ignored
 from gdbprof.model.mappings import VDSO, Mapping
 from gdbprof.model.rules import Derived, UnwindEntry
 from gdbprof.symbols import jitdump
-from gdbprof.symbols.generated_code import GeneratedCode, is_generated
+from gdbprof.symbols.generated_code import GeneratedCode
 from gdbprof.symbols.library import Library
 from gdbprof.targets.target import TargetFiles
 
 JIT = "JIT"  # the library of code that a JIT has registered
-MAX_JIT_OBJECTS = 500  # that samples have met; each takes a descriptor
+_MAX_JIT_OBJECTS = 200  # that are kept open
 _MAX_ENTRIES = 50_000
-_LLVM = re.compile(r"llvm[^/]*$", re.IGNORECASE)
 
 
 class AddressSpace:
@@ -47,7 +46,6 @@ class AddressSpace:
         self._limit = _MAX_ENTRIES if cache else 0
         self._entries: dict[int, UnwindEntry] = {}
         self._calls: dict[tuple[int, int], bool] = {}
-        self._has_sought_jits = False
 
     def entry(self, address: int) -> UnwindEntry | None:
         found = self._entries.get(address)
@@ -56,23 +54,12 @@ class AddressSpace:
                 self._entries.clear()
             if located := self._locate(address):
                 found = located[0].entry(located[1])
-            elif not is_generated(mapping):
+            elif not mapping.is_generated:
                 found = _unreadable(mapping, address)
             elif (found := self.generated.trampoline(mapping, address)) is None:
-                if not self._has_sought_jits:
-                    self._has_sought_jits = True
-                    self.follow_jits(self._mappings)
                 return self.generated.entry(mapping, address)  # its name may come later, or change
             self._entries[address] = found
         return found
-
-    def follow_jits(self, mappings: Sequence[Mapping]) -> None:
-        """Read what JITs in these libraries have registered. Any thread may do it."""
-        descriptors = []
-        for mapping in mappings:
-            if (located := self._locate(mapping.start)) and located[0].jit_descriptor:
-                descriptors.append(mapping.start - located[1] + located[0].jit_descriptor)
-        self.generated.objects.follow(descriptors)
 
     def derive(self, pc: int, interrupted: bool, registers: Sequence[int | None]) -> Derived | None:
         address = pc - (not interrupted)
@@ -110,7 +97,7 @@ class AddressSpace:
 
     def _may_call(self, caller: int, address: int) -> bool:
         arch, mapping = self.arch, self._mapping(caller - 1)
-        if mapping is None or not (self._locate(caller - 1) or is_generated(mapping)):
+        if mapping is None or not (self._locate(caller - 1) or mapping.is_generated):
             return False
         deriver, bias = self._deriver(caller - 1)
         ends = (deriver.blocks.read(caller - bias - n, n) for n in range(arch.longest_call, 1, -1))
@@ -186,16 +173,15 @@ class Libraries:
         generated = earlier.generated if earlier else None
         generated = generated or GeneratedCode(target, self.resolver, self._jit_object)
         generated.note(mappings, target)
-        space = AddressSpace(arch, libraries, generated, self._cache)
-        if any(map(is_generated, mappings)):  # the process may be gone when its samples are unwound
-            space.follow_jits([m for m in mappings if _LLVM.search(m.name)])
-        return space
+        return AddressSpace(arch, libraries, generated, self._cache)
 
-    def _jit_object(self, image: bytes) -> Library | None:
-        """Past the limit, generated code is unwound by its instructions, and has no names."""
-        if image not in self._objects and len(self._objects) < MAX_JIT_OBJECTS:
-            self._objects[image] = Library(memory_file(image), JIT, os.devnull, self.resolver)
-        return self._objects.get(image)
+    def _jit_object(self, packed: bytes) -> Library:
+        library = self._objects.pop(packed, None)
+        if len(self._objects) >= _MAX_JIT_OBJECTS:
+            self._objects.pop(next(iter(self._objects))).close()  # the one longest unused
+        if library is None:
+            library = Library(memory_file(zlib.decompress(packed)), JIT, os.devnull, self.resolver)
+        return self._objects.setdefault(packed, library)
 
     def _library(self, mapping: Mapping, target: TargetFiles) -> Library | None:
         if mapping.path == VDSO and VDSO in self._known:

@@ -1,7 +1,7 @@
 """Code that one process makes at run time: its names, and how to unwind it.
 
-It is read from the process, a moment after the sample, and may be rewritten at any time. So what
-is remembered of it is compared with the process whenever it is used.
+Its instructions are read from the process, a moment after the sample, and may be rewritten at any
+time. So what is remembered of them is compared with the process whenever it is used.
 
 `python -X perf` runs every Python function through its own copy of a trampoline. Those few
 instructions are recognised, byte for byte, and their frame is known.
@@ -19,8 +19,8 @@ from gdbprof.model.frames import CodeLocation, Evidence, Frame, Kind, Reason, Ro
 from gdbprof.model.mappings import Mapping
 from gdbprof.model.memory import PAGE
 from gdbprof.model.rules import UnwindEntry
+from gdbprof.model.snapshots import Registered
 from gdbprof.symbols import jitdump
-from gdbprof.symbols.jit_objects import JitObjects
 from gdbprof.symbols.jitdump import JitDump
 from gdbprof.symbols.library import Library
 from gdbprof.symbols.perf_map import PerfMap
@@ -35,22 +35,18 @@ _TRAMPOLINE = CodeLocation("", 0, (Frame(Kind.NATIVE, "<perf trampoline>", plumb
 _CPYTHON_JIT = "py::jit"  # how the names of its traces begin
 
 
-def is_generated(mapping: Mapping) -> bool:
-    return not mapping.has_image or mapping.name.startswith(("/memfd:", "/dev/zero"))
-
-
 class GeneratedCode:
     def __init__(
         self,
         target: TargetFiles,
         resolver: Resolver,
-        open_object: Callable[[bytes], Library | None],
+        open_object: Callable[[bytes], Library],
     ) -> None:
         self._memory = target.memory
         self._resolver = resolver
         self._arch = resolver.arch
         self._open_object = open_object
-        self.objects = JitObjects(target.memory)
+        self.registered: Sequence[Registered] = ()  # those of the snapshot that is being unwound
         self._perf_map: PerfMap | None = None
         self._dumps: dict[str, JitDump] = {}
         self._trampolines: dict[Mapping, bytes] = {}
@@ -61,13 +57,14 @@ class GeneratedCode:
 
     def note(self, mappings: Sequence[Mapping], target: TargetFiles) -> None:
         """Copy what will not last. This asks gdb nothing, so any thread may do it."""
+        self._memory = target.memory  # an exec may have ended the last
         if not self._perf_map and (file := target.perf_map()):
             self._perf_map = PerfMap(file)
         for mapping in mappings:
             if jitdump.NAME.fullmatch(mapping.name) and mapping.name not in self._dumps:
                 if stream := target.open_mapped(mapping):
                     self._dumps = self._dumps | {mapping.name: JitDump(stream)}
-            elif is_generated(mapping) and not self._trampolines.get(mapping):
+            elif mapping.is_generated and not self._trampolines.get(mapping):
                 self._copy(mapping)
 
     def _copy(self, mapping: Mapping) -> None:
@@ -87,8 +84,8 @@ class GeneratedCode:
 
     def entry(self, mapping: Mapping, address: int) -> UnwindEntry:
         """Without a name it has no address either, which would mean nothing in another run."""
-        found = self.objects.covering(address)
-        library = self._open_object(found.image) if found else None
+        found = (each for each in self.registered if any(address in part for part in each.code))
+        library = next((self._open_object(each.packed) for each in found), None)
         path, offset = clean_text(mapping.name), address - mapping.start + mapping.offset
         rule = None
         if library and library.binary:

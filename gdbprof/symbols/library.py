@@ -6,10 +6,9 @@ import contextlib
 import logging
 import os
 import re
-import threading
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 from gdbprof.builds.build import is_cpython
 from gdbprof.elf.debug_files import mini_debug_info, open_with_debug_file, without_dwarf
@@ -29,7 +28,6 @@ from gdbprof.symbols.plt import Plt
 
 MAX_ENTRIES = 50_000  # remembered for one library
 _FUSED = re.compile(r"^__pyx_fuse_[\d_]*\d(?=\D)")  # Cython's prefix for one set of types
-_JIT_DESCRIPTOR = "__jit_debug_descriptor"
 _SIGNAL = "<signal handler called>"
 _GREENLET_ROLES = (
     (re.compile(r"slp_|g_switchstack"), Role.GREENLET_SWITCH),
@@ -61,7 +59,6 @@ class Library:
         self._limit = MAX_ENTRIES if cache else 0
         self._entries: dict[int, UnwindEntry] = {}
         self._without_dwarf: Binary | None = None
-        self._opening = threading.Lock()
         self._rounding_rule = lru_cache(maxsize=1024)(self._ask_rounding_rule)
         self._overwritten: dict[range, list[range]] = {}
 
@@ -74,21 +71,8 @@ class Library:
 
     @cached_property
     def binary(self) -> Binary | None:
-        """Any thread may ask for this, and for `jit_descriptor`."""
-        with self._opening:
-            if "binary" not in self.__dict__:
-                files = open_with_debug_file(
-                    self._stream, self._raw_path, self.root, self._debug_dirs
-                )
-                is_readable = files and files[0].arch is self._arch
-                self.__dict__["binary"] = Binary(*files) if files and is_readable else None
-            return cast("Binary | None", self.__dict__["binary"])
-
-    @cached_property
-    def jit_descriptor(self) -> int | None:
-        """The head of the list in which a JIT registers its code for debuggers."""
-        found = (file.find_symbols(_JIT_DESCRIPTOR) for file in self.binary or () if file)
-        return next((symbol.address for symbols in found for symbol in symbols.values()), None)
+        files = open_with_debug_file(self._stream, self._raw_path, self.root, self._debug_dirs)
+        return Binary(*files) if files and files[0].arch is self._arch else None
 
     @cached_property
     def code(self) -> MachineCode:

@@ -42,7 +42,7 @@ class LinuxProcess(ABC):
         self.known_thread_pointers: Callable[[], Iterable[int]] = tuple
         self._maps_text = self._code_text = b""
         self._all_mappings: tuple[Mapping, ...] | None = None
-        self._faults = -1
+        self._faults = -1, -1  # at the last two readings of the mappings
 
     @property
     @abstractmethod
@@ -147,6 +147,7 @@ class LinuxProcess(ABC):
     def refresh(self) -> None:
         """The mappings are read again only if some page has been touched for the first time.
 
+        Then they are read once more, since a JIT makes its code executable after writing it.
         gVisor shows neither page faults nor where the stack began.
         """
         stat = self.stat()
@@ -155,10 +156,10 @@ class LinuxProcess(ABC):
         if stat.ended or self._tid != self.pid:
             self._find_live_thread()
             stat = stat._replace(stack_start=self.stat(self._tid).stack_start)
-        if stat.faults and stat.faults == self._faults and stat.stack_start == self.program:
+        if stat.faults and self._faults == (stat.faults,) * 2 and stat.stack_start == self.program:
             return
         text = self.read_file(f"/proc/{self._tid}/maps")
-        self._faults = stat.faults
+        self._faults = self._faults[1], stat.faults
         if not text:  # it is exiting
             return
         program = stat.stack_start

@@ -17,6 +17,7 @@ from gdbprof.model.mappings import Mapping
 from gdbprof.model.memory import WORD, Unreadable, read_int, whole_words
 from gdbprof.model.samples import Gil, Process, Status
 from gdbprof.model.snapshots import Block, Image, NativeCopy, Snapshot, ThreadContext
+from gdbprof.targets.jit_objects import JitObjects
 from gdbprof.targets.target import Target
 
 MAX_STACK = 16 << 20  # bytes of one C stack
@@ -62,6 +63,7 @@ class TargetReader:
         self._image: Image | None = None
         self._owners: dict[Runtime, Ownership] = {}
         self._next_survey = 0.0
+        self._jit = JitObjects(target)
 
     @property
     def interpreter(self) -> Interpreter | None:
@@ -151,8 +153,10 @@ class TargetReader:
         return found
 
     def prepare(self, tid: int) -> None:
-        """Before `copy`, while the thread still runs: find its tasks and greenlets."""
+        """Before `copy`, while the thread still runs: find its tasks, greenlets and JIT objects."""
         pointer = self.target.thread_pointer(tid)
+        if self.options.native:
+            self._jit.prepare()
         if runtime := self.runtime:
             if runtime not in self._owners or time.monotonic() >= self._next_survey:
                 self._survey(runtime)
@@ -253,6 +257,8 @@ class TargetReader:
             context.state, context.syscall, copy.gil, copy.collecting, context.waits_for_cpu
         )
         native = NativeCopy(context.registers, copy.stacks, copy.truncated) if copy.stacks else None
+        if native and (registered := self._jit.met_by(native)):
+            native = native._replace(registered=registered)
         if runtime is None:
             extras = Extras(PythonStack(damage=Reason.NO_LAYOUT if self.interpreter else None))
         elif copy.python is None:

@@ -20,10 +20,13 @@ from tests.live.watching import wait_until
 pytestmark = pytest.mark.warm_gdb
 
 
+def unusual_library():
+    return build("gcc -O2 -g -shared -fPIC unusual.c -o unusual.so", "unusual.c") / "unusual.so"
+
+
 @pytest.fixture
 def unusual(start):
-    folder = build("gcc -O2 -g -shared -fPIC unusual.c -o unusual.so", "unusual.c")
-    return lambda function: start("native/run_library.py", folder / "unusual.so", function)
+    return lambda function: start("native/run_library.py", unusual_library(), function)
 
 
 def evidence_in(profile):

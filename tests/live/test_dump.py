@@ -14,7 +14,7 @@ import gdbprof as library
 from gdbprof.linux import proc
 from gdbprof.session.dump import take_dump
 from gdbprof.session.options import Options
-from tests.live import machine
+from tests.live.test_derived import unusual_library
 from tests.live.watching import wait_until
 
 CALLS = ["root", "descend", "descend", "c_middle", "py_bounce", "bottom"]
@@ -141,19 +141,12 @@ def test_explain_shows_the_address_that_proves_each_pairing(gdbprof, deep, tmp_p
 
 
 def test_explain_groups_a_recordings_doubts_by_reason(gdbprof, start, record, tmp_path):
-    flags = "-g0", "-fno-asynchronous-unwind-tables"
-    bare = machine.compile_library("layers.c", tmp_path / "libbare.so", *flags)
-    profile = record(start("sandwich.py", bare), ["c_leaf"])
-    for stack in profile.stacks_with("c_leaf"):
-        assert stack.labels[-3:] == [
-            "py_callback (sandwich.py:12)",
-            "[native callers unknown: no unwind data]",
-            "c_leaf (libbare.so)",
-        ]
+    target = start("native/run_library.py", unusual_library(), "hidden_return")
+    profile = record(target, [r"\[native callers unknown: no unwind data\]"])
     printed = " ".join(gdbprof("explain", profile.path).stdout.split())
     assert re.search(r"\d+ of \d+ samples \([\d.]+%\): no-unwind-data", printed)
     assert "-fasynchronous-unwind-tables" in printed
-    assert "Pairing by count fails at <module> (sandwich.py:25)" in printed
+    assert "Pairing by count fails at <module> (run_library.py:17)" in printed
 
 
 def test_the_library_records_reads_dumps_and_compares(deep, tmp_path):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.live import machine
-from tests.live.builds import build, marked_lines
+from tests.live.builds import build, having, marked_lines
 from tests.live.profiles import Profile
 
 pytestmark = pytest.mark.warm_gdb
@@ -21,6 +21,13 @@ def test_numba_has_its_python_names_and_lines_and_one_frame_a_call(start, record
     for stack in profile.stacks_with("descend"):
         assert stack.is_exact
         assert stack.count("descend") <= 3
+
+
+def test_code_never_gets_the_name_of_what_has_taken_its_place(start, record):
+    packages = machine.packages("3.11", "numba")
+    target = start("native/reused.py", env=os.environ | {"PYTHONPATH": str(packages)})
+    profile = record(target, having(["py_one", "jit_one"], ["py_two", "jit_two"], count=20))
+    assert not profile.matching("py_one", "jit_two") + profile.matching("py_two", "jit_one")
 
 
 @pytest.mark.parametrize("python", ["3.14", "3.15"])

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from gdbprof.elf.file import memory_file
 from gdbprof.model.frames import Stage
-from gdbprof.symbols.jit_objects import JitObjects
 from gdbprof.symbols.jitdump import JitDump
 from gdbprof.symbols.names.fortran import fortran_name
 from gdbprof.symbols.names.numba import numba_function
+from gdbprof.targets.jit_objects import JitList
 
 HEADER = struct.pack("<4sII28x", b"DTiJ", 1, 40)
 
@@ -70,20 +70,26 @@ class Process:
             struct.pack_into("<8xQQ8xQ", self.bytes, entry + 96, 6, code.start, len(code))
 
 
-def test_registered_objects_are_followed_as_they_come_and_go():
+def test_an_object_counts_only_if_it_is_listed_before_the_pause_and_after():
     process, one, other = Process(), range(0x5000, 0x5100), range(0x5080, 0x5200)
-    objects = JitObjects(process)
-    objects.follow([process.DESCRIPTOR])
+    objects = JitList(process, process.DESCRIPTOR)
+
+    def at(address):
+        return [found.code for found in objects.covering([address])]
+
     process.register(one, last=256)  # a cycle
-    assert objects.covering(0x5090).code == (one,)
+    assert at(0x5090) == []
+    objects.update()
+    assert at(0x5090) == [(one,)]
     process.register(other)  # in the same memory, so that the descriptor does not change
-    assert (objects.covering(0x5090).code, objects.covering(0x5000)) == ((other,), None)
-    process.register()
-    assert objects.covering(0x5090) is None
+    assert at(0x5090) == []
+    objects.update()
+    assert (at(0x5090), at(0x5000)) == ([(other,)], [])
     process.register(one)
-    assert objects.covering(0x5000)
-    process.bytes.clear()  # it has ended, and samples are still to be unwound
-    assert objects.covering(0x5000).code == (one,)
+    objects.update()
+    assert at(0x5000) == [(one,)]
+    process.register()
+    assert at(0x5000) == []
 
 
 @given(st.binary(max_size=600))
@@ -91,10 +97,9 @@ def test_any_bytes_give_only_objects_that_cover_the_address(noise):
     process = Process()
     process.register(range(0x5000, 0x5100), range(0x6000, 0x6100))
     process.bytes[250 : 250 + len(noise)] = noise
-    objects = JitObjects(process)
-    objects.follow([process.DESCRIPTOR])
-    found = objects.covering(0x6001)
-    assert found is None or any(0x6001 in code for code in found.code)
+    objects = JitList(process, process.DESCRIPTOR)
+    objects.update()
+    assert all(any(0x6001 in code for code in each.code) for each in objects.covering([0x6001]))
 
 
 TAGS = "B2v1B8c8tJTC_2E5ArrayIdLi1E1C7mutable7alignedE"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gdbprof.cli.terminal import styled
 from gdbprof.output.text import printable
-from gdbprof.session.held import Pair
+from gdbprof.session.held import Pair, first_difference
 from gdbprof.session.pipeline import Unwound
 
 _NAME = 44  # columns
@@ -14,9 +14,11 @@ _NAME = 44  # columns
 
 def verification(unwound: Unwound, pairs: list[Pair]) -> Iterator[str]:
     thread, cut = unwound.thread, unwound.native.cut
-    first = next((index for index, pair in enumerate(pairs) if pair.differs), None)
+    first, is_by_data = first_difference(pairs)
     shared = sum(all(pair) for pair in pairs)
     verdict = f"they differ at frame {first}" if first is not None else f"{shared} frames agree"
+    if not is_by_data:
+        verdict += ", where gdb has no unwind data and guesses"
     if first is None and shared < len(pairs):
         ours_ends = f"ours ends there ({cut.value if cut else 'at its root'}), and gdb goes on"
         verdict += f"; {ours_ends if pairs[shared].theirs else 'gdb ends there, and ours goes on'}"
