@@ -122,6 +122,7 @@ def _compiled_at(native: NativeStack, frame: Frame, among: range, least: int) ->
 
     Which one does not matter, unless a frame that is shown lies between them.
     """
+    among = among[1:] if among.start == 0 and not native.cut else among  # the program's `_start`
     own = [index for index in among if native.frames[index].location.role is Role.COMPILED]
     for index in own:
         if _is_body(native, index, frame):
