@@ -23,7 +23,7 @@ class Conventions:
     """What the numbers in a build's structures mean, which its types do not say."""
 
     line_table: str  # a key of line_tables.DECODERS
-    anchor: str  # "held", "cframe" or "shim": see cpython.stack; "none" pairs by order
+    anchor: str  # "held", "cframe" or "shim": see cpython.runs; "none" pairs by order
     index_scale: int = 1  # bytes for each unit of frame.instruction_index
     executing_state: int | None = None  # frame.state of a frame that the loop is running
     generator_owner: int | None = None

@@ -10,8 +10,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
+from gdbprof.cpython.runs import StateCopy
 from gdbprof.cpython.runtime import Runtime
-from gdbprof.cpython.stack import StateCopy, ThreadState
+from gdbprof.cpython.stack import ThreadState
 from gdbprof.model.memory import WORD, Memory, read_word
 
 MAX_SUSPECTS = 64  # states of other threads that are looked at for one sample
@@ -25,7 +26,9 @@ class ThreadStack:
         self, memory: Memory, whole: range | None, sp: int, start: int = 0, content: bytes = b""
     ) -> None:
         """`sp` is zero if it is not known. `content` is a copy from `start` on, if there is one."""
-        self.whole = whole or range(0)
+        # After a fork by another thread, the process's first has a stack that it does not use.
+        self.whole = whole if whole and (not sp or sp in whole) else range(0)
+        self.may_be_inherited = False  # likewise, but without `sp` that cannot be seen
         self.live = range(sp, self.whole.stop) if sp in self.whole else self.whole
         self.start, self.content = start, content
         self._memory = memory
@@ -88,7 +91,9 @@ class Ownership:
         suspects = self._current_suspects()
         if not any(copy.chain for _, copy in found):
             suspects = [*suspects, *self._runtime.gil_holders()]
-        for state in dict.fromkeys(suspects):
+        if stack.may_be_inherited:
+            suspects = [state for state in suspects if state.pointer in self._pointers]
+        for state in dict.fromkeys(suspects) if stack.whole else ():
             if state.pointer != pointer and self._may_be_on(state, stack):
                 copy = self._stacks.copy_state(state.address, stack.content, stack.start)
                 is_torn = state in self._lent and not self._is_held  # if not proven, that is

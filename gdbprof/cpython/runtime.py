@@ -213,7 +213,7 @@ class Runtime:
         for _ in range(_CHECKS):
             with ignored(Unreadable):
                 states = [each for found in self.thread_states().values() for each in found]
-                stacks = (self.stacks.decode(self.stacks.copy([s.address])) for s in states)
+                stacks = (self.stacks.decoder.decode(self.stacks.copy([s.address])) for s in states)
                 damaged = False
                 for stack in stacks:
                     frames = sum(len(run.frames) for run in stack.runs)

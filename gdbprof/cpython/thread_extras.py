@@ -19,7 +19,8 @@ from gdbprof.cpython.concurrency.weaving import Located, TaskWeaver
 from gdbprof.cpython.layout import Layout
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.objects.types import Types
-from gdbprof.cpython.stack import Chain, PythonCopy, StackReader, ThreadState
+from gdbprof.cpython.runs import Chain, PythonCopy
+from gdbprof.cpython.stack import StackReader, ThreadState
 from gdbprof.cpython.variables import read_variables
 from gdbprof.model.frames import GREENLET_MARKER, PythonStack, Run
 from gdbprof.model.log import log_ignored

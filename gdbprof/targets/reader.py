@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gdbprof.builds.interpreter import Interpreter, InterpreterFinder, is_named_python
-from gdbprof.cpython.ownership import Ownership, ThreadStack
 from gdbprof.cpython.runtime import Runtime
-from gdbprof.cpython.stack import PythonCopy, ThreadState, interleave
 from gdbprof.cpython.thread_extras import Extras, ExtrasCopy, ExtrasOptions
-from gdbprof.model.frames import Proof, PythonStack, Reason
+from gdbprof.model.frames import PythonStack, Reason
 from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.mappings import Mapping
-from gdbprof.model.memory import WORD, Unreadable, read_int, whole_words
+from gdbprof.model.memory import WORD, Unreadable, whole_words
 from gdbprof.model.samples import Gil, Process, Status
 from gdbprof.model.snapshots import Block, Image, NativeCopy, Snapshot, ThreadContext
 from gdbprof.targets.jit_objects import JitObjects
+from gdbprof.targets.python_frames import FramesCopy, PythonFrames
 from gdbprof.targets.target import Target
 
 MAX_STACK = 16 << 20  # bytes of one C stack
@@ -37,13 +36,10 @@ class ThreadCopy(NamedTuple):
     runtime: Runtime | None
     stacks: tuple[Block, ...] = ()
     truncated: bool = False
-    states: Sequence[ThreadState] = ()
-    python: PythonCopy | None = None  # None if the runtime's list of threads could not be read
+    python: FramesCopy | None = None  # None if the runtime's list of threads could not be read
     gil: Gil = Gil.UNKNOWN
     collecting: bool = False
     extras: ExtrasCopy | None = None
-    others: tuple[tuple[Runtime, PythonCopy], ...] = ()  # its frames in further copies of CPython
-    stack: ThreadStack | None = None
 
     @property
     def is_reusable(self) -> bool:
@@ -61,8 +57,7 @@ class TargetReader:
         self._searched: tuple[Mapping, ...] = ()
         self._next_search = 0.0
         self._image: Image | None = None
-        self._owners: dict[Runtime, Ownership] = {}
-        self._next_survey = 0.0
+        self._frames = PythonFrames(target)
         self._jit = JitObjects(target)
 
     @property
@@ -157,51 +152,11 @@ class TargetReader:
         pointer = self.target.thread_pointer(tid)
         if self.options.native:
             self._jit.prepare()
-        if runtime := self.runtime:
-            if runtime not in self._owners or time.monotonic() >= self._next_survey:
-                self._survey(runtime)
+        if (found := self.interpreter) and (runtime := found.runtime):
+            self._frames.prepare((runtime, *found.others))
             with ignored(Unreadable):
                 states = runtime.states_of(pointer)
                 runtime.extras.prepare(states, self.options.extras, self.target.heap)
-
-    def _survey(self, runtime: Runtime) -> None:
-        pointers = set()
-        for tid in self.target.thread_ids():
-            with ignored(OSError):
-                pointers.add(self.target.thread_pointer(tid))
-        found = self.interpreter
-        self._owners = {
-            each: self._owner(each) for each in (runtime, *(found.others if found else ()))
-        }
-        for owner in self._owners.values():
-            owner.survey(pointers)
-        self._next_survey = time.monotonic() + _SECOND_LOOK
-
-    def _owner(self, runtime: Runtime) -> Ownership:
-        return self._owners.get(runtime) or Ownership(runtime, self._is_on_a_stack, self._has_id)
-
-    def _is_on_a_stack(self, address: int) -> bool:
-        for tid in self.target.thread_ids():
-            with ignored(OSError):
-                if address in (self.target.stack_range(tid) or ()):
-                    return True
-        return False
-
-    def _has_id(self, pointer: int, tid: int) -> bool:
-        """The thread that made a fork lives on under a new id, as the process's first."""
-        target = self.target
-        with ignored(OSError, LookupError):
-            if target.thread_pointer(target.pid) == pointer:
-                return True
-        return any(
-            read_int(target.memory, pointer + at) == tid for at in target.arch.tid_in_descriptor
-        )
-
-    def _copy_python(
-        self, runtime: Runtime, pointer: int, stack: ThreadStack
-    ) -> tuple[list[ThreadState], PythonCopy]:
-        found = self._owner(runtime).copy(pointer, stack)
-        return [state for state, _ in found], runtime.stacks.with_codes([each for _, each in found])
 
     def copy(self, context: ThreadContext) -> ThreadCopy:
         """Copy a thread that holds still. All that runs here adds to the pause.
@@ -210,42 +165,21 @@ class TargetReader:
         """
         native, runtime = self.options.native and bool(context.registers), self.runtime
         stacks, truncated = self._copy_stacks(context) if native else ((), False)
-        found, pointer, others = self.interpreter, context.thread_pointer, []
+        found = self.interpreter
         if found is None or runtime is None:
             return ThreadCopy(context, runtime, stacks, truncated)
-        stack = ThreadStack(
-            self.target.memory,
-            context.stack_range,
-            self._sp(context),
-            *(stacks[-1] if stacks else (0, b"")),
-        )
         try:
-            states, python = self._copy_python(runtime, pointer, stack)
-            for other in found.others:
-                others.append((other, self._copy_python(other, pointer, stack)[1]))
+            python = self._frames.copy((runtime, *found.others), context, self._sp(context), stacks)
         except Unreadable as error:
             log_ignored(error)
             return ThreadCopy(context, runtime, stacks, truncated)
-        if (others or states[1:]) and runtime.stacks.proof is Proof.HELD:
-            stack.fetch()
+        states = python.states
         gil = runtime.gil(states, context.futex)
         flag = runtime.is_collecting(states)
         # The flag is the interpreter's. The native stack shows which thread it is about.
         collecting = flag is not False if native else bool(flag) and gil is Gil.HELD
-        extras = runtime.extras.copy(states, python, self._sp(context), self.options.extras)
-        return ThreadCopy(
-            context,
-            runtime,
-            stacks,
-            truncated,
-            states,
-            python,
-            gil,
-            collecting,
-            extras,
-            tuple(others),
-            stack,
-        )
+        extras = runtime.extras.copy(states, python.first, self._sp(context), self.options.extras)
+        return ThreadCopy(context, runtime, stacks, truncated, python, gil, collecting, extras)
 
     def decode(self, tid: int, copy: ThreadCopy) -> Snapshot:
         """Decode a raw copy into a Snapshot. Runs after the thread has resumed.
@@ -264,14 +198,8 @@ class TargetReader:
         elif copy.python is None:
             extras = Extras(PythonStack(damage=Reason.BROKEN_PYTHON_STACK))
         else:
-            extras = Extras(runtime.stacks.decode(copy.python, _places(runtime, copy)))
-            if copy.extras:
-                extras = runtime.extras.decode(extras.python, copy.python, copy.extras)
-            for other, python in copy.others:
-                extras = _joined(
-                    extras, other.stacks.decode(python, _places(other, copy)), _places(other, copy)
-                )
-        name = runtime.thread_name(list(copy.states)) if runtime else ""
+            extras = copy.python.decode(copy.extras)
+        name = runtime.thread_name(copy.python.states) if runtime and copy.python else ""
         lacks = self.options.native and not context.registers
         return Snapshot(
             self.target.pid,
@@ -315,23 +243,3 @@ class TargetReader:
 def _copies(mappings: Sequence[Mapping], found: Interpreter) -> list[tuple[object, ...]]:
     """The mappings that are, or may be, CPython."""
     return [m[:4] for m in mappings if is_named_python(m) or m[:4] == found.mapping[:4]]
-
-
-def _places(runtime: Runtime, copy: ThreadCopy) -> Callable[[int], int]:
-    return copy.stack.place_of if copy.stack and runtime.stacks.proof is Proof.HELD else int
-
-
-def _joined(extras: Extras, other: PythonStack, place_of: Callable[[int], int]) -> Extras:
-    """With the frames in another copy of CPython. Locals are read only in the first."""
-    own = extras.python
-    if not other.runs:
-        return extras
-    if not own.runs:
-        return extras._replace(python=other)
-    if own.proof is not other.proof:
-        return extras._replace(python=own._replace(damage=own.damage or Reason.NO_THREAD_STATE))
-    runs, values, variables = interleave([own.runs, other.runs], place_of), iter(extras.locals), []
-    for run in runs if extras.locals else ():
-        variables += [next(values, ()) if run in own.runs else () for _ in run.frames]
-    joined = own._replace(runs=runs, damage=own.damage or other.damage)
-    return extras._replace(python=joined, locals=tuple(variables))

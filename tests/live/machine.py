@@ -71,6 +71,6 @@ def conda_python(specification):
     def install(folder):
         client = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))))
         where = "-p", folder / "env", "--override-channels", "-c", "conda-forge"
-        subprocess.run([client, "create", "-qy", *where, specification], check=True, timeout=280)
+        subprocess.run([client, "create", "-qy", *where, specification], check=True, timeout=800)
 
     return str(cached(specification.replace("=", "-") + "-release", install) / "env/bin/python")

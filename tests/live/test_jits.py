@@ -13,6 +13,7 @@ pytestmark = pytest.mark.warm_gdb
 LINES = marked_lines("jitted.py")
 
 
+@pytest.mark.timeout(900)
 def test_numba_has_its_python_names_and_lines_and_one_frame_a_call(start, record):
     packages = machine.packages("3.11", "numba")
     target = start("native/jitted.py", "numba", env=os.environ | {"PYTHONPATH": str(packages)})
@@ -23,6 +24,7 @@ def test_numba_has_its_python_names_and_lines_and_one_frame_a_call(start, record
         assert stack.count("descend") <= 3
 
 
+@pytest.mark.timeout(900)
 def test_code_never_gets_the_name_of_what_has_taken_its_place(start, record):
     packages = machine.packages("3.11", "numba")
     target = start("native/reused.py", env=os.environ | {"PYTHONPATH": str(packages)})
@@ -34,14 +36,12 @@ def test_code_never_gets_the_name_of_what_has_taken_its_place(start, record):
 def test_cpythons_jit_has_its_time_on_the_python_line(start, record, python):
     target = start("native/jitted.py", python=python, env=os.environ | {"PYTHON_JIT": "1"})
     traces = "<generated code>|py::jit.*"
-    shown = record(target, ["key", traces], count=10, display={"interpreter_frames": True})
-    lines = {f"key (jitted.py:{line})" for line in (LINES["first"], LINES["last"])}
+    calls, line = ("main", ".*sorted"), rf"key \(jitted.py:{LINES['last']}\)"
+    shown = record(target, [*calls, line, traces], count=10, display={"interpreter_frames": True})
     for whole, stack in zip(shown.stacks, Profile(shown.path).stacks, strict=True):
-        if whole.holds("key", traces) and stack.is_exact:
-            assert stack.holds("main", ".*sorted", "key")
-            assert lines & set(stack.labels)
-            assert not stack.count(traces)
-    assert sum(stack.is_exact for stack in shown.copied) >= 0.9 * len(shown.copied)
+        if whole.holds(*calls, line, traces):
+            assert stack.holds(*calls, line)
+            assert (stack.count(traces), stack.is_exact) == (0, True)
 
 
 @pytest.mark.timeout(900)

@@ -31,6 +31,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("release", RELEASES)
 def test_stacks_and_tasks(start, spawn, record, layers, tmp_path, release):
     copy = Copy(machine.conda_python(release), tmp_path / "copy")

@@ -64,6 +64,14 @@ def test_a_state_that_a_fork_has_left_is_nobodys(scene, record, python, native):
     assert any(stack.is_exact for stack in profile.stacks_with("work"))
 
 
+@pytest.mark.parametrize("native", [True, False])
+@pytest.mark.parametrize("python", ["3.9", "3.13"])
+def test_the_child_of_a_second_thread_has_not_the_firsts_frames(scene, record, python, native):
+    profile = record(scene("forking_thread", python), ["fork", "work"], count=5, native=native)
+    assert not profile.matching("forking_thread")
+    assert any(stack.is_exact for stack in profile.stacks_with("work"))
+
+
 @pytest.mark.parametrize("python", ["3.9", "3.13"])
 def test_frames_that_finalization_has_freed_leave_a_marker(scene, record, python):
     profile = record(scene("finalizer", python), ["spin_for_ever"], count=3)

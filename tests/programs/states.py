@@ -65,6 +65,17 @@ def forker():
     sys.stdin.read()
 
 
+def forking_thread():
+    def fork():
+        while not is_waiting_for_ever(threading.main_thread()):
+            os.sched_yield()
+        if holding.fork() == 0:
+            work()
+
+    threading.Thread(target=fork).start()
+    threading.Event().wait()
+
+
 def finalizer():
     class Slow:
         def __del__(self, write=os.write, read=os.read):

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from gdbprof.cpython.objects import coroutines, dicts
 from gdbprof.cpython.objects.coroutines import Phase
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.cpython.stack import Chain, StackReader
+from gdbprof.cpython.runs import Chain
+from gdbprof.cpython.stack import StackReader
 from gdbprof.model.memory import WORD, Unreadable
 
 C_TASK = "_asyncio.Task"

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.cpython.stack import Chain, StackReader
+from gdbprof.cpython.runs import Chain
+from gdbprof.cpython.stack import StackReader
 from gdbprof.model.memory import WORD, Unreadable, whole_words
 
 GREENLET = "greenlet.greenlet"

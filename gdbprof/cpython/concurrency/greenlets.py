@@ -12,7 +12,8 @@ from gdbprof.cpython.concurrency.tasks import share_out
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.cpython.stack import Chain, StackReader
+from gdbprof.cpython.runs import Chain
+from gdbprof.cpython.stack import StackReader
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import WORD, Unreadable
 

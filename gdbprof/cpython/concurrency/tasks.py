@@ -15,7 +15,8 @@ from gdbprof.cpython.objects import coroutines, dicts
 from gdbprof.cpython.objects.coroutines import Phase
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.cpython.stack import Chain, StackReader
+from gdbprof.cpython.runs import Chain
+from gdbprof.cpython.stack import StackReader
 from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.memory import WORD, Unreadable
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from gdbprof.cpython.concurrency.greenlets import GreenletsCopy
 from gdbprof.cpython.concurrency.tasks import TasksCopy
-from gdbprof.cpython.stack import Chain
+from gdbprof.cpython.runs import Chain
 from gdbprof.model.frames import GREENLET_MARKER, Frame, marker
 from gdbprof.model.snapshots import Suspended, Task
 

@@ -9,7 +9,7 @@ def with_numba():
     @numba.njit(debug=True)
     def descend(depth):
         total = 0.0
-        for step in range(1, 200000 if depth == 0 else 1):  # @loop
+        for step in range(1, 200000 if depth == 0 else 1):
             total += 1 / step
         return total if depth == 0 else descend(depth - 1) + total  # @recursion
 
@@ -18,7 +18,7 @@ def with_numba():
 
 def key(value):
     total = 0
-    for step in range(100000):  # @first
+    for step in range(100000):
         total += step & 3  # @last
     return total
 
