@@ -79,7 +79,7 @@ class Rewrites:
         self._watched = [
             index
             for index, mapping in enumerate(mappings)
-            if mapping.inode and not _INSTALLED.search(mapping.path)
+            if mapping.inode and not mapping.is_jitdump and not _INSTALLED.search(mapping.path)
         ]
 
     def stamped(self, mappings: tuple[Mapping, ...], root: str) -> tuple[Mapping, ...]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 DELETED = " (deleted)"
 VDSO = "[vdso]"
+_JITDUMP = re.compile(r"/jit-\d+\.dump\Z")
 
 
 class Mapping(NamedTuple):
@@ -24,6 +26,11 @@ class Mapping(NamedTuple):
     def is_generated(self) -> bool:
         """For an executable one: its code was made at run time."""
         return not self.has_image or self.path.startswith(("/memfd:", "/dev/zero"))
+
+    @property
+    def is_jitdump(self) -> bool:
+        """A JIT maps that file as code only so that a profiler can find it."""
+        return bool(_JITDUMP.search(self.name))
 
     @property
     def name(self) -> str:

@@ -90,6 +90,8 @@ def _with_orphans(
     if not (empty := [loop for loop in loops if loop not in placed]):
         return Pairing(hosts)
     spent = [run.anchor for run in python.runs if not run.frames]
+    # A loop in another library than these is of a Python that is not being read.
+    own = {frames[index].location.library for index in placed or empty}
     first = min(placed, default=len(frames))
     orphans = tuple(
         loop
@@ -97,7 +99,7 @@ def _with_orphans(
         if not any(frames[loop].sp <= anchor < frames[loop].cfa for anchor in spent)
         and not (native.cut and loop == 0 and None in hosts)  # its extent is not known
         and not (python.damage and loop < first)  # the damage has its own marker
-        and not _may_be_in_prologue(frames[loop + 1 :])
+        and not (frames[loop].location.library in own and _may_be_in_prologue(frames[loop + 1 :]))
     )
     return Pairing(hosts, Reason.NO_THREAD_STATE if orphans else None, orphans)
 

@@ -17,7 +17,6 @@ from gdbprof.model.frames import CodeLocation, Evidence, Frame, Kind, Reason, cl
 from gdbprof.model.log import ignored
 from gdbprof.model.mappings import VDSO, Mapping
 from gdbprof.model.rules import Derived, UnwindEntry
-from gdbprof.symbols import jitdump
 from gdbprof.symbols.generated_code import GeneratedCode
 from gdbprof.symbols.library import Library
 from gdbprof.targets.target import TargetFiles
@@ -105,6 +104,8 @@ class AddressSpace:
         if arch.ends_with_indirect_call(code):
             return True
         target = arch.direct_call_target(code, caller)
+        if target == caller:  # in a JIT's object, which has not been relocated
+            return not self._locate(caller)
         if target is None or self._mapping(target) is None:
             return False
         located = self._locate(address)
@@ -186,7 +187,7 @@ class Libraries:
     def _library(self, mapping: Mapping, target: TargetFiles) -> Library | None:
         if mapping.path == VDSO and VDSO in self._known:
             return self._known[VDSO]
-        is_file = mapping.has_image and not jitdump.NAME.fullmatch(mapping.name)
+        is_file = mapping.has_image and not mapping.is_jitdump
         stream = target.open_mapped(mapping) if is_file else None
         if stream is None:
             return None

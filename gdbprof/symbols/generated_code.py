@@ -20,7 +20,6 @@ from gdbprof.model.mappings import Mapping
 from gdbprof.model.memory import PAGE
 from gdbprof.model.rules import UnwindEntry
 from gdbprof.model.snapshots import Registered
-from gdbprof.symbols import jitdump
 from gdbprof.symbols.jitdump import JitDump
 from gdbprof.symbols.library import Library
 from gdbprof.symbols.perf_map import PerfMap
@@ -61,11 +60,18 @@ class GeneratedCode:
         if not self._perf_map and (file := target.perf_map()):
             self._perf_map = PerfMap(file)
         for mapping in mappings:
-            if jitdump.NAME.fullmatch(mapping.name) and mapping.name not in self._dumps:
+            if mapping.is_jitdump and mapping.name not in self._dumps:
                 if stream := target.open_mapped(mapping):
                     self._dumps = self._dumps | {mapping.name: JitDump(stream)}
             elif mapping.is_generated and not self._trampolines.get(mapping):
                 self._copy(mapping)
+
+    def _object_at(self, address: int) -> Library | None:
+        for each in self.registered:
+            if any(address in part for part in each.code):
+                library = self._open_object(each.packed)
+                return library if library.binary else None
+        return None
 
     def _copy(self, mapping: Mapping) -> None:
         size, read = mapping.end - mapping.start, self._memory.read_some
@@ -84,11 +90,10 @@ class GeneratedCode:
 
     def entry(self, mapping: Mapping, address: int) -> UnwindEntry:
         """Without a name it has no address either, which would mean nothing in another run."""
-        found = (each for each in self.registered if any(address in part for part in each.code))
-        library = next((self._open_object(each.packed) for each in found), None)
+        library = self._object_at(address)
         path, offset = clean_text(mapping.name), address - mapping.start + mapping.offset
         rule = None
-        if library and library.binary:
+        if library:
             location, rule, _ = library.entry(address)
             location = location._replace(evidence=Evidence.JIT_UNWIND_DATA) if rule else location
         else:
@@ -104,6 +109,8 @@ class GeneratedCode:
 
     def deriver(self, address: int, mapping_at: Callable[[int], Mapping | None]) -> Deriver:
         """One that is up to date for the code at the address."""
+        if library := self._object_at(address):
+            return library.code.deriver
         self._mapping_at, page = mapping_at, address & -PAGE
         pages = [page] if page in self._pages else list(self._pages)
         if len(self._pages) > _MAX_PAGES or any(

@@ -1,13 +1,9 @@
-"""The names and lines that a JIT writes for perf in jit-PID.dump.
-
-The process maps that file as code, so that a profiler can find it. It grows as the process runs.
-"""
+"""The names and lines that a JIT writes for perf in jit-PID.dump. It grows as the process runs."""
 
 from __future__ import annotations
 
 import bisect
 import os
-import re
 import struct
 from typing import BinaryIO
 
@@ -15,7 +11,6 @@ from gdbprof.elf.file import Symbol
 from gdbprof.model.log import ignored
 from gdbprof.symbols.perf_map import MAX_NAME, MAX_SYMBOLS, Names
 
-NAME = re.compile(r".*/jit-\d+\.dump")
 MAX_RECORDS = 2_000_000
 _MAX_LINE_TABLE = 1 << 20  # bytes
 _HEADER = struct.Struct("<4s4xI")  # magic, and the header's size

@@ -32,6 +32,19 @@ def test_code_never_gets_the_name_of_what_has_taken_its_place(start, record):
     assert not profile.matching("py_one", "jit_two") + profile.matching("py_two", "jit_one")
 
 
+def test_a_jitdump_file_is_followed_as_it_grows(start, record):
+    target = start("native/dumping.py")
+    steps = [("<generated code>", b"first\n"), (r"first \(made.js:5\)", b"second\n")]
+
+    def advance(profile):
+        if steps and profile.matching(steps[0][0]):
+            target.stdin.write(steps.pop(0)[1])
+            target.stdin.flush()
+        return profile.matching("main", "ffi_call", r"second \(made.js:6\)")
+
+    assert all(stack.is_exact for stack in record(target, advance).stacks_with("first|second"))
+
+
 @pytest.mark.parametrize("python", ["3.14", "3.15"])
 def test_cpythons_jit_has_its_time_on_the_python_line(start, record, python):
     target = start("native/jitted.py", python=python, env=os.environ | {"PYTHON_JIT": "1"})

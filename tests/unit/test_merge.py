@@ -171,6 +171,14 @@ def test_a_loop_that_has_called_other_code_must_have_its_frames(proof, kept):
     assert (merged.quality, merged.reason) == (Quality.PARTIAL, Reason.NO_THREAD_STATE)
 
 
+def test_a_loop_of_another_python_is_not_excused_as_being_entered():
+    native, python, _ = build(SANDWICH[:4], Proof.EXTENT)
+    *outer, leaf = native.frames
+    leaf = leaf._replace(location=leaf.location._replace(library="other"))
+    merged = merge(NativeStack((*outer, leaf)), python._replace(runs=python.runs[:1]))
+    assert merged.frames[-1] == gap(Reason.NO_THREAD_STATE)
+
+
 def test_a_loop_that_is_freeing_its_last_frame_is_known_by_its_anchor():
     native, python, truth = build(SANDWICH, Proof.EXTENT)
     runs = Run(python.runs[0].anchor, (), idle=True), python.runs[1]
