@@ -84,7 +84,9 @@ class State:
         for step in range(-odd, size, WORD):
             self.written.add(word := plus(address, step) or address)
             self.words.pop(word, None)
-        if value and not odd:
+        if value == Formula(address.register, (*address.offsets, 0)) and not odd:
+            self.written.remove(address)  # it holds again what it did at the start
+        elif value and not odd:
             self.words[address] = value
 
     def call(self) -> None:

@@ -98,6 +98,12 @@ def test_a_loop_that_moves_the_stack_pointer_gives_no_rule():
         assert deriver(lines, knows_entry).derive(START + 1, True) is None
 
 
+def test_a_register_that_a_loop_saves_again_each_time_round_is_found():
+    lines = ["push %rbp", "xor %ebp,%ebp", "call *%rax", "pop %rbp", f"jne {START:#x}", "ret"]
+    rule = deriver(lines, knows_entry=False).derive(START + 2, True).rule
+    assert dict(rule.changes)[ARCH.fp] == Formula(ARCH.sp, (0, 0))
+
+
 def test_what_follows_a_call_that_never_returns_is_not_taken_for_the_way_out():
     lines = ["push %rbx", "call *%rax", "push %rbp", "call *%rax", "pop %rbp", "ret"]
     assert deriver(lines, knows_entry=False).derive(START + 2, False) is None
