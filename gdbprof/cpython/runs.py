@@ -69,39 +69,42 @@ class Decoder:
     def decode(self, copy: PythonCopy, place_of: Callable[[int], int] = int) -> PythonStack:
         """`place_of` says where on the C stack an anchor is, or is held."""
         stacks: list[list[Run]] = []
-        damage = None
+        damage, is_unbegun = None, False
         for state in reversed(copy.states):  # the newest interpreter comes first in the list
             found: list[Run] = []
             try:
                 self._decode_state(state, copy, found)
                 if self._is_half_linked(state, copy):
                     damage = Reason.BROKEN_PYTHON_STACK
+                is_unbegun |= self._is_unbegun(state, copy)
             except Unreadable as error:
                 log_ignored(error)
                 damage = Reason.BROKEN_PYTHON_STACK
             damage = damage or state.damage
             stacks += [found[::-1]] * bool(found)
         runs = interleave(stacks, place_of) if stacks[1:] else tuple(*stacks)
+        if is_unbegun and not damage:
+            return PythonStack(runs, self.proof, Reason.BROKEN_PYTHON_STACK, is_unbegun=True)
         return PythonStack(runs, self.proof, damage)
 
     def _is_half_linked(self, state: StateCopy, copy: PythonCopy) -> bool:
         """Compilers may make a frame the current one before they store the link to its caller.
 
-        Until then a generator has no link, so the chain ends short of a shim; and up to 3.12 a
-        frame that has not begun may have the link of an earlier call, which skips callers.
+        Until then a generator has no link, so the chain ends short of a shim.
         """
-        conventions, frames = self._conventions, state.chain.values()
-        if state.damage or not frames or conventions.anchor not in ("cframe", "shim"):
+        shims = self._conventions.shim_owners
+        if state.damage or not (state.chain and shims) or self._conventions.anchor == "none":
             return False
-        leaf, root = next(iter(frames)), next(reversed(frames))
-        if conventions.shim_owners and root[self._flag] not in conventions.shim_owners:
-            return next(reversed(state.chain)) not in copy.lines
-        code = copy.codes.get(leaf[self._code]) if conventions.anchor == "cframe" else None
-        return (
-            code is not None
-            and not code.is_compiled
-            and self._offset(code, leaf[self._position]) < 0
-        )
+        root = next(reversed(state.chain))
+        return state.chain[root][self._flag] not in shims and root not in copy.lines
+
+    def _is_unbegun(self, state: StateCopy, copy: PythonCopy) -> bool:
+        """In 3.11 and 3.12 such a frame may have an earlier call's link, which skips callers."""
+        if not state.chain or self._conventions.anchor != "cframe":
+            return False
+        leaf = next(iter(state.chain.values()))
+        code = copy.codes.get(leaf[self._code])
+        return bool(code and not code.is_compiled and self._offset(code, leaf[self._position]) < 0)
 
     def _decode_state(self, state: StateCopy, copy: PythonCopy, runs: list[Run]) -> None:
         """Add the runs, leaf first. What was read before any damage stays in `runs`."""

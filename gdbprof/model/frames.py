@@ -178,6 +178,8 @@ class PythonStack(NamedTuple):
     proof: Proof = Proof.EXTENT
     damage: Reason | None = None  # why frames may be missing at the root
     parents: tuple[Frame, ...] = ()  # the frames of a running greenlet's parents
+    # Its only damage is a frame that has not begun, whose link the loop may have yet to store.
+    is_unbegun: bool = False
 
 
 class Merge(NamedTuple):

@@ -15,6 +15,7 @@ from gdbprof.model.log import ignored
 from gdbprof.model.samples import Process, Status, Thread
 from gdbprof.model.snapshots import Ended, Image, Snapshot, Started, Tick
 from gdbprof.session.options import Options
+from gdbprof.stacks.pairing import settled
 from gdbprof.stacks.unwind import unwind
 from gdbprof.symbols.address_space import AddressSpace, Libraries
 from gdbprof.targets.target import TargetFiles
@@ -115,6 +116,7 @@ class Pipeline:
             if snapshot.native and code:
                 code.generated.registered = snapshot.native.registered
                 native = unwind(snapshot.native, code, python)
+                python = settled(python, native)
         except GdbprofError:
             raise
         except Exception:

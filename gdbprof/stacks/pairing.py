@@ -46,6 +46,15 @@ def pair(native: NativeStack, python: PythonStack) -> Pairing:
     return Pairing([None] * len(runs), Reason.STACKS_DISAGREE if runs or loops else None)
 
 
+def settled(python: PythonStack, native: NativeStack) -> PythonStack:
+    """A loop stores a new frame's link before it calls anything, as to raise RecursionError."""
+    if not python.is_unbegun or native.cut or not (loops := loops_of(native)):
+        return python
+    callees = native.frames[loops[-1] + 1 :]
+    has_called = len(callees) > 1 and all(frame.sp < frame.cfa for frame in callees)  # no signal
+    return python._replace(damage=None, is_unbegun=False) if has_called else python
+
+
 def anchors_fit(native: NativeStack, python: PythonStack) -> bool:
     """Does a whole native stack have the frame of each run?"""
     doubt = pair(native, python).doubt

@@ -103,9 +103,11 @@ def _joined(extras: Extras, other: PythonStack, place_of: Callable[[int], int]) 
     if not own.runs:
         return extras._replace(python=other)
     if own.proof is not other.proof:
-        return extras._replace(python=own._replace(damage=own.damage or Reason.NO_THREAD_STATE))
+        return extras._replace(
+            python=own._replace(damage=own.damage or Reason.NO_THREAD_STATE, is_unbegun=False)
+        )
     runs, values, variables = interleave([own.runs, other.runs], place_of), iter(extras.locals), []
     for run in runs if extras.locals else ():
         variables += [next(values, ()) if run in own.runs else () for _ in run.frames]
-    joined = own._replace(runs=runs, damage=own.damage or other.damage)
+    joined = own._replace(runs=runs, damage=own.damage or other.damage, is_unbegun=False)
     return extras._replace(python=joined, locals=tuple(variables))

@@ -8,6 +8,7 @@ from gdbprof.analysis.display import Display, frame_label, visible
 from gdbprof.builds.interpreter import BuildOptions, InterpreterFinder
 from gdbprof.linux import ptrace
 from gdbprof.model.samples import State
+from gdbprof.stacks.pairing import settled
 from gdbprof.stacks.plumbing import tidy_merge
 from gdbprof.stacks.unwind import unwind
 from gdbprof.symbols.address_space import Libraries, SymbolOptions
@@ -36,7 +37,7 @@ def stacks_at_each_instruction(pid, steps):
             context = process.arch.kernel_context(State.RUNNING, ptrace.registers(pid), stack_range)
             snapshot = reader.decode(pid, reader.copy(context))
             native = unwind(snapshot.native, code, snapshot.python)
-            merged = tidy_merge(native, snapshot.python, collecting=False)
+            merged = tidy_merge(native, settled(snapshot.python, native), collecting=False)
             yield merged.quality, [frame_label(f, display) for f in visible(merged.frames, display)]
             step(_SINGLE_STEP, pid, None, None)
         os.waitpid(pid, 0)

@@ -18,6 +18,7 @@ from gdbprof.model.frames import (
     Run,
 )
 from gdbprof.stacks.merge import COLLECTION, gap, merge
+from gdbprof.stacks.pairing import settled
 from gdbprof.stacks.pairing_by_count import miscount
 
 TOP = 0x7FFF0000
@@ -177,6 +178,14 @@ def test_a_loop_of_another_python_is_not_excused_as_being_entered():
     leaf = leaf._replace(location=leaf.location._replace(library="other"))
     merged = merge(NativeStack((*outer, leaf)), python._replace(runs=python.runs[:1]))
     assert merged.frames[-1] == gap(Reason.NO_THREAD_STATE)
+
+
+def test_a_frame_that_has_not_begun_is_linked_once_its_loop_has_called_on():
+    for callees, damage in (0, Reason.BROKEN_PYTHON_STACK), (2, None):
+        native, python, _ = build([(30, 1), *[(4, 0)] * callees], Proof.EXTENT)
+        python = python._replace(damage=Reason.BROKEN_PYTHON_STACK)
+        assert settled(python._replace(is_unbegun=True), native).damage is damage
+        assert settled(python, native) == python
 
 
 def test_a_loop_that_is_freeing_its_last_frame_is_known_by_its_anchor():
