@@ -80,7 +80,7 @@ class Ownership:
         own, taken = self._runtime.states_of(pointer), set[int]()
         for state in own:
             copy = self._stacks.copy_state(state.address, stack.content, stack.start)
-            is_newest = all(other.interpreter != state.interpreter for other, _ in found)
+            is_newest = all(s.interpreter != state.interpreter for s, c in found if c.chain)
             if not (copy.chain or copy.damage) or (
                 self._is_believed(state, copy, stack, is_alone=len(own) == 1)
                 if is_newest
@@ -127,7 +127,7 @@ class Ownership:
     def _is_believed(
         self, state: ThreadState, copy: StateCopy, stack: ThreadStack, is_alone: bool
     ) -> bool:
-        """For the newest state that bears the thread's id in its interpreter."""
+        """For the newest state with frames that bears the thread's id in its interpreter."""
         if self._is_held:
             is_doubted = stack.whole and (not is_alone or state in self._lent)
             return not is_doubted or self._is_proven(state, copy, stack, ())

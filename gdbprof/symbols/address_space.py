@@ -104,8 +104,8 @@ class AddressSpace:
         if arch.ends_with_indirect_call(code):
             return True
         target = arch.direct_call_target(code, caller)
-        if target == caller:  # in a JIT's object, which has not been relocated
-            return not self._locate(caller)
+        if target == caller and not self._locate(caller):  # a JIT's object is not relocated
+            return True
         if target is None or self._mapping(target) is None:
             return False
         located = self._locate(address)

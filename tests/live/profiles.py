@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from gdbprof.analysis.display import Display, frame_label, visible
-from gdbprof.model.frames import Quality, Reason
+from gdbprof.model.frames import Kind, Quality, Reason
 from gdbprof.recording.reader import open_recording
 
 WAITING = "[waiting for a CPU]"
@@ -24,6 +24,13 @@ class Stack:
     @property
     def is_exact(self):
         return self.sample.quality is Quality.EXACT
+
+    @property
+    def is_half_linked(self):
+        """Caught entering a function, and on a busy machine without a CPU to move on."""
+        frames = [frame for frame in self.sample.stack if frame.kind is Kind.PYTHON]
+        is_broken = self.sample.reason is Reason.BROKEN_PYTHON_STACK
+        return is_broken and any(frame.line in (0, frame.first_line) for frame in frames[-1:])
 
     def count(self, pattern):
         return sum(_matches(pattern, label) for label in self.labels)
@@ -53,7 +60,9 @@ class Profile:
         return [stack for stack in self.stacks if stack.sample.reason is not Reason.NOT_COPIED]
 
     def matching(self, *patterns):
-        return [stack for stack in self.stacks if stack.holds(*patterns)]
+        return [
+            stack for stack in self.stacks if stack.holds(*patterns) and not stack.is_half_linked
+        ]
 
     def stacks_with(self, *patterns):
         """Never empty, so that a loop over them always checks something."""
