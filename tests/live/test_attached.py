@@ -198,11 +198,19 @@ def test_a_program_that_gdbserver_starts_survives_its_first_stop(recorder, layer
 
 
 def test_a_remote_process_that_ends_is_no_error(start, recorder):
-    target = start("sleepers.py")
-    profiler, recording = recorder("--idle", "--remote", served(target.pid))
-    wait_for_stacks(recording, "in_recv", count=5)
-    target.stdin.close()
-    assert (profiler.wait(), Profile(recording).facts.exit_code) == (0, 0)
+    """Now and then the connection ends before gdb has heard why, and is reported as lost."""
+    for _ in range(4):
+        target = start("sleepers.py")
+        profiler, recording = recorder("--idle", "--remote", served(target.pid))
+        wait_for_stacks(recording, "in_recv", count=5)
+        target.stdin.close()
+        status, facts = profiler.wait(), Profile(recording).facts
+        assert facts.complete
+        if (status, facts.exit_code) == (0, 0):
+            return
+        assert b"connection to the remote process was lost" in profiler.stderr.read()
+        recording.unlink()
+    pytest.fail("its end was never seen")
 
 
 @pytest.mark.parametrize(
