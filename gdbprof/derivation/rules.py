@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gdbprof.arch import Architecture
 from gdbprof.derivation.blocks import Block, Blocks
-from gdbprof.derivation.tracking import State, distance, plus, track
+from gdbprof.derivation.tracking import State, distance, load, plus, track
 from gdbprof.model.frames import Evidence
 from gdbprof.model.instructions import Flow
 from gdbprof.model.memory import WORD
@@ -169,9 +169,10 @@ def _rule_at_return(end: State, arch: Architecture) -> Rule | None:
 
 def _rules_in(state: State, arch: Architecture) -> list[Rule]:
     """One for each way to the stack pointer at the entry, the most robust first."""
-    order = [*arch.callee_saved, arch.sp, *range(len(arch.registers))]
-    order = [*dict.fromkeys([arch.fp, *order])]
     at_entry = Formula(arch.sp, (0,))
+    if at_entry in state.written:  # the return address has been overwritten
+        return []
+    order = [*dict.fromkeys([arch.fp, *arch.callee_saved, arch.sp, *range(len(arch.registers))])]
     is_fixed = distance(state.sp, at_entry) is not None
     # A register that merely points into the frame may be changed on a path that was not seen.
     holders = [n for n in order if n in (arch.fp, arch.sp) or not is_fixed]
@@ -181,8 +182,6 @@ def _rules_in(state: State, arch: Architecture) -> list[Rule]:
             places = (_by_register(state, number, address) for number in order)
             if place := next(filter(None, places), None):
                 tops.append(Formula(place.register, (*place.offsets, above)))
-    if at_entry in state.written:  # the return address has been overwritten
-        return []
     return [_rule_from(state, top, order, arch) for top in tops]
 
 
@@ -193,9 +192,6 @@ def _by_register(state: State, number: int, value: Formula) -> Formula | None:
 
 def _rule_from(state: State, top: Formula, order: list[int], arch: Architecture) -> Rule:
     """`top` is where the return address lies."""
-
-    def load(place: Formula | None) -> Formula | None:
-        return place and Formula(place.register, (*place.offsets, 0))
 
     def saved_at(address: Formula) -> Formula | None:
         if (distance(address, state.sp) or 0) < 0:  # it has been popped, or is in the red zone

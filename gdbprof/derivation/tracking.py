@@ -26,6 +26,10 @@ def plus(value: Formula | None, amount: int) -> Formula | None:
     return Formula(value.register, (*value.offsets[:-1], value.offsets[-1] + amount))
 
 
+def load(address: Formula | None) -> Formula | None:
+    return address and Formula(address.register, (*address.offsets, 0))
+
+
 def distance(high: Formula | None, low: Formula | None) -> int | None:
     if high and low and (high.register, high.offsets[:-1]) == (low.register, low.offsets[:-1]):
         return high.offsets[-1] - low.offsets[-1]
@@ -60,7 +64,7 @@ class State:
             return address and self.words.get(address)
         if address.register < 0 or len(address.offsets) > _MAX_LOADS:
             return None
-        return Formula(address.register, (*address.offsets, 0))
+        return load(address)
 
     def apply(self, effects: Iterable[Effect], place: int) -> None:
         """A stack pointer that becomes unknown gets a negative base, made from `place`."""
@@ -84,7 +88,7 @@ class State:
         for step in range(-odd, size, WORD):
             self.written.add(word := plus(address, step) or address)
             self.words.pop(word, None)
-        if value == Formula(address.register, (*address.offsets, 0)) and not odd:
+        if value == load(address) and not odd:
             self.written.remove(address)  # it holds again what it did at the start
         elif value and not odd:
             self.words[address] = value
