@@ -86,8 +86,14 @@ def threads() -> list[list[int]]:
 def registers(number: int, names: list[str]) -> list[Any]:
     thread = _select(number)
     frame = gdb.newest_frame()
-    values = [int(frame.read_register(name)) % (1 << 64) for name in names]
-    return [thread.inferior.pid, _tid(thread), values]
+    return [thread.inferior.pid, _tid(thread), [_register(frame, name) for name in names]]
+
+
+def _register(frame: gdb.Frame, name: str) -> int:
+    try:
+        return int(frame.read_register(name)) % (1 << 64)
+    except ValueError:  # before version 13, gdb lacks aarch64's thread register
+        return 0
 
 
 def has_trap(number: int) -> bool:

@@ -5,14 +5,23 @@ from __future__ import annotations
 import functools
 import os
 
+from gdbprof.arch.aarch64 import AARCH64
 from gdbprof.arch.architecture import Architecture
 from gdbprof.arch.x86_64 import X86_64
 from gdbprof.model.errors import GdbprofError
 
-__all__ = ["SUPPORTED", "Architecture", "host_architecture", "of_elf", "of_gdb"]
+__all__ = ["SUPPORTED", "Architecture", "Unsupported", "host_architecture", "of_elf", "of_gdb"]
 
-_ALL = (X86_64,)
+_ALL = (X86_64, AARCH64)
 SUPPORTED = " or ".join(each.name for each in _ALL)
+
+
+class Unsupported(GdbprofError):
+    def __init__(self, subject: str, kind: str) -> None:
+        super().__init__(
+            f"{subject} is a {kind} program.",
+            f"gdbprof reads only 64-bit {SUPPORTED} programs; use such a build of Python.",
+        )
 
 
 def of_elf(machine: str, bits: int) -> Architecture | None:

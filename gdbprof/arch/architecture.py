@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from gdbprof.model.instructions import Instruction, Reference
-from gdbprof.model.memory import Memory
+from gdbprof.model.memory import WORD, Memory
 from gdbprof.model.rules import Rule
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
+
+# The result of a call that a stop has woken, and that the kernel will make again.
+RESTARTING = (-512, -513, -514, -516)
+
+
+def signed(word: int) -> int:
+    return word - (word >> 63 << 64)
 
 
 class Architecture(ABC):
@@ -21,7 +28,7 @@ class Architecture(ABC):
     elf_machine: str
     gdb_name: str
     gdb_settings: tuple[str, ...]
-    page: int  # the alignment of a file's segments
+    largest_page: int  # bytes
     red_zone: int  # bytes below the stack pointer that a function may use
     relative_relocation: int
     longest_call: int  # bytes
@@ -33,19 +40,28 @@ class Architecture(ABC):
     pc: int
     sp: int
     fp: int
+    link: int | None = None  # where a call leaves its return address, if it does not push it
+    signs_return_addresses = False  # in the bits above those that any mapping uses
     callee_saved: tuple[int, ...]
     syscall_arguments: tuple[int, ...]
     exception_registers: tuple[int, ...]  # in which a handler gets the exception
-    kernel_registers: tuple[str, ...]  # user_regs_struct, which ptrace and core files share
+    kernel_registers: tuple[str, ...]  # by gdb's names, those of all `register_sets` in order
+    register_sets: tuple[tuple[int, int], ...]  # for ptrace and cores: a note's type, and its words
 
     perf_registers: Mapping[str, int]  # each one's bit in a perf event's mask
 
     syscalls: Mapping[int, str]  # those in which a thread is likely to be found, and our own
     # Offsets in the C library's thread descriptor, which the thread pointer leads to.
     glibc_robust_list: int
+    glibc_self_pointer: tuple[int, int]  # the word at the first points to the second
     tid_in_descriptor: tuple[int, ...]
 
     entry_rule: Rule  # at a function's first instruction
+
+    @cached_property
+    def pushed(self) -> int:
+        """The bytes that a call puts on the stack."""
+        return WORD if self.link is None else 0
 
     def syscall_name(self, number: int) -> str:
         return self.syscalls.get(number) or (f"syscall {number}" if number >= 0 else "")
@@ -61,23 +77,41 @@ class Architecture(ABC):
         syscall: int,
         thread_pointer: int,
         stack_range: range | None,
+        result: int | None = None,
     ) -> ThreadContext:
         """`syscall` is negative outside a system call."""
         name = self.syscall_name(syscall)
         # After a stop, a timed wait goes on as restart_syscall, with its arguments still in place.
         is_futex = name in ("futex", "restart_syscall")
-        futex = registers[self.syscall_arguments[0]] if is_futex else None
-        return ThreadContext(state, registers, name, futex, thread_pointer, stack_range)
+        futex = self.arguments(registers, result)[0] if is_futex else None
+        return ThreadContext(
+            state, registers, name, futex, thread_pointer, stack_range, result=result
+        )
+
+    def arguments(self, registers: Sequence[int | None], result: int | None) -> list[int | None]:
+        """Of a system call. None for one that its result has taken the place of."""
+        return [registers[number] for number in self.syscall_arguments]
+
+    def hides_caller(self, read: Callable[[int, int], bytes], pc: int) -> bool | None:
+        """Is the return address in the link register there? None if a short look cannot tell."""
+        return False
+
+    def last_change(self, code: bytes, register: int) -> int | None:
+        """How many bytes before the end of `code` the same block last moved `sp` or `fp`.
+
+        None also for a processor whose code cannot be read backwards.
+        """
+        return None
 
     @abstractmethod
     def kernel_context(
-        self, state: State, kernel: Sequence[int], stack_range: range | None
+        self, state: State, kernel: Sequence[int], stack_range: range | None, memory: Memory
     ) -> ThreadContext:
         """From the values of `kernel_registers`."""
 
     @abstractmethod
-    def syscall_result(self, registers: Sequence[int | None]) -> int:
-        """What a thread that is stopped on its way out of a call is about to get, signed."""
+    def tls_table(self, memory: Memory, thread_pointer: int) -> tuple[int, bool]:
+        """The address of a thread's dtv, and whether it is glibc's. Raises Unreadable."""
 
     @abstractmethod
     def perf_syscall(self, values: Mapping[str, int], memory: Memory) -> int | None:
@@ -91,8 +125,8 @@ class Architecture(ABC):
         """Where the call before a return address leads, through any PLT stub, if that is fixed."""
 
     @abstractmethod
-    def plt_entry_size(self, section: str, start: bytes) -> int:
-        """`start` is the beginning of the section."""
+    def plt_entry(self, section: str, start: bytes, offset: int) -> range:
+        """The offsets of the stub that holds this one. `start` is the beginning of the section."""
 
     @abstractmethod
     def plt_slot(self, entry: bytes, address: int) -> int | None:
@@ -151,5 +185,5 @@ class Architecture(ABC):
         """The variable that a function which only returns a global, at `address`, loads."""
 
     @abstractmethod
-    def main_function(self, start_code: bytes, address: int) -> int | None:
-        """The `main` that a program's entry point, at `address`, passes to the C library."""
+    def main_function(self, start: range, read: Callable[[int, int], bytes]) -> int | None:
+        """The `main` that the code at a program's entry point passes to the C library."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from gdbprof.arch import x86_64_instructions
-from gdbprof.arch.architecture import Architecture
+from gdbprof.arch.architecture import Architecture, signed
 from gdbprof.model.instructions import Instruction, Reference
-from gdbprof.model.memory import WORD, Memory
+from gdbprof.model.memory import WORD, Memory, read_word
 from gdbprof.model.rules import Formula, Rule
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
@@ -106,7 +106,7 @@ class _X86_64(Architecture):
     elf_machine = "EM_X86_64"
     gdb_name = "i386:x86-64"
     gdb_settings = (f"set architecture {gdb_name}", "set disassembly-flavor att")
-    page = 4096
+    largest_page = 4096
     red_zone = 128
     relative_relocation = 8
     longest_call = 7
@@ -119,9 +119,11 @@ class _X86_64(Architecture):
     syscall_arguments = tuple(map(_REGISTERS.index, ("rdi", "rsi", "rdx", "r10", "r8", "r9")))
     exception_registers = tuple(map(_REGISTERS.index, ("rax", "rdx")))
     kernel_registers = _KERNEL_REGISTERS
+    register_sets = ((1, len(_KERNEL_REGISTERS)),)  # NT_PRSTATUS
     perf_registers = _PERF_REGISTERS
 
     glibc_robust_list = 0x2E0
+    glibc_self_pointer = 0, 0
     tid_in_descriptor = (0x2D0, 0x30)  # glibc, musl
 
     entry_rule = _after_pushes(0)
@@ -130,14 +132,15 @@ class _X86_64(Architecture):
         self.syscalls = {int(n): name for n, name in re.findall(r"(\d+):(\w+)", _SYSCALLS)}
 
     def kernel_context(
-        self, state: State, kernel: Sequence[int], stack_range: range | None
+        self, state: State, kernel: Sequence[int], stack_range: range | None, memory: Memory
     ) -> ThreadContext:
         number, registers = kernel[_SYSCALL_NUMBER], tuple(map(kernel.__getitem__, _FROM_KERNEL))
-        syscall = -1 if number >> 31 else number
-        return self.context(state, registers, syscall, kernel[_THREAD_POINTER], stack_range)
+        syscall, result = (-1, None) if number >> 31 else (number, signed(registers[0]))
+        return self.context(state, registers, syscall, kernel[_THREAD_POINTER], stack_range, result)
 
-    def syscall_result(self, registers: Sequence[int | None]) -> int:
-        return _signed((registers[0] or 0).to_bytes(WORD, "little"))
+    def tls_table(self, memory: Memory, thread_pointer: int) -> tuple[int, bool]:
+        is_glibc = read_word(memory, thread_pointer + 2 * WORD) == thread_pointer
+        return read_word(memory, thread_pointer + WORD), is_glibc
 
     def perf_syscall(self, values: Mapping[str, int], memory: Memory) -> int | None:
         # `syscall` leaves the return address in rcx and the flags in r11. rax is overwritten.
@@ -156,8 +159,9 @@ class _X86_64(Architecture):
             slot = self.plt_slot(memory.read_some(target, 16), target)
         return int.from_bytes(memory.read_some(slot, WORD), "little") if slot else target
 
-    def plt_entry_size(self, section: str, start: bytes) -> int:
-        return 8 if section == ".plt.got" and not start.startswith(_BRANCH_TARGET) else 16
+    def plt_entry(self, section: str, start: bytes, offset: int) -> range:
+        size = 8 if section == ".plt.got" and not start.startswith(_BRANCH_TARGET) else 16
+        return range(offset & -size, (offset & -size) + size)
 
     def plt_slot(self, entry: bytes, address: int) -> int | None:
         jump = _PLT_JUMP.match(entry)
@@ -236,12 +240,12 @@ class _X86_64(Architecture):
         found = re.match(pattern, code, re.DOTALL)
         return address + found.end() + _signed(found[1]) if found else None
 
-    def main_function(self, start_code: bytes, address: int) -> int | None:
+    def main_function(self, start: range, read: Callable[[int, int], bytes]) -> int | None:
         pattern = rb"\x48(\x8d\x3d|\xc7\xc7)(....)(?=\xff\x15|\x67?\xe8)"
-        found = re.search(pattern, start_code, re.DOTALL)
+        found = re.search(pattern, read(start.start, len(start)), re.DOTALL)
         if not found:
             return None
-        return (address + found.end() if found[1] == b"\x8d\x3d" else 0) + _signed(found[2])
+        return (start.start + found.end() if found[1] == b"\x8d\x3d" else 0) + _signed(found[2])
 
 
 X86_64: Architecture = _X86_64()

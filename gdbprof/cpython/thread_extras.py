@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from gdbprof.arch import Architecture
 from gdbprof.cpython.code import Code
 from gdbprof.cpython.concurrency import weaving
 from gdbprof.cpython.concurrency.greenlets import Greenlets, GreenletsCopy, Heap
@@ -86,12 +87,14 @@ class ThreadExtras:
         interpreters = [state.interpreter for state in states]
         return self._names.of(states[0].pointer, interpreters, main) if states else ""
 
-    def prepare(self, states: Sequence[ThreadState], options: ExtrasOptions, heap: Heap) -> None:
+    def prepare(
+        self, states: Sequence[ThreadState], options: ExtrasOptions, arch: Architecture, heap: Heap
+    ) -> None:
         self._objects.types.doubt()
-        for address, interpreter, pointer in states:
-            self._greenlets.prepare(address, interpreter, pointer, options.limit, heap)
+        for state in states:
+            self._greenlets.prepare(state, arch, options.limit, heap)
             if options.tasks:
-                self._tasks.prepare(address, interpreter, options.limit)
+                self._tasks.prepare(state.address, state.interpreter, options.limit)
 
     def copy(
         self, states: Sequence[ThreadState], python: PythonCopy, sp: int, options: ExtrasOptions

@@ -14,7 +14,6 @@ from gdbprof.derivation.blocks import Block, Blocks
 from gdbprof.derivation.tracking import State, distance, load, plus, track
 from gdbprof.model.frames import Evidence
 from gdbprof.model.instructions import Flow
-from gdbprof.model.memory import WORD
 from gdbprof.model.rules import Derived, Formula, Rule
 
 _AROUND_STUB = 128  # bytes
@@ -56,7 +55,7 @@ class Deriver:
         """How far the caller's stack pointer is above this frame's, if that is always the same."""
         state, sp = self._state_at(pc, interrupted)[0], self._arch.sp
         if state:
-            above = distance(Formula(sp, (WORD,)), state.sp)
+            above = distance(Formula(sp, (self._arch.pushed,)), state.sp)
             return above if above and above > 0 else None
         onward = self.to_return(pc, interrupted)
         return onward.distance if onward and onward.base == sp else None
@@ -81,7 +80,7 @@ class Deriver:
 
         def leave(block: Block, state: State) -> Iterable[int]:
             if block.flow in (Flow.RETURN, Flow.TAIL_CALL):
-                if state.is_aligned(plus(state.sp, WORD)):
+                if state.is_aligned(plus(state.sp, arch.pushed)):
                     ends[block.start] = state
                 else:
                     ends.pop(block.start, None)
@@ -135,7 +134,9 @@ class Deriver:
             nonlocal breaks_abi
             if (depth := distance(at_entry, state.sp)) is not None:
                 breaks_abi |= depth < 0
-                breaks_abi |= block.flow is Flow.CALL and (depth + WORD) % alignment > 0
+                breaks_abi |= (
+                    block.flow is Flow.CALL and (depth + self._arch.pushed) % alignment > 0
+                )
             breaks_abi |= block.flow is Flow.RETURN and depth != 0
             if breaks_abi and not function.is_certain:
                 return ()
@@ -150,8 +151,12 @@ class Deriver:
 
 
 def _rule_at_return(end: State, arch: Architecture) -> Rule | None:
-    top, pc = plus(end.sp, WORD), end.word(end.sp)
-    if top is None or pc is None or end.sp in end.written:
+    top = plus(end.sp, arch.pushed)
+    if arch.link is not None:
+        pc = end.registers[arch.link]
+    else:
+        pc = None if end.sp in end.written else end.word(end.sp)
+    if top is None or pc is None or pc.register < 0:
         return None
     if len(top.offsets) > 1 and top.register not in (arch.sp, *arch.callee_saved):
         return None  # it loads a stack through an argument: a switch, and not a return
@@ -170,7 +175,7 @@ def _rule_at_return(end: State, arch: Architecture) -> Rule | None:
 def _rules_in(state: State, arch: Architecture) -> list[Rule]:
     """One for each way to the stack pointer at the entry, the most robust first."""
     at_entry = Formula(arch.sp, (0,))
-    if at_entry in state.written:  # the return address has been overwritten
+    if arch.pushed and at_entry in state.written:  # the return address has been overwritten
         return []
     order = [*dict.fromkeys([arch.fp, *arch.callee_saved, arch.sp, *range(len(arch.registers))])]
     is_fixed = distance(state.sp, at_entry) is not None
@@ -182,7 +187,7 @@ def _rules_in(state: State, arch: Architecture) -> list[Rule]:
             places = (_by_register(state, number, address) for number in order)
             if place := next(filter(None, places), None):
                 tops.append(Formula(place.register, (*place.offsets, above)))
-    return [_rule_from(state, top, order, arch) for top in tops]
+    return [rule for top in tops if (rule := _rule_from(state, top, order, arch))]
 
 
 def _by_register(state: State, number: int, value: Formula) -> Formula | None:
@@ -190,8 +195,8 @@ def _by_register(state: State, number: int, value: Formula) -> Formula | None:
     return None if above is None else Formula(number, (above,))
 
 
-def _rule_from(state: State, top: Formula, order: list[int], arch: Architecture) -> Rule:
-    """`top` is where the return address lies."""
+def _rule_from(state: State, top: Formula, order: list[int], arch: Architecture) -> Rule | None:
+    """`top` is the stack pointer at the function's entry."""
 
     def saved_at(address: Formula) -> Formula | None:
         if (distance(address, state.sp) or 0) < 0:  # it has been popped, or is in the red zone
@@ -203,14 +208,16 @@ def _rule_from(state: State, top: Formula, order: list[int], arch: Architecture)
             return load(plus(top, above))
         return load(next(filter(None, (_by_register(state, n, address) for n in order)), None))
 
-    changes = [(arch.sp, plus(top, WORD)), (arch.pc, load(top))]
-    for number in arch.callee_saved:
+    def way_to(number: int) -> Formula | None:
         own = Formula(number, (0,))
         slots = [address for address, value in state.words.items() if value == own]
         copies = [Formula(n, (0,)) for n in [number, *order] if state.registers[n] == own]
-        ways = [*map(saved_at, slots), *copies, *map(place_of, slots)]
-        if (way := next(filter(None, ways), None)) != own:
-            changes.append((number, way))
+        return next(filter(None, [*map(saved_at, slots), *copies, *map(place_of, slots)]), None)
+
+    if (pc := load(top) if arch.link is None else way_to(arch.link)) is None:
+        return None
+    changes = [(arch.sp, plus(top, arch.pushed)), (arch.pc, pc)]
+    changes += [(n, way) for n in arch.callee_saved if (way := way_to(n)) != Formula(n, (0,))]
     return Rule.of(changes, arch.sp)
 
 

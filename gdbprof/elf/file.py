@@ -23,6 +23,7 @@ from gdbprof.model.mappings import Mapping
 _SYMBOL = struct.Struct("<IBxHQQ")
 _RELOCATION = struct.Struct("<QIIq")
 _FUNCTION_TYPES = (0, 2, 10)  # untyped (assembly), function, indirect function
+_MAPPING_SYMBOLS = (b"$x", b"$d")  # on aarch64, they only mark where code and data begin
 
 
 class NotElf(Exception):
@@ -56,7 +57,7 @@ class ElfFile:
         self._size = os.fstat(stream.fileno()).st_size
         try:
             self.parsed = elf = ELFFile(stream)
-            self._arch = of_elf(elf["e_machine"], elf.elfclass)
+            self._arch = of_elf(elf["e_machine"], elf.elfclass) if elf.little_endian else None
             self.entry: int = elf["e_entry"]
             self.segments = [
                 Segment(s["p_vaddr"], s["p_offset"], s["p_filesz"], bool(s["p_flags"] & 1))
@@ -123,8 +124,9 @@ class ElfFile:
 
     def bias(self, mapping: Mapping) -> int | None:
         """What the loader added to this file's addresses, given one executable mapping of it."""
+        page = self.arch.largest_page
         for segment in sorted(self.segments, key=lambda segment: not segment.executable):
-            if segment.offset & -self.arch.page <= mapping.offset < segment.offset + segment.size:
+            if segment.offset & -page <= mapping.offset < segment.offset + segment.size:
                 return mapping.start - (segment.address - segment.offset + mapping.offset)
         return None
 
@@ -164,7 +166,8 @@ class ElfFile:
                 if place and 0 < section < 0xFF00 and info & 15 in _FUNCTION_TYPES:
                     name = names[place : names.find(b"\0", place)].partition(b"@")[0]
                     address += self._bases[section] if section < len(self._bases) else 0
-                    yield Symbol(name.decode(errors="backslashreplace"), address, size)
+                    if size or not name.startswith(_MAPPING_SYMBOLS):
+                        yield Symbol(name.decode(errors="backslashreplace"), address, size)
 
     def relocated(self, section: str) -> Iterator[tuple[int, int]]:
         """In a relocatable object: offsets in the section, and the address that each refers to."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shutil
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from gdbprof.engines.probe.channel import Means
 from gdbprof.engines.probe.client import ProbeEngine
 from gdbprof.linux import access, trials
 from gdbprof.model.errors import GdbprofError
+from gdbprof.model.frames import clean_text
 
 Source = int | Sequence[str] | CoreFile | Remote | Held  # an int is a pid, and words are a command
 _GDB = Means(perf=False, ptrace=False, gdb=True)
@@ -43,6 +45,8 @@ def open_engine(
         return ProbeEngine(source, _GDB, options)
     if isinstance(source, str) or (not isinstance(source, int) and not source):
         raise GdbprofError("There is no command to run.", "Give it as a list of words.")
+    if not isinstance(source, int) and (program := shutil.which(source[0])):
+        access.check_program(program, clean_text(source[0]))
     means, why, _ = choose(options, source if isinstance(source, int) else None)
     is_fallback = options.engine == "auto" and not means.perf
     _log.info("engine: %s, %s", means.name, why)
@@ -86,6 +90,8 @@ def choose(options: SamplingOptions, pid: int | None) -> Choice:
         raise GdbprofError("Only the perf engine sees the kernel's frames.", "Leave out --engine.")
     if options.nonblocking and asked == "gdb":
         raise GdbprofError("gdb stops threads, which --nonblocking forbids.", "Leave out one.")
+    if old := trials.kernel_denial():
+        raise GdbprofError(f"No process can be sampled: {old.cause}.", old.remedy)
     tid = access.check_process(pid) if pid else None
     if unreadable := trials.memory_denial():
         raise GdbprofError(f"No memory can be read: {unreadable.cause}.", unreadable.remedy)

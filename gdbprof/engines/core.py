@@ -35,6 +35,7 @@ class CoreEngine:
         self._finder = InterpreterFinder(options.builds)
         self._core = Core(*file)
         self._reader = TargetReader(self._core, self._finder, options.copy)
+        self._core.known_thread_pointers = self._reader.thread_pointers
         self._messages: deque[Message] = deque()
         self.arch = self._core.arch
         self.is_native = options.copy.native

@@ -4,17 +4,19 @@
 
 The probe is an ancestor of the command and of all its children, which is what Yama asks of a
 tracer. The keeper stands between so that the command's exit status outlives the probe, and it
-adopts daemons, which would otherwise leave the family.
+adopts orphans, which would otherwise leave the family. A probe that is started later is no
+ancestor, so where Yama matters, spare probes stand by between the first one and the keeper.
 """
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import select
 import signal
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
 from gdbprof.linux import syscalls
@@ -40,20 +42,27 @@ class Launched(NamedTuple):
     keeper: int
 
 
-def launch(command: Command, adopt_orphans: bool) -> Launched:
-    """Returns once the command's program has replaced ours."""
+def launch(command: Command, spares: Sequence[int], take_over: Callable[[int], object]) -> Launched:
+    """Returns once the command's program has replaced ours. `spares` are their sockets."""
     controller = os.getppid()
     os.set_inheritable(command.status_fd, False)
     reading, writing = os.pipe()
-    keeper = os.fork()
-    if keeper == 0:
+    for fd in spares:
+        os.set_inheritable(fd, False)
+    if os.fork() == 0:
         try:
-            _keep(command, writing, controller, adopt_orphans)
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            for fd in spares:
+                if os.fork():
+                    _stand_by(fd)
+                    take_over(fd)
+            _keep(command, writing, controller)
         finally:
             os._exit(0)
     os.close(writing)
     with open(reading, "rb") as stream:
-        pid, *error = [number for (number,) in NUMBER.iter_unpack(stream.read())] or [0, 11]
+        numbers = [number for (number,) in NUMBER.iter_unpack(stream.read())]
+    pid, keeper, *error = numbers or [0, 0, errno.EAGAIN]
     if error:
         raise GdbprofError(
             f"Cannot run {clean_text(command.argv[0])}: {os.strerror(error[0])}.",
@@ -62,13 +71,18 @@ def launch(command: Command, adopt_orphans: bool) -> Launched:
     return Launched(pid, keeper)
 
 
-def _keep(command: Command, report: int, controller: int, adopt_orphans: bool) -> None:
+def _stand_by(fd: int) -> None:
+    syscalls.set_name("gdbprof-spare")
+    syscalls.close_all_but(fd)
+    os.write(fd, NUMBER.pack(os.getpid()))
+    select.select([fd], [], [])
+
+
+def _keep(command: Command, report: int, controller: int) -> None:
     """Reap until the controller has gone."""
     syscalls.set_name("gdbprof-keeper")
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     events = syscalls.child_event_fd()
-    if adopt_orphans:
-        syscalls.adopt_orphans()
+    syscalls.adopt_orphans()
     pid = os.fork()
     if pid == 0:
         _become(command, report, controller)
@@ -86,7 +100,7 @@ def _keep(command: Command, report: int, controller: int, adopt_orphans: bool) -
 
 def _become(command: Command, report: int, controller: int) -> NoReturn:
     try:
-        os.write(report, NUMBER.pack(os.getpid()))
+        os.write(report, NUMBER.pack(os.getpid()) + NUMBER.pack(os.getppid()))
         syscalls.allow_tracing_by(controller)  # for a probe that replaces this one
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             ignored = number in command.ignored_signals

@@ -65,8 +65,8 @@ class Call(NamedTuple):
 
 class Resolver:
     def __init__(self, arch: Architecture, gdb: str, debuginfod: bool = False) -> None:
-        self.arch = arch
-        self._path = executable.find(gdb)
+        self._name = gdb
+        self.arch, self._path = arch, self._find(arch)
         self._debuginfod = debuginfod
         self._machine = Machine(arch)
         self._gdb: Gdb | None = None
@@ -76,6 +76,15 @@ class Resolver:
         self.version = (0, 0)
         self.replacements = 0
         self.while_waiting: Callable[[], None] = lambda: None
+
+    def _find(self, arch: Architecture) -> str:
+        return executable.find(self._name, for_any_processor=arch.uname != os.uname().machine)
+
+    def use(self, arch: Architecture) -> None:
+        """Before `start`, if the target has turned out to be for another processor."""
+        if arch is not self.arch:
+            self._path, self._machine = self._find(arch), Machine(arch)
+            self.arch = arch
 
     def start(self) -> None:
         """Raises GdbprofError if this gdb will not do."""
@@ -106,7 +115,12 @@ class Resolver:
         self.version = executable.version(gdb.console("show version", _PATIENCE), self._path)
         _log.info("%s (gdb %d.%d) gives unwind rules and names", self._path, *self.version)
         try:
-            for line in (*self.arch.gdb_settings, *_SETTINGS):
+            for line in self.arch.gdb_settings:
+                gdb.console(line, _PATIENCE)
+        except CommandFailed:
+            raise executable.lacks_processor(self._path, self.arch.name) from None
+        try:
+            for line in _SETTINGS:
                 gdb.console(line, _PATIENCE)
             with ignored(CommandFailed):  # not every gdb has it
                 gdb.console(f"set debuginfod enabled {'on' if self._debuginfod else 'off'}", 10)
@@ -116,9 +130,9 @@ class Resolver:
             self._connect(gdb)
         except CommandFailed as error:
             raise GdbprofError(
-                f"{self._path} cannot run gdbprof's script, which needs gdb's Python 3.9 or later "
-                f"and {self.arch.name} support: {error}",
-                executable.INSTALL,
+                f"{self._path} cannot run gdbprof's script, which needs gdb's Python 3.9 or later: "
+                f"{error}",
+                executable.remedy(),
             ) from None
 
     def _connect(self, gdb: Gdb) -> None:
@@ -173,7 +187,8 @@ class Resolver:
         formulas = [self._machine.formula(value) for value in reply["registers"]]
         if formulas[self.arch.sp] is None or formulas[self.arch.pc] is None:
             return calls, None
-        changes = [(n, each) for n, each in enumerate(formulas) if each != Formula(n, (0,))]
+        lost = None if reply["signal"] else self.arch.link  # the call has overwritten it
+        changes = [(n, f) for n, f in enumerate(formulas) if f != Formula(n, (0,)) and n != lost]
         return calls, Rule.of(changes, self.arch.sp, reply["signal"])
 
     def disassemble(self, code: bytes, address: int) -> list[tuple[int, int, Instruction]]:

@@ -6,7 +6,7 @@ import os
 import time
 from pathlib import Path
 
-from gdbprof.arch import SUPPORTED, host_architecture
+from gdbprof.arch import Unsupported, host_architecture
 from gdbprof.elf.file import open_elf, open_regular
 from gdbprof.linux import maps, proc
 from gdbprof.model.errors import GdbprofError
@@ -72,16 +72,42 @@ def check_process(pid: int) -> int:
     except PermissionError:
         raise no_permission(pid) from None
     except OSError:
-        raise NoSuchProcess(pid) from None
-    if program := open_elf(open_regular(f"/proc/{tid}/exe")):
-        program.close()
-        arch = host_architecture()
-        if not program.is_supported or program.arch is not arch:
-            raise GdbprofError(
-                f"Process {pid} is not a 64-bit {arch.name} program.",
-                f"gdbprof supports only {SUPPORTED}; run the program on such a build of Python.",
-            )
+        raise _not_found(pid) from None
+    check_program(f"/proc/{tid}/exe", f"Process {pid}")
     return tid
+
+
+def check_program(path: str, subject: str) -> None:
+    """Refuse an ELF file for another processor, or a 32-bit one."""
+    if program := open_elf(open_regular(path)):
+        program.close()
+        if not program.is_supported:
+            elf = program.parsed
+            raise Unsupported(subject, f"{elf.elfclass}-bit {elf.get_machine_arch()}")
+        if program.arch is not host_architecture():
+            raise GdbprofError(
+                f"{subject} is for {program.arch.name}, and could only be emulated here.",
+                "Run it on such a machine or in a virtual one, and record there or with --remote.",
+            )
+
+
+def _not_found(pid: int) -> GdbprofError:
+    """With the mount option hidepid, /proc keeps quiet about what we may not trace."""
+    with ignored(ProcessLookupError, OverflowError):
+        with ignored(PermissionError):
+            os.getpriority(os.PRIO_PROCESS, pid)
+        if not os.access(f"/proc/{pid}/stat", os.R_OK) and _hides_processes():
+            return GdbprofError(
+                f"Process {pid} exists, but /proc is mounted with hidepid and hides it.",
+                "Run gdbprof as the user who owns the process, or with sudo.",
+            )
+    return NoSuchProcess(pid)
+
+
+def _hides_processes() -> bool:
+    with ignored(OSError):
+        return b",hidepid=" in proc.read_file("/proc/self/mounts")
+    return False
 
 
 def check_untraced(pid: int, tid: int) -> None:
@@ -108,11 +134,16 @@ def has_ptrace_capability() -> bool:
     return bool(int(proc.status(os.getpid())["CapEff"], 16) >> CAP_SYS_PTRACE & 1)
 
 
+def needs_ancestry() -> bool:
+    """Does Yama let us trace only our descendants?"""
+    return ptrace_scope() == 1 and not has_ptrace_capability()
+
+
 def no_permission(pid: int) -> GdbprofError:
     try:
         owner = int(proc.status(pid)["Uid"].split()[1])
     except OSError:
-        return NoSuchProcess(pid)
+        return _not_found(pid)
     cause, remedy = explain_denial(ptrace_scope(), has_ptrace_capability(), os.geteuid(), owner)
     return GdbprofError(f"No permission to trace process {pid}: {cause}.", remedy)
 

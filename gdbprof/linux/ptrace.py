@@ -16,10 +16,12 @@ import time
 from signal import SIGTRAP
 from typing import NamedTuple
 
+from gdbprof.arch import Architecture
 from gdbprof.linux import proc
 from gdbprof.model.log import ignored
+from gdbprof.model.memory import WORD
 
-_GETREGS, _ATTACH, _DETACH, _SEIZE, _INTERRUPT = 12, 16, 17, 0x4206, 0x4207
+_ATTACH, _DETACH, _GETREGSET, _SEIZE, _INTERRUPT = 16, 17, 0x4204, 0x4206, 0x4207
 _WALL = 0x40000000
 _EVENTS = os.WEXITED | os.WNOHANG | _WALL  # a tracer is told of stops without asking
 
@@ -30,7 +32,8 @@ _blocking_ptrace = ctypes.CDLL(None, use_errno=True).ptrace  # lets go of our ow
 _ptrace.argtypes = _blocking_ptrace.argtypes = [ctypes.c_long] * 4
 _ptrace.restype = _blocking_ptrace.restype = ctypes.c_long
 _buffer = (ctypes.c_uint64 * 64)()  # more than any processor has
-_buffer_address = ctypes.addressof(_buffer)
+_vector = (ctypes.c_uint64 * 2)(ctypes.addressof(_buffer))  # an iovec
+_vector_address = ctypes.addressof(_vector)
 
 
 class Stop(NamedTuple):
@@ -107,9 +110,15 @@ def next_stop() -> Stop | int | None:
     return event.si_pid
 
 
-def registers(tid: int) -> list[int] | None:
-    """In the kernel's order. None if the thread has been killed meanwhile."""
-    return None if _ptrace(_GETREGS, tid, 0, _buffer_address) else _buffer[:]
+def registers(tid: int, arch: Architecture) -> list[int] | None:
+    """Its `kernel_registers`. None if the thread has been killed meanwhile, or runs 32-bit code."""
+    found: list[int] = []
+    for kind, count in arch.register_sets:
+        _vector[1] = count * WORD
+        if _ptrace(_GETREGSET, tid, kind, _vector_address) or _vector[1] != count * WORD:
+            return None
+        found += _buffer[:count]
+    return found
 
 
 def release(stop: Stop) -> None:

@@ -8,6 +8,7 @@ import re
 
 from gdbprof.linux import proc
 from gdbprof.model.samples import State
+from gdbprof.model.snapshots import ThreadContext
 
 _STATES = {"R": State.RUNNING, "D": State.UNINTERRUPTIBLE, "T": State.STOPPED, "t": State.STOPPED}
 _SPARE_FILES = 200
@@ -28,6 +29,8 @@ class LiveThread:
         self.tid = tid
         self.thread_pointer = 0  # pthread_self(), once known
         self.stack_range: range | None = None  # the addresses of its own stack, once known
+        # The registers that a stop showed of its last sleep, and its `sleeps` during that stop.
+        self.stopped_sleep: tuple[ThreadContext, int] | None = None
         self._files: dict[str, int] = {}
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from gdbprof.arch import host_architecture
 from gdbprof.linux import access, kernel_symbols, memory, proc, ptrace
 from gdbprof.linux.perf import SwitchEvent
 from gdbprof.model.log import ignored
+
+OLDEST_KERNEL = 4, 8
 
 
 class Denial(NamedTuple):
@@ -77,6 +80,17 @@ def procfs_denial() -> Denial | None:
     except OSError:
         return Denial("/proc/PID/syscall cannot be read, as in gVisor", "Use --engine gdb.")
     return None
+
+
+def kernel_denial() -> Denial | None:
+    """The probe needs waitid's __WALL, and backward perf rings. gVisor's version means nothing."""
+    release = os.uname().release
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) >= OLDEST_KERNEL or procfs_denial():
+        return None
+    return Denial(
+        f"this is Linux {release}, and gdbprof needs {'.'.join(map(str, OLDEST_KERNEL))} or later",
+        "Use a newer kernel, or take a core with `gcore PID` for `gdbprof dump --core`.",
+    )
 
 
 def memory_denial() -> Denial | None:

@@ -25,6 +25,7 @@ class ThreadContext(NamedTuple):
     thread_pointer: int  # pthread_self(); zero if unknown
     stack_range: range | None  # the addresses of its own stack
     waits_for_cpu: bool = False
+    result: int | None = None  # of its call, if it is stopped on the way out
 
 
 class Block(NamedTuple):
@@ -137,6 +138,8 @@ class Started(NamedTuple):
     pid: int
     epoch: float
     host: str = ""  # if that is not this machine
+    arch: str = ""  # likewise, by gdb's name
+    keeper: int = 0  # the process that adopts a command's orphans
 
 
 class Ended(NamedTuple):

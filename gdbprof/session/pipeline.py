@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from gdbprof.engines.choice import Source, open_engine
+from gdbprof.engines.engine import Remote
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import WAITING_FOR_CPU, NativeStack, PythonStack, Reason, Role
 from gdbprof.model.log import ignored
@@ -64,6 +65,7 @@ class Pipeline:
         self._opened: deque[_Loaded] = deque()  # images that are still to be passed on
         self._loaded: dict[int, _Loaded] = {}
         self._own_libraries = None
+        self._is_remote = isinstance(source, Remote)
         with contextlib.ExitStack() as held:
             self.engine = open_engine(source, options.sampling(once), environment)
             held.callback(self.engine.close)
@@ -84,13 +86,20 @@ class Pipeline:
         engine = self.engine
         if not engine.command:
             engine.begin(self._open)
-        if self._own_libraries:
-            self._own_libraries.resolver.start()
+        if not self._is_remote:
+            self._start_gdb()
         if engine.command:
             engine.begin(self._open)
         while not isinstance(message := engine.get(1.0), Started):
             pass
+        if self._is_remote:  # only now is its processor known
+            self._start_gdb()
         return message
+
+    def _start_gdb(self) -> None:
+        if self._own_libraries:
+            self._own_libraries.resolver.use(self.engine.arch)
+            self._own_libraries.resolver.start()
 
     def close(self) -> None:
         self._held.close()
@@ -144,6 +153,7 @@ class Pipeline:
         """Open the image's files. This asks gdb nothing, so any thread may do it."""
         pid, code = image.process.pid, None
         if self._libraries:
+            self._libraries.resolver.use(self.engine.arch)
             if len(self._earlier) > _MAX_EARLIER:
                 self._earlier.clear()
             code = self._libraries.address_space(image.mappings, target, self._earlier.get(pid))

@@ -67,7 +67,7 @@ class Session:
             if self.command:
                 held.callback(self.command.close)
             held.callback(pipeline.close)
-            self.pid, epoch, host = pipeline.start()
+            self.pid, epoch, host, *_ = pipeline.start()
             self.path = self._path_for(self.pid) if callable(self._path_for) else self._path_for
             self.facts = RunFacts(
                 options.rate,

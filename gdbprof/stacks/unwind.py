@@ -38,6 +38,7 @@ class NativeCode(Protocol):
     """A process's native code. A `pc` is about to run if `interrupted`, or else is returned to."""
 
     arch: Architecture
+    address_mask: int  # what is left of a return address without its signature
 
     def entry(self, address: int) -> UnwindEntry | None:
         """None if no code is mapped there."""
@@ -91,7 +92,7 @@ class _Walk:
     def __init__(
         self, copy: NativeCopy, code: NativeCode, python: PythonStack, tried: int | None = None
     ) -> None:
-        """`tried` is a frame pointer to use where it is needed and not known."""
+        """`tried` is the value of a register that is needed and not known."""
         self._code = code
         self._arch = code.arch
         self._stack = _Stack(copy.stacks)
@@ -103,7 +104,7 @@ class _Walk:
         self.frames: list[NativeFrame] = []  # leaf first
         self.in_greenlet = False
         self.doubt: tuple[int, Reason] | None = None  # the first frame that awaits proof
-        self.candidates: list[int] = []  # for the frame pointer that it lacked
+        self.candidates: list[int] = []  # for the register that it lacked
         self.cut = self._run()
 
     @property
@@ -116,6 +117,7 @@ class _Walk:
         wanted = {run.anchor for run in self._python.runs if self._python.proof is Proof.HELD}
         sp_at, pc_at, loop, other = self._arch.sp, self._arch.pc, Role.LOOP, Role.OTHER
         start, words = stack.block(registers[sp_at] or 0)
+        link, mask = self._arch.link, self._code.address_mask
         interrupted, signals, usual = True, 0, Evidence.UNWIND_DATA
         while True:
             sp, pc = registers[sp_at], registers[pc_at]
@@ -165,6 +167,9 @@ class _Walk:
                 if signals > _MAX_SIGNAL_FRAMES:
                     return Reason.BROKEN_NATIVE_STACK
             interrupted = rule.is_signal
+            if link is not None and not interrupted:  # the call has overwritten it
+                registers[link], caller = None, registers[pc_at]
+                registers[pc_at] = caller and caller & mask
             if self.doubt and not interrupted:
                 needs_call = self._checks_every_call or frames[-1].location.evidence in _INFERRED
                 if needs_call and not self._is_called(address):
@@ -218,14 +223,16 @@ class _Walk:
         }
         if self._arch.fp in needed and registers[self._arch.fp] is None:
             registers[self._arch.fp] = self._recover_frame_pointer(rule, pc, interrupted, sp)
+        if (link := self._arch.link) in needed and registers[link] is None and interrupted:
+            registers[link] = self._recover_link(pc)
         if any(registers[register] is None for register in needed):
             return Reason.UNKNOWN_REGISTER
         values = {n: stack.evaluate(formula, registers) for n, formula in formulas.items()}
         cfa = values[self._arch.sp]
         if cfa is None or values[self._arch.pc] is None:
             return self._lost()
-        # Only a function that has popped its return address, as vfork does, owns no stack.
-        if not rule.is_signal and (cfa < sp or (cfa == sp and len(self.frames) > 1)):
+        # A function that has made a call owns some stack.
+        if not rule.is_signal and (cfa < sp or (cfa == sp and not interrupted)):
             return Reason.BROKEN_NATIVE_STACK
         for register, value in values.items():
             registers[register] = value
@@ -242,18 +249,28 @@ class _Walk:
             self._await_proof(Evidence.FROM_ENTRY, Reason.UNKNOWN_REGISTER)
             return sp + size - rule.distance
         if self._tried is not None:
-            self._await_proof(Evidence.ONLY_CALLER, Reason.UNKNOWN_REGISTER)
-            pointer, self._tried, self._checks_every_call = self._tried, None, True
-            return pointer
+            return self._take_tried()
         callers = self._code.all_callers(pc - (not interrupted)) or ()
         start, words = self._stack.block(sp)
-        first = (sp - start) // WORD
+        first, slot = (sp - start) // WORD, dict(rule.saved).get(self._arch.pc, 0)
         self.candidates = [
-            start + (index + 1) * WORD - rule.distance
+            start + (index - slot) * WORD - rule.distance
             for index, word in enumerate(words[first:] if callers else (), first)
-            if word in callers
+            if word & self._code.address_mask in callers
         ]
         return None
+
+    def _recover_link(self, pc: int) -> int | None:
+        """A sleeping thread does not show it either, but it may have only a few possible values."""
+        if self._tried is not None:
+            return self._take_tried()
+        self.candidates = sorted(self._code.all_callers(pc) or ())
+        return None
+
+    def _take_tried(self) -> int | None:
+        self._await_proof(Evidence.ONLY_CALLER, Reason.UNKNOWN_REGISTER)
+        value, self._tried, self._checks_every_call = self._tried, None, True
+        return value
 
     def _loops(self) -> int:
         return sum(frame.location.role is Role.LOOP for frame in self.frames)

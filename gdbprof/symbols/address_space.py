@@ -42,6 +42,8 @@ class AddressSpace:
         self.generated = generated
         self._mappings = sorted(libraries)
         self._starts = [mapping.start for mapping in self._mappings]
+        top = self._mappings[-1].end - 1 if self._mappings and arch.signs_return_addresses else 0
+        self.address_mask = (1 << (top.bit_length() or 64)) - 1
         self._limit = _MAX_ENTRIES if cache else 0
         self._entries: dict[int, UnwindEntry] = {}
         self._calls: dict[tuple[int, int], bool] = {}

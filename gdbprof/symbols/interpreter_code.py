@@ -85,9 +85,7 @@ class InterpreterCode:
         if os.path.basename(self._path).startswith(("python", "libpython")):
             return False
         start = self._unwind_index.function_at(self._elf.entry)
-        address = start and self._elf.arch.main_function(
-            self._elf.read(start.start, len(start)), start.start
-        )
+        address = start and self._elf.arch.main_function(start, self._elf.read)
         main = self._unwind_index.function_at(address) if address else None
         if main is None or len(main) > _TRIVIAL_MAIN:
             return True

@@ -58,4 +58,4 @@ def is_jumping(name: str, rule: Rule, arch: Architecture) -> bool:
     sp, pc = formulas.get(arch.sp), formulas.get(arch.pc)
     if rule.is_signal or sp is None or pc is None or sp.register in (arch.sp, arch.fp):
         return False
-    return len(pc.offsets) == 1 or bool(_SWITCHING.fullmatch(name))
+    return (len(pc.offsets) == 1 and pc.register != arch.link) or bool(_SWITCHING.fullmatch(name))

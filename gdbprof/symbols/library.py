@@ -17,8 +17,9 @@ from gdbprof.elf.unwind_index import UnwindIndex
 from gdbprof.gdb.resolver import Binary, Call, Resolver, Unanswered
 from gdbprof.gdb.stub import LOW_BITS
 from gdbprof.model.frames import CodeLocation, Frame, Kind, Reason, Role, clean_text
+from gdbprof.model.mappings import VDSO
 from gdbprof.model.rules import Rule, UnwindEntry
-from gdbprof.symbols import jumps
+from gdbprof.symbols import jumps, link_register
 from gdbprof.symbols.builtins import builtin_names
 from gdbprof.symbols.cython_code import CythonCode
 from gdbprof.symbols.interpreter_code import InterpreterCode
@@ -61,6 +62,7 @@ class Library:
         self._without_dwarf: Binary | None = None
         self._rounding_rule = lru_cache(maxsize=1024)(self._ask_rounding_rule)
         self._overwritten: dict[range, list[range]] = {}
+        self._misleading: set[int] = set()  # addresses whose unwind data is not to be used
 
     def close(self) -> None:
         self._stream.close()
@@ -130,7 +132,7 @@ class Library:
 
     def rounding_rule(self, address: int, registers: Sequence[int | None]) -> Rule | None:
         """Where unwind data rounds an address, the rule depends on the registers' low bits."""
-        if not self._unwind_index.function_at(address):
+        if not self._unwind_index.function_at(address) or address in self._misleading:
             return None
         usual = self._rounding_rule(address, (0,) * len(registers))
         used = {formula.register for _, formula in (usual.changes if usual else ()) if formula}
@@ -164,6 +166,9 @@ class Library:
             location = self._location(address, function, calls, rule)
             if function and rule and self._is_jumping(location, function, rule):
                 return UnwindEntry(location, None, Reason.JUMPING)
+            if function and rule and self._misleads(address, function, rule):
+                self._misleading.add(address)
+                return UnwindEntry(location, None)
             is_by_sp = function and rule and rule.base == self._arch.sp
             if function and is_by_sp and self.code.has_left_its_stack(address, function):
                 return UnwindEntry(location, None, Reason.STACK_SWITCH)
@@ -181,6 +186,12 @@ class Library:
             rule = self._plt.rule(entry, address) if entry else None
         return UnwindEntry(location, rule)
 
+    def _misleads(self, address: int, function: range, rule: Rule) -> bool:
+        elf, describe = self._binary.elf, self._describe
+        return elf.arch.link is not None and link_register.misleads(
+            elf, self.code, lambda at: describe(at)[1], address, function, rule
+        )
+
     def _is_jumping(self, location: CodeLocation, function: range, rule: Rule) -> bool:
         if jumps.is_jumping(location.frames[0].name, rule, self._arch):
             return True
@@ -195,7 +206,9 @@ class Library:
         self, address: int, function: range | None, calls: list[Call], rule: Rule | None
     ) -> CodeLocation:
         named, is_named = self._frames(address, function, calls)
-        if function and rule and rule.is_signal:
+        if (function and rule and rule.is_signal) or (
+            self.path == VDSO and link_register.is_signal_return(self._binary.elf, address)
+        ):
             named = [Named(self._naming.plain(_SIGNAL))]
         frames, pieces = [each.frame for each in named], tuple(each.piece for each in named)
         role = Role.OTHER

@@ -11,6 +11,7 @@ from gdbprof.derivation.rules import Deriver, Function
 from gdbprof.elf.file import ElfFile, SymbolIndex
 from gdbprof.elf.references import References
 from gdbprof.gdb.resolver import Resolver
+from gdbprof.model.rules import Formula
 from gdbprof.symbols.plt import Plt
 
 _NEAR = 8192  # bytes, within which a nameless function's entry is looked for
@@ -58,12 +59,21 @@ class MachineCode:
 
     def has_left_its_stack(self, address: int, function: range) -> bool:
         """`address` is that of an instruction, or the last byte of a call."""
-        if len(function) > _LARGEST_SWITCH:
-            return False
-        if not self._elf.arch.may_switch_stacks(self._elf.read(function.start, len(function))):
+        if not self._may_switch_stacks(function):
             return False
         has_left = self.deriver.has_left_its_stack
         return has_left(address, True) or has_left(address + 1, False)
+
+    def disputes(self, pc: int, function: range, top: Formula) -> bool:
+        """In a function that may switch stacks, do the instructions lead to another `top`?"""
+        derived = self.deriver.derive(pc, True) if self._may_switch_stacks(function) else None
+        return derived is not None and (self._elf.arch.sp, top) not in derived.rule.changes
+
+    def _may_switch_stacks(self, function: range) -> bool:
+        elf, size = self._elf, len(function)
+        return size <= _LARGEST_SWITCH and elf.arch.may_switch_stacks(
+            elf.read(function.start, size)
+        )
 
     def _entries(self, address: int) -> list[Function]:
         if function := self._function_at(address):

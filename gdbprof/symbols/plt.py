@@ -1,6 +1,6 @@
 """The stubs through which a library calls other libraries: their names, and how to unwind them.
 
-No symbol covers a stub, and lld gives them no unwind data. Both are read from the code itself.
+No symbol covers a stub, and many linkers give them no unwind data. Both are read from the code.
 """
 
 from __future__ import annotations
@@ -25,9 +25,8 @@ class Plt:
         for name in _SECTIONS:
             if self._elf.section_holds(name, address):
                 first = self._elf.sections[name].address
-                size = self._elf.arch.plt_entry_size(name, self._elf.read(first, 16))
-                start = address - (address - first) % size
-                return range(start, start + size)
+                found = self._elf.arch.plt_entry(name, self._elf.read(first, 64), address - first)
+                return range(first + found.start, first + found.stop)
         return None
 
     def target(self, entry: range) -> str:

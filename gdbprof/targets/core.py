@@ -5,24 +5,24 @@ from __future__ import annotations
 import bisect
 import os
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from gdbprof.arch import SUPPORTED, Architecture, of_elf
+from gdbprof.arch import Architecture, Unsupported, of_elf
 from gdbprof.elf.file import memory_file, open_elf, open_regular
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.mappings import VDSO, Mapping
-from gdbprof.model.memory import SPAN, Memory
+from gdbprof.model.memory import PAGE, SPAN, Memory
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
-from gdbprof.targets.target import ThreadInfo
+from gdbprof.targets.target import ThreadInfo, pointer_with_id
 
 MAX_NOTES = 256 << 20  # bytes
 _PRSTATUS, _PRPSINFO, _AUXV, _FILE = 1, 3, 6, 0x46494C45
-_AT_RANDOM, _AT_SYSINFO_EHDR = 25, 33
+_AT_PAGESZ, _AT_RANDOM, _AT_SYSINFO_EHDR = 6, 25, 33
 _THREAD = "<12xh18xi76x{}Q"  # elf_prstatus, with so many registers
 _PROCESS = struct.Struct("<24xii8x16s80s")  # elf_prpsinfo
 
@@ -65,10 +65,13 @@ class Core:
         self.threads: dict[int, CoreThread] = {}  # the one that got the signal first
         self.pid = self.parent = self.program = 0
         self.name = self.command = ""
+        self.known_thread_pointers: Callable[[], Iterable[int]] = tuple
         try:
             self._parse(ELFFile(stream))
         except Exception as error:  # pyelftools lets many kinds through on a damaged file
             stream.close()
+            if isinstance(error, Unsupported):
+                raise
             cause = str(error) if isinstance(error, ValueError) else "it is damaged, or not ELF"
             raise NotACore(path, cause) from None
         self.mappings = self._code_mappings()
@@ -90,9 +93,9 @@ class Core:
     def _parse(self, elf: ELFFile) -> None:
         if elf["e_type"] != "ET_CORE":
             raise ValueError("it is a program or a library")
-        arch = of_elf(elf["e_machine"], elf.elfclass)
+        arch = of_elf(elf["e_machine"], elf.elfclass) if elf.little_endian else None
         if arch is None:
-            raise ValueError(f"it is not of a 64-bit {SUPPORTED} process")
+            raise Unsupported("The core's process", f"{elf.elfclass}-bit {elf.get_machine_arch()}")
         self.arch: Architecture = arch
         size = os.fstat(self._stream.fileno()).st_size
         headers = list(map(elf._get_segment_header, range(elf.num_segments())))
@@ -113,10 +116,14 @@ class Core:
             raise ValueError("it is cut off" if self.is_truncated else "it lists no thread")
 
     def _take_note(self, kind: int, body: bytes) -> None:
+        sets = dict(self.arch.register_sets)
         if kind == _PRSTATUS:
-            form = _THREAD.format(len(self.arch.kernel_registers))
-            signal, tid, *registers = struct.unpack_from(form, body)
+            signal, tid, *registers = struct.unpack_from(_THREAD.format(sets[kind]), body)
             self.threads[tid] = CoreThread(tid, signal, tuple(registers))
+        elif kind in sets and self.threads:  # it follows its thread's status
+            last = self.threads[next(reversed(self.threads))]
+            more = struct.unpack_from(f"<{sets[kind]}Q", body)
+            self.threads[last.tid] = last._replace(registers=last.registers + more)
         elif kind == _PRPSINFO:
             self.pid, self.parent, *texts = _PROCESS.unpack_from(body)
             self.name, self.command = (
@@ -169,7 +176,7 @@ class Core:
         """The file at that path, if its first page is the one that the core kept."""
         if mapping.path not in self._files:
             stream = open_regular(self.root + mapping.name)
-            head = stream.read(self.arch.page) if stream else b""
+            head = stream.read(PAGE) if stream else b""
             firsts = (m for m in self._mapped if m.path == mapping.path and not m.offset)
             if stream and not any(self._read_stored(m.start, len(head)) == head for m in firsts):
                 stream.close()
@@ -201,9 +208,8 @@ class Core:
         if (elf := open_elf(self.open_mapped(mapping))) is None:
             return not self._file(mapping) and (self._read_head(mapping) or b"")[:4] == b"\x7fELF"
         elf.close()
-        return any(
-            s.executable and s.offset & -self.arch.page == mapping.offset for s in elf.segments
-        )
+        page = self._auxiliary.get(_AT_PAGESZ, PAGE)
+        return any(s.executable and s.offset & -page == mapping.offset for s in elf.segments)
 
     def _read_head(self, mapping: Mapping) -> bytes | None:
         first = next(each for each in self._mapped if each.path == mapping.path)
@@ -229,8 +235,11 @@ class Core:
         return self.context(tid).stack_range
 
     def context(self, tid: int) -> ThreadContext:
-        context = self.arch.kernel_context(State.STOPPED, self.threads[tid].registers, None)
-        top = context.thread_pointer
+        kernel, count = self.threads[tid].registers, len(self.arch.kernel_registers)
+        kernel = (kernel + (0,) * count)[:count]  # an old gcore leaves out the thread register
+        context = self.arch.kernel_context(State.STOPPED, kernel, None, self)
+        top = context.thread_pointer or pointer_with_id(self, self.known_thread_pointers, tid)
+        context = context._replace(thread_pointer=top)
         if tid == self.pid:
             top = self._auxiliary.get(_AT_RANDOM, 0)  # bytes that lie just above the first frame
         load = self._load_at(top)
@@ -242,6 +251,8 @@ def _notes(data: bytes) -> Iterator[tuple[int, bytes]]:
     while at + 12 <= len(data):
         name_size, size, kind = struct.unpack_from("<III", data, at)
         start = at + 12 + (name_size + 3 & -4)
-        if data[at + 12 : at + 12 + name_size] == b"CORE\0" and start + size <= len(data):
+        if data[at + 12 : at + 12 + name_size] in (b"CORE\0", b"LINUX\0") and start + size <= len(
+            data
+        ):
             yield kind, data[start : start + size]
         at = start + (size + 3 & -4)

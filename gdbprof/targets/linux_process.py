@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import bisect
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from typing import BinaryIO
 
 from gdbprof.arch import Architecture
+from gdbprof.arch.architecture import RESTARTING
 from gdbprof.linux import maps, proc
 from gdbprof.linux.threads import LiveThread, state_of
 from gdbprof.model.frames import clean_text
@@ -16,7 +18,7 @@ from gdbprof.model.mappings import VDSO, Mapping, PerfMapFile
 from gdbprof.model.memory import WORD, Memory, PageCache
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
-from gdbprof.targets.target import ThreadInfo
+from gdbprof.targets.target import ThreadInfo, pointer_with_id
 
 AT_RANDOM, _AT_VDSO = 25, 33
 
@@ -38,7 +40,7 @@ class LinuxProcess(ABC):
         self.mappings: tuple[Mapping, ...] = ()
         self.threads: dict[int, LiveThread] = {}  # as of the last `update_threads`
         self.has_unloaded = False  # a library, so its addresses may change hands
-        # The thread pointers that the interpreter knows of, for a C library other than glibc.
+        # The thread pointers that the interpreter knows of.
         self.known_thread_pointers: Callable[[], Iterable[int]] = tuple
         self._maps_text = self._code_text = b""
         self._all_mappings: tuple[Mapping, ...] | None = None
@@ -110,7 +112,49 @@ class LinuxProcess(ABC):
         known = dict(zip(arch.syscall_arguments, arguments, strict=False))
         known[arch.sp], known[arch.pc] = sp, pc
         registers = tuple(map(known.get, range(len(arch.registers))))
-        return arch.context(state, registers, number, thread.thread_pointer, thread.stack_range)
+        context = arch.context(state, registers, number, thread.thread_pointer, thread.stack_range)
+        if thread.stopped_sleep:
+            stopped, sleeps = thread.stopped_sleep
+            # It has lain down again just once since then, and in the same call.
+            if (whole := self.completed(context, stopped)) and thread.sleeps() == sleeps + 1:
+                return whole
+            thread.stopped_sleep = None
+        return context
+
+    def remember_sleep(self, tid: int, stopped: ThreadContext) -> None:
+        """While a stop holds the thread. If that has woken it, it will sleep on with these."""
+        if self.arch.link is not None and stopped.result in RESTARTING:
+            with ignored(OSError):
+                thread = self.located(tid)
+                thread.stopped_sleep = stopped, thread.sleeps()
+
+    def completed(self, sleep: ThreadContext, stopped: ThreadContext) -> ThreadContext | None:
+        """A sleep with the registers that a stop has shown, if that was in the same call."""
+        arch, registers = self.arch, list(stopped.registers)
+        registers[arch.pc] = (registers[arch.pc] or 0) + arch.longest_call  # it had stepped back
+        if any(
+            own not in (None, theirs)
+            for own, theirs in zip(sleep.registers, registers, strict=True)
+        ):
+            return None
+        return sleep._replace(registers=tuple(registers), syscall=stopped.syscall)
+
+    def lacks_caller(self, sleep: ThreadContext) -> bool:
+        """Is its return address only in a register that /proc does not show?"""
+        arch, registers = self.arch, sleep.registers
+        is_hidden = arch.link is not None and registers[arch.link] is None
+        pc = registers[arch.pc] or 0
+        return is_hidden and arch.hides_caller(self.memory.read_some, pc) is not False
+
+    def pointer_by_id(self, tid: int) -> int:
+        """For a C library other than glibc, and for a gdb that does not show the register."""
+        with ignored(OSError):
+            status = self.read_file(f"/proc/{self.pid}/task/{tid}/status")
+            inner = re.search(rb"\nNSpid:.*\b(\d+)\n", status)
+            return pointer_with_id(
+                self, self.known_thread_pointers, int(inner[1]) if inner else tid
+            )
+        return 0
 
     def update_threads(self) -> list[int]:
         """Bring `threads` up to date, and return those that have ended."""

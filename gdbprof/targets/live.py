@@ -13,7 +13,7 @@ from gdbprof.linux.memory import live_memory
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.log import ignored
 from gdbprof.model.mappings import Mapping, PerfMapFile
-from gdbprof.model.memory import Unreadable, read_int, read_word
+from gdbprof.model.memory import Unreadable, read_word
 from gdbprof.targets.linux_process import LinuxProcess
 from gdbprof.targets.mapped_files import open_mapped, root_of
 
@@ -61,15 +61,10 @@ class LiveProcess(LinuxProcess):
         return self._rewrites.stamped(mappings, self.root)
 
     def _find_thread_pointer(self, tid: int) -> int:
-        """glibc's descriptor holds the robust list, and its first word points to itself."""
+        """glibc's descriptor holds the robust list, and a pointer into itself."""
         pointer = syscalls.robust_list(tid) - self.arch.glibc_robust_list
+        at, into = self.arch.glibc_self_pointer
         with ignored(Unreadable):
-            if pointer > 0 and read_word(self.memory, pointer) == pointer:
+            if pointer > 0 and read_word(self.memory, pointer + at) == pointer + into:
                 return pointer
-        with ignored(Unreadable, OSError):
-            inner, places = proc.inner_id(tid), self.arch.tid_in_descriptor
-            for pointer in self.known_thread_pointers():
-                with ignored(Unreadable):
-                    if inner in (read_int(self.memory, pointer + at) for at in places):
-                        return pointer
-        return 0
+        return self.pointer_by_id(tid)

@@ -8,10 +8,10 @@ Failing that, it is rebuilt from the process's memory.
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 from typing import BinaryIO
 
-from gdbprof.arch import host_architecture
 from gdbprof.elf import rebuilt
 from gdbprof.elf.file import ElfFile, NotElf, memory_file, open_regular
 from gdbprof.linux import maps, proc
@@ -66,7 +66,7 @@ def _rebuild(pid: int, mapping: Mapping, memory: Memory) -> BinaryIO | None:
         return None
     own = [each for each in mappings if (each.inode, each.name) == (mapping.inode, mapping.name)]
     heads = [each.start for each in own if not each.offset and each.start <= mapping.start]
-    image = rebuilt.rebuild(memory, heads[-1], mapping, host_architecture().page) if heads else None
+    image = rebuilt.rebuild(memory, heads[-1], mapping, mmap.PAGESIZE) if heads else None
     return memory_file(image) if image and _is_still_mapped(pid, mapping) else None
 
 

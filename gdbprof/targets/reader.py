@@ -156,7 +156,9 @@ class TargetReader:
             self._frames.prepare((runtime, *found.others))
             with ignored(Unreadable):
                 states = runtime.states_of(pointer)
-                runtime.extras.prepare(states, self.options.extras, self.target.heap)
+                runtime.extras.prepare(
+                    states, self.options.extras, self.target.arch, self.target.heap
+                )
 
     def copy(self, context: ThreadContext) -> ThreadCopy:
         """Copy a thread that holds still. All that runs here adds to the pause.

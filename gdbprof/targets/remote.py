@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from gdbprof.arch import SUPPORTED, of_gdb
+from gdbprof.arch import Unsupported, of_gdb
 from gdbprof.builds.layout_sources import cache_folder
 from gdbprof.elf.file import memory_file, open_elf, open_regular
 from gdbprof.gdb.link import GdbMemory, Link
@@ -51,10 +51,7 @@ class RemoteProcess(LinuxProcess):
         self._link, self._root = link, root
         self._copies: dict[Mapping, str | None] = {}
         if (arch := of_gdb(name := link.architecture())) is None:
-            raise GdbprofError(
-                f"The remote program is for {clean_text(name)}.",
-                f"gdbprof supports only {SUPPORTED}; run the program on such a build of Python.",
-            )
+            raise Unsupported("The remote process", f"`{clean_text(name)}`")
         super().__init__(pid, arch, GdbMemory(link, pid))
 
     @property

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import BinaryIO, NamedTuple, Protocol
 
 from gdbprof.arch import Architecture
+from gdbprof.model.log import ignored
 from gdbprof.model.mappings import Mapping, PerfMapFile
-from gdbprof.model.memory import Memory
+from gdbprof.model.memory import Memory, Unreadable, read_int
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
 
@@ -61,3 +62,14 @@ class Target(TargetFiles, Protocol):
 
     def context(self, tid: int) -> ThreadContext | None:
         """The registers of a thread that holds still by itself. None while it runs."""
+
+
+def pointer_with_id(target: Target, pointers: Callable[[], Iterable[int]], tid: int) -> int:
+    """Of some thread pointers, the one whose descriptor holds this id. Zero if none does."""
+    with ignored(Unreadable):
+        for pointer in pointers():
+            with ignored(Unreadable):
+                places = target.arch.tid_in_descriptor
+                if tid in (read_int(target.memory, pointer + at) for at in places):
+                    return pointer
+    return 0

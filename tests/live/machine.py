@@ -11,6 +11,7 @@ from pathlib import Path
 
 TOOLS = Path.home() / ".cache/gdbprof-tests"
 PROGRAMS = Path(__file__).parent.parent / "programs"
+CPU = os.uname().machine
 VERSIONS = ("2.7", *(f"3.{minor}" for minor in range(6, 16)), "3.14t")
 
 
@@ -65,12 +66,16 @@ def packages(interpreter, *requirements):
     return cached(f"packages-{hashlib.sha256(key.encode()).hexdigest()[:12]}", install)
 
 
+def conda_client():
+    return next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))))
+
+
 def conda_python(specification):
     """An interpreter from conda-forge, such as `python=3.14.0`."""
 
     def install(folder):
-        client = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))))
         where = "-p", folder / "env", "--override-channels", "-c", "conda-forge"
-        subprocess.run([client, "create", "-qy", *where, specification], check=True, timeout=800)
+        command = [conda_client(), "create", "-qy", *where, specification]
+        subprocess.run(command, check=True, timeout=800)
 
     return str(cached(specification.replace("=", "-") + "-release", install) / "env/bin/python")

@@ -18,26 +18,37 @@ from gdbprof.targets.reader import CopyOptions, TargetReader
 _SINGLE_STEP = 9
 
 
-def stacks_at_each_instruction(pid, steps):
-    """The quality and labels of each, for a child of one thread. It is left stopped."""
-    process = LiveProcess(pid)
-    process.update_threads()
+def snapshots_at_each_instruction(process, steps):
+    """For a child of one thread. It is left stopped."""
+    pid, arch, step = process.pid, process.arch, ctypes.CDLL(None).ptrace
     reader = TargetReader(process, InterpreterFinder(BuildOptions()), CopyOptions())
     reader.find_interpreter()
     stack_range = process.located(pid).stack_range
-    step, display = ctypes.CDLL(None).ptrace, Display()
-    with (
-        contextlib.closing(process),
-        contextlib.closing(Libraries(process.arch, SymbolOptions())) as libraries,
-    ):
+    ptrace.Interrupter().interrupt(pid, pid)
+    for _ in range(steps):
+        os.waitpid(pid, 0)
+        kernel = ptrace.registers(pid, arch)
+        context = arch.kernel_context(State.RUNNING, kernel, stack_range, process.memory)
+        yield reader.decode(pid, reader.copy(context))
+        step(_SINGLE_STEP, pid, None, None)
+    os.waitpid(pid, 0)
+
+
+def stacks_of(snapshots, process):
+    """The native stack of each, and the quality and labels of the merged one."""
+    display = Display()
+    with contextlib.closing(Libraries(process.arch, SymbolOptions())) as libraries:
         code = libraries.address_space(process.mappings, process, None)
-        ptrace.Interrupter().interrupt(pid, pid)
-        for _ in range(steps):
-            os.waitpid(pid, 0)
-            context = process.arch.kernel_context(State.RUNNING, ptrace.registers(pid), stack_range)
-            snapshot = reader.decode(pid, reader.copy(context))
+        for snapshot in snapshots:
             native = unwind(snapshot.native, code, snapshot.python)
             merged = tidy_merge(native, settled(snapshot.python, native), collecting=False)
-            yield merged.quality, [frame_label(f, display) for f in visible(merged.frames, display)]
-            step(_SINGLE_STEP, pid, None, None)
-        os.waitpid(pid, 0)
+            labels = [frame_label(frame, display) for frame in visible(merged.frames, display)]
+            yield native, merged.quality, labels
+
+
+def stacks_at_each_instruction(pid, steps):
+    """The quality and labels of each."""
+    with contextlib.closing(LiveProcess(pid)) as process:
+        process.update_threads()
+        for _, quality, labels in stacks_of(snapshots_at_each_instruction(process, steps), process):
+            yield quality, labels

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from gdbprof.builds.interpreter import InterpreterFinder
 from gdbprof.comparison.crosscheck.peers import Peer, PeerRequest, PeerRun, Version, find_tachyon
-from gdbprof.linux import proc
+from gdbprof.linux import access, proc
 from gdbprof.model.errors import CannotWrite, GdbprofError
 from gdbprof.model.log import ignored
 from gdbprof.session.session import Session
@@ -82,6 +82,7 @@ class CrosscheckRunner:
         try:
             if found := self._find_python():
                 pid, python = found
+                self._check_reach(pid)
                 peer = self._peer or find_tachyon(self._request, pid, python)
                 peer.check_fit(python)
                 result = self._result = PeerResult(
@@ -96,6 +97,15 @@ class CrosscheckRunner:
             self._error = error
         finally:
             self._session.stop()
+
+    def _check_reach(self, pid: int) -> None:
+        """Yama's exception for the command is not handed down to its children."""
+        if pid != self._session.pid and access.needs_ancestry():
+            raise GdbprofError(
+                f"{self._request.name} may not trace Python, which the command has started as a"
+                " child: kernel.yama.ptrace_scope is 1.",
+                "Give Python itself as the command, or have the wrapper `exec` it, or use sudo.",
+            )
 
     def _find_python(self) -> tuple[int, Version] | None:
         """A command may reach Python through wrappers. A peer needs it to be running already."""

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gdbprof.arch import Architecture
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.runs import Chain
@@ -47,11 +48,13 @@ class Greenlet(NamedTuple):
     chain: Chain  # empty while it runs
 
 
-def find_family(objects: Objects, kind: int, pointer: int, state: int) -> Family | None:
+def find_family(
+    objects: Objects, arch: Architecture, kind: int, pointer: int, state: int
+) -> Family | None:
     """`kind` is the type. None if the thread has not used greenlets."""
     if objects.types.at(kind).size > objects.at["object.body"] + WORD * (_IMPLEMENTATION + 1):
         return _find_old(objects, kind, state)
-    for local in _thread_locals(objects, pointer):
+    for local in _thread_locals(objects, arch, pointer):
         try:
             main, current = objects.words(local, 2)
             if objects.is_a(main, GREENLET) and objects.is_a(current, GREENLET):
@@ -66,11 +69,11 @@ def find_family(objects: Objects, kind: int, pointer: int, state: int) -> Family
     return None
 
 
-def _thread_locals(objects: Objects, pointer: int) -> Iterator[int]:
+def _thread_locals(objects: Objects, arch: Architecture, pointer: int) -> Iterator[int]:
     """The first words of each library's thread-local block. Their table is the C library's dtv."""
-    memory, table = objects.memory, objects.word(pointer + WORD)
+    memory = objects.memory
+    table, is_glibc = arch.tls_table(memory, pointer)
     # glibc's entries are two words, after their count. musl's are one, and the count is the first.
-    is_glibc = objects.word(pointer + 2 * WORD) == pointer
     size = 2 * WORD * objects.word(table - 2 * WORD) if is_glibc else WORD * objects.word(table)
     data = memory.read_some(table + WORD, min(size + WORD, _TLS_TABLE))
     for block in dict.fromkeys(whole_words(data)):

@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from gdbprof.arch import Architecture
 from gdbprof.cpython.concurrency import greenlet_structures as structures
 from gdbprof.cpython.concurrency.greenlet_structures import GREENLET, Family, Greenlet, holder_of
 from gdbprof.cpython.concurrency.tasks import share_out
@@ -13,7 +14,7 @@ from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.runs import Chain
-from gdbprof.cpython.stack import StackReader
+from gdbprof.cpython.stack import StackReader, ThreadState
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import WORD, Unreadable
 
@@ -56,13 +57,14 @@ class Greenlets:
     def __contains__(self, state: int) -> bool:
         return state in self._threads
 
-    def prepare(self, state: int, interpreter: int, pointer: int, limit: int, heap: Heap) -> None:
+    def prepare(self, found: ThreadState, arch: Architecture, limit: int, heap: Heap) -> None:
         """`limit` is how many suspended greenlets to read; zero for none."""
+        state, interpreter, pointer = found
         thread = self._threads.pop(state, None)
         with ignored(Unreadable):
             kind = self._types.get(interpreter)
-            family = structures.find_family(self._objects, kind, pointer, state) if kind else None
-            if family is None:
+            family = kind and structures.find_family(self._objects, arch, kind, pointer, state)
+            if not family:
                 return
             if thread is None or thread.family != family:
                 thread = _Thread(self._objects, family)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from pygdbmi.gdbmiparser import parse_response
 
+from gdbprof.arch import Unsupported, of_gdb
 from gdbprof.elf.file import memory_file
 from gdbprof.engines.attached.pipe import socket_to
 from gdbprof.engines.attached.watchdog import Watchdog
@@ -56,12 +57,13 @@ class Stop(NamedTuple):
 class Debugger:
     """Any method may raise GdbLost."""
 
-    def __init__(self, program: str, with_symbols: bool = False) -> None:
-        path = self._path = executable.find(program)
+    def __init__(self, program: str, with_symbols: bool = False, is_remote: bool = False) -> None:
+        path = self._path = executable.find(program, for_any_processor=is_remote)
         self.stops: deque[Stop] = deque()  # of threads that wait to be resumed
         self.exit_codes: dict[int, int] = {}
         self.waited = 0.0  # seconds, for threads to stop
         self._last_to_end = 0
+        self._unknown_processor = ""
         self.said: deque[str] = deque(maxlen=6)  # the end of gdb's log, and a pipe's stderr
         self._groups: dict[int, str] = {}  # gdb's name for each process that it has
         self._free_groups: list[str] = []
@@ -105,7 +107,7 @@ class Debugger:
         except CommandFailed as error:
             raise GdbprofError(
                 f"{self._path} cannot run gdbprof's script, which needs gdb's Python: {error}",
-                executable.INSTALL,
+                executable.remedy(),
             ) from None
         self.gdb.services = {self._socket.fileno(): self.link.receive_some}
 
@@ -164,11 +166,13 @@ class Debugger:
             with piped or contextlib.nullcontext(target) as address:
                 self.link.command(f"target remote {address}")
             threads = self.link.threads()
+            self._check_processor()
             if not threads:
                 raise OSError("no process is served there")
         except (OSError, GdbLost) as error:
             with ignored(GdbLost):
                 self.gdb.listen()
+            self._check_processor()
             said = "".join(f"\n  {line}" for line in self.said if line not in str(error))
             raise GdbprofError(
                 f"Cannot connect to {target}: {str(error).rstrip('.')}.{said}", remedy
@@ -179,6 +183,12 @@ class Debugger:
             Stop(t.number, "") for t in threads if t.is_stopped and t.number not in reported
         )
         return threads[0].pid
+
+    def _check_processor(self) -> None:
+        if self._unknown_processor:
+            if of_gdb(self._unknown_processor) is None:
+                raise Unsupported("The remote process", f"`{self._unknown_processor}`")
+            raise executable.lacks_processor(self._path, self._unknown_processor)
 
     def detach(self, pid: int, is_job_stop: bool = False) -> None:
         """An interrupt that is on its way would freeze the process, so those are awaited first."""
@@ -254,6 +264,8 @@ class Debugger:
         return self.gdb.result(self._patience)
 
     def _hear(self, text: str) -> None:
+        if found := re.search(r'unknown architecture "([\w:-]+)"', text):
+            self._unknown_processor = found[1]
         self.said += map(clean_text, filter(None, text.splitlines()))
 
     def _note(self, record: str) -> None:

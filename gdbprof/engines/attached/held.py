@@ -45,6 +45,7 @@ class HeldEngine:
         self._held = held
         self._finder = InterpreterFinder(options.builds)
         self._reader = TargetReader(self._process, self._finder, options.copy)
+        self._process.known_thread_pointers = self._reader.thread_pointers
         self._messages: deque[Message] = deque()
         self.arch = self._process.arch
         self.is_native = options.copy.native

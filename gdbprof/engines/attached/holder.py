@@ -21,6 +21,7 @@ from gdbprof.engines.attached.debugger import Debugger
 from gdbprof.engines.attached.stops import Asked, Stops, process_of
 from gdbprof.engines.engine import SamplingOptions
 from gdbprof.engines.probe import cpus
+from gdbprof.engines.probe.breakable import RESUMING
 from gdbprof.engines.probe.looks import Doing, Look, ThreadWatch, look_from_afar, look_on_cpu
 from gdbprof.engines.sampler import (
     Copied,
@@ -35,6 +36,7 @@ from gdbprof.engines.sampler import (
 )
 from gdbprof.gdb.link import GdbMemory
 from gdbprof.gdb.mi import CommandFailed, GdbLost
+from gdbprof.linux import access
 from gdbprof.linux.threads import LiveThread, state_of
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored, log_ignored
@@ -52,6 +54,10 @@ _ATTACHING = 0.2  # seconds for the threads of a process to report their first s
 _SLEEPERS_STOPPED = Note(
     "This system does not show where a thread sleeps, so gdb had to stop sleeping ones too. A call"
     " such as epoll_wait then fails with EINTR."
+)
+_OUT_OF_FAMILY = Note(
+    "kernel.yama.ptrace_scope is 1, so gdb may attach only to the command's first process. Use"
+    " --engine ptrace, or sudo."
 )
 _log = logging.getLogger(__name__)
 
@@ -167,6 +173,8 @@ class GdbHolder:
                     f"gdb cannot attach to process {pid}: {error}",
                     "`gdbprof doctor --pid N` says what is permitted here.",
                 ) from None
+            if access.needs_ancestry():
+                self._tell(_OUT_OF_FAMILY)
             return
         self.has_attached = True
         process.memory.behind = GdbMemory(debugger.link, pid)
@@ -340,9 +348,11 @@ class GdbHolder:
         thread = process.threads[request.tid]
         if self._options.once or not thread.thread_pointer:
             return thread.stat().state == "D"  # it would not stop
+        context = process.sleep_context(request.tid, look.line or b"", State.SLEEPING)
+        if self._options.idle and context.syscall in RESUMING and process.lacks_caller(context):
+            return thread.stat().state != "S"
         if self._watches[thread].runs.switch_rate < _SELDOM + 2 * self._options.rate:
             return True
-        context = process.sleep_context(request.tid, look.line or b"", State.SLEEPING)
         return is_near and not self._options.idle and context.futex is None
 
     def _take_asleep(self, request: Request, look: Look) -> bool:

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gdbprof.arch import Architecture
+from gdbprof.arch.architecture import RESTARTING
 from gdbprof.engines.attached.debugger import JOB_SIGNALS, Debugger, Stop
 from gdbprof.engines.probe.bias import BiasWatch
 from gdbprof.engines.sampler import Copied, Outcome, Request, Unwanted, failed, is_wanted
@@ -22,8 +22,6 @@ from gdbprof.model.snapshots import CutCall, Event, ThreadContext
 from gdbprof.targets.linux_process import LinuxProcess
 from gdbprof.targets.reader import ThreadCopy
 
-# What a call that was asleep has for a result while its thread is stopped: ERESTARTSYS and kin.
-_RESTARTS = (-512, -513, -514, -516)
 _MAX_PAGES = 4096
 
 
@@ -44,17 +42,15 @@ def process_of(request: Request) -> LinuxProcess:
 
 def context_of(process: LinuxProcess, tid: int, kernel: list[int]) -> ThreadContext:
     """From a stopped thread's registers, which also tell whether the stop has woken it."""
-    arch = process.arch
-    context = arch.kernel_context(State.RUNNING, kernel, None)
+    context = process.arch.kernel_context(State.RUNNING, kernel, None, process.memory)
     if thread := process.threads.get(tid):
-        thread.thread_pointer = context.thread_pointer
-        context = context._replace(stack_range=process.located(tid).stack_range)
-    is_asleep = _result(arch, context) in (*_RESTARTS, -errno.EINTR)
+        pointer = context.thread_pointer or thread.thread_pointer or process.pointer_by_id(tid)
+        thread.thread_pointer = pointer
+        stack_range = process.located(tid).stack_range
+        context = context._replace(thread_pointer=pointer, stack_range=stack_range)
+        process.remember_sleep(tid, context)
+    is_asleep = context.result in (*RESTARTING, -errno.EINTR)
     return context._replace(state=State.SLEEPING) if is_asleep else context
-
-
-def _result(arch: Architecture, context: ThreadContext) -> int | None:
-    return arch.syscall_result(context.registers) if context.syscall else None
 
 
 class PagedCopier:
@@ -110,7 +106,7 @@ class Stops:
                 return
             if process := self.processes.get(pid):
                 context = context_of(process, tid, kernel)
-                if not stop.signal and _result(arch, context) == -errno.EINTR:
+                if not stop.signal and context.result == -errno.EINTR:
                     self._tell(CutCall(context.syscall))
                 if asked := self.asked.pop(tid, None):
                     self.outcomes.append(self._copy(asked, context))

@@ -37,6 +37,11 @@ _SIZED = {"write": 2, "sendto": 2, "sendfile": 3, "getrandom": 1, "read": 2}
 _VECTORED = {"writev", "sendmsg", "readv"}
 # These go on as restart_syscall, which a seccomp filter may not allow.
 _TIMED = {"poll", "nanosleep", "clock_nanosleep", "futex"}
+# A sleep in these goes on unharmed after a stop.
+RESUMING = {
+    *_TIMED,
+    *("restart_syscall", "ppoll", "pselect6", "wait4", "waitid", "flock", "fcntl", "rt_sigsuspend"),
+}
 _MSG_WAITALL, _MSG_DONTWAIT = 0x100, 0x40
 _ENDLESS_DEVICES = {os.makedev(1, minor) for minor in (5, 7, 8, 9)}  # zero, full, random, urandom
 
@@ -140,10 +145,15 @@ class CallHistory:
             else:
                 self._calls[place] = None
 
+    def may_wake(self, sleep: ThreadContext) -> bool:
+        """Would a thread in this sleep go on with it after a stop, and notice nothing?"""
+        is_resuming = sleep.syscall in RESUMING or sleep.syscall == "read"
+        return is_resuming and not self._is_breakable(sleep, is_asleep=True)
+
     def was_cut(self, context: ThreadContext) -> bool:
         """Has the stop in which these registers were read ended the thread's call early?"""
         name, arguments = context.syscall, self._arguments(context)
-        result = self._process.arch.syscall_result(context.registers)
+        result = context.result or 0
         if result == -errno.EINTR:
             return not self._has_signal()
         if name in ("execve", "execveat"):
@@ -154,7 +164,7 @@ class CallHistory:
         if not 0 < result < self._size_asked(name, arguments):
             return False
         if name in ("read", "readv"):  # most files give short counts by themselves
-            return self._file(arguments[0]).st_rdev in _ENDLESS_DEVICES
+            return arguments[0] >= 0 and self._file(arguments[0]).st_rdev in _ENDLESS_DEVICES
         flags = {"sendto": arguments[3], "sendmsg": arguments[2]}.get(name, 0)
         return name == "getrandom" or (not flags & _MSG_DONTWAIT and self._blocks(arguments[0]))
 
@@ -174,6 +184,8 @@ class CallHistory:
         if name == "getrandom":
             return self._arguments(context)[1] > 256  # smaller requests are always met
         with ignored(OSError):
+            if fd < 0:
+                return self.was_cut(context)
             file = self._file(fd)
             if name in ("read", "readv"):  # a read from a pipe or a file restarts
                 is_fragile = stat.S_ISSOCK(file.st_mode) or file.st_rdev in _ENDLESS_DEVICES
@@ -192,6 +204,8 @@ class CallHistory:
     def _witness(self, context: ThreadContext) -> _Witness | None:
         arch, memory = self._process.arch, self._process.memory
         sp, pc = context.registers[arch.sp] or 0, context.registers[arch.pc] or 0
+        if arch.hides_caller(memory.read_some, pc) is not False:
+            return None
         for index, word in enumerate(whole_words(memory.read_some(sp, _FRAME_WORDS * WORD))):
             target = arch.call_target(memory, word) if word >> 16 else None
             if target and 0 <= pc - target < _LARGEST_WRAPPER:
@@ -225,7 +239,10 @@ class CallHistory:
         return self._status
 
     def _arguments(self, context: ThreadContext) -> list[int]:
-        return [context.registers[n] or 0 for n in self._process.arch.syscall_arguments]
+        """-1 for a descriptor that the call's result has overwritten."""
+        found = self._process.arch.arguments(context.registers, context.result)
+        is_lost = found[0] is None and context.result is not None
+        return [-1 if is_lost else found[0] or 0, *(each or 0 for each in found[1:])]
 
     def _size_asked(self, name: str, arguments: list[int]) -> int:
         if name not in _VECTORED:
@@ -239,6 +256,8 @@ class CallHistory:
         return os.stat(f"/proc/{self._thread.tid}/fd/{fd & 0xFFFFFFFF}")
 
     def _blocks(self, fd: int) -> bool:
+        if fd < 0:  # better a false alarm than harm that goes untold
+            return True
         about = proc.read_file(f"/proc/{self._thread.tid}/fdinfo/{fd & 0xFFFFFFFF}")
         return not int(about.split(b"flags:")[1].split()[0], 8) & os.O_NONBLOCK
 

@@ -42,6 +42,8 @@ class Job(NamedTuple):
     after: Moment | None = None  # an earlier probe's last tick
     epoch: float | None = None  # the monotonic time at which an earlier probe began the run
     remote: Remote | None = None  # in place of the pids
+    spares: tuple[int, ...] = ()  # the sockets of probes that are to stand by
+    keeper: int = 0  # of a command that an earlier probe started
 
 
 class Copies(NamedTuple):

@@ -6,6 +6,7 @@ A thread does the receiving, so that the probe goes on ticking while gdb loads a
 from __future__ import annotations
 
 import collections
+import contextlib
 import logging
 import os
 import select
@@ -15,11 +16,11 @@ import subprocess
 import sys
 import threading
 
-from gdbprof.arch import host_architecture
+from gdbprof.arch import host_architecture, of_gdb
 from gdbprof.engines.engine import Message, OnImage, Remote, SamplingOptions, Wish
-from gdbprof.engines.launch import StartedCommand
+from gdbprof.engines.launch import NUMBER, StartedCommand
 from gdbprof.engines.probe.channel import Channel, Copies, Job, LogLine, Means
-from gdbprof.linux import syscalls
+from gdbprof.linux import access, syscalls
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
 from gdbprof.model.snapshots import Ended, Gone, Image, Note, Started, Tick
@@ -28,6 +29,7 @@ from gdbprof.targets.remote import CONNECTION_LOST, FetchedFiles
 
 MAX_BACKLOG = 48 << 20  # bytes of snapshots; past it the probe skips ticks, and they are counted
 MAX_REPLACEMENTS = 10
+_SPARES = 2  # probes, of about 5 MB each
 _STEP = 0.25  # seconds; patience is counted in steps, so time spent suspended does not use it up
 _PATIENCE = 3.0  # seconds of silence beyond the longest gap between ticks
 _FIRST_PATIENCE = 60.0  # the first tick may have to read DWARF
@@ -70,7 +72,15 @@ class ProbeEngine:
         self._followed: dict[int, None] = {}
         self._is_abandoned = False
         self._thread = threading.Thread(target=self._serve, name="gdbprof-receiver", daemon=True)
-        self._process, self._link = self._spawn()
+        self._process: subprocess.Popen[bytes] | int  # the latter is a spare's pid
+        self._spares: list[socket.socket] = []
+        with contextlib.ExitStack() as passed:
+            for _ in range(_SPARES * (bool(command) and not means.gdb and access.needs_ancestry())):
+                ours, theirs = socket.socketpair()
+                passed.enter_context(theirs).set_inheritable(True)
+                self._spares.append(ours)
+                self._job = self._job._replace(spares=(*self._job.spares, theirs.fileno()))
+            self._process, self._link = self._spawn()
         if self.command:
             self.command.handed_over()
 
@@ -101,6 +111,8 @@ class ProbeEngine:
         if self._thread.ident:
             self._thread.join()
         self._end_probe()
+        for spare in self._spares:
+            spare.close()
         waker, self._waker = self._waker, -1
         os.close(waker)
         os.close(self._wake)
@@ -125,9 +137,22 @@ class ProbeEngine:
 
     def _end_probe(self) -> None:
         """Killing it is safe at any moment: the kernel lets go of a thread that it holds."""
-        self._process.kill()
-        self._process.wait()
+        if not isinstance(self._process, int):
+            self._process.kill()
+            self._process.wait()
+        elif not self._link.closed:  # so the pid is still its own
+            with ignored(ProcessLookupError):
+                os.kill(self._process, signal.SIGKILL)
         self._link.close()
+
+    def _replace(self) -> None:
+        while self._spares:
+            spare = self._spares.pop(0)
+            if pid := spare.recv(NUMBER.size):
+                self._process, self._link = NUMBER.unpack(pid)[0], Channel(spare)
+                return
+            spare.close()
+        self._process, self._link = self._spawn()
 
     def _serve(self) -> None:
         try:
@@ -144,7 +169,7 @@ class ProbeEngine:
                 _log.warning("the probe has died or hung, and is replaced")
                 self._put(Tick(None, 0, [Note("The probe was lost and replaced.")], []), 0)
                 self._job = self._job._replace(pids=tuple(self._followed), command=None)
-                self._process, self._link = self._spawn()
+                self._replace()
             raise _LOST
         except Exception as error:
             self._put(error, 0)
@@ -190,7 +215,8 @@ class ProbeEngine:
         """Keep what a replacement would need in order to go on."""
         if isinstance(message, Started):
             self._followed[message.pid] = None
-            self._job = self._job._replace(epoch=message.epoch)
+            self._job = self._job._replace(epoch=message.epoch, keeper=message.keeper)
+            self.arch = of_gdb(message.arch) or self.arch
         elif isinstance(message, Tick):
             if message.moment:
                 self._job = self._job._replace(after=message.moment)

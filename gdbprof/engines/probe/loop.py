@@ -46,11 +46,13 @@ class _Loop:
 
         self._remote: RemoteProcess | None = None
         self._pidfd: int | None = None
-        options, pids, keeper = job.options, job.pids, 0
+        options, pids, keeper = job.options, job.pids, job.keeper
         finder = InterpreterFinder(options.builds)  # a bad layout must start no command
-        self._debugger = debugger = Debugger(options.gdb) if job.means.gdb else None
+        self._debugger = debugger = (
+            Debugger(options.gdb, is_remote=bool(job.remote)) if job.means.gdb else None
+        )
         if job.command:
-            pid, keeper = launch(job.command, options.subprocesses)
+            pid, keeper = launch(job.command, job.spares, main)
             pids = (pid,)
         # In a session of its own, Ctrl-Z cannot freeze the probe while it holds a thread.
         with ignored(OSError):
@@ -74,7 +76,7 @@ class _Loop:
         if isinstance(self._holder, GdbHolder):
             self._processes.on_add = self._holder.add
             self._holder.has_attached = job.epoch is not None  # the last gdb may still be detaching
-        self._pids = pids
+        self._pids, self._keeper = pids, keeper
 
     def run(self) -> None:
         job, failure = self._job, None
@@ -82,7 +84,9 @@ class _Loop:
             self._find_target()
             epoch = self._epoch = time.monotonic() if job.epoch is None else job.epoch
             ticker = self._ticker = Ticker(job.options.rate, epoch, job.options.duration, job.after)
-            self._link.send(Started(self._target, epoch, self._remote.host if self._remote else ""))
+            remote = self._remote
+            host, arch = (remote.host, remote.arch.gdb_name) if remote else ("", "")
+            self._link.send(Started(self._target, epoch, host, arch, self._keeper))
             self._sample()
             ended = min(time.monotonic(), ticker.end)
             if not self._is_paused:
@@ -254,7 +258,7 @@ class _Forwarder(logging.Handler):
             self._link.send(LogLine(record.name, record.levelno, self.format(record)))
 
 
-def main(fd: str) -> None:
+def main(fd: str | int) -> None:
     syscalls.set_name("gdbprof-probe")
     gc.disable()  # a collection must not fall into a pause
     link = Channel(socket.socket(fileno=int(fd)))
@@ -266,7 +270,7 @@ def main(fd: str) -> None:
         if messages and isinstance(job := messages[0][0], Job):
             logger = logging.getLogger("gdbprof")
             logger.setLevel(job.log_level)
-            logger.addHandler(_Forwarder(link))
+            logger.handlers[:] = [_Forwarder(link)]  # a spare has inherited its parent's
             loop = _Loop(job, link)
             loop.obey(messages[1:])  # what came while the probe was starting
             signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGCHLD, signal.SIGINT])

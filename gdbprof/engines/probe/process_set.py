@@ -32,6 +32,7 @@ class _Followed:
     process: LinuxProcess
     reader: TargetReader
     mappings: object = None  # when it was last announced
+    is_foreign: bool = False  # a 32-bit program, say
 
 
 class ProcessSet:
@@ -43,7 +44,7 @@ class ProcessSet:
         keeper: int,
         launched: bool,
     ) -> None:
-        """`keeper` is the process that adopts a command's daemons, or zero."""
+        """`keeper` is the process that adopts a command's orphans, or zero."""
         self._options = options
         self._finder = finder
         self._sampler = sampler
@@ -62,7 +63,7 @@ class ProcessSet:
 
     def threads(self) -> Iterator[tuple[TargetReader, int]]:
         for each in self._followed.values():
-            for tid in each.process.threads:
+            for tid in () if each.is_foreign else each.process.threads:
                 yield each.reader, tid
 
     def add(self, process: LinuxProcess) -> None:
@@ -115,7 +116,9 @@ class ProcessSet:
                 pid
                 for pid, each in self._followed.items()
                 if self._options.subprocesses or not each.reader.interpreter
-            } | {self._keeper or -1}
+            }
+            # Until a Python has turned up, an orphan can only be a wrapper's.
+            parents |= {self._keeper or -1} if len(parents) == len(self._followed) else set()
             found = [p for p, stat in newcomers.items() if descendants.belongs(p, stat, parents)]
             if not found:
                 break
@@ -136,6 +139,8 @@ class ProcessSet:
                 process.refresh()  # no layout fits if an exec took the memory away meanwhile
         except OSError as error:  # it has ended, or is no longer ours; its threads will tell
             log_ignored(error)
+            if isinstance(error, PermissionError) and not process.has_ended():
+                self._sampler.tell(Note(str(access.no_permission(process.pid))))
         if process.has_ended():
             self._sampler.forget(process.pid)
             self._followed.pop(process.pid).process.close()
@@ -145,6 +150,7 @@ class ProcessSet:
         if followed.mappings is not process.mappings:
             followed.mappings = process.mappings
             self._sampler.announce(reader.image())
+            followed.is_foreign = not reader.interpreter and self._is_foreign(process)
             if self._descendants:
                 self._descendants.remember_lineage(process.pid)
         found = reader.interpreter
@@ -157,6 +163,15 @@ class ProcessSet:
         if found and found.unfit and found.build not in self._unfit:
             self._unfit.add(found.build)
             self._sampler.tell(Note(" ".join(found.shortfall)))
+
+    def _is_foreign(self, process: LinuxProcess) -> bool:
+        try:
+            if isinstance(process, LiveProcess):
+                access.check_program(f"/proc/{process.pid}/exe", f"Process {process.pid}")
+        except GdbprofError as error:
+            self._sampler.tell(Note(f"{error.problem} It is not sampled."))
+            return True
+        return False
 
 
 def _read_dwarf_in_background(build: Build) -> None:

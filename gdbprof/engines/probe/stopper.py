@@ -14,7 +14,7 @@ from typing import NamedTuple
 from gdbprof.engines.probe.bias import BiasWatch
 from gdbprof.engines.probe.breakable import CallHistory
 from gdbprof.engines.probe.copier import Copier, process_of
-from gdbprof.engines.sampler import Outcome, Request, failed
+from gdbprof.engines.sampler import Copied, Outcome, Request, failed
 from gdbprof.linux import ptrace, syscalls
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.log import ignored
@@ -28,6 +28,7 @@ class _Asked(NamedTuple):
     request: Request
     waits_for_cpu: bool
     is_preempted: bool  # else it was stopped from another CPU
+    sleeper: Copied | None = None  # a copy that lacks only registers
 
 
 class Stopper:
@@ -52,12 +53,18 @@ class Stopper:
             found = self._histories[thread] = CallHistory(request.reader, process, thread)
         return found
 
-    def interrupt(self, request: Request, waits_for_cpu: bool, is_preempted: bool) -> None:
+    def interrupt(
+        self,
+        request: Request,
+        waits_for_cpu: bool,
+        is_preempted: bool,
+        sleeper: Copied | None = None,
+    ) -> None:
         """Its outcome comes once it has had a CPU to stop on. Raises OSError."""
         if not self.asked:
             self._clear_at = time.monotonic()
         self._interrupter.interrupt(request.reader.target.pid, request.tid)
-        self.asked[request.tid] = _Asked(request, waits_for_cpu, is_preempted)
+        self.asked[request.tid] = _Asked(request, waits_for_cpu, is_preempted, sleeper)
 
     def wait(self, seconds: float) -> bool:
         """Sleep, and serve any stop at once. False if one came."""
@@ -100,7 +107,7 @@ class Stopper:
             self._clear_at = time.monotonic()
 
     def forget_vanished(self) -> None:
-        for tid, (request, _, _) in list(self.asked.items()):
+        for tid, (request, *_) in list(self.asked.items()):
             with ignored(OSError):
                 if ptrace.is_seized(tid) and request.reader.target.thread_info(tid):
                     continue
@@ -114,7 +121,9 @@ class Stopper:
             asked, context = self.asked.pop(stop.tid, None), None
             try:
                 context = self._context(asked, stop) if asked else None
-                if asked and context and can_copy:
+                if asked and asked.sleeper:
+                    self.outcomes.append(self._complete(asked.sleeper, context))
+                elif asked and context and can_copy:
                     self.outcomes.append(self._copy(asked.request, context))
                 elif asked and context:
                     self.released.append(asked.request)
@@ -132,13 +141,25 @@ class Stopper:
     @staticmethod
     def _context(asked: _Asked, stop: ptrace.Stop) -> ThreadContext | None:
         process = process_of(asked.request)
-        kernel, thread = ptrace.registers(stop.tid), process.threads.get(stop.tid)
+        kernel, thread = ptrace.registers(stop.tid, process.arch), process.threads.get(stop.tid)
         if kernel is None or thread is None:
             return None
         state = State.STOPPED if stop.is_job_stop else State.RUNNING
-        context = process.arch.kernel_context(state, kernel, thread.stack_range)
-        thread.thread_pointer = context.thread_pointer
-        return context._replace(waits_for_cpu=asked.waits_for_cpu and not stop.is_job_stop)
+        context = process.arch.kernel_context(
+            state, kernel, thread.stack_range, process.memory.behind
+        )
+        thread.thread_pointer = context.thread_pointer or thread.thread_pointer
+        waits = asked.waits_for_cpu and not stop.is_job_stop
+        return context._replace(waits_for_cpu=waits, thread_pointer=thread.thread_pointer)
+
+    @staticmethod
+    def _complete(sleeper: Copied, stopped: ThreadContext | None) -> Copied:
+        process, copy = process_of(sleeper.request), sleeper.copy
+        whole = stopped and process.completed(copy.context, stopped)
+        if not (stopped and whole):
+            return sleeper._replace(signature=None)
+        process.remember_sleep(sleeper.request.tid, stopped)
+        return sleeper._replace(copy=copy._replace(context=whole), signature=None)
 
     def _copy(self, request: Request, context: ThreadContext) -> Outcome:
         try:

@@ -32,7 +32,7 @@ from gdbprof.engines.sampler import (
 )
 from gdbprof.linux.threads import LiveThread, state_of
 from gdbprof.model.frames import Reason
-from gdbprof.model.log import log_ignored
+from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.samples import Gil, State, Status
 from gdbprof.model.snapshots import Event, Note, ThreadContext
 from gdbprof.targets.live import LiveProcess
@@ -43,6 +43,10 @@ _WATCH = 8  # looks, to see whether a thread goes to sleep from where it is
 _STOPPED_INSTEAD = (
     "Some threads were stopped by ptrace: they could not be preempted, or have no perf event."
     " --engine perf never stops one."
+)
+_STOPPED_ONCE = (
+    "Some sleeping threads were stopped once by ptrace, for a register that /proc does not show."
+    " Their calls went on. --engine perf never stops one."
 )
 _OUT_OF_REACH = (
     "A running thread could not be copied without a stop: it is a real-time thread, or gdbprof may"
@@ -181,8 +185,26 @@ class Taker:
             )
             signature = look.line, look.runs
             self._learn(task, context, look)
+            if stat.state in "ST" and self._fetch_link(task, look, copied._replace(kernel=kernel)):
+                return True
         self.outcomes.append(copied._replace(signature=signature, kernel=kernel))
         return True
+
+    def _fetch_link(self, task: Task, look: Look, copied: Copied) -> bool:
+        """Stop a sleeper once for its link register, if it needs that and comes to no harm."""
+        stopper, request, context = self._stopper, task.request, copied.copy.context
+        if not (stopper and copied.copy.stacks and task.process.lacks_caller(context)):
+            return False
+        history = stopper.history(request)
+        if not history.may_wake(context) or task.thread.run_count() != look.runs:
+            return False
+        if self._events:
+            self._events.watch(task.process, task.thread)  # it will serve for later sleeps
+            self._tell(Note(_STOPPED_ONCE))
+        with ignored(PermissionError):  # another tracer has it
+            stopper.interrupt(request, waits_for_cpu=False, is_preempted=True, sleeper=copied)
+            return True
+        return False
 
     def _learn(self, task: Task, context: ThreadContext, look: Look) -> None:
         if (
