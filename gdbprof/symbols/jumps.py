@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 
 from gdbprof.arch import Architecture
-from gdbprof.model.rules import Rule
+from gdbprof.model.rules import Formula, Rule
 
 _CALLS_BACK = 2  # the copying, and then a hook for debuggers
 _SWITCHING = re.compile(r"_*(?:longjmp(?:_chk|_cancel)?|(?:set|swap)context)")
@@ -58,4 +58,6 @@ def is_jumping(name: str, rule: Rule, arch: Architecture) -> bool:
     sp, pc = formulas.get(arch.sp), formulas.get(arch.pc)
     if rule.is_signal or sp is None or pc is None or sp.register in (arch.sp, arch.fp):
         return False
+    if sp == Formula(arch.syscall_arguments[0], (0,)):  # the buffer that longjmp was given
+        return True
     return (len(pc.offsets) == 1 and pc.register != arch.link) or bool(_SWITCHING.fullmatch(name))

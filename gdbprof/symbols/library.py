@@ -246,8 +246,12 @@ class Library:
 
     def _is_fragment(self, function: range) -> bool:
         """A function's cold part begins with that function's frame already built."""
-        rule = self._describe(function.start)[1]
-        return rule is not None and rule != self._arch.entry_rule
+        rule, arch = self._describe(function.start)[1], self._arch
+        if rule is None or rule == arch.entry_rule:
+            return False
+        # Assembly may be handed its frame in an argument.
+        tops = [formula.register for n, formula in rule.changes if formula and n == arch.sp]
+        return arch.link is None or not any(top in arch.syscall_arguments for top in tops)
 
     def _frames(
         self, address: int, function: range | None, calls: list[Call]

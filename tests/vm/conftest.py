@@ -13,12 +13,12 @@ def _guests():
 
 @pytest.fixture
 def boot(_guests, tmp_path_factory, monkeypatch):
-    """A system's machine under Yama's scope 1, as an earlier test has left it unless `fresh`."""
+    """A system's machine under Yama's scope 1, as an earlier test has left it."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
-    def boot(system, fresh=False):
+    def boot(system):
         for other in list(_guests):
-            if other != system or fresh or not _guests[other].is_alive:
+            if other != system or not _guests[other].is_alive:
                 _guests.pop(other).close()
         if system not in _guests:
             _guests[system] = Guest(system, tmp_path_factory.mktemp("vm"))
@@ -27,4 +27,4 @@ def boot(_guests, tmp_path_factory, monkeypatch):
         guest.set("kernel.perf_event_paranoid", 2)
         return guest
 
-    yield boot
+    return boot

@@ -1,6 +1,7 @@
 """A virtual machine under qemu, with no network, in which tests run this checkout's gdbprof.
 
-Its clock counts instructions, so nothing in it runs out of time on a busy host.
+It has one CPU and a clock that counts instructions, so nothing in it runs out of time on a busy
+host. A parallel one has two CPUs, and the host's clock.
 """
 
 import contextlib
@@ -37,7 +38,7 @@ class Done(NamedTuple):
 
 
 class Guest:
-    def __init__(self, system, folder, cpus=2):
+    def __init__(self, system, folder):
         self.system, self.folder = system, folder
         self.root = images.root_folder(system.root) / "tree"  # its files, on the host
         self.spare_socket = folder / "spare"  # leads to /dev/spare
@@ -50,8 +51,9 @@ class Guest:
         self._socket.settimeout(PATIENCE)
         disk = self.root.parent / "disk"
         argv = [
-            *(f"qemu-system-{images.CPUS[system.root.arch]}", *model, "-smp", cpus, "-m", 2000),
-            *("-icount", "shift=1", "-nodefaults", "-display", "none", "-no-reboot"),
+            *(f"qemu-system-{images.CPUS[system.root.arch]}", *model, "-m", 2000),
+            *(("-smp", 2) if system.is_parallel else ("-icount", "shift=1")),
+            *("-nodefaults", "-display", "none", "-no-reboot"),
             *("-kernel", images.kernel_folder(system.kernel) / "vmlinuz", "-initrd", "initrd"),
             *("-append", f"console={console} quiet panic=-1 mitigations=off cryptomgr.notests"),
             *("-serial", "file:console", "-device", "virtio-blk-pci,drive=disk"),

@@ -48,6 +48,7 @@ class Root(NamedTuple):
 class System(NamedTuple):
     root: Root
     kernel: Kernel
+    is_parallel: bool = False
 
 
 ARM = System(
@@ -73,8 +74,8 @@ DEBIAN_11 = System(
     Root("amd64", "bullseye", "3.11", conda=("python=3.11",)),
     Kernel("amd64", "bullseye", "linux-image-cloud-amd64"),
 )
-LINUX_4_15 = System(AMD.root, Kernel("amd64", "bionic", "linux-image-4.15.0-20-generic"))
-LINUX_4_4 = System(AMD.root, Kernel("amd64", "xenial", "linux-image-4.4.0-21-generic"))
+OLDEST = System(AMD.root, Kernel("amd64", "xenial", "linux-image-4.8.0-58-generic"))
+TOO_OLD = System(AMD.root, Kernel("amd64", "xenial", "linux-image-4.4.0-21-generic"))
 
 
 def _run(*argv, **options):
@@ -88,7 +89,7 @@ def _cached(kind, *key, make):
 
 
 def _unpack(arch, release, packages, folder):
-    keys = [f"--keyring={_ubuntu_keys()}"] if release in ("xenial", "bionic") else []
+    keys = [f"--keyring={_ubuntu_keys()}"] if release == "xenial" else []
     _run(
         *("mmdebstrap", "--quiet", "--variant=extract", f"--architectures={arch}", *keys),
         *(f"--include={','.join(packages)}", release, folder),

@@ -1,4 +1,4 @@
-"""Unwind the snapshots of stepper.py, and hold them against the calls and returns that really ran."""
+"""Unwind the snapshots of stepper.py, and hold them against the calls and returns that ran."""
 
 import pickle
 from typing import NamedTuple

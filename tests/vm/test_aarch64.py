@@ -177,7 +177,7 @@ def root_with(guest, folder):
 
 
 def check_dump(text, names):
-    threads = {each["name"]: each for each in json.loads(text)["processes"][0]["threads"]}
+    threads = {each["name"]: each for each in json.loads(text)["threads"]}
     for name in names:
         wanted = [*SANDWICH, *SCENES[name]]
         shown = [frame["name"] for frame in threads[name]["frames"]]
