@@ -19,7 +19,7 @@ RUN debootstrap --download-only --variant=minbase --include=python2.7-dbg \
             /tmp/bullseye/var/cache/apt/archives/libffi7*.deb; do \
         dpkg-deb --extract "$package" /opt/bullseye; \
     done \
-    && cp -a /opt/bullseye/usr/lib/x86_64-linux-gnu/libffi.so.7* /usr/local/lib/ \
+    && cp -a /opt/bullseye/usr/lib/*-linux-gnu/libffi.so.7* /usr/local/lib/ \
     && ldconfig \
     && rm -rf /tmp/bullseye
 

@@ -1,3 +1,5 @@
+import os
+
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -17,6 +19,8 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
+        if item.get_closest_marker("x86_64") and os.uname().machine != "x86_64":
+            return False
         if config.getoption("--quick"):
             return item.get_closest_marker("quick") and not item.get_closest_marker("slow")
         return config.getoption("--extended") or not item.get_closest_marker("extended")

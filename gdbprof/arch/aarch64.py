@@ -146,7 +146,7 @@ class _AArch64(Architecture):
 
     def hides_caller(self, read: Callable[[int, int], bytes], pc: int) -> bool | None:
         for _ in range(_LOOK_AHEAD):
-            for word in words(read(pc, SIZE)):
+            for word in words(read(pc, SIZE)) if pc >= 0 else ():
                 is_load, transferred = encoding.transferred(word)
                 if encoding.is_call(word) or (is_load and LINK in transferred):
                     return False

@@ -12,6 +12,7 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
+from gdbprof.arch.x86_64 import X86_64
 from gdbprof.builds.build import Build
 from gdbprof.cpython.fields import FIELDS, PUBLISHED, SOURCES
 from gdbprof.cpython.layout import Layout, Origin, conventions_of
@@ -65,7 +66,14 @@ def shipped_tables(build: Build) -> list[Layout]:
             abs(table.layout.version[2] - micro),
         )
 
-    return [table.layout for table in sorted(tables, key=distance)]
+    layouts = [table.layout for table in sorted(tables, key=distance)]
+    return layouts if build.elf.arch is X86_64 else list(map(_for_any_processor, layouts))
+
+
+def _for_any_processor(table: Layout) -> Layout:
+    """The tables are of x86-64. Elsewhere the GIL's mutexes are larger, which moves one offset."""
+    offsets = {field: at for field, at in table.offsets.items() if field != "interpreter.tasks"}
+    return dataclasses.replace(table, offsets=offsets)
 
 
 class _Table(NamedTuple):

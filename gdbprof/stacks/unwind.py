@@ -231,8 +231,10 @@ class _Walk:
         cfa = values[self._arch.sp]
         if cfa is None or values[self._arch.pc] is None:
             return self._lost()
-        # A function that has made a call owns some stack.
-        if not rule.is_signal and (cfa < sp or (cfa == sp and not interrupted)):
+        # A function that has made a call owns some stack, or as in libffi a frame in its caller's.
+        fp = self._arch.fp
+        is_inside = link is not None and (values.get(fp) or 0) > (registers[fp] or 1 << 64)
+        if not rule.is_signal and (cfa < sp or (cfa == sp and not (interrupted or is_inside))):
             return Reason.BROKEN_NATIVE_STACK
         for register, value in values.items():
             registers[register] = value

@@ -17,7 +17,15 @@ NUMBERS = {
         "restart_syscall": 219,
         "perf_event_open": 298,
         "process_vm_readv": 310,
-    }
+    },
+    "aarch64": {
+        "ptrace": 117,
+        "sched_setscheduler": 119,
+        "sched_setaffinity": 122,
+        "restart_syscall": 128,
+        "perf_event_open": 241,
+        "process_vm_readv": 270,
+    },
 }
 _INSTRUCTION = struct.Struct("HBBI")
 _LOAD_NUMBER, _SKIP_UNLESS, _RETURN = 0x20, 0x15, 0x06

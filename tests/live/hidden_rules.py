@@ -4,7 +4,6 @@ import contextlib
 import random
 from collections import Counter
 
-from gdbprof.arch import host_architecture
 from gdbprof.derivation.tracking import distance
 from gdbprof.elf.file import SymbolIndex, open_elf, open_regular
 from gdbprof.elf.unwind_index import UnwindIndex
@@ -13,7 +12,6 @@ from gdbprof.model.instructions import Flow
 from gdbprof.model.rules import Formula
 from gdbprof.symbols.machine_code import MachineCode
 
-ARCH = host_architecture()
 PER_FUNCTION = 8
 
 
@@ -35,7 +33,7 @@ def places(elf, index, resolver, chance):
 
 
 def _is_nop(code):
-    return code.lstrip(b"\x66\x2e").startswith((b"\x90", b"\x0f\x1f"))
+    return code.lstrip(b"\x66\x2e").startswith((b"\x90", b"\x0f\x1f", b"\x1f\x20\x03\xd5"))
 
 
 def _follows_call(found, address):
@@ -43,27 +41,31 @@ def _follows_call(found, address):
     return found[-1:] == [(address, False)]
 
 
-def verdict(derived, truth, frame_size):
+def changes_of(arch, rule):
+    return {arch.sp: Formula(arch.sp, (0,)), **dict(rule.changes)}
+
+
+def verdict(arch, derived, truth, frame_size):
     """Two formulas can be compared if they start from the same register."""
-    ours, theirs = dict(derived.changes), dict(truth.changes)
-    if theirs[ARCH.sp].register == ARCH.sp and frame_size is not None:
-        if theirs[ARCH.sp] != Formula(ARCH.sp, (frame_size,)):
+    ours, theirs = changes_of(arch, derived), changes_of(arch, truth)
+    if theirs[arch.sp].register == arch.sp and frame_size is not None:
+        if theirs[arch.sp] != Formula(arch.sp, (frame_size,)):
             return "wrong"
-        if ours[ARCH.sp].register != ARCH.sp:
+        if ours[arch.sp].register != arch.sp:
             return "right"
-    if (apart := distance(ours[ARCH.sp], theirs[ARCH.sp])) is None:
+    if (apart := distance(ours[arch.sp], theirs[arch.sp])) is None:
         return "other base"
-    for number in ARCH.pc, *ARCH.callee_saved:
+    for number in arch.pc, *arch.callee_saved:
         one, other = ours.get(number), theirs.get(number)
         is_in_memory = one and other and len(one.offsets) == len(other.offsets) == 2
         apart |= bool(is_in_memory and one.register == other.register and one != other)
     return "wrong" if apart else "right"
 
 
-def differences(derived, truth):
-    ours, theirs = dict(derived.changes), dict(truth.changes)
+def differences(arch, derived, truth):
+    ours, theirs = changes_of(arch, derived), changes_of(arch, truth)
     return "; ".join(
-        f"{ARCH.registers[n]} is {ours[n] and tuple(ours[n])}, not {theirs[n] and tuple(theirs[n])}"
+        f"{arch.registers[n]} is {ours[n] and tuple(ours[n])}, not {theirs[n] and tuple(theirs[n])}"
         for n in ours.keys() & theirs.keys()
         if ours[n] != theirs[n]
     )
@@ -71,7 +73,7 @@ def differences(derived, truth):
 
 def compare(path, count, is_stripped=False):
     elf, outcomes, wrong, seen = open_elf(open_regular(str(path))), Counter(), [], set()
-    with contextlib.closing(Resolver(ARCH, "gdb")) as resolver, contextlib.closing(elf):
+    with contextlib.closing(Resolver(elf.arch, "gdb")) as resolver, contextlib.closing(elf):
         index, symbols = UnwindIndex(elf), SymbolIndex(*[elf] * (not is_stripped))
         code = MachineCode(elf, symbols, resolver, lambda address: None, lambda function: False)
         for place in places(elf, index, resolver, random.Random(1)):
@@ -85,11 +87,10 @@ def compare(path, count, is_stripped=False):
             derived = code.deriver.derive(*place)
             outcome = "not derived"
             if derived and not derived.rule.is_outermost:
-                outcome = verdict(derived.rule, truth, code.deriver.frame_size(*place))
+                outcome = verdict(elf.arch, derived.rule, truth, code.deriver.frame_size(*place))
             outcomes[outcome] += 1
             if outcome == "wrong":
                 how = "at" if interrupted else "returning to"
-                wrong.append(
-                    f"{how} {pc:#x}, {derived.evidence.value}: {differences(derived.rule, truth)}"
-                )
+                apart = differences(elf.arch, derived.rule, truth)
+                wrong.append(f"{how} {pc:#x}, {derived.evidence.value}: {apart}")
     return outcomes, wrong

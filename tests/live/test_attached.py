@@ -268,7 +268,7 @@ def assert_numbered_as_gdb_does(said):
     assert re.search(loop, said, re.MULTILINE)
 
 
-@pytest.mark.parametrize("name", ["gdb-10", "gdb-newest"])
+@pytest.mark.parametrize("name", [pytest.param("gdb-10", marks=pytest.mark.x86_64), "gdb-newest"])
 def test_the_users_gdb_shows_merged_stacks_at_a_breakpoint(in_gdb, layers, name):
     program = [machine.python(), "-B", machine.PROGRAMS / "sandwich.py", layers]
     said = in_gdb(

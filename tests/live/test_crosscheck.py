@@ -94,8 +94,14 @@ def test_a_peer_that_stops_threads_takes_turns_if_we_do_too(
 @pytest.mark.parametrize(
     ("flags", "python"),
     [
-        (["--with=austin", f"--peer-path={AUSTIN}"], PYTHON_FOR_AUSTIN),
-        (["--with=austin", f"--peer-path={AUSTIN}", "--idle"], PYTHON_FOR_AUSTIN),
+        pytest.param(
+            ["--with=austin", f"--peer-path={AUSTIN}"], PYTHON_FOR_AUSTIN, marks=pytest.mark.x86_64
+        ),
+        pytest.param(
+            ["--with=austin", f"--peer-path={AUSTIN}", "--idle"],
+            PYTHON_FOR_AUSTIN,
+            marks=pytest.mark.x86_64,
+        ),
         (["--with=tachyon"], PYTHON_315),
     ],
     ids=["austin", "austin-wall", "tachyon"],
@@ -137,7 +143,12 @@ def test_ctrl_c_ends_both_and_still_compares(running, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "python", "words"),
     [
-        (["--with=austin", f"--peer-path={AUSTIN}"], PYTHON_315, "and the program runs 3.15"),
+        pytest.param(
+            ["--with=austin", f"--peer-path={AUSTIN}"],
+            PYTHON_315,
+            "and the program runs 3.15",
+            marks=pytest.mark.x86_64,
+        ),
         (["--with=tachyon"], PYTHON_FOR_AUSTIN, "came with Python 3.15"),
         (["--with=tachyon", f"--peer-path={PYTHON_FOR_AUSTIN}"], PYTHON_315, "its own version"),
     ],

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gdbprof.arch import host_architecture
 from gdbprof.cpython.runtime import awaits_on_musl
 from gdbprof.linux import proc
 from gdbprof.linux.memory import live_memory
@@ -37,11 +38,12 @@ def evidence_in(profile):
 
 @pytest.mark.parametrize("is_stripped", [False, True])
 def test_no_derived_rule_contradicts_the_unwind_data(is_stripped):
-    outcomes, wrong = compare("/usr/lib/x86_64-linux-gnu/libstdc++.so.6", 400, is_stripped)
+    outcomes, wrong = compare(f"/usr/lib/{machine.CPU}-linux-gnu/libstdc++.so.6", 400, is_stripped)
     assert wrong == []
     assert outcomes["right"] > 300
 
 
+@pytest.mark.x86_64
 def test_a_kernel_that_realigns_its_stack_has_its_callers(unusual, record, gdbprof):
     profile = record(unusual("realigning"), ["realigning"], count=10)
     for stack in profile.stacks_with("realigning"):
@@ -51,6 +53,7 @@ def test_a_kernel_that_realigns_its_stack_has_its_callers(unusual, record, gdbpr
     assert "caller: from-entry" in gdbprof("explain", profile.path).stdout
 
 
+@pytest.mark.x86_64
 def test_a_word_that_looks_like_a_caller_is_not_taken(unusual, record):
     cut = r"\[native callers unknown: no unwind data\]"
     profile = record(unusual("hidden_return"), [cut, "hidden_return"], count=5)
@@ -59,11 +62,13 @@ def test_a_word_that_looks_like_a_caller_is_not_taken(unusual, record):
         assert stack.labels[3:] == ["hidden_return (unusual.so)"]
 
 
+@pytest.mark.x86_64
 def test_unwind_data_that_rounds_the_stack_pointer(unusual, record):
     stacks = record(unusual("rounding"), ["main", "ffi_call", "rounding"], count=10).stacks
     assert sum(stack.is_exact for stack in stacks) > len(stacks) / 2
 
 
+@pytest.mark.x86_64
 def test_a_switch_of_stacks_invents_no_caller(unusual, record):
     for stack in record(unusual("switches"), ["spin"], count=5).stacks_with("spin"):
         assert between(stack, "main", "on_other_stack") == [
@@ -128,8 +133,9 @@ def test_musl_has_whole_stacks_and_shows_who_awaits_a_condition(spawn, record):
     assert all(stack.is_exact for chain in chains for stack in profile.stacks_with(*chain))
 
     def futexes():
+        futex = str(host_architecture().syscall_numbers["futex"])
         calls = (Path(f"/proc/{target.pid}/task/{t}/syscall") for t in proc.threads(target.pid))
-        found = [int(c[1], 16) for call in calls if (c := call.read_text().split())[0] == "202"]
+        found = [int(c[1], 16) for call in calls if (c := call.read_text().split())[0] == futex]
         return found if len(found) == 3 else None
 
     for futex in wait_until(futexes):

@@ -1,5 +1,6 @@
 """`gdbprof doctor`, and the gdbs that it and `record` accept."""
 
+import os
 import re
 
 import pytest
@@ -50,7 +51,7 @@ def test_each_setting_of_yama(scope, capable, severity, fix):
     assert fix in finding.fix
 
 
-@pytest.mark.parametrize("gdb", ["gdb-10", "gdb-newest"])
+@pytest.mark.parametrize("gdb", [pytest.param("gdb-10", marks=pytest.mark.x86_64), "gdb-newest"])
 def test_the_oldest_and_the_newest_gdb(start, record, layers, gdb):
     target = start("sandwich.py", layers)
     profile = record(target, ["c_inlined"], gdb=str(machine.TOOLS / gdb / "bin/gdb"))
@@ -61,7 +62,11 @@ def test_the_oldest_and_the_newest_gdb(start, record, layers, gdb):
 @pytest.mark.parametrize(
     ("gdb", "message"),
     [
-        (machine.TOOLS / "gdb-9/bin/gdb", "is gdb 9.2; gdbprof needs 10 or later"),
+        pytest.param(
+            machine.TOOLS / "gdb-9/bin/gdb",
+            "is gdb 9.2; gdbprof needs 10 or later",
+            marks=pytest.mark.x86_64,
+        ),
         (machine.TOOLS / "gdb-minimal/usr/bin/gdb", "needs gdb's Python"),
         ("true", "does not behave like gdb"),
         ("no-such-gdb", "There is no program"),
@@ -72,4 +77,17 @@ def test_a_gdb_that_will_not_do(gdbprof, gdb, message):
     done = gdbprof("doctor", "--gdb", gdb)
     assert done.returncode == 1
     assert message in done.stdout
-    assert "Fix: Install one" in done.stdout
+    assert "Fix: Get a good one" in done.stdout
+
+
+def test_without_gdb_the_command_that_is_named_is_all_it_takes(gdbprof, tmp_path):
+    data = tmp_path / "data"
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/micromamba").symlink_to(machine.conda_client())
+    environment = {**os.environ, "PATH": str(tmp_path / "bin"), "XDG_DATA_HOME": str(data)}
+    said = " ".join(gdbprof("doctor", env=environment).stdout.split())
+    assert f"`micromamba create -y -p {data}/gdbprof/gdb -c conda-forge gdb`" in said
+    (data / "gdbprof").mkdir(parents=True)
+    (data / "gdbprof/gdb").symlink_to(machine.TOOLS / "gdb-newest")  # made by that command
+    environment["PATH"] = os.environ["PATH"]  # it comes before the system's, which may be too old
+    assert f"{data}/gdbprof/gdb/bin/gdb is gdb" in gdbprof("doctor", env=environment).stdout

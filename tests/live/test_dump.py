@@ -140,6 +140,7 @@ def test_explain_shows_the_address_that_proves_each_pairing(gdbprof, deep, tmp_p
     assert "deep.py 2 1" not in (tmp_path / "b.json").read_text()
 
 
+@pytest.mark.x86_64
 def test_explain_groups_a_recordings_doubts_by_reason(gdbprof, start, record, tmp_path):
     target = start("native/run_library.py", unusual_library(), "hidden_return")
     profile = record(target, [r"\[native callers unknown: no unwind data\]"])

@@ -22,7 +22,7 @@ from tests.live.binaries import (
 
 SCRIPT = machine.PROGRAMS / "sandwich.py"
 HOST = machine.PROGRAMS / "host.c"
-DEBIAN_LIBRARY = "/usr/lib/x86_64-linux-gnu/libpython3.11.so.1.0"
+DEBIAN_LIBRARY = f"/usr/lib/{machine.CPU}-linux-gnu/libpython3.11.so.1.0"
 
 
 def ready(process):

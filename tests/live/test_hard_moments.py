@@ -41,6 +41,7 @@ def step_through(start, record):
     return step_through
 
 
+@pytest.mark.x86_64
 def test_the_end_of_a_throw_is_partial_and_never_wrong(step_through):
     raising = "_Unwind_RaiseException", SIGNAL, "on_step", "dwell"
     profile = step_through("throws", 40)
@@ -51,6 +52,7 @@ def test_the_end_of_a_throw_is_partial_and_never_wrong(step_through):
     assert all(stack.sample.reason is Reason.JUMPING for stack in cut)
 
 
+@pytest.mark.x86_64
 def test_longjmp_is_never_shown_as_called_from_where_it_lands(step_through):
     profile = step_through("jumps", 110)
     assert profile.matching("jumper", "_*longjmp") and profile.matching(JUMP, "_*longjmp")
@@ -59,6 +61,7 @@ def test_longjmp_is_never_shown_as_called_from_where_it_lands(step_through):
 
 
 @pytest.mark.parametrize("linker", LINKERS)
+@pytest.mark.x86_64
 def test_every_instruction_of_a_stub_is_unwound(step_through, linker):
     profile = step_through("stubs", 20, linker, env={**os.environ, "LD_BIND_NOT": "1"})  # lazily
     for stack in profile.stacks_with("dwell"):
@@ -69,18 +72,21 @@ def test_every_instruction_of_a_stub_is_unwound(step_through, linker):
     assert profile.matching("importer", r"moments\.so\+0x\w+", SIGNAL)  # it calls the loader
 
 
+@pytest.mark.x86_64
 def test_the_vdso_is_unwound(run, record):
     vdso = r".* \(\[vdso\]\)"
     for stack in record(run("clocks"), [vdso], count=5).stacks_with("main", vdso):
         assert stack.is_exact
 
 
+@pytest.mark.x86_64
 def test_a_kernel_without_unwind_data_has_its_true_callers(run, record):
     for stack in record(run("kernel"), ["kernel"], count=5).stacks_with("kernel"):
         assert stack.holds("<module>", "main", "ffi_call", "kernel")
         assert (stack.is_exact, stack.count("kernel")) == (True, 1)
 
 
+@pytest.mark.x86_64
 def test_generated_code_gets_its_name_when_the_perf_map_grows(spawn, record, gdbprof):
     # With a /tmp and process ids of its own. That would hide a checkout in /tmp, hence `-c`.
     own_tmp = 'mount -t tmpfs none /tmp && exec "$@"'

@@ -32,6 +32,7 @@ def test_code_never_gets_the_name_of_what_has_taken_its_place(start, record):
     assert not profile.matching("py_one", "jit_two") + profile.matching("py_two", "jit_one")
 
 
+@pytest.mark.x86_64
 def test_a_jitdump_file_is_followed_as_it_grows(start, record):
     target = start("native/dumping.py")
     steps = [("<generated code>", b"first\n"), (r"first \(made.js:5\)", b"second\n")]

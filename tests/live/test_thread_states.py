@@ -88,7 +88,7 @@ def test_a_loop_that_frees_its_last_frame_misses_nothing(scene, record, python):
 
 
 def test_two_copies_of_libpython_are_both_read(scene, record, tmp_path):
-    library = shutil.copy("/usr/lib/x86_64-linux-gnu/libpython3.11.so.1.0", tmp_path)
+    library = shutil.copy(f"/usr/lib/{machine.CPU}-linux-gnu/libpython3.11.so.1.0", tmp_path)
     profile = record(scene("two_pythons", "python3.11", library), ["guest"], count=5)
     for stack in profile.stacks_with("guest"):
         assert stack.holds("two_pythons", "in_second_python", "<module>", "guest")

@@ -36,7 +36,7 @@ WITH_FRAME_POINTER = Rule.of(
 class Program:
     """Code in which the function at 0x1000 * N keeps N words."""
 
-    arch = ARCH
+    arch, address_mask = ARCH, (1 << 64) - 1
     derived = size = callers = None
     non_calls = ()
 

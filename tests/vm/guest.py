@@ -43,8 +43,10 @@ class Guest:
         self.root = images.root_folder(system.root) / "tree"  # its files, on the host
         self.spare_socket = folder / "spare"  # leads to /dev/spare
         self._numbers = itertools.count()
-        conda = [each for each in system.root.conda if each == f"python={system.root.controller}"]
-        self.controller = f"/opt/{images.conda_folder(*conda)}/bin/python" if conda else "python3"
+        has_own = (self.root / f"usr/bin/python{system.root.controller}").exists()
+        self.controller = (
+            "python3" if has_own else f"/opt/python-{system.root.controller}/bin/python"
+        )
         images.write_initrd(system, folder / "initrd")
         *model, console = _MACHINES[system.root.arch]
         self._socket, theirs = socket.socketpair()

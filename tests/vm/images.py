@@ -56,7 +56,7 @@ ARM = System(
         "arm64",
         "bookworm",
         "3.11",
-        ("python3.11-dbg", "libpython3.11-dev", "gdbserver", "libgomp1", "musl"),
+        ("python3.11-dbg", "libpython3.11-dev", "gdbserver", "libgomp1", "musl-dev"),
         ("greenlet",),
     ),
     Kernel("arm64", "bookworm", "linux-image-cloud-arm64"),
@@ -66,6 +66,8 @@ ARM_16K = System(
     Root("arm64", "trixie", "3.13", ("gdbserver",), ("greenlet",)),
     Kernel("arm64", "trixie", "linux-image-arm64-16k"),
 )
+CONDA_PYTHONS = (*(f"python=3.{minor}" for minor in range(9, 15)), "python-freethreading=3.14")
+ARM_CONDA = System(Root("arm64", "bookworm", "3.11", conda=CONDA_PYTHONS), ARM.kernel)
 AMD = System(
     Root("amd64", "bookworm", "3.11", wheels=("py-spy",)),
     Kernel("amd64", "bookworm", "linux-image-cloud-amd64"),

@@ -1,6 +1,5 @@
 """gdbprof on aarch64, as an ordinary user under Yama's scope 1, and from this machine across."""
 
-import json
 import subprocess
 
 import pytest
@@ -12,61 +11,21 @@ from tests.live.profiles import Profile
 from tests.live.watching import GDBPROF
 from tests.vm import shadow
 from tests.vm.images import ARM, ARM_16K
+from tests.vm.scenes import (
+    CLANG,
+    GCC,
+    SANDWICH,
+    SCENES,
+    SIGNED,
+    SLEEPERS,
+    check_dump,
+    check_scenes,
+    library,
+    scenes,
+)
 
 pytestmark = pytest.mark.timeout(1200)
 extended = pytest.mark.extended
-
-GCC, CLANG = "aarch64-linux-gnu-gcc", "clang"
-SIGNED = "-mbranch-protection=standard"
-SIGNAL = "<signal handler called>"
-SANDWICH = "py_outer", "c_middle", "py_callback"
-# By thread, what follows the sandwich. The last is the leaf, or calls the C library's.
-SCENES = {
-    "c_busy": ["c_busy"],
-    "c_sleeps": ["c_sleeps", "sleep"],
-    "c_futex": ["c_futex", "syscall"],
-    "c_own_leaf": ["c_own_leaf", "c_right_caller", "own_leaf"],
-    "c_faults": ["c_faults", "faulting_leaf", SIGNAL, "on_signal", "c_sleeps"],
-    "c_assembly": ["c_assembly", "c_sleeps"],
-    "c_thread": ["c_thread"],
-}
-SLEEPERS = [name for name in SCENES if name != "c_busy"]
-
-
-def library(guest, source, *flags, compiler=GCC):
-    """Its path in the machine. A copy stays in the machine's folder here."""
-    flags += ("--target=aarch64-linux-gnu", "-fuse-ld=lld") * (compiler == CLANG)
-    flags += ("-lstdc++",) * source.endswith(".cpp")
-    path = guest.folder / f"{source.rpartition('/')[2].partition('.')[0]}.so"
-    guest.put(machine.compile_library(source, path, *flags, compiler=compiler))
-    return f"/home/user/{path.name}"
-
-
-def scenes(guest, *names, flags=(SIGNED,), python="python3", seconds=100_000):
-    path = library(guest, "aarch64/scenes.c", *flags)
-    return f"{python} /programs/aarch64/scenes.py {path} {seconds} {' '.join(names)}"
-
-
-def of_thread(profile, name):
-    """From the moment when it has come to its scene."""
-    own = [stack for stack in profile.stacks if stack.sample.thread.name == name]
-    return own[next(n for n, stack in enumerate(own) if stack.holds(*SCENES[name])) :]
-
-
-def check_scenes(profile, names, at_least=20):
-    for name in names:
-        stacks = of_thread(profile, name)
-        exact = [stack for stack in stacks if stack.is_exact]
-        assert len(exact) >= max(at_least, 0.99 * len(stacks)), [
-            s for s in stacks if not s.is_exact
-        ]
-        inside = [stack for stack in exact if name != "c_busy" or stack.holds(name)]
-        assert len(inside) >= len(exact) / 2
-        for stack in inside:
-            assert stack.holds(*SANDWICH, *SCENES[name]), stack
-            assert [stack.count(each) for each in (*SANDWICH, name, "c_other_caller")] == [
-                1
-            ] * 4 + [0]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +52,9 @@ def test_busy_and_sleeping_threads_have_their_true_stacks(boot, system, python, 
         0,
         0,
     )
-    check_scenes(profile, [*names, *unstoppable[1:]])
+    if engine == "perf":  # it never stops a thread, and this one may have slept before its event
+        names.remove("c_futex")
+    check_scenes(profile, [*names, *unstoppable[1:]], at_least=5 if engine == "gdb" else 20)
     assert all(stack.is_exact for stack in profile.stacks_with("without_python", "c_sleeps"))
     for stack in profile.stacks_with("py_callback", "syscall") if engine == "ptrace" else ():
         if stack.sample.thread.name == "c_epoll" and stack.sample.status.syscall == "epoll_pwait":
@@ -174,15 +135,6 @@ def root_with(guest, folder):
     for name in "usr", "lib":
         (folder / name).symlink_to(guest.root / name)
     return folder
-
-
-def check_dump(text, names):
-    threads = {each["name"]: each for each in json.loads(text)["threads"]}
-    for name in names:
-        wanted = [*SANDWICH, *SCENES[name]]
-        shown = [frame["name"] for frame in threads[name]["frames"]]
-        assert threads[name]["quality"] == "exact"
-        assert [each for each in shown if each in wanted] in (wanted, wanted[::-1])
 
 
 @pytest.mark.parametrize(

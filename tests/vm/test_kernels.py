@@ -32,7 +32,8 @@ def refusal(guest, arguments, user=USER):
 
 
 def sandwich(guest):
-    guest.put(machine.compile_library("layers.c", guest.folder / "layers.so"))
+    path = guest.folder / "layers.so"
+    guest.put(machine.compile_library("layers.c", path, compiler="x86_64-linux-gnu-gcc"))
     return "nice -n 5 python3 /programs/sandwich.py ./layers.so"
 
 

@@ -98,7 +98,7 @@ class Stops:
 
     def _serve(self, stop: Stop) -> None:
         asked = context = None
-        with ignored(OSError):  # it has been killed
+        with ignored(OSError, StopIteration):  # it has been killed, or refused
             arch = next(iter(self.processes.values())).arch
             pid, tid, kernel = self._debugger.link.registers(stop.number, arch)
             if stop.signal in JOB_SIGNALS:
