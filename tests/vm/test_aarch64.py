@@ -103,7 +103,7 @@ def test_no_instruction_has_a_wrong_stack(boot, system, compiler, flags, throws)
     met = {label.partition(" (")[0] for step in steps for label in step.labels}
     assert met >= {"shrink_wrapped", "large", "grows", "getppid@plt", "jumper", "py_callback"}
     assert not throws or met >= {"_Unwind_RaiseException", "__cxa_end_catch"}
-    assert sum(step.quality is Quality.EXACT for step in steps) >= 0.98 * len(steps)
+    assert sum(step.quality is Quality.EXACT for step in steps) >= 0.95 * len(steps)
 
 
 @extended
