@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gdbprof.analysis.origins import is_nameless, is_system
 from gdbprof.model.frames import Frame, Kind, marker
 
 
@@ -20,7 +21,15 @@ class Display:
     full_filenames: bool = False
     native: bool = True
     interpreter_frames: bool = False
-    full_names: bool = False
+    full_names: bool = False  # also undoes the folding of imports and of tasks' names
+    hide: tuple[str, ...] = ()  # patterns for frames whose time goes to their callers
+    root_at: str = ""  # a function at which stacks begin; others are left out
+    callers: str = ""  # likewise, but they go on to its callers
+    merge_processes: bool = False  # one root frame for processes with like commands
+    attribute_workers: bool = False
+    mine: tuple[str, ...] = ()  # patterns for the user's own files
+    source: bool = False  # with the text of those files
+    stall: float = 0.1  # seconds; the shortest that is shown
 
 
 class Label(NamedTuple):
@@ -36,7 +45,16 @@ class Label(NamedTuple):
     def place(self) -> str:
         if self.file:
             return f"{self.file}:{self.line}" if self.line else self.file
-        return self.library
+        return "" if is_nameless(self.name, self.library) else self.library
+
+    def is_function(self, function: str) -> bool:
+        """By its whole name or text, or by a regular expression for all of its name."""
+        if function in (self.name, self.text, self._replace(line=0).text):
+            return True
+        try:
+            return self.kind is not Kind.MARKER and re.fullmatch(function, self.name) is not None
+        except (re.error, OverflowError):
+            return False
 
     @property
     def text(self) -> str:
@@ -44,6 +62,15 @@ class Label(NamedTuple):
         return f"{self.name} ({place})" if place else self.name
 
 
+_DEFAULT_TASK = re.compile(r"\[task Task-\d+\]")
+# The interpreter's functions that tell what a wait is for, and glibc's that do not.
+_WAITS = frozenset(
+    {"rlock_acquire", "lock_PyThread_acquire_lock", "ThreadHandle_join", "_PyImport_AcquireLock"}
+    | {"_thread_RLock_acquire_impl", "_thread_lock_acquire_impl"}
+)
+_INSIDE_A_WAIT = re.compile(
+    r"_*(?:futex_(?:abstimed_)?wait\w*|do_futex_wait|(?:internal_)?syscall_cancel(?:_arch)?)"
+)
 _IMPORT_ROOT = re.compile(r".*/(?:site-packages|dist-packages|lib(?:64)?/python\d\.\d+t?)/", re.S)
 
 
@@ -59,7 +86,8 @@ def short_file(path: str) -> str:
 
 def label_of(frame: Frame, display: Display) -> Label:
     if frame.kind is Kind.MARKER:
-        return Label(Kind.MARKER, frame.name)
+        is_numbered = not display.full_names and _DEFAULT_TASK.fullmatch(frame.name)
+        return Label(Kind.MARKER, "[task Task-N]" if is_numbered else frame.name)
     file, library = frame.file, frame.library
     if not display.full_filenames:
         file = file.rpartition("/")[2] if frame.kind is Kind.NATIVE else short_file(file)
@@ -77,9 +105,15 @@ def frame_label(frame: Frame, display: Display) -> str:
 
 
 def is_shown(frame: Frame, display: Display) -> bool:
-    if frame.plumbing and not display.interpreter_frames:
+    if frame.kind is Kind.MARKER:
+        return display.native or not frame.name.startswith("[native ")
+    if not (display.native or frame.kind is Kind.PYTHON):
         return False
-    return display.native or frame.kind in (Kind.PYTHON, Kind.MARKER)
+    if display.interpreter_frames:
+        return True
+    if frame.plumbing:
+        return frame.name in _WAITS
+    return not (_INSIDE_A_WAIT.fullmatch(frame.name) and is_system(frame.library))
 
 
 def stand_in(stack: Sequence[Frame]) -> Frame:

@@ -6,6 +6,7 @@ they become one lane again, under the last name that the thread had.
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from gdbprof.analysis.display import Display, Label
@@ -13,6 +14,8 @@ from gdbprof.analysis.selection import Selection
 from gdbprof.model.frames import Kind
 from gdbprof.model.samples import Process
 from gdbprof.recording.reader import RecordingReader
+
+_NUMBER = re.compile(r"(?<![\w./])\d+\b(?![./])")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -68,17 +71,23 @@ class Lanes:
         name = names[-1] if names else _thread_frame(thread.tid, "")
         return Label(Kind.MARKER, f"[GIL held by {name}]")
 
+    def _process_frame(self, process: Process) -> str:
+        if self._display.merge_processes:  # a pool's workers differ in numbers: pipes, ids, ranks
+            return f'process N:"{_NUMBER.sub("N", process.command)}"'
+        return f'process {process.pid}:"{process.command}"'
+
     def _roots(self, process: Process, tid: int, name: str) -> tuple[Label, ...]:
         names = [self._source] if self._display.ranks else []
         if self._display.processes or self._recording.facts.subprocesses:
             family = {process.pid: process}
             while process.parent in self._processes and process.parent not in family:
                 process = family[process.parent] = self._processes[process.parent]
-            names += [f'process {p.pid}:"{p.command}"' for p in reversed(family.values())]
+            names += map(self._process_frame, reversed(family.values()))
         if self._display.threads:
-            names.append(_thread_frame(tid, name))
+            is_merged = self._display.merge_processes
+            names.append(_thread_frame("N" if is_merged else tid, name))
         return tuple(Label(Kind.MARKER, name) for name in names)
 
 
-def _thread_frame(tid: int, name: str) -> str:
+def _thread_frame(tid: int | str, name: str) -> str:
     return f"thread ({tid}): {name}" if name else f"thread ({tid})"

@@ -18,7 +18,7 @@ from gdbprof.analysis.tables import (
     wilson,
 )
 from gdbprof.model.frames import Quality
-from gdbprof.model.samples import Gil, RunFacts, State, Status
+from gdbprof.model.samples import Gil, RunFacts, State, Status, Trait
 from gdbprof.recording.reader import Columns, Grade
 
 
@@ -37,6 +37,7 @@ class Overview:
     weight: int = 0
     all_squares: int = 0
     seconds: float = 0.0
+    spinning: Counter[str] = field(default_factory=Counter)  # the weight of each such marker
     # Of all samples; statuses by weight:
     statuses: Counter[Status] = field(default_factory=Counter)
     pauses: Counter[int] = field(default_factory=Counter)  # microseconds, without the zeros
@@ -52,7 +53,15 @@ class Overview:
         statuses: Counter[int] = Counter()
         add_weights(statuses, everything.statuses, everything.weights)
         for status, count in statuses.items():
-            self.statuses[part.recording.statuses[status]] += count
+            if Trait.BYSTANDER not in part.recording.traits[status]:
+                self.statuses[part.recording.statuses[status]] += count
+        running: Counter[tuple[int, int]] = Counter()
+        if part.shown.spinning.has_runtimes:
+            add_weights(running, zip(batch.merges, batch.statuses, strict=True), batch.weights)
+        for (merge, status), count in running.items():
+            spin = part.shown.spinning.marker_for(part.recording.merges.stacks[merge])
+            if spin and part.recording.statuses[status].state is State.RUNNING:
+                self.spinning[spin.name] += count
         self.pauses.update(filter(None, everything.pauses))
 
     def interval(self, weight: int, squares: int) -> tuple[float, float]:

@@ -6,22 +6,25 @@ time and samples pass in batches, so only the tree of distinct stacks stays in m
 
 from __future__ import annotations
 
-from array import array
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gdbprof.analysis.callers import reshaper
 from gdbprof.analysis.contention import Holders
-from gdbprof.analysis.display import Display, Label, is_shown, label_of, stand_in
+from gdbprof.analysis.display import Display, Label
 from gdbprof.analysis.lanes import Lane, Lanes
+from gdbprof.analysis.pools import Pools
 from gdbprof.analysis.selection import Selection, matches
+from gdbprof.analysis.shown import ShownStacks
 from gdbprof.analysis.tables import add_weights
 from gdbprof.analysis.tree import CallTree
-from gdbprof.model.frames import Frame, Kind
-from gdbprof.model.samples import State
+from gdbprof.model.frames import Kind
+from gdbprof.model.samples import State, Trait
 from gdbprof.recording.reader import Columns, RecordingReader, open_recording
 
 _WANTED, _UNWANTED = 1, 2
@@ -39,6 +42,7 @@ class Batch(NamedTuple):
     statuses: Sequence[int]  # keys of `RecordingReader.statuses`
     merges: Sequence[int]  # indexes into `RecordingReader.merges`
     nodes: Sequence[int]  # of the profile's tree
+    threads: Sequence[int]  # keys of `RecordingReader.threads`
     weights: Sequence[int]  # in the part's `unit`
 
 
@@ -64,6 +68,24 @@ class Profile:
             first = recording.processes.get(1)
             title = first.command if first and first.command else self.paths[0].stem
         return title if len(self.paths) == 1 else f"{title} ({len(self.paths)} recordings)"
+
+    @property
+    def filters(self) -> list[str]:
+        """In words, whatever leaves samples or frames out, other than their state."""
+        chosen, display = self.selection, self.display
+        since = f"from {chosen.start:g} s" * bool(chosen.start)
+        until = f"up to {chosen.end:g} s" * (chosen.end < math.inf)
+        described = {
+            "threads matching": " or ".join(chosen.threads),
+            "processes matching": " or ".join(chosen.processes),
+            "the time": f"{since} {until}".strip(),
+            "stacks with": chosen.frame,
+            "stacks without": chosen.without_frame,
+            "stacks from": display.root_at,
+            "the callers of": display.callers,
+            "frames other than": " or ".join(display.hide),
+        }
+        return [f"{words} {what}" for words, what in described.items() if what]
 
     def delays(self) -> list[float]:
         """For each part, how long after the first it began, if all are one job running at once."""
@@ -132,9 +154,6 @@ class Part:
         self.unit = recording.unit  # seconds in a weight of one
         self.name = name
         self._profile = profile
-        self._nodes = array("i", [0])  # for each of the recording's stacks
-        self._label_ids = [-1]  # for each of its frames; -1 if hidden
-        self._merge_nodes = array("i", [0])
 
     def batches(self, after: int = 0) -> Iterator[Batch]:
         for batch, _ in self.batches_among_all(after):
@@ -151,11 +170,17 @@ class Part:
         @cache
         def lane_of(thread: int, status_id: int) -> Lane | None:
             status = recording.statuses[status_id]
-            if not selection.takes_status(status):
+            is_extra = Trait.BYSTANDER in recording.traits[status_id] and not selection.bystanders
+            if is_extra or not selection.takes_status(status):
                 return None
             return lanes.lane(thread, status.state is State.SUSPENDED)
 
+        display, reshape = profile.display, None
         blame = self._blamer(lanes) if selection.contention else None
+        if display.attribute_workers and not blame:
+            blame = self._attributer()
+        if function := display.callers or display.root_at:
+            reshape = reshaper(profile.tree, function, bool(display.callers))
         for page in recording.columns(after):
             chosen = list(map(lane_of, page.threads, page.statuses))
             merges, nodes = (
@@ -168,6 +193,9 @@ class Part:
             if selection.frame or selection.without_frame:
                 passes = profile.passes_frame_patterns
                 keep = [k and passes(node) for k, node in zip(keep, nodes, strict=True)]
+            if reshape:
+                nodes = list(map(reshape, nodes))
+                keep = [k and node for k, node in zip(keep, nodes, strict=True)]
             columns: list[Any] = [
                 page.times,
                 page.ticks,
@@ -175,6 +203,7 @@ class Part:
                 page.statuses,
                 merges,
                 nodes,
+                page.threads,
                 page.weights,
             ]
             if not all(keep):
@@ -199,24 +228,35 @@ class Part:
 
         return blame
 
+    def _attributer(self) -> _Blame:
+        """A function that gives a page's workers the nodes of their stacks below their callers."""
+        nodes, stacks, callers = (
+            self.merge_nodes(),
+            self.recording.merges.stacks,
+            self.pools.callers,
+        )
+        under = cache(self.shown.under)
+
+        def attribute(page: Columns, _: Sequence[Lane | None]) -> tuple[Sequence[int], list[int]]:
+            found = map(callers.get, zip(page.threads, page.ticks, strict=True))
+            statuses = map(self.recording.statuses.__getitem__, page.statuses)
+            return page.merges, [
+                under(caller, stacks[merge])
+                if caller and status.state is State.RUNNING
+                else nodes[merge]
+                for caller, status, merge in zip(found, statuses, page.merges, strict=True)
+            ]
+
+        return attribute
+
+    @cached_property
+    def shown(self) -> ShownStacks:
+        return ShownStacks(self._profile.tree, self.recording, self._profile.display)
+
+    @cached_property
+    def pools(self) -> Pools:
+        return Pools(self.recording)
+
     def merge_nodes(self) -> Sequence[int]:
         """For each of the recording's merges, its node in the profile's tree."""
-        tree, display = self._profile.tree, self._profile.display
-        parents, frame_ids, frames = self.recording.tree
-        label_ids, nodes, child = self._label_ids, self._nodes, tree.child
-        for frame_id in range(len(label_ids), len(frames) + 1):
-            frame = frames[frame_id]
-            shown = is_shown(frame, display)
-            label_ids.append(tree.label_id(label_of(frame, display)) if shown else -1)
-        done = len(nodes)
-        for parent, frame_id in zip(parents[done:], frame_ids[done:], strict=True):
-            label_id = label_ids[frame_id]
-            nodes.append(nodes[parent] if label_id < 0 else child(nodes[parent], label_id))
-
-        def stand_in_node(stack: int) -> int:
-            leaf: list[Frame] = [frames[frame_ids[stack]]] if stack else []
-            return tree.add([label_of(stand_in(leaf), display)])
-
-        stacks = self.recording.merges.stacks[len(self._merge_nodes) :]
-        self._merge_nodes.extend(nodes[stack] or stand_in_node(stack) for stack in stacks)
-        return self._merge_nodes
+        return self.shown.of_merges()

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.samples import Gil, Process, State, Status
+
+_MARKER = re.compile(r"\[[A-Za-z]{3}[^\[\]]*\]")  # a marker's name, and no class of characters
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,16 +28,14 @@ class Selection:
     end: float = math.inf
     frame: str = ""  # only stacks that show a frame like this
     without_frame: str = ""  # and none like this
+    bystanders: bool = False  # also the sleepers that were sampled only to explain other things
 
     def __post_init__(self) -> None:
-        for pattern in (*self.threads, *self.processes, self.frame, self.without_frame):
-            try:
-                re.compile(pattern)
-            except (re.error, OverflowError) as error:
-                raise GdbprofError(
-                    f"The pattern {pattern!r} is not a regular expression: {error}.",
-                    "Write .* for any text, and put a backslash before ( ) [ ] + * or ?.",
-                ) from None
+        check_patterns([*self.threads, *self.processes, self.frame, self.without_frame])
+
+    @property
+    def in_any_state(self) -> Selection:
+        return replace(self, idle=True, cpu=False, gil=False, gil_wait=False, bystanders=True)
 
     @property
     def subject(self) -> str:
@@ -68,7 +68,20 @@ class Selection:
         return _picks(self.processes, process.pid, [process.command])
 
 
+def check_patterns(patterns: Iterable[str]) -> None:
+    for pattern in patterns:
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError) as error:
+            raise GdbprofError(
+                f"The pattern {pattern!r} is not a regular expression: {error}.",
+                "Write .* for any text, and put a backslash before ( ) [ ] + * or ?.",
+            ) from None
+
+
 def matches(pattern: str, name: str) -> bool:
+    if _MARKER.fullmatch(pattern):
+        return pattern in name
     return pattern == name or re.search(pattern, name) is not None
 
 

@@ -101,6 +101,7 @@ class _AArch64(Architecture):
     perf_registers = {name: bit for bit, name in enumerate(_REGISTERS)}  # noqa: RUF012
 
     glibc_robust_list = 0xE0
+    mutex_size = 48
     glibc_self_pointer = _GLIBC_KEYS_POINTER, _GLIBC_KEYS
     tid_in_descriptor = (0xD0, 0x20)  # glibc, musl
 

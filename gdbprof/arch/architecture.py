@@ -53,6 +53,7 @@ class Architecture(ABC):
     syscalls: Mapping[int, str]  # those in which a thread is likely to be found, and our own
     # Offsets in the C library's thread descriptor, which the thread pointer leads to.
     glibc_robust_list: int
+    mutex_size: int  # of glibc's pthread_mutex_t
     glibc_self_pointer: tuple[int, int]  # the word at the first points to the second
     tid_in_descriptor: tuple[int, ...]
 

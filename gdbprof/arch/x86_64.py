@@ -123,6 +123,7 @@ class _X86_64(Architecture):
     perf_registers = _PERF_REGISTERS
 
     glibc_robust_list = 0x2E0
+    mutex_size = 40
     glibc_self_pointer = 0, 0
     tid_in_descriptor = (0x2D0, 0x30)  # glibc, musl
 

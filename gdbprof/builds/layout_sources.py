@@ -12,7 +12,6 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from gdbprof.arch.x86_64 import X86_64
 from gdbprof.builds.build import Build
 from gdbprof.cpython.fields import FIELDS, PUBLISHED, SOURCES
 from gdbprof.cpython.layout import Layout, Origin, conventions_of
@@ -67,7 +66,7 @@ def shipped_tables(build: Build) -> list[Layout]:
         )
 
     layouts = [table.layout for table in sorted(tables, key=distance)]
-    return layouts if build.elf.arch is X86_64 else list(map(_for_any_processor, layouts))
+    return layouts if build.elf.arch.uname == "x86_64" else list(map(_for_any_processor, layouts))
 
 
 def _for_any_processor(table: Layout) -> Layout:

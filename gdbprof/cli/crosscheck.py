@@ -33,7 +33,7 @@ from gdbprof.comparison.findings import Comparison, Verdict
 from gdbprof.comparison.report import as_json, report
 from gdbprof.model.errors import GdbprofError
 from gdbprof.output.files import writing
-from gdbprof.output.table import Line, Span
+from gdbprof.output.spans import Line, Span
 from gdbprof.output.text import printable
 from gdbprof.recording.schema import SUFFIX
 from gdbprof.session.options import Options

@@ -23,6 +23,7 @@ from gdbprof.output.text import printable
 from gdbprof.session.dump import Dump, ThreadDump, take_dump
 from gdbprof.session.options import Options
 
+_LONGEST_LINE = 160
 _GIL_WORDS = {Gil.HELD: "holds the GIL", Gil.WAITING: "waits for the GIL", Gil.ABSENT: "no GIL"}
 
 
@@ -33,6 +34,9 @@ _GIL_WORDS = {Gil.HELD: "holds the GIL", Gil.WAITING: "waits for the GIL", Gil.A
 @click.option("--async", "tasks", is_flag=True, help="Show the tree of asyncio tasks too.")
 @click.option("-s", "--subprocesses", is_flag=True, help="Show the process's children too.")
 @click.option("-n", "--native/--no-native", default=True, help="Show native frames (the default).")
+@click.option(
+    "--source/--no-source", default=True, help="Show each Python line's text (the default)."
+)
 @reading_options
 @engine_options
 def dump(
@@ -44,8 +48,9 @@ def dump(
     with_locals: int,
     tasks: bool,
     subprocesses: bool,
+    source: bool,
     options: Options,
-    **shown: bool,
+    **shown: Any,
 ) -> None:
     """Print each thread's merged stack, innermost call first.
 
@@ -64,6 +69,7 @@ def dump(
         locals=bool(with_locals),
         tasks=tasks,
         subprocesses=subprocesses,
+        source=source and not as_json,
     )
     taken, _ = take_dump(dump_source(pid, core, remote, root), options)
     if as_json:
@@ -96,6 +102,8 @@ def _lines(taken: Dump, display: Display) -> Iterator[str]:
         for frame, variables in reversed(_shown(each, display)):
             style = "dim" if frame.plumbing else frame.kind.value
             yield "    " + styled(printable(frame_label(frame, display)), style)
+            if text := taken.source.get((frame.file, frame.line)):
+                yield styled(printable(f"      | {text[:_LONGEST_LINE]}"), "dim")
             for variable in variables:
                 mark = styled("  (argument)", "dim") if variable.is_argument else ""
                 yield printable(f"        {variable.name} = {variable.value}") + mark

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -50,7 +51,7 @@ def explain(
     save: Path | None,
     verify: bool,
     options: Options,
-    **shown: bool,
+    **shown: Any,
 ) -> None:
     """Show both stacks beside their merge, with the address that proves each pairing.
 

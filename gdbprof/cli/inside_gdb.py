@@ -40,7 +40,7 @@ class _Numbered(NamedTuple):
 @click.option("--full-names", is_flag=True)
 @click.option("--interpreter-frames", is_flag=True)
 @click.pass_obj
-def _command(given: tuple[Link, dict[str, Any], str], /, scope: str | None, **shown: bool) -> None:
+def _command(given: tuple[Link, dict[str, Any], str], /, scope: str | None, **shown: Any) -> None:
     link, situation, name = given
     options = Options(gdb=situation["gdb"], locals=name == "locals")
     threads, notes = _take(link, situation, bool(scope) and name != "locals", options)

@@ -17,6 +17,7 @@ from gdbprof.version import VERSION
 COMMANDS = (
     "record",
     "report",
+    "symbolize",
     "top",
     "dump",
     "explain",

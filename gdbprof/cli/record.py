@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import sys
 
 import click
@@ -13,7 +12,7 @@ from gdbprof.analysis.selection import Selection
 from gdbprof.cli.interruptions import Interruptions
 from gdbprof.cli.main import print_error
 from gdbprof.cli.options.destination import Destination
-from gdbprof.cli.options.display import display_options
+from gdbprof.cli.options.display import display_options, seconds, shaping_options
 from gdbprof.cli.options.target import (
     choose_target,
     engine_options,
@@ -30,15 +29,6 @@ from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 
 
-def _seconds(context: click.Context, parameter: click.Parameter, value: str | None) -> float | None:
-    if value in (None, "unlimited"):
-        return None
-    with ignored(ValueError):
-        if 0 < (seconds := float(str(value))) < math.inf:
-            return seconds
-    raise click.BadParameter(f"{value!r} is no duration. Give a positive number of seconds.")
-
-
 @click.command(context_settings={"allow_interspersed_args": False})
 @pid_option
 @remote_options
@@ -47,7 +37,7 @@ def _seconds(context: click.Context, parameter: click.Parameter, value: str | No
     "-d",
     "--duration",
     metavar="SECONDS",
-    callback=_seconds,
+    callback=seconds,
     help="Stop after this long, if the program has not ended. A command is left to finish.",
 )
 @click.option(
@@ -70,6 +60,7 @@ def _seconds(context: click.Context, parameter: click.Parameter, value: str | No
     help="Show asyncio tasks; with --idle also suspended tasks and greenlets.",
 )
 @display_options
+@shaping_options
 @click.option("--wait", is_flag=True, help="Accept a --pid that has not loaded Python yet.")
 @reading_options
 @engine_options
@@ -112,6 +103,8 @@ def record(
         subprocesses=subprocesses,
         tasks=tasks,
         wait=wait,
+        source=display.source,
+        mine=display.mine,
     )
     destination = Destination(output or None, format)
     destination.check(pid or 0)

@@ -19,16 +19,26 @@ from gdbprof.analysis.overview import survey
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import GROUPINGS
-from gdbprof.cli.options.display import display_options
+from gdbprof.cli.options.display import display_options, seconds, shaping_options
+from gdbprof.cli.options.target import debug_file_options
 from gdbprof.cli.terminal import show, styled
 from gdbprof.model.errors import CannotWrite, GdbprofError
 from gdbprof.model.samples import RunFacts
-from gdbprof.output import remarks, table
+from gdbprof.output import questions, remarks, table
 from gdbprof.output.files import writing
 from gdbprof.output.formats import FORMATS, check_output, format_for, suffix_of, write_profile
+from gdbprof.output.spans import Line, plain
 from gdbprof.output.text import printable
 from gdbprof.recording.reader import open_recording
 from gdbprof.recording.schema import SUFFIX
+from gdbprof.session.disassembly import disassembly
+from gdbprof.session.options import Options
+
+_FORMATS_FOR = {
+    "--source": ("table", "html"),
+    "--stalls": ("table", "html"),
+    "--disassemble": ("table",),
+}
 
 
 @click.command()
@@ -41,7 +51,11 @@ from gdbprof.recording.schema import SUFFIX
     type=click.Choice(list(FORMATS)),
     help="By default the ending of -o decides, and without -o a table is printed.",
 )
-@click.option("--by", type=click.Choice(list(GROUPINGS)), help="A table's rows (function).")
+@click.option(
+    "--by",
+    type=click.Choice([*GROUPINGS, "mine"]),
+    help="A table's rows (function); `mine` is your own lines.",
+)
 @click.option("--sort", type=click.Choice(["own", "total"]), default="own", help="Their order.")
 @click.option(
     "--limit",
@@ -50,6 +64,18 @@ from gdbprof.recording.schema import SUFFIX
     help=f"Their number ({table.DEFAULT_ROWS}); 0 shows all.",
 )
 @click.option("--contention", is_flag=True, help="Show what held the GIL while others waited.")
+@click.option(
+    "--stalls",
+    metavar="SECONDS",
+    callback=seconds,
+    help="List each time that an event loop did not poll, or the GIL was kept, for this long.",
+)
+@click.option(
+    "--callers", default="", metavar="FUNCTION", help="Show who calls it, and what it calls."
+)
+@click.option(
+    "--disassemble", metavar="FUNCTION", help="Show the samples of each of its instructions."
+)
 @click.option("--by-rank", is_flag=True, help="Keep recordings apart; by default they are summed.")
 @click.option("--from", "start", type=float, default=0, metavar="SECONDS", help="Start here.")
 @click.option("--to", "end", type=float, default=math.inf, metavar="SECONDS", help="End here.")
@@ -63,6 +89,8 @@ from gdbprof.recording.schema import SUFFIX
 @click.option("--frame", default="", metavar="PATTERN", help="Count only stacks with such a frame.")
 @click.option("--without-frame", default="", metavar="PATTERN", help="Leave out such stacks.")
 @display_options
+@shaping_options
+@debug_file_options
 def report(
     recordings: tuple[Path, ...],
     output: Path | None,
@@ -71,6 +99,9 @@ def report(
     sort: str,
     limit: int | None,
     contention: bool,
+    stalls: float | None,
+    callers: str,
+    disassemble: str | None,
     by_rank: bool,
     start: float,
     end: float,
@@ -79,6 +110,7 @@ def report(
     without_frame: str,
     display: Display,
     selection: Selection,
+    options: Options,
 ) -> None:
     """Show recordings as a table, or write them in another format.
 
@@ -89,7 +121,9 @@ def report(
     Examples:
       gdbprof report run.gdbprof
       gdbprof report run.gdbprof --by line --frame parse --from 10 --to 30
-      gdbprof report run.gdbprof -o run.html
+      gdbprof report run.gdbprof --source
+      gdbprof report run.gdbprof --source -o run.html
+      gdbprof report run.gdbprof --stalls 0.1
       gdbprof report run.gdbprof --contention
       gdbprof report run-*.gdbprof --by-rank -o job.svg
     """
@@ -109,6 +143,7 @@ def report(
             f"--by, --sort and --limit shape a table, and the format here is {format}.",
             "Leave them out, or add -f table.",
         )
+    _check_questions(format, display, by, contention, stalls, callers, disassemble)
     paths = _expand(recordings)
     runs = [_facts(path) for path in paths]
     selection = dataclasses.replace(
@@ -121,19 +156,62 @@ def report(
         frame=frame,
         without_frame=without_frame,
     )
-    display = dataclasses.replace(display, ranks=by_rank)
+    display = dataclasses.replace(
+        display, ranks=by_rank, callers=callers, stall=stalls or display.stall
+    )
     if by == "line":
         display = dataclasses.replace(display, function=False, nolineno=False)
     for lack in _lacks(runs, paths, display, selection):
         _note(lack)
     profile = Profile(paths, display, selection)
     if format == "table":
-        rows = (5 if contention else table.DEFAULT_ROWS) if limit is None else limit or None
-        lines = table.report(profile, by or "function", sort, rows)
+        usual = 5 if contention else 10 if display.source else 100 if stalls else table.DEFAULT_ROWS
+        rows = usual if limit is None else limit or None
+        if disassemble:
+            lines = disassembly(profile, disassemble, options, is_whole=limit == 0)
+        elif stalls or callers:
+            lines = (questions.of_stalls if stalls else questions.of_callers)(profile, rows)
+        elif display.source or by == "mine":
+            lines = questions.of_my_lines(profile, rows)
+        elif by or limit is not None or _given("sort"):
+            lines = table.report(profile, by or "function", sort, rows)
+        else:
+            lines = table.usual_report(profile)
         _put_table(list(lines), output, paths)
     else:
         stem = paths[0].stem if len(paths) == 1 else "merged"
         _put_file(profile, runs, format, output or Path(stem + suffix_of(format)))
+
+
+def _check_questions(
+    format: str,
+    display: Display,
+    by: str | None,
+    contention: bool,
+    stalls: float | None,
+    callers: str,
+    disassemble: str | None,
+) -> None:
+    """A table answers one question, and not every format can answer each."""
+    flags = {
+        "--by": by and not (by == "mine" and display.source),
+        "--contention": contention and not by and format == "table",
+        "--source": display.source and not disassemble,
+        "--stalls": stalls,
+        "--callers": callers,
+        "--disassemble": disassemble,
+    }
+    given = [flag for flag, value in flags.items() if value]
+    if format == "table" and len(given) > 1:
+        raise GdbprofError(f"{given[0]} and {given[1]} are two reports.", "Ask for one at a time.")
+    if callers and display.root_at:
+        raise GdbprofError("--root-at cuts off what --callers shows.", "Leave out one.")
+    for flag in given:
+        if format not in _FORMATS_FOR.get(flag, FORMATS):
+            raise GdbprofError(
+                f"The format {format} has no place for {flag}.",
+                f"Leave it out, or use the format {' or '.join(_FORMATS_FOR[flag])}.",
+            )
 
 
 def _given(parameter: str) -> bool:
@@ -187,11 +265,11 @@ def _lacks(
         yield f"{which} made with --no-native, without native frames."
 
 
-def _put_table(lines: Sequence[table.Line], output: Path | None, paths: Sequence[Path]) -> None:
+def _put_table(lines: Sequence[Line], output: Path | None, paths: Sequence[Path]) -> None:
     if output is not None:
         check_output(output, paths)
         with writing(output) as out:
-            out.write(table.plain(lines).encode())
+            out.write(plain(lines).encode())
         return
     try:
         show("\n".join("".join(styled(*span) for span in line) for line in lines), sys.stdout)

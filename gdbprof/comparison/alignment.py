@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from gdbprof.analysis.origins import is_importlib
 from gdbprof.comparison import identity
 from gdbprof.comparison.findings import Function
 from gdbprof.comparison.profiles import (
@@ -159,6 +160,9 @@ def _functions(sides: tuple[_Side, _Side], notes: list[str]) -> dict[Frame, Func
 
 def _python_functions(a: _Side, b: _Side, notes: list[str]) -> dict[Frame, Function]:
     functions = identity.python_functions((a.python, b.python))
+    if any(frame.name.startswith("import ") for frame in functions):
+        functions = {frame: each for frame, each in functions.items() if not is_importlib(frame)}
+        notes.append("The frames of importlib are left out, as one side has folded them.")
     if a.python and b.python:
         notes.append("Functions are matched by name and file, without lines, threads or processes.")
         if identity.is_qualified(a.python) != identity.is_qualified(b.python):

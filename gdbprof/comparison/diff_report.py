@@ -15,7 +15,7 @@ from gdbprof.comparison.tally import Measure
 from gdbprof.model.frames import Kind
 from gdbprof.output import flamegraph
 from gdbprof.output.remarks import plural
-from gdbprof.output.table import Line, Span
+from gdbprof.output.spans import Line, Span
 
 _GREW = ("#f9c9c0", "#f4a092", "#ee7663")
 _SHRANK = ("#c3dcf7", "#98c2f0", "#69a5e8")
@@ -38,14 +38,18 @@ def report(comparison: Comparison, limit: int | None) -> Iterator[Line]:
     yield [Span("Each range is for its row alone; * allows for the number of rows.", "dim")]
     yield from text.findings(comparison, limit)
     yield []
+    yield conclusion(comparison)
+
+
+def conclusion(comparison: Comparison) -> Line:
     if comparison.verdict is Verdict.DISAGREE:
-        count = f"{plural(len(changed), 'function')} changed share (*)." if changed else ""
+        changed = sum(map(text.has_changed, comparison.functions))
+        count = f"{plural(changed, 'function')} changed share (*)."
         words = " Where one share falls the others rise, even if their seconds stay the same."
-        yield [Span("Changed.", "heading"), Span(f" {count}{words}" if changed else "")]
-    elif comparison.verdict is Verdict.AGREE:
-        yield [Span("No change. ", "heading"), Span(text.likeness(comparison))]
-    else:
-        yield [Span("Too few samples. ", "heading"), Span(text.shortfall(comparison))]
+        return [Span("Changed.", "heading"), Span(f" {count}{words}" if changed else "")]
+    if comparison.verdict is Verdict.AGREE:
+        return [Span("No change. ", "heading"), Span(text.likeness(comparison))]
+    return [Span("Too few samples. ", "heading"), Span(text.shortfall(comparison))]
 
 
 def _is_timed(comparison: Comparison) -> bool:

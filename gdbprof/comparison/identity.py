@@ -39,7 +39,7 @@ def path_parts(file: str) -> Parts:
 
 
 def is_qualified(frames: Collection[Frame]) -> bool:
-    return any("." in frame.name for frame in frames)
+    return any("." in frame.name and " " not in frame.name for frame in frames)
 
 
 def python_functions(sides: Sides) -> dict[Frame, Function]:
@@ -49,6 +49,8 @@ def python_functions(sides: Sides) -> dict[Frame, Function]:
     blanked = {path_parts(frame.file)[-1:] for frame in frames if not frame.name}
 
     def name_of(frame: Frame) -> str:
+        if frame.name.startswith("import "):  # as our own exports have it
+            return "<module>"
         if not (frame.name and frame.name.isascii()) and (
             () in blanked or path_parts(frame.file)[-1:] in blanked
         ):

@@ -19,7 +19,7 @@ from gdbprof.comparison.findings import (
     Verdict,
 )
 from gdbprof.output.remarks import plural
-from gdbprof.output.table import Line, Span
+from gdbprof.output.spans import Line, Span
 from gdbprof.output.text import printable
 
 JSON_VERSION = 1

@@ -105,6 +105,13 @@ class Runtime:
                 return [s for s in self.last_listing.get(pointer, ()) if s.address == address]
         return []
 
+    def gil_switches(self, states: list[ThreadState]) -> int | None:
+        """How often their GIL has gone to another thread. The count follows `locked`."""
+        with ignored(Unreadable):
+            for lock in self._gils(states) if "gil.locked" in self.layout else ():
+                return read_word(self.memory, lock + self.layout["gil.locked"] + WORD)
+        return None
+
     def _gils(self, states: list[ThreadState]) -> list[int]:
         layout = self.layout
         if "runtime.gil" in layout:

@@ -157,6 +157,11 @@ class StackReader:
         shims = self._conventions.shim_owners
         return [address for address, raw in chain.items() if raw[self._flag] not in shims]
 
+    def frames_of(self, python: PythonCopy, code: int) -> Iterator[int]:
+        """The addresses of the frames that run a code object, innermost first."""
+        frames = (frame for state in python.states for frame in state.chain.items())
+        return (address for address, raw in frames if raw[self._code] & ~TAG_BITS == code)
+
     def located(self, chain: Chain, codes: dict[int, Code]) -> list[tuple[int, Frame]]:
         """Each frame with its address, root first. Raises Unreadable."""
         frames = ((at, self.decoder.frame(raw, codes)) for at, raw in reversed(chain.items()))

@@ -14,6 +14,7 @@ from gdbprof.arch import Architecture
 from gdbprof.cpython.code import Code
 from gdbprof.cpython.concurrency import weaving
 from gdbprof.cpython.concurrency.greenlets import Greenlets, GreenletsCopy, Heap
+from gdbprof.cpython.concurrency.loop_turns import LoopTurns
 from gdbprof.cpython.concurrency.tasks import Tasks, TasksCopy
 from gdbprof.cpython.concurrency.thread_names import ThreadNames
 from gdbprof.cpython.concurrency.weaving import Located, TaskWeaver
@@ -80,6 +81,7 @@ class ThreadExtras:
         self._names = ThreadNames(objects, cache)
         self._tasks = Tasks(objects, stacks, cache)
         self._greenlets = Greenlets(objects, stacks, cache)
+        self.loops = LoopTurns(objects, stacks, cache)
 
     def name(self, states: Sequence[ThreadState], main: int) -> str:
         """`main` is the first interpreter."""

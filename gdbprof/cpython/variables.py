@@ -22,7 +22,7 @@ _STARRED = (0x04, 0x08)  # CO_VARARGS, CO_VARKEYWORDS
 _IN_CELL = 0x40 | 0x80  # CO_FAST_CELL, CO_FAST_FREE
 
 
-class _Slot(NamedTuple):
+class Slot(NamedTuple):
     name: str
     is_argument: bool
     is_cell: bool
@@ -43,7 +43,7 @@ def read_variables(objects: Objects, frames: Iterable[int]) -> dict[int, tuple[V
 class _Reader:
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
-        self._slots: dict[int, list[_Slot]] = {}
+        self._slots: dict[int, list[Slot]] = {}
         self._values: dict[int, str] = {}
         self._budget = MAX_OBJECTS
 
@@ -51,7 +51,7 @@ class _Reader:
         objects = self._objects
         code = objects.field(frame, "frame.code") & ~TAG_BITS
         if code not in self._slots:
-            self._slots[code] = _slots_of(objects, code)[:MAX_VARIABLES]
+            self._slots[code] = slots_of(objects, code)[:MAX_VARIABLES]
         slots = self._slots[code]
         words = objects.words(frame + objects.at["frame.locals"], len(slots))
         values: dict[str, Variable | None] = {}  # an argument in a cell has two slots up to 3.10
@@ -87,7 +87,7 @@ class _Reader:
             self._budget -= writer.parts
 
 
-def _slots_of(objects: Objects, code: int) -> list[_Slot]:
+def slots_of(objects: Objects, code: int) -> list[Slot]:
     def names(field: str) -> list[str]:
         return [
             objects.text(name) for name in objects.items(objects.field(code, field), MAX_VARIABLES)
@@ -103,7 +103,7 @@ def _slots_of(objects: Objects, code: int) -> list[_Slot]:
         table = objects.field(code, "code.variable_kinds")
         kinds = objects.strings.read_bytes(objects.memory, table, MAX_VARIABLES)
         rows = enumerate(zip(variables, kinds, strict=False))
-        return [_Slot(name, index < count, bool(kind & _IN_CELL)) for index, (name, kind) in rows]
+        return [Slot(name, index < count, bool(kind & _IN_CELL)) for index, (name, kind) in rows]
     cells = names("code.cells") + names("code.free_variables")
-    slots = [_Slot(name, index < count, False) for index, name in enumerate(variables)]
-    return slots + [_Slot(name, name in variables[:count], True) for name in cells]
+    slots = [Slot(name, index < count, False) for index, name in enumerate(variables)]
+    return slots + [Slot(name, name in variables[:count], True) for name in cells]

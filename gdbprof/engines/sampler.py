@@ -16,13 +16,14 @@ from typing import NamedTuple, Protocol
 from gdbprof.model import mappings
 from gdbprof.model.frames import Frame, PythonStack, Reason
 from gdbprof.model.log import ignored
-from gdbprof.model.samples import Gil, Status
+from gdbprof.model.samples import Gil, State, Status
 from gdbprof.model.snapshots import Event, Gone, Image, Moment, Note, Snapshot, ThreadContext
 from gdbprof.targets.reader import TargetReader, ThreadCopy
 
 ATTEMPTS = 4
 _NAME_TICKS = 100  # between looks at the name of a thread that sleeps on
 _MOVING_ON = 0.0003  # seconds, at the first attempt, for a thread to leave a half-made frame
+_POOL_MEMORY = 10.0  # seconds
 _log = logging.getLogger(__name__)
 
 
@@ -37,6 +38,7 @@ class Request:
     pause: float = 0.0  # seconds that the thread has lost to it
     signature: Hashable = None  # of the sleep in which it was last found
     found: Hashable = None  # the holder's note of its first look, which any retry must match
+    is_watched: bool = False  # if it is asleep and not wanted, try once to copy it all the same
 
 
 class Copied(NamedTuple):
@@ -100,10 +102,13 @@ class _Thread:
     name: str = ""  # from `threading`, or else the kernel's
     signature: Hashable = None  # of the sleep in which it was last found
     was_sent: bool = False  # a snapshot of that sleep
+    has_loop: bool = False  # an event loop
 
 
 class Sampler:
-    def __init__(self, holder: Holder, cache: bool = True) -> None:
+    def __init__(self, holder: Holder, cache: bool = True, idle: bool = True) -> None:
+        self._idle = idle
+        self._pools: dict[int, float] = {}  # by pid, when a thread without Python last ran
         self._holder = holder
         self._cache = cache
         self._threads: dict[int, dict[int, _Thread]] = {}  # by pid, then tid
@@ -159,6 +164,7 @@ class Sampler:
         if tid is None:
             self._announced.pop(pid, None)
             self._threads.pop(pid, None)
+            self._pools.pop(pid, None)
         else:
             self._threads.get(pid, {}).pop(tid, None)
         self._events.append(Gone(pid, tid))
@@ -179,7 +185,19 @@ class Sampler:
             if signature and self._holder.is_dormant(reader, tid, signature):
                 self._unmoved += [tid] * thread.was_sent
                 return None
-        return Request(reader, tid, [moment], signature=signature)
+        pid = reader.target.pid
+        is_watched = tid == pid or thread.has_loop or self._has_pool(pid, moment)
+        return Request(reader, tid, [moment], signature=signature, is_watched=is_watched)
+
+    def _has_pool(self, pid: int, moment: Moment) -> bool:
+        return pid in self._pools and moment.time < self._pools[pid] + _POOL_MEMORY
+
+    def _note_pool(self, pid: int, moment: Moment) -> None:
+        """From now on, Python threads may be asleep because they wait for the pool."""
+        if not self._has_pool(pid, moment):
+            for thread in self._threads[pid].values():
+                thread.signature = thread.signature if thread.was_sent else None
+        self._pools[pid] = moment.time
 
     def _prepared(self, requests: list[Request]) -> list[Request]:
         """This takes time, so it is done for all threads before any is held."""
@@ -235,6 +253,15 @@ class Sampler:
         thread = self._thread(reader, tid)
         thread.signature = signature if copy.is_reusable and not snapshot.python.damage else None
         thread.was_sent = True
+        thread.has_loop |= snapshot.turns.has_loop
+        moment, runs = request.moments[-1], snapshot.python.runs
+        if self._is_unasked(snapshot.status):
+            is_caller = bool(runs) and self._has_pool(snapshot.pid, moment)
+            thread.was_sent = is_caller or snapshot.turns.loop is not None
+            if not thread.was_sent:
+                return []
+        elif copy.runtime and not (runs or self._idle):
+            self._note_pool(snapshot.pid, moment)
         self._events += map(Note, snapshot.notes)
         self._send(
             request, snapshot._replace(name=self._name(reader, tid, snapshot.name), kernel=kernel)
@@ -261,7 +288,13 @@ class Sampler:
         self._send(request, Snapshot(reader.target.pid, tid, name, status, python, None))
 
     def _send(self, request: Request, snapshot: Snapshot) -> None:
-        self._events.append(snapshot._replace(moments=tuple(request.moments), pause=request.pause))
+        moments, is_bystander = tuple(request.moments), self._is_unasked(snapshot.status)
+        self._events.append(
+            snapshot._replace(moments=moments, pause=request.pause, is_bystander=is_bystander)
+        )
+
+    def _is_unasked(self, status: Status) -> bool:
+        return status.state is not State.RUNNING and not is_wanted(self._idle, status.gil)
 
     def _name(self, reader: TargetReader, tid: int, python_name: str) -> str:
         """If the thread has ended, the name that was read may be its successor's."""

@@ -34,6 +34,7 @@ _SLOT = 1 << 33  # bytes of address space for each library
 _PATIENCE = 10.0  # seconds for an answer, and one more for each megabyte of a library's files
 _TRIES = 2
 _MANGLED = re.compile(r"_[ZR][\w.$]{1,4000}", re.ASCII)
+_ADDRESS = re.compile(r"(?<![$#])0x[0-9a-f]{9,16}")
 # Given on the command line, before gdb reads any file.
 _SAFETY = ("set auto-load off", "set may-write-memory off", "set may-call-functions off")
 _SETTINGS = (
@@ -210,6 +211,21 @@ class Resolver:
     def listing(self, binary: Binary, code: range) -> list[tuple[int, str]]:
         """Instructions with their addresses, which like those in their text are gdb's own."""
         return self._ask(binary, lambda b: ["instructions", [b + code.start, b + code.stop]]) or []
+
+    def readable_listing(self, binary: Binary, code: range) -> list[tuple[int, str]]:
+        """Likewise, but of any length, and with the file's own addresses."""
+
+        def own(found: re.Match[str]) -> str:
+            address = int(found[0], 16) - self._bases[binary]
+            return f"{address:#x}" if 0 <= address < _SLOT else found[0]
+
+        found: list[tuple[int, str]] = []
+        while part := self.listing(binary, code):
+            found += [(at - self._bases[binary], _ADDRESS.sub(own, text)) for at, text in part]
+            if len(part) == 1 or found[-1][0] + self.arch.longest_call >= code.stop:
+                break
+            code = range(found.pop()[0], code.stop)
+        return found
 
     def branch_targets(self, binary: Binary, function: range) -> list[int]:
         """Where a function's direct calls and jumps lead, outside itself."""

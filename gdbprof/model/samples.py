@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, IntFlag
 from typing import NamedTuple
 
 from gdbprof.model.frames import Frame, Quality, Reason
@@ -33,6 +33,18 @@ class Status(NamedTuple):
     gil: Gil = Gil.UNKNOWN
     collecting: bool = False
     waits_for_cpu: bool = False  # it is `running`, but another thread has the CPU
+
+
+class Trait(IntFlag):
+    """How a sample stands to those around it."""
+
+    BYSTANDER = 1  # a sleeper that was not asked for, and only explains a pool's work or a stall
+    IN_TURN = 2  # its thread's event loop has come out of a poll, and not yet gone back
+    SAME_TURN = 4  # and has not polled since the thread's last sample
+    SAME_HOLD = 8  # it holds the GIL, which no other thread has had since the thread's last sample
+
+
+NO_TRAITS = Trait(0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +99,7 @@ class RunFacts:
     notes: tuple[str, ...] = ()  # what a reader of the profile should know
     engine: str = "ptrace"
     cut_calls: int = 0  # system calls of the target's that a stop ended early
+    children: int = 0  # Python processes of the target's that were not followed
 
     @property
     def achieved_rate(self) -> float:

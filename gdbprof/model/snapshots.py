@@ -71,6 +71,14 @@ class Suspended(NamedTuple):
     stands_for: int = 1  # more than itself, where a random few were chosen of many
 
 
+class Turns(NamedTuple):
+    """Values that change whenever a thread gives way. None where that does not apply."""
+
+    loop: float | None = None  # its event loop's clock, which is set after each poll
+    gil: int | None = None  # how often the GIL that it holds has changed hands
+    has_loop: bool = False  # even if that is polling
+
+
 class Snapshot(NamedTuple):
     """One thread at one moment."""
 
@@ -89,6 +97,8 @@ class Snapshot(NamedTuple):
     notes: tuple[str, ...] = ()  # what was left out
     kernel: tuple[Frame, ...] = ()  # root first
     lacks_registers: bool = False  # so its native frames, though asked for, are not there
+    turns: Turns = Turns()
+    is_bystander: bool = False
 
     @property
     def was_copied(self) -> bool:

@@ -17,6 +17,7 @@ from gdbprof.output.text import printable
 
 NARROWEST = 1 / 10_000  # of the whole; narrower boxes are left out, and their callers stay whole
 _WIDTH, _TOP, _ROW, _CHARACTER = 1200, 84, 18, 7.3  # pixels; the width is assumed until scripts run
+_HEADING = 100  # characters
 _SHADES = {
     Kind.PYTHON: ("#8fbcf2", "#9fc6f5", "#b0d0f7"),
     Kind.CYTHON: ("#7fd1ae", "#92d9bb", "#a6e0c7"),
@@ -35,6 +36,7 @@ def write(profile: Profile, out: BinaryIO) -> None:
     tree, counts = profile.rooted_counts()
     noun = "weighted sample" if profile.is_weighted else "sample"
     subtitle = f"{remarks.plural(sum(counts.values()), noun)} of {profile.selection.subject}"
+    subtitle = "; only ".join([subtitle, *profile.filters])
     out.write(draw(tree, counts, title=profile.title, subtitle=subtitle, noun=noun).encode())
 
 
@@ -64,10 +66,12 @@ def draw(
     for node, depth, start in _layout(tree, totals):
         label = tree.label(node) if node else Label(Kind.MARKER, "all")
         name = printable(label.text)
+        is_call = label.kind is not Kind.MARKER or label.name.startswith("[")
+        mark = "" if is_call else ' class="root"'
         left, width = start / whole, totals[node] / whole if node else 1
         top, rows = _TOP + depth * _ROW, max(rows, depth + 1)
         boxes.append(
-            f'<g data-box="{depth} {start} {totals[node]} {len(name)}">'
+            f'<g data-box="{depth} {start} {totals[node]} {len(name)}"{mark}>'
             f"<title>{escape(name)} ({_text((detail or share)(node))})</title>"
             f'<rect x="{left:.4%}" y="{top}" width="{width:.4%}" height="{_ROW - 1}"'
             f' fill="{_text(fill(node) if fill else _shade(label))}"/>'
@@ -87,6 +91,7 @@ def draw(
         .format(
             height=_TOP + rows * _ROW + 16,
             title=_text(title),
+            heading=_text(title if len(title) <= _HEADING else title[: _HEADING - 1] + "…"),
             subtitle=_text(subtitle),
             legend="".join(keys),
             boxes="\n".join(boxes),

@@ -7,10 +7,17 @@ from collections.abc import Sequence
 
 from gdbprof.analysis.overview import Overview
 from gdbprof.analysis.selection import Selection
+from gdbprof.analysis.spinning import BLAS_IDLE, OPENMP_BARRIER
 from gdbprof.model.frames import Quality
 from gdbprof.model.samples import Gil, RunFacts, State
 
 RATE_HELD = 0.95  # the share of ticks that must be delivered
+_MUCH_SPINNING = 0.2
+_QUIET = 0.1  # the share of ticks at which some thread runs
+_LESS_SPIN = {
+    OPENMP_BARRIER.name: "Try fewer (OMP_NUM_THREADS), or OMP_WAIT_POLICY=passive.",
+    BLAS_IDLE.name: "Try fewer (OPENBLAS_NUM_THREADS).",
+}
 
 
 def plural(count: int, noun: str) -> str:
@@ -76,6 +83,29 @@ def warnings(runs: Sequence[RunFacts]) -> list[str]:
     return texts
 
 
+def advice(overview: Overview) -> list[str]:
+    """What the selected samples suggest."""
+    found = []
+    for name, weight in overview.spinning.items():
+        if weight >= _MUCH_SPINNING * overview.weight:
+            share = weight / overview.weight
+            found.append(
+                f"{share:.0%} of the time is {name}: threads that spin. {_LESS_SPIN[name]}"
+            )
+    running = sum(n for status, n in overview.statuses.items() if status.state is State.RUNNING)
+    is_quiet = running < _QUIET * sum(run.ticks + run.missed for run in overview.runs)
+    if overview.samples and is_quiet and (children := _children(overview)):
+        found.append(f"The process hardly ran. {children}")
+    return found
+
+
+def _children(overview: Overview) -> str:
+    if not (count := max(run.children for run in overview.runs)):
+        return ""
+    which = "a child process" if count == 1 else f"{count:,} child processes"
+    return f"It has {which}: record with -s to follow {'it' if count == 1 else 'them'}."
+
+
 def _warnings(run: RunFacts) -> list[str]:
     found = list(dict.fromkeys(run.notes))
     if run.cut_calls:
@@ -116,6 +146,8 @@ def why_empty(overview: Overview, selection: Selection) -> str:
         return "No thread was seen holding the GIL: leave out --gil."
     if not any(run.ticks for run in overview.runs):
         return "The run ended before its first sample. Record for longer, or raise --rate."
+    if children := _children(overview):
+        return f"No thread was running. {children}"
     if any(run.idle for run in overview.runs) and not selection.idle:
         return "No thread was running. Add --idle to see where they slept."
     if selection.idle and all(run.idle for run in overview.runs):

@@ -1,45 +1,33 @@
-"""Text reports: a table by function, line or library, the ranks of a job, and GIL contention.
-
-A report is lines of spans, each with a style's name that a terminal may turn into colour.
-"""
+"""Tables: by function, line or library, the ranks of a job, and GIL contention."""
 
 from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import median
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from gdbprof.analysis.display import Label
+from gdbprof.analysis.my_lines import my_lines
 from gdbprof.analysis.overview import Overview, survey
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.ranks import FEWEST_RANKS, Outlier, Rank, outliers
 from gdbprof.analysis.tables import Row
 from gdbprof.model.frames import Kind
-from gdbprof.output import remarks
+from gdbprof.output import line_tables, remarks
+from gdbprof.output.spans import Line, Span, more, named, plain
 from gdbprof.output.text import printable
 
 DEFAULT_ROWS = 25
+_USUAL_LINES, _USUAL_HOLDERS = 10, 5
 _BAR = 10  # cells
 _HOLDER_FRAMES = 8
 _SPREAD_ROWS = 8
 
 
-class Span(NamedTuple):
-    text: str
-    style: str = ""  # "heading", "dim", "warning" or a frame's kind
-
-
-Line = Sequence[Span]
-
-
 def write(profile: Profile, out: BinaryIO) -> None:
-    out.write(plain(report(profile)).encode())
-
-
-def plain(lines: Iterable[Line]) -> str:
-    return "".join("".join(span.text for span in line) + "\n" for line in lines)
+    out.write(plain(usual_report(profile)).encode())
 
 
 def report(
@@ -47,17 +35,7 @@ def report(
 ) -> Iterator[Line]:
     """`limit` bounds each list; None shows all."""
     overview = survey(profile, by)
-    yield [Span(printable(profile.title), "heading")]
-    yield [Span(f"{remarks.extent(overview)}, of {profile.selection.subject}")]
-    if overview.samples:
-        yield [Span(f"Stacks: {remarks.qualities(overview)}")]
-    if waiting := remarks.gil_waiting(overview):
-        yield [Span(f"GIL: {waiting}")]
-    if waiting := remarks.cpu_waiting(overview, profile.selection):
-        yield [Span(f"CPU: {waiting}")]
-    for warning in remarks.warnings(overview.runs):
-        yield [Span("Note: ", "warning"), Span(printable(warning))]
-    yield []
+    yield from heading(profile, overview)
     if not overview.samples:
         yield [Span(remarks.why_empty(overview, profile.selection))]
     elif profile.selection.contention:
@@ -74,9 +52,30 @@ def report(
                 yield from _each_rank(overview.ranks, by)
 
 
-def _name(label: Label) -> list[Span]:
-    name = Span(printable(label.name), label.kind.value)
-    return [name, Span(f" ({printable(label.place)})", "dim")] if label.place else [name]
+def usual_report(profile: Profile) -> Iterator[Line]:
+    """The functions, and then the user's hottest lines."""
+    yield from report(
+        profile, limit=_USUAL_HOLDERS if profile.selection.contention else DEFAULT_ROWS
+    )
+    if not profile.selection.contention and (lines := my_lines(profile)).seconds:
+        yield []
+        yield from line_tables.hottest(lines, profile.display, _USUAL_LINES)
+
+
+def heading(profile: Profile, overview: Overview) -> Iterator[Line]:
+    yield [Span(printable(profile.title), "heading")]
+    yield [Span(f"{remarks.extent(overview)}, of {profile.selection.subject}")]
+    if profile.filters:
+        yield [Span(printable(f"Only {'; '.join(profile.filters)}"))]
+    if overview.samples:
+        yield [Span(f"Stacks: {remarks.qualities(overview)}")]
+    if waiting := remarks.gil_waiting(overview):
+        yield [Span(f"GIL: {waiting}")]
+    if waiting := remarks.cpu_waiting(overview, profile.selection):
+        yield [Span(f"CPU: {waiting}")]
+    for warning in remarks.warnings(overview.runs) + remarks.advice(overview):
+        yield [Span("Note: ", "warning"), Span(printable(warning))]
+    yield []
 
 
 def _interval(overview: Overview, weight: int, squares: int) -> str:
@@ -87,11 +86,6 @@ def _interval(overview: Overview, weight: int, squares: int) -> str:
 def _bar(share: float) -> str:
     cells, eighths = divmod(round(share * _BAR * 8), 8)
     return ("█" * cells + " ▏▎▍▌▋▊▉"[eighths].strip()).ljust(_BAR)
-
-
-def _more(hidden: int) -> Iterator[Line]:
-    if hidden > 0:
-        yield [Span(f"… and {hidden:,} more (--limit 0 shows all)", "dim")]
 
 
 def _rows(rows: Sequence[Row], overview: Overview, by: str, limit: int | None) -> Iterator[Line]:
@@ -106,9 +100,9 @@ def _rows(rows: Sequence[Row], overview: Overview, by: str, limit: int | None) -
             Span(f" {_interval(overview, own, squares.own):>10}", "dim"),
             Span(f" {samples:9,} {overview.seconds * own / whole:9,.2f}  {total / whole:6.1%}"),
             Span(f" {_interval(overview, total, squares.total):>10}  ", "dim"),
-            *_name(label),
+            *named(label),
         ]
-    yield from _more(len(rows) - len(rows[:limit]))
+    yield from more(len(rows) - len(rows[:limit]))
 
 
 def _holders(profile: Profile, overview: Overview, limit: int | None) -> Iterator[Line]:
@@ -126,14 +120,14 @@ def _holders(profile: Profile, overview: Overview, limit: int | None) -> Iterato
         yield [
             Span(f"{overview.seconds * count / whole:9,.2f} s {count / whole:6.1%}", "heading"),
             Span(f" {_interval(overview, count, squares[(holder, *stack)]):>10}  ", "dim"),
-            *_name(holder),
+            *named(holder),
         ]
         for label in reversed(stack[-_HOLDER_FRAMES:]):
-            yield [Span(" " * 12), *_name(label)]
+            yield [Span(" " * 12), *named(label)]
         if len(stack) > _HOLDER_FRAMES:
             callers = remarks.plural(len(stack) - _HOLDER_FRAMES, "more caller")
             yield [Span(f"{'':12}… {callers}", "dim")]
-    yield from _more(len(counts) - (limit or len(counts)))
+    yield from more(len(counts) - (limit or len(counts)))
 
 
 def _spread(overview: Overview, by: str) -> Iterator[Line]:
@@ -147,7 +141,7 @@ def _spread(overview: Overview, by: str) -> Iterator[Line]:
         if row.own:
             highest = printable(ranks[shares.index(max(shares))].name)
             numbers = f"{min(shares):7.1%} {median(shares):7.1%} {max(shares):7.1%}"
-            yield [Span(f"{numbers}  {highest:{width}}  "), *_name(row.label)]
+            yield [Span(f"{numbers}  {highest:{width}}  "), *named(row.label)]
 
 
 def _out_of_line(ranks: Sequence[Rank], limit: int | None) -> Iterator[Line]:
@@ -170,8 +164,8 @@ def _out_of_line(ranks: Sequence[Rank], limit: int | None) -> Iterator[Line]:
                 words = (
                     f"{value:6.1%} {'own' if own else 'total'}, against a median of {typical:.1%}"
                 )
-                yield [Span(f"  {words}: "), *_name(label)]
-    yield from _more(len(by_rank) - (limit or len(by_rank)))
+                yield [Span(f"  {words}: "), *named(label)]
+    yield from more(len(by_rank) - (limit or len(by_rank)))
 
 
 def _each_rank(ranks: Sequence[Rank], by: str) -> Iterator[Line]:
@@ -181,7 +175,7 @@ def _each_rank(ranks: Sequence[Rank], by: str) -> Iterator[Line]:
     for rank in sorted(ranks, key=lambda rank: rank.facts.rank or 0):
         line = [Span(f"{_where(rank):{width}} {rank.samples:9,.0f} {rank.seconds:9,.2f}")]
         for row in heapq.nlargest(1, rank.rows.values(), key=lambda row: row.own):
-            line += [Span(f" {row.own / rank.weight:6.1%}  "), *_name(row.label)]
+            line += [Span(f" {row.own / rank.weight:6.1%}  "), *named(row.label)]
         yield line
 
 

@@ -19,7 +19,7 @@ from typing import Any
 from urllib.parse import quote
 
 from gdbprof.model.errors import GdbprofError
-from gdbprof.recording.migration import columns_in
+from gdbprof.recording.migration import columns_in, has_table
 from gdbprof.recording.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX, TABLES
 
 Row = tuple[Any, ...]
@@ -122,6 +122,8 @@ class Database:
             yield page
 
     def last(self, table: str) -> int:
+        if not has_table(self.version, table):
+            return 0
         last = self.query(f"SELECT max(rowid) FROM {table}")[0][0]
         return max(last, 0) if isinstance(last, int) else 0
 
@@ -141,7 +143,7 @@ class Database:
         # A view or a virtual table in a table's place would run the file's SQL, maybe for ever.
         real = self.query("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")
         for table in re.findall(r"CREATE TABLE (\w+)", TABLES):
-            if (table,) not in real:
+            if has_table(version, table) and (table,) not in real:
                 raise DamagedRecording(self.path, f"it has no table `{table}`")
 
     def _roll_back_in_a_copy(self) -> None:

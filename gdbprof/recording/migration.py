@@ -16,9 +16,15 @@ _ADDED = {
         "pieces": "NULL",
         "below": "0",
         "evidence": "'unwind-data'",
+        "traits": "0",
     }
 }
+_ADDED_TABLES = {"sources": 2}
 _SPLIT = re.compile(r"\.part\.\d+| \[clone \.part\.\d+\]")
+
+
+def has_table(version: int, table: str) -> bool:
+    return version >= _ADDED_TABLES.get(table, 1)
 
 
 def columns_in(version: int, columns: str) -> str:

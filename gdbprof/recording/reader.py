@@ -19,7 +19,8 @@ from typing import NamedTuple, TypeVar
 
 from gdbprof.model import frames as data
 from gdbprof.model.frames import Frame, NativeStack, PythonStack, Quality, Reason
-from gdbprof.model.samples import Gil, Process, RunFacts, Sample, State, Status, Thread
+from gdbprof.model.samples import Gil, Process, RunFacts, Sample, State, Status, Thread, Trait
+from gdbprof.model.sources import SourceFile
 from gdbprof.recording import validation
 from gdbprof.recording.database import DamagedRecording, Database, Row
 from gdbprof.recording.migration import columns_in, pieces_from_names
@@ -80,6 +81,7 @@ class RecordingReader:
         self.processes: dict[int, Process] = {}
         self.threads: dict[int, Thread] = {}
         self.statuses: dict[int, Status] = {}
+        self.traits: dict[int, Trait] = {}  # by the same ids
         self.version = database.version
         self._db = database
         self._texts = [""]
@@ -109,9 +111,12 @@ class RecordingReader:
         last_thread = self._db.last("threads")
         self._load("processes", "pid, command, parent, python, layout", self.processes, _process)
         self._load("threads", "process, tid, name", self.threads, self._thread, last_thread)
-        self._load(
-            "statuses", "state, syscall, gil, collecting, waits_for_cpu", self.statuses, _status
+        columns, last_status = (
+            "state, syscall, gil, collecting, waits_for_cpu",
+            self._db.last("statuses"),
         )
+        self._load("statuses", columns, self.statuses, _status, last_status)
+        self._load("statuses", "traits", self.traits, _traits, last_status)
         self._stacks_loaded = False
 
     @property
@@ -143,11 +148,24 @@ class RecordingReader:
                     raise ValueError("a weight is out of range")
             yield columns
 
+    def statuses_with(self, trait: Trait) -> set[int]:
+        return {status for status, traits in self.traits.items() if trait in traits}
+
+    def sources(self) -> dict[str, SourceFile]:
+        """By the name that frames have for each."""
+        rows: dict[int, SourceFile] = {}
+        self._load("sources", "file, path, digest, text", rows, _source)
+        return {source.file: source for source in rows.values()}
+
     def samples(self, after: int = 0) -> Iterator[Sample]:
+        """Without bystanders."""
         stacks, verdict_ids, verdicts = self.merges
         stack, unit = lru_cache(maxsize=1024)(self.stack), self.unit
+        bystanders = self.statuses_with(Trait.BYSTANDER)
         for columns in self.columns(after):
             for time, tick, thread, status, merge, pause, weight in zip(*columns, strict=True):
+                if status in bystanders:
+                    continue
                 quality, reason = verdicts[verdict_ids[merge]]
                 who, doing = self.threads[thread], self.statuses[status]
                 frames = stack(stacks[merge])
@@ -176,8 +194,10 @@ class RecordingReader:
     def merge_counts(self) -> list[tuple[int, Quality, Reason | None, int]]:
         """Each merge's id, quality, reason and number of samples, the commonest first."""
         counts: Counter[int] = Counter()
+        bystanders = self.statuses_with(Trait.BYSTANDER)
         for columns in self.columns():
-            counts.update(columns.merges)
+            pairs = zip(columns.merges, columns.statuses, strict=True)
+            counts.update(merge for merge, status in pairs if status not in bystanders)
         _, verdict_ids, verdicts = self.merges
         return [(merge, *verdicts[verdict_ids[merge]], n) for merge, n in counts.most_common()]
 
@@ -317,6 +337,15 @@ def _process(row: Row) -> Process:
 
 def _status(row: Row) -> Status:
     return Status(State(row[0]), validation.text(row[1]), Gil(row[2]), bool(row[3]), bool(row[4]))
+
+
+def _traits(row: Row) -> Trait:
+    return Trait(validation.integer(row[0]) & sum(Trait))
+
+
+def _source(row: Row) -> SourceFile:
+    file, path, digest = map(validation.text, row[:3])
+    return SourceFile(file, path, digest, None if row[3] is None else validation.text(row[3]))
 
 
 def _verdict(row: Row) -> Grade:

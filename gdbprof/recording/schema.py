@@ -12,7 +12,9 @@ TABLES = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE processes (id INTEGER PRIMARY KEY, pid, command, parent, python, layout);
 CREATE TABLE threads (id INTEGER PRIMARY KEY, process, tid, name);
-CREATE TABLE statuses (id INTEGER PRIMARY KEY, state, syscall, gil, collecting, waits_for_cpu);
+CREATE TABLE statuses (
+    id INTEGER PRIMARY KEY, state, syscall, gil, collecting, waits_for_cpu, traits
+);
 CREATE TABLE texts (id INTEGER PRIMARY KEY, text);
 CREATE TABLE frames (
     id INTEGER PRIMARY KEY, kind, name, file, line, first_line, library, full_name, inlined,
@@ -28,5 +30,6 @@ CREATE TABLE verdicts (id INTEGER PRIMARY KEY, quality, reason, cut, in_greenlet
 CREATE TABLE merges (
     id INTEGER PRIMARY KEY, stack, verdict, native_stack, python_stack, parents, below
 );
+CREATE TABLE sources (id INTEGER PRIMARY KEY, file, path, digest, text);
 CREATE TABLE samples (time, tick, thread, status, merge, pause, weight);
 """

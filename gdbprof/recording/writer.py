@@ -10,12 +10,14 @@ import contextlib
 import dataclasses
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from gdbprof.model.errors import CannotWrite
 from gdbprof.model.frames import CodeLocation, Frame, Merge, NativeStack, PythonStack, Reason
-from gdbprof.model.samples import RunFacts, Status, Thread
+from gdbprof.model.samples import NO_TRAITS, RunFacts, Status, Thread, Trait
+from gdbprof.model.sources import SourceFile
+from gdbprof.recording.reader import RecordingReader
 from gdbprof.recording.schema import APPLICATION_ID, FORMAT_VERSION, TABLES
 
 Row = tuple[object, ...]
@@ -53,7 +55,7 @@ class RecordingWriter:
     def __init__(self, path: Path, facts: RunFacts) -> None:
         self.path = path
         names = "processes threads statuses texts frames stacks sites"
-        names += " native_stacks python_stacks verdicts merges"
+        names += " native_stacks python_stacks verdicts merges sources"
         self._tables = {name: _Table() for name in names.split()}
         self._frame_ids: dict[Frame, int] = {}
         self._samples: list[Row] = []
@@ -75,9 +77,13 @@ class RecordingWriter:
         process = self._tables["processes"].id(dataclasses.astuple(thread.process))
         return self._tables["threads"].id((process, thread.tid, thread.name))
 
-    def status_id(self, status: Status) -> int:
-        row = status.state.value, status.syscall, status.gil.value, *status[3:]
+    def status_id(self, status: Status, traits: Trait = NO_TRAITS) -> int:
+        row = status.state.value, status.syscall, status.gil.value, *status[3:], int(traits)
         return self._tables["statuses"].id(row)
+
+    def add_source(self, source: SourceFile) -> None:
+        """It replaces what was said of that file before."""
+        self._tables["sources"].id(source)
 
     def merge_id(self, merge: Merge, native: NativeStack, python: PythonStack) -> int:
         native_id = python_id = 0
@@ -119,6 +125,21 @@ class RecordingWriter:
         self._samples.append(
             (round(time * 1e6), tick, thread, status, merge, round(pause * 1e6), weight)
         )
+
+    def copy_from(self, recording: RecordingReader, merge_id: Callable[[int], int]) -> None:
+        """Add all of another recording. `merge_id` stores one of its merges here."""
+        threads = {old: self.thread_id(thread) for old, thread in recording.threads.items()}
+        statuses = {
+            old: self.status_id(status, recording.traits[old])
+            for old, status in recording.statuses.items()
+        }
+        for source in recording.sources().values():
+            self.add_source(source)
+        for page in recording.columns():
+            for time, tick, thread, status, merge, *rest in zip(*page, strict=True):
+                ids = threads[thread], statuses[status], merge_id(merge)
+                self._samples.append((time, tick, *ids, *rest))
+            self.commit(recording.facts)
 
     def commit(self, facts: RunFacts) -> None:
         """Store what was added. If a reader holds the file, it waits for the next commit."""

@@ -33,6 +33,8 @@ class Options:
     engine: str = "auto"
     nonblocking: bool = False
     kernel: bool = False
+    source: bool = False  # keep the text of the user's own files in the recording
+    mine: tuple[str, ...] = ()  # patterns for those files
 
     @property
     def builds(self) -> BuildOptions:

@@ -15,6 +15,7 @@ from gdbprof.model.frames import WAITING_FOR_CPU, NativeStack, PythonStack, Reas
 from gdbprof.model.log import ignored
 from gdbprof.model.samples import Process, Status, Thread
 from gdbprof.model.snapshots import Ended, Image, Snapshot, Started, Tick
+from gdbprof.model.sources import Home
 from gdbprof.session.options import Options
 from gdbprof.stacks.pairing import settled
 from gdbprof.stacks.unwind import unwind
@@ -46,6 +47,7 @@ class _Loaded(NamedTuple):
     process: Process
     target: TargetFiles
     code: AddressSpace | None
+    home: Home | None
 
 
 class Pipeline:
@@ -117,8 +119,11 @@ class Pipeline:
     def forget(self, pid: int) -> None:
         self._loaded.pop(pid, None)
 
+    def home(self, pid: int) -> Home | None:
+        return self._loaded[pid].home
+
     def unwind(self, snapshot: Snapshot) -> Unwound:
-        process, _, code = self._loaded[snapshot.pid]
+        process, _, code, _ = self._loaded[snapshot.pid]
         thread, status = Thread(process, snapshot.tid, snapshot.name), snapshot.status
         native, python = NativeStack(), snapshot.python
         try:
@@ -142,7 +147,7 @@ class Pipeline:
 
     def threads(self) -> Iterator[tuple[Thread, Status]]:
         """All that there are now, sampled or not, as the kernel names them. For any thread."""
-        for process, target, _ in list(self._loaded.values()):
+        for process, target, *_ in list(self._loaded.values()):
             with ignored(OSError):
                 for tid in target.thread_ids():
                     with ignored(OSError):
@@ -158,4 +163,4 @@ class Pipeline:
                 self._earlier.clear()
             code = self._libraries.address_space(image.mappings, target, self._earlier.get(pid))
             self._earlier[pid] = code
-        self._opened.append(_Loaded(image.process, target, code))
+        self._opened.append(_Loaded(image.process, target, code, target.home()))

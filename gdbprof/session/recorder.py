@@ -6,11 +6,15 @@ import logging
 from collections import Counter
 from typing import NamedTuple
 
-from gdbprof.model.frames import Frame, NativeStack, PythonStack, Quality, Reason, Run
-from gdbprof.model.samples import State, Status
-from gdbprof.model.snapshots import CutCall, Gone, Image, Moment, Note, Snapshot, Tick
+from gdbprof.analysis.mine import Mine
+from gdbprof.model.frames import NativeStack, PythonStack, Quality, Reason, Run
+from gdbprof.model.samples import NO_TRAITS, State, Status, Trait
+from gdbprof.model.snapshots import CutCall, Gone, Image, Moment, Note, Snapshot, Tick, Turns
+from gdbprof.model.sources import Home
 from gdbprof.recording.writer import RecordingWriter
+from gdbprof.session.options import Options
 from gdbprof.session.pipeline import Pipeline
+from gdbprof.session.source_files import SourceFiles
 from gdbprof.stacks.plumbing import tidy_merge
 
 _MAX_CACHED_FRAMES = 60_000
@@ -24,16 +28,26 @@ class _Stored(NamedTuple):
     thread: int
     status: int
     merge: int
-    quality: Quality
+    quality: Quality | None  # None for a bystander
     stands_for: int = 1
 
 
+class _Last(NamedTuple):
+    """A thread's last snapshot."""
+
+    pid: int
+    repeated: list[_Stored]  # the samples that stand for it at later ticks
+    turns: Turns
+
+
 class Recorder:
-    def __init__(self, pipeline: Pipeline, writer: RecordingWriter, cache: bool = True) -> None:
+    def __init__(self, pipeline: Pipeline, writer: RecordingWriter, options: Options) -> None:
         self._writer = writer
-        self._limit = _MAX_CACHED_FRAMES if cache else 0
+        self._limit = _MAX_CACHED_FRAMES if options.cache else 0
+        mine = Mine(options.mine)
+        self._sources = SourceFiles(lambda frame: options.source and mine.has(frame))
         self._pipeline = pipeline
-        self._last: dict[int, tuple[int, list[_Stored]]] = {}  # by tid, with the pid
+        self._last: dict[int, _Last] = {}  # by tid
         self._merges: dict[tuple[NativeStack, PythonStack, bool], tuple[int, Quality]] = {}
         self._cached_frames = 0
         self.qualities: Counter[Quality] = Counter()
@@ -50,11 +64,13 @@ class Recorder:
             self._weights[tick.moment.tick] = tick.weight
         for event in tick.events:
             if isinstance(event, Snapshot):
-                stored = self._store(event)
-                self.copied[event.was_copied] += len(event.moments)
-                self._last[event.tid] = event.pid, stored
+                first, repeated = self._store(event)
+                self.copied[event.was_copied] += len(event.moments) * (not event.is_bystander)
+                self._last[event.tid] = _Last(event.pid, repeated, event.turns)
                 for index, moment in enumerate(event.moments):
-                    self._add_samples(stored, moment, 0.0 if index else event.pause)
+                    self._add_samples(
+                        repeated if index else first, moment, 0.0 if index else event.pause
+                    )
             elif isinstance(event, Image):
                 self._pipeline.load(event)
                 self.has_seen_python |= bool(event.process.python)
@@ -67,7 +83,12 @@ class Recorder:
                 self.notes[event.note] = None
         if tick.moment:
             for tid in tick.unmoved:
-                self._add_samples(self._last.get(tid, (0, []))[1], tick.moment, 0.0)
+                if last := self._last.get(tid):
+                    self._add_samples(last.repeated, tick.moment, 0.0)
+
+    def finish(self) -> None:
+        for source in self._sources.written_since():
+            self._writer.add_source(source)
 
     def _add_samples(self, stored: list[_Stored], moment: Moment, pause: float) -> None:
         weight = self._weights.get(moment.tick, 1)
@@ -75,34 +96,41 @@ class Recorder:
             self._writer.add_sample(
                 moment.time, moment.tick, thread, status, merge, pause, weight * count
             )
-            self.qualities[quality] += 1
+            if quality:
+                self.qualities[quality] += 1
             pause = 0.0
 
     def _forget(self, gone: Gone) -> None:
         if gone.tid is None:
             self._pipeline.forget(gone.pid)
-            self._last = {tid: last for tid, last in self._last.items() if last[0] != gone.pid}
+            self._last = {tid: last for tid, last in self._last.items() if last.pid != gone.pid}
         else:
             self._last.pop(gone.tid, None)
 
-    def _store(self, snapshot: Snapshot) -> list[_Stored]:
+    def _store(self, snapshot: Snapshot) -> tuple[list[_Stored], list[_Stored]]:
+        """Its samples at its first tick, and at those for which it is repeated."""
         writer, unwound = self._writer, self._pipeline.unwind(snapshot)
         thread, status = writer.thread_id(unwound.thread), unwound.status
-        merged = self._merge(unwound.native, unwound.python, status.collecting)
-        stored = [_Stored(thread, writer.status_id(status), *merged)]
-        if snapshot.suspended:
-            waiting = writer.status_id(Status(State.SUSPENDED))
-            stored += [
-                _Stored(thread, waiting, *self._alone(frames), count)
-                for frames, count in snapshot.suspended
+        home, last = self._pipeline.home(snapshot.pid), self._last.get(snapshot.tid)
+        merge, quality = self._merge(unwound.native, unwound.python, status.collecting, home)
+        first, repeated = (
+            [
+                _Stored(
+                    thread,
+                    writer.status_id(status, _traits(snapshot, before)),
+                    merge,
+                    None if snapshot.is_bystander else quality,
+                )
             ]
-        return stored
-
-    def _alone(self, frames: tuple[Frame, ...]) -> tuple[int, Quality]:
-        return self._merge(NativeStack(), PythonStack((Run(0, frames),)), collecting=False)
+            for before in (last.turns if last else Turns(), snapshot.turns)
+        )
+        for frames, count in snapshot.suspended:
+            merged = self._merge(NativeStack(), PythonStack((Run(0, frames),)), False, home)
+            first.append(_Stored(thread, writer.status_id(Status(State.SUSPENDED)), *merged, count))
+        return first, repeated + first[1:]
 
     def _merge(
-        self, native: NativeStack, python: PythonStack, collecting: bool
+        self, native: NativeStack, python: PythonStack, collecting: bool, home: Home | None
     ) -> tuple[int, Quality]:
         found = self._merges.get(key := (native, python, collecting))
         if found is None:
@@ -112,6 +140,8 @@ class Recorder:
                 _log.exception("merging a sample failed")
                 native, python = NativeStack(), PythonStack(damage=Reason.INTERNAL_ERROR)
                 merged = tidy_merge(native, python, collecting=False)
+            for source in self._sources.new_among(merged.frames, home):
+                self._writer.add_source(source)
             self._cached_frames += len(merged.frames) + 1
             if self._cached_frames > self._limit:
                 self._merges.clear()
@@ -121,3 +151,12 @@ class Recorder:
                 merged.quality,
             )
         return found
+
+
+def _traits(snapshot: Snapshot, before: Turns) -> Trait:
+    turns, traits = snapshot.turns, Trait.BYSTANDER if snapshot.is_bystander else NO_TRAITS
+    if turns.loop is not None:
+        traits |= Trait.IN_TURN | Trait.SAME_TURN if turns.loop == before.loop else Trait.IN_TURN
+    if turns.gil is not None and turns.gil == before.gil:
+        traits |= Trait.SAME_HOLD
+    return traits

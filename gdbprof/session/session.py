@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from gdbprof.engines.choice import Source
-from gdbprof.engines.engine import Wish
+from gdbprof.engines.engine import Remote, Wish
+from gdbprof.linux import proc
 from gdbprof.model.errors import GdbprofError, NothingCopied
 from gdbprof.model.frames import Quality
+from gdbprof.model.log import ignored
 from gdbprof.model.samples import RunFacts, Status, Thread
 from gdbprof.recording.writer import RecordingWriter
 from gdbprof.session.options import Options
@@ -32,6 +34,17 @@ def job_rank() -> int | None:
     """This process's rank under Open MPI, MPICH or Slurm."""
     values = (os.environ.get(name, "") for name in _RANK_VARIABLES)
     return next((int(value) for value in values if value.isdecimal()), None)
+
+
+def _python_children(pid: int) -> int:
+    """Those that run the same program, as a prefork server's or a pool's workers do."""
+    count = 0
+    for child in proc.descendants(pid):
+        with ignored(OSError):
+            count += child != os.getpid() and os.path.samefile(
+                f"/proc/{child}/exe", f"/proc/{pid}/exe"
+            )
+    return count
 
 
 class Session:
@@ -52,6 +65,7 @@ class Session:
         """`path` may be a function of the target's pid, which a command does not have yet."""
         self._target, self._path_for, self._environment = target, path, environment
         self._libraries = libraries
+        self._is_remote = isinstance(target, Remote)
         self.options = options
         self._held = contextlib.ExitStack()
         self._next_commit = 0.0
@@ -83,7 +97,7 @@ class Session:
             )
             self._writer = RecordingWriter(self.path, self.facts)
             held.callback(self._writer.close)
-            self._recorder = Recorder(pipeline, self._writer, options.cache)
+            self._recorder = Recorder(pipeline, self._writer, options)
             self._held = held.pop_all()
         return self
 
@@ -159,6 +173,9 @@ class Session:
             self.failure = self.failure or NothingCopied()
         if self.failure:
             notes[self.failure.problem] = None
+        self._recorder.finish()
+        if not (self.options.subprocesses or ended.target_has_ended or self._is_remote):
+            self._update(children=_python_children(self.pid))
         self._update(duration=ended.time, exit_code=exit_code, complete=True)
         self._commit()
 

@@ -29,7 +29,14 @@ def builtin_names(elf: ElfFile) -> dict[int, str]:
                     continue
                 if found := _NAME.match(elf.read(name, 64)):
                     names.setdefault(function, set()).add(found[1].decode())
-    return {function: each.pop() for function, each in names.items() if len(each) == 1}
+    return {function: one for function, each in names.items() if (one := _one_name(each))}
+
+
+def _one_name(names: set[str]) -> str:
+    """A lock's `acquire` is also its `__enter__` and its `acquire_lock`."""
+    names = names - {"__enter__", "__exit__"} or names
+    shortest = min(names, key=len)
+    return shortest if names <= {shortest, f"{shortest}_lock"} else ""
 
 
 def _relocated_words(elf: ElfFile, section: str) -> list[int]:

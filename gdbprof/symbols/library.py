@@ -17,6 +17,7 @@ from gdbprof.elf.unwind_index import UnwindIndex
 from gdbprof.gdb.resolver import Binary, Call, Resolver, Unanswered
 from gdbprof.gdb.stub import LOW_BITS
 from gdbprof.model.frames import CodeLocation, Frame, Kind, Reason, Role, clean_text
+from gdbprof.model.log import ignored
 from gdbprof.model.mappings import VDSO
 from gdbprof.model.rules import Rule, UnwindEntry
 from gdbprof.symbols import jumps, link_register
@@ -129,6 +130,24 @@ class Library:
                 self._entries.clear()
             found = self._entries[address] = self._look_up(address)
         return found
+
+    def name(self, address: int) -> CodeLocation | None:
+        """What is at an address. This needs no code, so the file may be just a debug file."""
+        with ignored(Unanswered):
+            if self.binary:
+                function = self._unwind_index.function_at(address)
+                return self._location(address, function, self._describe(address)[0], None)
+        return None
+
+    def instructions(self, address: int) -> list[tuple[int, str]]:
+        """Of the function around an address, with addresses as the file has them."""
+        symbol = self._symbols.covering(address)
+        function = self._unwind_index.function_at(address) or (
+            range(symbol.address, symbol.address + symbol.size) if symbol else None
+        )
+        with ignored(Unanswered):
+            return self._resolver.readable_listing(self._for_gdb, function) if function else []
+        return []
 
     def rounding_rule(self, address: int, registers: Sequence[int | None]) -> Rule | None:
         """Where unwind data rounds an address, the rule depends on the registers' low bits."""

@@ -18,6 +18,7 @@ from gdbprof.model.mappings import VDSO, Mapping
 from gdbprof.model.memory import PAGE, SPAN, Memory
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
+from gdbprof.model.sources import Home
 from gdbprof.targets.target import ThreadInfo, pointer_with_id
 
 MAX_NOTES = 256 << 20  # bytes
@@ -85,6 +86,11 @@ class Core:
 
     def perf_map(self) -> None:
         """One that lies here may be another process's."""
+
+    def home(self) -> Home:
+        """A core does not tell when its program began, only when it ended."""
+        file = os.fstat(self._stream.fileno())
+        return Home(self.root, "", file.st_mtime, file.st_uid, frozenset({file.st_gid}))
 
     def close(self) -> None:
         for stream in filter(None, (self._stream, *self._files.values())):

@@ -18,6 +18,7 @@ from gdbprof.model.mappings import VDSO, Mapping, PerfMapFile
 from gdbprof.model.memory import WORD, Memory, PageCache
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
+from gdbprof.model.sources import Home
 from gdbprof.targets.target import ThreadInfo, pointer_with_id
 
 AT_RANDOM, _AT_VDSO = 25, 33
@@ -76,6 +77,9 @@ class LinuxProcess(ABC):
     def _stamped(self, mappings: tuple[Mapping, ...], are_new: bool) -> tuple[Mapping, ...]:
         """With the times of files that have been rewritten, where those can be seen."""
         return mappings
+
+    def home(self) -> Home | None:
+        return None
 
     def close(self) -> None:
         for thread in self.threads.values():

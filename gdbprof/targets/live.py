@@ -14,6 +14,7 @@ from gdbprof.linux.threads import LiveThread
 from gdbprof.model.log import ignored
 from gdbprof.model.mappings import Mapping, PerfMapFile
 from gdbprof.model.memory import Unreadable, read_word
+from gdbprof.model.sources import Home
 from gdbprof.targets.linux_process import LinuxProcess
 from gdbprof.targets.mapped_files import open_mapped, root_of
 
@@ -43,6 +44,24 @@ class LiveProcess(LinuxProcess):
             owners = frozenset({0, *map(int, proc.status(self._tid)["Uid"].split())})
             path = f"{root}/tmp/perf-{proc.inner_id(self.pid)}.map"
             return PerfMapFile(path, owners, time.time() - proc.stat(self.pid).age)
+        return None
+
+    def home(self) -> Home | None:
+        with ignored(OSError, LookupError, ValueError):
+            status, stat = proc.status(self._tid), proc.stat(self.pid)
+            with ignored(OSError):
+                while stat.has_not_execed and stat.parent > 0:  # it has its parent's modules
+                    if (parent := proc.stat(stat.parent)).stack_start != stat.stack_start:
+                        break
+                    stat = parent
+            own, theirs = (os.readlink(f"/proc/{each}/ns/mnt") for each in ("self", self._tid))
+            return Home(
+                "" if own == theirs and os.path.samefile(self.root, "/") else self.root,
+                os.readlink(f"/proc/{self._tid}/cwd"),
+                time.time() - stat.age,
+                int(status["Uid"].split()[1]),
+                frozenset(map(int, [status["Gid"].split()[1], *status["Groups"].split()])),
+            )
         return None
 
     def thread_ids(self) -> Collection[int]:

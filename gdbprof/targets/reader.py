@@ -14,7 +14,7 @@ from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.mappings import Mapping
 from gdbprof.model.memory import WORD, Unreadable, whole_words
 from gdbprof.model.samples import Gil, Process, Status
-from gdbprof.model.snapshots import Block, Image, NativeCopy, Snapshot, ThreadContext
+from gdbprof.model.snapshots import Block, Image, NativeCopy, Snapshot, ThreadContext, Turns
 from gdbprof.targets.jit_objects import JitObjects
 from gdbprof.targets.python_frames import FramesCopy, PythonFrames
 from gdbprof.targets.target import Target
@@ -59,6 +59,7 @@ class TargetReader:
         self._image: Image | None = None
         self._frames = PythonFrames(target)
         self._jit = JitObjects(target)
+        self._uvloop: tuple[tuple[Mapping, ...], bool] = (), False  # is it among these mappings?
 
     @property
     def interpreter(self) -> Interpreter | None:
@@ -210,8 +211,22 @@ class TargetReader:
             status,
             native=native,
             lacks_registers=lacks,
+            turns=self._turns(copy),
             **extras._asdict(),
         )
+
+    def _turns(self, copy: ThreadCopy) -> Turns:
+        runtime, python, target = copy.runtime, copy.python, self.target
+        if not (runtime and python and python.states):
+            return Turns()
+        if self._uvloop[0] is not target.mappings:
+            self._uvloop = target.mappings, any("/uvloop/" in m.path for m in target.mappings)
+        loops = runtime.extras.loops
+        turns = loops.in_python(python.first)
+        if self._uvloop[1] and not turns.has_loop:
+            turns = loops.of_uvloop(python.states[0], copy.context.syscall, target.arch.mutex_size)
+        is_holder = copy.gil is Gil.HELD
+        return turns._replace(gil=runtime.gil_switches(python.states)) if is_holder else turns
 
     def _sp(self, context: ThreadContext) -> int:
         return (context.registers and context.registers[self.target.arch.sp]) or 0

@@ -174,6 +174,9 @@ class FetchedFiles:
     def perf_map(self) -> None:
         return None
 
+    def home(self) -> None:
+        return None
+
     def thread_ids(self) -> Collection[int]:
         return ()
 

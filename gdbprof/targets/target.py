@@ -11,6 +11,7 @@ from gdbprof.model.mappings import Mapping, PerfMapFile
 from gdbprof.model.memory import Memory, Unreadable, read_int
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
+from gdbprof.model.sources import Home
 
 
 class ThreadInfo(NamedTuple):
@@ -35,6 +36,9 @@ class TargetFiles(Protocol):
         """The very file that is mapped there, if it can be had."""
 
     def perf_map(self) -> PerfMapFile | None: ...
+
+    def home(self) -> Home | None:
+        """None if its source files cannot be had here."""
 
     def thread_ids(self) -> Collection[int]: ...
 

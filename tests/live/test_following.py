@@ -219,7 +219,7 @@ def test_ctrl_c_reaches_the_command_once(spawn, tmp_path):
     ours, theirs = pty.openpty()
     take_terminal = "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0)"
     take_terminal += "; os.execv(sys.argv[1], sys.argv[1:])"
-    command = [*GDBPROF, "record", "-o", "out.txt", "--", sys.executable, "-c", COUNT_INTERRUPTS]
+    command = [*GDBPROF, "record", "-io", "out.txt", "--", sys.executable, "-c", COUNT_INTERRUPTS]
     profiler = spawn([sys.executable, "-c", take_terminal, *command], stdin=theirs, stderr=theirs)
     os.close(theirs)
     with open(ours, "r+b", buffering=0) as terminal:

@@ -61,7 +61,7 @@ def finish(profiler):
 @pytest.mark.parametrize(
     ("flag", "allowed"),
     [
-        ("--engine=ptrace", {"SEIZE", "INTERRUPT", "GETREGS", "DETACH"}),
+        ("--engine=ptrace", {"SEIZE", "INTERRUPT", "GETREGSET", "DETACH"}),
         ("--engine=perf", set()),
         ("--nonblocking", set()),
     ],

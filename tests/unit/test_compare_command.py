@@ -52,7 +52,7 @@ def test_the_exit_status_tells_the_verdict(gdbprof, other, status, words):
         (["crosscheck", "--with=austin", "--native", "true"], 2, "--native is for py-spy"),
         (["crosscheck", "--with=tachyon", "--blocking", "true"], 2, "add --idle"),
         (["diff", "before", "after", "-o", "./after"], 1, "one of the two profiles"),
-        (["diff", "before", "after", "-o", "diff.html"], 1, "does not end in .svg"),
+        (["diff", "before", "after", "-o", "diff.png"], 1, "neither .html nor .svg"),
     ],
 )
 def test_a_mistake_gets_a_message(gdbprof, arguments, status, words):

@@ -16,7 +16,7 @@ from gdbprof.cli.terminal import show, styled
 from gdbprof.comparison.findings import Verdict
 from gdbprof.comparison.judgement import MARGIN, TOLERANCE
 from gdbprof.model.errors import CannotWrite
-from gdbprof.output.table import Line
+from gdbprof.output.spans import Line
 
 EXIT_STATUS = {Verdict.AGREE: 0, Verdict.DISAGREE: 3, Verdict.TOO_FEW_SAMPLES: 4}
 _ROWS = 15

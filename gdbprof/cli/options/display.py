@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from gdbprof.analysis.display import Display
-from gdbprof.analysis.selection import Selection
+from gdbprof.analysis.selection import Selection, check_patterns
 from gdbprof.cli.options import with_all
+from gdbprof.model.log import ignored
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "": 1}
 
 
 def _flag(*names: str, help: str, default: bool = False) -> Callable[[Any], Any]:
@@ -71,3 +76,50 @@ def display_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(*arguments, display=display, selection=selection, **options)
 
     return with_all(_OPTIONS, with_display)
+
+
+_SHAPING = (
+    click.option(
+        "--mine",
+        metavar="PATTERN",
+        multiple=True,
+        help="Your own files or libraries; by default all that is not installed. May be repeated.",
+    ),
+    _flag("--source", help="Include the text of your own files. Without this, no file has any."),
+    _flag("--attribute-workers", help="Put a pool's threads under the Python stack they work for."),
+    _flag("--merge-processes", help="Add up processes with like commands, such as a pool's."),
+    click.option(
+        "--hide",
+        metavar="PATTERN",
+        multiple=True,
+        help="Give the time of such frames to their callers. May be repeated.",
+    ),
+    click.option(
+        "--root-at", default="", metavar="FUNCTION", help="Begin stacks at this function."
+    ),
+)
+
+
+def shaping_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Goes below `display_options`, and adds to its `display`."""
+
+    @functools.wraps(command)
+    def with_shape(*arguments: Any, display: Display, **given: Any) -> Any:
+        names = "mine", "source", "attribute_workers", "merge_processes", "hide", "root_at"
+        display = dataclasses.replace(display, **{name: given.pop(name) for name in names})
+        check_patterns([*display.mine, *display.hide])
+        return command(*arguments, display=display, **given)
+
+    return with_all(_SHAPING, with_shape)
+
+
+def seconds(context: click.Context, parameter: click.Parameter, value: str | None) -> float | None:
+    """For a flag that takes a length of time: `0.1`, `100ms`, `2s`, `5m` or `1h`."""
+    if value in (None, "unlimited"):
+        return None
+    unit = next(unit for unit in _UNITS if str(value).endswith(unit))
+    number = str(value).removesuffix(unit)
+    with ignored(ValueError):
+        if 0 < (length := float(number) * _UNITS[unit]) < math.inf:
+            return length
+    raise click.BadParameter(f"{value!r} is no duration. Give a positive number of seconds.")

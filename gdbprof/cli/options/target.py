@@ -17,13 +17,8 @@ from gdbprof.engines.engine import ENGINES, Remote
 from gdbprof.model.log import ignored
 from gdbprof.session.options import Options
 
-_READING = (
+_DEBUG_FILES = (
     click.option("--gdb", default="gdb", metavar="PATH", help="The gdb to use."),
-    click.option(
-        "--layout",
-        metavar="FILE",
-        help="Read the interpreter with this layout, from `gdbprof layout`.",
-    ),
     click.option(
         "--debug-dir",
         "debug_dirs",
@@ -34,7 +29,14 @@ _READING = (
     click.option(
         "--debuginfod",
         is_flag=True,
-        help="Let gdb download debug files from the servers in DEBUGINFOD_URLS.",
+        help="Download debug files from the servers in DEBUGINFOD_URLS.",
+    ),
+)
+_READING = (
+    click.option(
+        "--layout",
+        metavar="FILE",
+        help="Read the interpreter with this layout, from `gdbprof layout`.",
     ),
     click.option(
         "--cache/--no-cache",
@@ -44,16 +46,21 @@ _READING = (
 )
 
 
-def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def debug_file_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the flags to a command, whose function gets them as `options`."""
 
     @functools.wraps(command)
     def with_options(*arguments: Any, **given: Any) -> Any:
-        names = "gdb", "layout", "debug_dirs", "debuginfod", "cache"
-        options = Options(**{name: given.pop(name) for name in names})
+        names = "gdb", "debug_dirs", "debuginfod", "layout", "cache"
+        options = Options(**{name: given.pop(name) for name in names if name in given})
         return command(*arguments, options=options, **given)
 
-    return with_all(_READING, with_options)
+    return with_all(_DEBUG_FILES, with_options)
+
+
+def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Likewise, with the flags for reading a process."""
+    return with_all(_READING, debug_file_options(command))
 
 
 _ENGINE = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import shlex
 import sys
@@ -31,13 +32,16 @@ def print_summary(
     why_engine: str = "",
 ) -> None:
     # `record` imports this module before its first sample, and needs these after its last.
+    from gdbprof.analysis.my_lines import my_lines
     from gdbprof.analysis.overview import survey
     from gdbprof.analysis.profile import Profile
-    from gdbprof.model.frames import Quality
+    from gdbprof.model.frames import WAITING_FOR_CPU, Quality
     from gdbprof.model.samples import Gil
-    from gdbprof.output import remarks
+    from gdbprof.output import line_tables, remarks
 
-    overview = survey(Profile([recording], display, selection))
+    # Waiting for a CPU has a line of its own here, and would hide which functions waited.
+    display = dataclasses.replace(display, hide=(*display.hide, WAITING_FOR_CPU.name))
+    overview = survey(profile := Profile([recording], display, selection))
     name = printable(shlex.quote(str(recording)))
     lines = [
         _line("Sampled", remarks.extent(overview)),
@@ -59,6 +63,10 @@ def print_summary(
         lines.append(_line("GIL", waiting))
     if waiting := remarks.cpu_waiting(overview, selection):
         lines.append(_line("CPU", waiting))
+    mine = my_lines(profile)
+    table = list(line_tables.rows(mine.hottest()[:HOTTEST], mine.whole, display))
+    for index, spans in enumerate(table if mine.seconds else ()):
+        lines.append(_line("" if index else "My lines", "".join(styled(*each) for each in spans)))
     if overview.samples:
         lines.append(_line("Hottest", styled("   own   total", "dim")))
     for label, own, total in overview.rows[:HOTTEST]:
@@ -66,7 +74,7 @@ def print_summary(
             shares = f"{own / overview.weight:6.1%}  {total / overview.weight:6.1%}"
             text = styled(_clipped(printable(label.text)), label.kind.value)
             lines.append(_line("", f"{shares}  {text}"))
-    notes = remarks.warnings(overview.runs)
+    notes = remarks.warnings(overview.runs) + remarks.advice(overview)
     if not overview.samples:
         notes.append(remarks.why_empty(overview, selection))
     lines += [_line("Note", printable(note), "warning") for note in notes]
@@ -75,7 +83,8 @@ def print_summary(
         if os.path.isfile(output) and not str(output).startswith("/dev/"):
             how = FORMATS[format].how_to_open.format(shlex.quote(str(output)))
             lines.append(_line("", printable(how)))
-    lines.append(_line("Recording", f"{name} (other views: gdbprof report {name})"))
+    views = f"gdbprof report {name}{' --source' * bool(mine.seconds)}"
+    lines.append(_line("Recording", f"{name} (other views: {views})"))
     show("\n".join(lines), sys.stderr)
 
 

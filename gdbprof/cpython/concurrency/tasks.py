@@ -60,7 +60,7 @@ class Tasks:
         self._stacks = stacks
         self._reader = TaskReader(stacks)
         self._registries = Memo(objects, _registry, cache)
-        self._loops = Memo(objects, _running_loop, cache)
+        self._loops = Memo(objects, running_loop, cache)
         self._tasks = Memo(objects, self._reader.read, cache)
         self._samples: dict[int, dict[int, int]] = {}  # weights, by thread state, if too many
         self._pure_loops: dict[int, int] = {}
@@ -231,7 +231,7 @@ def _registry(objects: Objects, interpreter: int) -> _Registry:
     )
 
 
-def _running_loop(objects: Objects, state: int) -> int:
+def running_loop(objects: Objects, state: int) -> int:
     if "thread.loop" in objects.at:
         loop = objects.field(state, "thread.loop")
     else:

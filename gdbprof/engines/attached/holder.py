@@ -365,9 +365,10 @@ class GdbHolder:
         context = process.sleep_context(request.tid, look.line or b"", State.SLEEPING)
         if not context.registers[process.arch.sp]:  # it is ending
             return True
-        if not self._options.idle and not is_wanted(
+        is_due = self._options.idle or is_wanted(
             False, request.reader.gil_of(context.thread_pointer, context.futex)
-        ):
+        )
+        if not (is_due or request.is_watched):
             outcomes.append(Unwanted(request, look.runs or None))
             return True
         with ignored(OSError):
@@ -376,6 +377,7 @@ class GdbHolder:
         copy = self._stops.copier.copy(request, context)
         if thread.run_count() != look.runs:
             _log.debug("thread %d woke while it was copied", thread.tid)
-            return False
+            outcomes += [] if is_due else [Unwanted(request, None)]
+            return not is_due
         outcomes.append(Copied(request, copy, process.mappings, False, look.runs))
         return True

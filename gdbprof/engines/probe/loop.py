@@ -71,7 +71,7 @@ class _Loop:
             if debugger
             else ProbeHolder(job.means, options, tell)
         )
-        self._sampler: Sampler = Sampler(self._holder, options.cache)
+        self._sampler: Sampler = Sampler(self._holder, options.cache, options.idle)
         self._processes = ProcessSet(options, finder, self._sampler, keeper, job.launched)
         if isinstance(self._holder, GdbHolder):
             self._processes.on_add = self._holder.add

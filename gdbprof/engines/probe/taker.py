@@ -140,6 +140,8 @@ class Taker:
             if found is None:
                 found = request.found = sleep
             if found is sleep and not is_wanted(self._options.idle, sleep.status.gil):
+                if request.is_watched and self._copy_sleeper(task, look, context, may_stop=False):
+                    return True
                 self._learn(task, context, look)
                 is_still = thread.run_count() == look.runs
                 self.outcomes.append(Unwanted(request, (line, look.runs) if is_still else None))
@@ -156,7 +158,9 @@ class Taker:
             return False
         return self._copy_sleeper(task, look, context)
 
-    def _copy_sleeper(self, task: Task, look: Look, context: ThreadContext) -> bool:
+    def _copy_sleeper(
+        self, task: Task, look: Look, context: ThreadContext, may_stop: bool = True
+    ) -> bool:
         request, thread, events = task.request, task.thread, self._events
         switch = events.last_switch(thread) if events else None
         if self._copier.is_replaying:  # the thread may have moved on by now
@@ -177,7 +181,8 @@ class Taker:
                 if thread.run_count() == look.runs and stat.state != "R"
                 else State.SLEEPING
             )
-            if stat.state == "T" and not context.syscall and not switch and self._stopper:
+            stoppable = stat.state if may_stop and self._stopper else ""
+            if stoppable == "T" and not context.syscall and not switch:
                 # Stopped in its own code, where any register may matter. Seizing leaves it stopped.
                 return self._stop(task, waits=False, is_preempted=True)
             copied = copied._replace(
@@ -185,7 +190,9 @@ class Taker:
             )
             signature = look.line, look.runs
             self._learn(task, context, look)
-            if stat.state in "ST" and self._fetch_link(task, look, copied._replace(kernel=kernel)):
+            if stoppable in ("S", "T") and self._fetch_link(
+                task, look, copied._replace(kernel=kernel)
+            ):
                 return True
         self.outcomes.append(copied._replace(signature=signature, kernel=kernel))
         return True

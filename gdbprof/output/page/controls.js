@@ -1,100 +1,140 @@
-// The menus, the search and the keys, which tie the views to the model.
+// All that a reader can choose is one `view`, which is kept in the URL. The page is drawn from it.
+
+// `function`, `library`, `line` and `focus` are indexes of groups, and `source` that of a listing.
+const FIRST_VIEW = {
+  ...{ process: -1, thread: -1, state: 0, quality: -1, range: [] },
+  ...{ invert: 0, lines: 0, focus: -1, zoom: [] },
+  ...{ search: "", function: -1, library: -1, line: -1, libraries: 0, source: -1 },
+};
+const UNPICKED = { function: -1, library: -1, line: -1 };
+
+function viewInUrl() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const numbers = (text) => text.split("_").filter(Boolean).map(Number).filter(Number.isFinite);
+  const read = (text, usual) => (typeof usual === "string" ? text : Array.isArray(usual) ? numbers(text) : (numbers(text)[0] ?? usual));
+  return Object.fromEntries(Object.entries(FIRST_VIEW).map(([key, usual]) => [key, given.has(key) ? read(given.get(key), usual) : usual]));
+}
+
+function urlOf(view) {
+  const text = (value) => [value].flat().join("_");
+  const changed = Object.entries(view).filter(([key, value]) => text(value) !== text(FIRST_VIEW[key]));
+  return `#${new URLSearchParams(changed.map(([key, value]) => [key, text(value)]))}`;
+}
 
 class Page {
   constructor(model) {
     this.model = model;
-    this.range = null;
-    this.picked = null; // the row of a table that is searched for
-    this.flame = new Flame(model, (zoomed) => (byId("reset").hidden = !zoomed));
-    this.timeline = new Timeline(model, (range) => this.setRange(range), (lane) => this.setLane(lane));
-    this.functions = new Table(byId("functions"), ["own", "total"], (row) => this.pick(row, this.groups));
-    this.lines = new Table(byId("lines"), ["own"], (row) => this.pick(row, model.lines));
-    this.groups = model.functions;
-    this.fillMenus();
-    this.fillThreads();
-    this.describeRun();
+    this.menus = new Menus(model);
+    const setRange = (range) => this.go({ range: range?.map(Math.round) ?? [] });
+    this.flame = new Flame(model, (zoom, label) => this.go({ zoom, ...this.sourceOf(model.labels[label]) }));
+    this.timeline = new Timeline(model, setRange, (thread) => this.go({ thread }));
+    this.source = new SourcePane(model, (row) => this.pickMine(row));
+    this.mine = new MyLines((row) => this.pickMine(row));
+    this.functions = new Table(byId("functions"), ["own", "total"], (row) => this.pickGroup(row));
+    this.lines = new Table(byId("lines"), ["own"], ({ group }) => this.pickLine(group));
+    [this.callers, this.callees] = ["callers", "callees"].map((id) => new Table(byId(id), ["total"], ({ item }) => this.pickFunction(item.label)));
+    describeRun(model, this.timeline);
     this.listen();
-    this.count();
+    this.show(viewInUrl());
   }
 
-  fillMenus() {
-    const { lanes, statuses, subject } = this.model.facts;
-    this.processes = [...new Set(lanes.map((lane) => lane.process))];
-    fill("process", this.processes.map((name, i) => [name, i]), `All (${this.processes.length})`);
-    byId("process").parentElement.hidden = this.processes.length < 2;
-    const calls = [...new Set(statuses.map((status) => status.syscall))].filter(Boolean).sort();
-    const asleep = (status) => status.state !== "running" && status.state !== "suspended";
-    this.states = [
-      ["Everything recorded", () => true],
-      ["Running", (status) => status.state === "running"],
-      ["On a CPU", (status) => status.state === "running" && !status.waits_for_cpu],
-      ["Waiting for a CPU", (status) => status.waits_for_cpu],
-      ["Holding the GIL", (status) => status.gil === "held"],
-      ["Running without the GIL", (status) => status.state === "running" && status.gil === "neither"],
-      ["Waiting for the GIL", (status) => status.gil === "waiting"],
-      ["Collecting garbage", (status) => status.collecting],
-      ["Suspended tasks", (status) => status.state === "suspended"],
-      ["Asleep", asleep],
-      ...calls.map((call) => [`Asleep in ${call}`, (status) => asleep(status) && status.syscall === call]),
-    ].filter(([, test]) => statuses.some(test));
-    this.states.unshift([subject[0].toUpperCase() + subject.slice(1), (status) => status.selected]);
-    fill("state", this.states.map(([name], i) => [name, i]));
-    fill("quality", [["Exact only", 0], ["Doubtful only", 1]], "Any quality");
-    byId("quality").parentElement.hidden = !this.model.doubtful.includes(true);
+  /** Back undoes a change, unless it `amends` the last one, as each further letter typed does. */
+  go(changes, amends = false) {
+    const view = { ...this.view, ...changes };
+    try {
+      if (urlOf(view) !== urlOf(this.view)) history[amends ? "replaceState" : "pushState"](null, "", urlOf(view));
+    } catch {
+      // Inside a notebook the page has no URL of its own.
+    }
+    this.show(view);
   }
 
-  fillThreads() {
-    const process = this.processes[byId("process").value];
-    const { lanes } = this.model.facts;
-    this.lanes = lanes.map((_, i) => i).filter((i) => !process || lanes[i].process === process);
-    this.withOrigin = !process && this.processes.length > 1;
-    const name = (i) => (this.withOrigin ? lanes[i].origin : "") + lanes[i].title;
-    fill("thread", this.lanes.map((i) => [name(i), i]), `All (${this.lanes.length})`);
+  show(view) {
+    const { model, flame, menus } = this;
+    const before = this.view;
+    const has = (...keys) => !before || keys.some((key) => String(view[key]) !== String(before[key]));
+    this.view = view;
+    const isRecounted = has("process", "thread", "state", "quality", "range");
+    if (isRecounted) {
+      const filter = menus.choose(view);
+      model.count(filter);
+      this.times = lineTimes(model);
+      this.timeline.show(menus.lanes, Number(byId("thread").value), filter.range, menus.withOrigin);
+      byId("range").hidden = !filter.range;
+      byId("range").textContent = `${view.range.map((time) => seconds(time / 1000)).join(" to ")}  ×`;
+      showFigures(model);
+      showVerdicts(model);
+    }
+    if (isRecounted || has("invert", "lines", "focus", "zoom")) {
+      const focus = model.functions.items[view.focus] ? view.focus : -1;
+      Object.assign(flame, { inverted: Boolean(view.invert), byLine: Boolean(view.lines), focus });
+      flame.rebuild(view.zoom);
+      byId("reset").hidden = flame.zoomed === flame.root && focus < 0;
+    }
+    for (const [id, key] of [["invert", "invert"], ["by-line", "lines"], ["by-library", "libraries"]]) {
+      byId(id).setAttribute("aria-pressed", Boolean(view[key]));
+    }
+    if (byId("search").value !== view.search) byId("search").value = view.search;
+    if (has("search", "function", "library", "line")) this.timeline.forget();
+    flame.view.redraw();
+    this.showTables();
   }
 
-  describeRun() {
-    const { facts, labels, doubtful } = this.model;
-    const pythons = [...new Set(facts.lanes.map((lane) => lane.python))].filter(Boolean);
-    const hosts = facts.hosts.length > 2 ? [`${facts.hosts.length} hosts`] : facts.hosts;
-    const when = new Date(1000 * facts.started).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-    const about = [...pythons.map((version) => `Python ${version}`), ...hosts, facts.started && when];
-    byId("about").textContent = [...about, `${seconds(facts.duration)} at ${facts.rate}`].filter(Boolean).join(" · ");
-    byId("warnings").append(...facts.warnings.map((text) => make("li", "", text)));
-    const present = new Set(labels.map((label) => label.kind));
-    const kinds = Object.entries(KIND_NAMES).filter(([kind]) => present.has(kind));
-    const doubt = doubtful.includes(true) ? [["doubt", "Doubtful merge"]] : [];
-    const states = [["waiting", "Waiting for the GIL"], ["asleep", "Asleep"]].filter(([layer]) =>
-      this.timeline.layerOfStatus.includes(LAYERS.indexOf(layer)),
-    );
-    const legend = (keys) => keys.map(([name, words]) => make("li", "", swatch(name), words));
-    byId("flame-legend").append(...legend([...kinds, ...doubt]));
-    byId("timeline-legend").append(...legend([...kinds.filter(([kind]) => kind !== "marker"), ...states]));
+  sourceOf(label) {
+    const source = label ? this.source.listingFor(label) : -1;
+    return source < 0 ? {} : { source };
+  }
+
+  pickGroup({ group, item }) {
+    const key = this.view.libraries ? "library" : "function";
+    if (group === this.view[key]) this.go(UNPICKED);
+    else if (key === "library") this.go({ ...UNPICKED, library: group });
+    else this.pickFunction(item.label);
+  }
+
+  pickFunction(label) {
+    this.go({ ...UNPICKED, function: this.model.functions.of[label], ...this.sourceOf(this.model.labels[label]) });
+  }
+
+  pickLine(group) {
+    this.go({ line: group === this.view.line ? -1 : group, ...this.sourceOf(this.model.lines.items[group]) });
+  }
+
+  pickMine({ item }) {
+    const found = this.model.lines.items.findIndex(({ file, line }) => file === item.file && line === item.line);
+    this.go({ ...UNPICKED, line: found === this.view.line ? -1 : found, ...this.sourceOf(item) });
+  }
+
+  /** A function that is zoomed into stays the subject when the graph is drawn another way. */
+  redrawAs(changes) {
+    const { zoomed } = this.flame;
+    const isFunction = zoomed.parent && !zoomed.item.isRoot;
+    this.go({ ...changes, zoom: [], focus: isFunction ? this.model.functions.of[zoomed.item.label] : this.view.focus });
   }
 
   listen() {
     const on = (id, type, action) => byId(id).addEventListener(type, action);
-    const toggle = (id, action) =>
-      on(id, "click", () => {
-        const pressed = byId(id).getAttribute("aria-pressed") !== "true";
-        byId(id).setAttribute("aria-pressed", pressed);
-        action(pressed);
-      });
-    on("process", "change", () => (this.fillThreads(), this.count()));
-    for (const id of ["thread", "state", "quality"]) on(id, "change", () => this.count());
-    on("range", "click", () => this.setRange(null));
-    on("reset", "click", () => this.flame.zoom(this.flame.root));
-    on("search", "input", () => this.pick(null));
+    on("process", "change", () => this.go({ process: Number(byId("process").value), thread: -1 }));
+    for (const id of ["thread", "state", "quality"]) on(id, "change", () => this.go({ [id]: Number(byId(id).value) }));
+    on("range", "click", () => this.go({ range: [] }));
+    on("reset", "click", () => this.go({ zoom: [], focus: -1 }));
+    on("unpick", "click", () => this.go(UNPICKED));
+    on("search", "input", () => this.go({ ...UNPICKED, search: byId("search").value }, Boolean(this.view.search)));
     on("help", "click", () => byId("keys").showModal());
     on("theme", "click", () => this.setDark(document.documentElement.dataset.theme !== "dark"));
-    toggle("invert", (pressed) => ((this.flame.inverted = pressed), this.flame.rebuild(false)));
-    toggle("by-line", (pressed) => ((this.flame.byLine = pressed), this.flame.rebuild(false)));
-    toggle("by-library", (pressed) => {
-      this.groups = pressed ? this.model.libraries : this.model.functions;
-      byId("groups-heading").textContent = pressed ? "Libraries" : "Functions";
-      this.showTables();
-    });
+    on("invert", "click", () => this.redrawAs({ invert: Number(!this.view.invert) }));
+    on("by-line", "click", () => this.redrawAs({ lines: Number(!this.view.lines) }));
+    on("by-library", "click", () => this.go({ libraries: Number(!this.view.libraries) }));
+    for (const [id, invert] of [["draw-callers", 1], ["draw-callees", 0]]) {
+      on(id, "click", () => {
+        this.go({ invert, focus: this.view.function, zoom: [] });
+        byId("flame").scrollIntoView({ block: "nearest" });
+      });
+    }
     prefersDark.addEventListener("change", () => this.setDark(prefersDark.matches));
     addEventListener("keydown", (event) => this.press(event));
+    addEventListener("popstate", () => this.show(viewInUrl()));
+    addEventListener("scroll", (event) => showTooltip(event));
   }
 
   press(event) {
@@ -110,13 +150,11 @@ class Page {
   }
 
   stepBack() {
-    const searching = this.model.found || document.activeElement === byId("search");
-    if (searching) {
-      byId("search").value = "";
+    if (this.model.found || document.activeElement === byId("search")) {
       byId("search").blur();
-      this.pick(null);
-    } else if (!byId("reset").hidden) this.flame.zoom(this.flame.root);
-    else if (this.range) this.setRange(null);
+      this.go({ ...UNPICKED, search: "" });
+    } else if (!byId("reset").hidden) byId("reset").click();
+    else this.go({ range: [] });
   }
 
   setDark(dark) {
@@ -125,93 +163,67 @@ class Page {
     this.timeline.view.redraw();
   }
 
-  setRange(range) {
-    this.range = range;
-    byId("range").hidden = !range;
-    if (range) byId("range").textContent = `${range.map((time) => seconds(time / 1000)).join(" to ")}  ×`;
-    this.count();
-  }
-
-  setLane(lane) {
-    byId("thread").value = lane;
-    this.count();
-  }
-
-  count() {
-    const { model, range } = this;
-    const [lane, quality] = ["thread", "quality"].map((id) => Number(byId(id).value));
-    const lanes = new Uint8Array(model.facts.lanes.length);
-    for (const each of lane < 0 ? this.lanes : [lane]) lanes[each] = 1;
-    const statuses = Uint8Array.from(model.facts.statuses, this.states[byId("state").value][1]);
-    const verdicts = Uint8Array.from(model.doubtful, (doubtful) => quality < 0 || quality === Number(doubtful));
-    model.count({ lanes, statuses, verdicts, range });
-    this.flame.rebuild(true);
-    this.timeline.show(this.lanes, lane, range, this.withOrigin);
-    this.showFigures();
-    this.showTables();
-    showVerdicts(model);
-  }
-
-  /** Search for a table's row, or with null (or the same row again) for what is typed. */
-  pick(row, groups) {
-    this.picked = row && row.item !== this.picked?.item ? { ...row, groups } : null;
-    const { picked } = this;
-    this.model.search(picked ? (_, label) => groups.of[label] === row.group : textTest(byId("search").value));
-    this.flame.view.redraw();
-    this.timeline.forget();
-    this.showTables();
-  }
-
-  showFigures() {
-    const { facts, counts } = this.model;
-    const figures = [["samples", whole(counts.samples)], ["thread time", seconds(counts.sampled)]];
-    // Rounded down, so that 100% means every sample.
-    const exact = Math.floor(1000 * (1 - counts.doubtful / counts.samples)) / 1000;
-    if (counts.samples) figures.push(["merged exactly", percent(exact)]);
-    if (facts.gilWait) figures.push(["GIL wait, whole run", percent(facts.gilWait)]);
-    if (facts.cpuWait >= 0.001) figures.push(["CPU wait, whole run", percent(facts.cpuWait)]);
-    if (facts.pause) figures.push(["pause a sample", `${(1000 * facts.pause).toFixed(2)} ms`]);
-    figures.push(["engine", facts.engines.join(", ")]);
-    const tiles = figures.map(([name, value]) => make("div", "", make("dt", "", name), make("dd", "", value)));
-    byId("figures").replaceChildren(...tiles);
-  }
-
   showTables() {
-    const { model, picked, groups } = this;
-    const { counts } = model;
-    const rowsOf = (groups, narrowed) => {
-      const found = narrowed ? model.foundGroups(groups) : null;
+    const { model, view } = this;
+    const { counts, functions, libraries, lines } = model;
+    const isIn = (groups, group) => groups.items[group] && { item: groups.items[group], test: (_, label) => groups.of[label] === group };
+    const [within, line] = [isIn(functions, view.function) ?? isIn(libraries, view.library), isIn(lines, view.line)];
+    const rowsOf = (groups, test) => {
+      model.search(test);
+      const found = model.foundGroups(groups);
       return model.rows(groups).filter((row) => !found || found[row.group]);
     };
-    const heading = groups === model.libraries ? "Library" : "Function";
-    this.functions.show(rowsOf(groups, !picked), counts, heading, picked?.item);
-    // Within one function, the lines that call others matter as much as those that work.
-    const within = picked && picked.groups !== model.lines;
-    const lines = rowsOf(model.lines, !picked || within).filter((row) => row.item.line && (within || row.own));
-    this.lines.columns = within ? ["own", "total"] : ["own"];
-    this.lines.order = within ? "total" : "own";
-    this.lines.show(lines, counts, "Line", picked?.item);
-    byId("lines-hint").textContent = within ? `in ${clipped(picked.item.name, 50)}` : "Pick a function to see its lines";
-    byId("matched").textContent = model.found ? `in ${percent(model.foundSamples() / (counts.weight || 1))} of samples` : "";
+    const typed = textTest(view.search);
+    byId("groups-heading").textContent = view.libraries ? "Libraries" : "Functions";
+    this.functions.show(rowsOf(view.libraries ? libraries : functions, typed), counts, view.libraries ? "Library" : "Function", within?.item);
+    this.showLines(rowsOf(lines, within?.test ?? typed), within?.item, line?.item);
+    this.showNeighbours();
+    const hottest = this.times.times.filter((row) => row.own && row.item.kind !== "native");
+    this.mine.show(hottest, this.times.sum, "Line", line?.item);
+    this.source.show(view.source >= 0 ? view.source : this.source.listings.findIndex((each) => each.isScript), this.times, line?.item);
+    const picked = line ?? within;
+    model.search(picked?.test ?? typed);
+    const subject = picked ? clipped(line ? line.item.place : within.item.name, 30) : "found";
+    byId("matched").textContent = model.found ? `${subject} in ${percent(model.foundSamples() / (counts.weight || 1))} of samples` : "";
+    byId("unpick").hidden = !picked;
+  }
+
+  /** Within one function, the lines that call others matter as much as those that work. */
+  showLines(rows, within, picked) {
+    const { counts, facts } = this.model;
+    const columns = within ? ["own", "total"] : ["own"];
+    if (columns.length !== this.lines.columns.length) Object.assign(this.lines, { columns, order: columns.at(-1) });
+    this.lines.show(rows.filter((row) => row.item.line && !facts.byFirstLine && (within || row.own)), counts, "Line", picked);
+    const lineless = rows.reduce((sum, row) => sum + (row.item.line ? 0 : row.own), 0);
+    const hints = [within ? `in ${clipped(within.name, 50)}` : "Pick a function to see its lines"];
+    if (lineless) hints.push(`${percent(lineless / counts.weight)} is in code without line numbers`);
+    byId("lines-hint").textContent = facts.byFirstLine ? "This page was made with -F, by function" : hints.join(" · ");
+  }
+
+  showNeighbours() {
+    const { model, view } = this;
+    const item = model.functions.items[view.function];
+    byId("neighbours").hidden = !item;
+    if (!item) return;
+    const [callers, callees] = model.neighbours(view.function);
+    byId("callers-heading").textContent = `Callers of ${clipped(item.name, 40)}`;
+    byId("callees-heading").textContent = `Called by ${clipped(item.name, 40)}`;
+    this.callers.show(callers, model.counts, "Caller");
+    this.callees.show(callees, model.counts, "Function");
   }
 }
 
-function fill(id, choices, everything) {
-  const all = everything ? [[everything, -1], ...choices] : choices;
-  byId(id).replaceChildren();
-  for (const [name, value] of all) byId(id).append(new Option(clipped(name, 100), value));
-}
-
+/** What stands in square brackets is a marker's name, and no class of characters. */
 function textTest(query) {
   if (!query) return null;
   const lower = query.toLowerCase();
   let pattern = null;
   try {
-    pattern = new RegExp(query, "i");
+    pattern = /^\[[a-z]{3}[^[\]]*\]$/i.test(query) ? null : new RegExp(query, "i");
   } catch {
     // Then it is plain text, such as `operator[`.
   }
-  return ({ text }) => Boolean(pattern?.test(text)) || text.toLowerCase().includes(lower);
+  return ({ name, text }) => Boolean(pattern?.test(text) || pattern?.test(name)) || text.toLowerCase().includes(lower);
 }
 
 function setTheme(dark) {

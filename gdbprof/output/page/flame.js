@@ -12,22 +12,22 @@ class Flame {
     this.onZoom = onZoom;
     this.inverted = false;
     this.byLine = false;
+    this.focus = -1; // a function, from which all stacks are drawn
     this.drawn = [];
     this.view = new Viewport(byId("flame"), () => this.draw());
     const { canvas, scroller } = this.view;
-    canvas.addEventListener("mousemove", (event) => this.hover(this.boxAt(event), event));
-    canvas.addEventListener("mouseleave", (event) => this.hover(null, event));
-    canvas.addEventListener("click", (event) => this.boxAt(event) && this.zoom(this.boxAt(event)));
+    canvas.addEventListener("pointermove", (event) => this.hover(this.boxAt(event), event));
+    for (const type of ["pointerleave", "pointercancel"]) canvas.addEventListener(type, (event) => this.hover(null, event));
+    canvas.addEventListener("click", (event) => this.boxAt(event) && this.choose(this.boxAt(event)));
     scroller.addEventListener("keydown", (event) => this.press(event));
     scroller.addEventListener("focus", () => this.view.redraw());
     scroller.addEventListener("blur", () => this.view.redraw());
   }
 
-  /** Start again from the model's counts, and zoom as far along the old path as it still goes. */
-  rebuild(keepZoom) {
+  /** Start again from the model's counts, and zoom as far along a path of groups as it goes. */
+  rebuild(path) {
     const { model } = this;
     const { own, total, doubt } = model.counts;
-    const path = keepZoom && this.zoomed ? this.lineage(this.zoomed).slice(1) : [];
     this.groups = this.byLine ? model.lines : model.functions;
     // `nodes` are the model's nodes that a box stands for; inverted, `leaves` are where each began.
     this.root = { item: ALL, depth: 0, start: 0, total: total[0], own: 0, doubt: doubt[0], squares: model.counts.squares[0], nodes: [0] };
@@ -38,10 +38,17 @@ class Flame {
       leaves.push(node);
       this.deepest = Math.max(this.deepest, model.depth[node]);
     }
-    if (!keepZoom || !this.zoomed) this.fit(leaves);
-    if (this.inverted) Object.assign(this.root, { nodes: leaves, leaves });
+    if (!this.zoomed) this.fit(leaves);
+    const { ownDoubt, ownSquares, squares } = model.counts;
+    this.weights = this.focus < 0 ? [own, ownDoubt, ownSquares] : [total, doubt, squares];
+    if (this.focus >= 0) {
+      const nodes = model.entries(this.focus);
+      const [sum, doubts, sumOfSquares] = this.weights.map((each) => nodes.reduce((sum, node) => sum + each[node], 0));
+      const item = { kind: "marker", name: this.inverted ? "callers of" : "all calls of", place: model.functions.items[this.focus].name };
+      Object.assign(this.root, { item, nodes, leaves: nodes, total: sum, doubt: doubts, squares: sumOfSquares });
+    } else if (this.inverted) Object.assign(this.root, { nodes: leaves, leaves });
     let box = this.root;
-    for (const { group } of path) {
+    for (const group of path) {
       const child = this.children(box).find((child) => child.group === group);
       if (!child) break;
       box = child;
@@ -79,12 +86,13 @@ class Flame {
         if (!node) continue;
         const child = childFor(node);
         child.leaves.push(leaf);
-        child.total += counts.own[leaf];
-        child.doubt += counts.ownDoubt[leaf];
-        child.squares += counts.ownSquares[leaf];
+        child.total += this.weights[0][leaf];
+        child.doubt += this.weights[1][leaf];
+        child.squares += this.weights[2][leaf];
         continue;
       }
-      for (let node = firstChild[box.nodes[i]]; node; node = nextSibling[node]) {
+      const isEntry = this.focus >= 0 && !box.depth;
+      for (let node = isEntry ? box.nodes[i] : firstChild[box.nodes[i]]; node; node = isEntry ? 0 : nextSibling[node]) {
         if (!counts.total[node]) continue;
         const child = childFor(node);
         child.total += counts.total[node];
@@ -113,7 +121,10 @@ class Flame {
     this.zoomed = box;
     this.hovered = null;
     this.moveTo(box);
-    this.onZoom(box !== this.root);
+  }
+
+  choose(box) {
+    this.onZoom(this.lineage(box).slice(1).map(({ group }) => group), box.item.label);
   }
 
   moveTo(box) {
@@ -220,8 +231,8 @@ class Flame {
     const { weight, sampled } = counts;
     if (!weight) return ["no sample passes these filters"];
     const time = seconds((sampled * box.total) / weight);
-    const range = box.parent ? ` (${interval(box.total, box.squares, counts)})` : "";
-    const facts = [`${percent(box.total / weight)}${range}, ${whole(box.total)} ${counts.noun}, ${time}`];
+    const range = box.total < weight ? ` (${interval(box.total, box.squares, counts)})` : "";
+    const facts = [`${percent(box.total / weight)}${range}, ${counted(box.total, counts.noun)}, ${time}`];
     if (box.own) facts.push(`${percent(box.own / weight)} in the function itself`);
     if (box.doubt) facts.push(`${whole(box.doubt)} not merged exactly`);
     return facts;
@@ -245,8 +256,8 @@ class Flame {
       Home: () => this.root,
     };
     if (event.key in moves) this.moveTo(moves[event.key]() ?? cursor);
-    else if (event.key === "Enter" || event.key === " ") this.zoom(cursor);
-    else if (event.key === "Backspace") this.zoom(zoomed.parent ?? zoomed);
+    else if (event.key === "Enter" || event.key === " ") this.choose(cursor);
+    else if (event.key === "Backspace") this.choose(zoomed.parent ?? zoomed);
     else return;
     event.preventDefault();
   }

@@ -6,6 +6,7 @@ const byId = (id) => document.getElementById(id);
 const whole = (number) => number.toLocaleString("en-US");
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const seconds = (time) => `${time >= 100 ? whole(Math.round(time)) : time.toFixed(time < 10 ? 2 : 1)} s`;
+const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 /** An element whose string children are text, never markup. */
@@ -63,8 +64,8 @@ async function readColumns(className, width) {
 function grouping(labels, describe) {
   const indexes = new Map();
   const items = [];
-  const of = Int32Array.from(labels, (label) => {
-    const item = describe(label);
+  const of = Int32Array.from(labels, (label, index) => {
+    const item = { ...describe(label), label: index, isRoot: label.isRoot };
     const key = `${item.kind}\n${item.name}\n${item.place}`;
     if (!indexes.has(key)) indexes.set(key, items.push(item) - 1);
     return indexes.get(key);
@@ -74,13 +75,13 @@ function grouping(labels, describe) {
 
 class Model {
   static async load() {
-    const [samples, tree] = await Promise.all([readColumns("samples", 7), readColumns("tree", 2)]);
+    const [samples, tree] = await Promise.all([readColumns("samples", 8), readColumns("tree", 2)]);
     return new Model(JSON.parse(byId("facts").textContent), samples, tree);
   }
 
-  constructor(facts, [time, lane, status, verdict, node, weight, count], [parent, label]) {
+  constructor(facts, [time, lane, status, verdict, node, spot, weight, count], [parent, label]) {
     this.facts = facts;
-    this.samples = { time, lane, status, verdict, node, weight, count };
+    this.samples = { time, lane, status, verdict, node, spot, weight, count };
     this.parent = parent;
     this.label = label;
     const { texts } = facts;
@@ -89,8 +90,9 @@ class Model {
       const text = place ? `${texts[name]} (${place})` : texts[name];
       return { kind, name: texts[name], file: texts[file], line, place, text, libraryKind, library };
     });
+    for (const { roots } of facts.lanes) for (const root of roots) this.labels[root].isRoot = true;
     this.lines = grouping(this.labels, (label) => label);
-    this.functions = grouping(this.labels, ({ kind, name, file }) => ({ kind, name, place: file }));
+    this.functions = facts.byFirstLine ? this.lines : grouping(this.labels, ({ kind, name, file }) => ({ kind, name, place: file }));
     this.libraries = grouping(this.labels, (label) => ({ kind: label.libraryKind, name: texts[label.library], place: "" }));
     this.doubtful = facts.verdicts.map(({ quality }) => quality !== "exact");
     const period = facts.lanes.reduce((most, lane) => Math.max(most, lane.period), 0.001);
@@ -137,18 +139,24 @@ class Model {
     this.label = Int32Array.from(labels);
   }
 
-  /** Count the samples that pass a filter: flags for lanes, statuses and verdicts, and a range. */
-  count({ lanes, statuses, verdicts, range }) {
-    const { time, lane, status, verdict, node, weight, count } = this.samples;
+  /** Count the samples that pass a filter: flags for lanes, statuses and verdicts, and a range.
+      Without a choice of state, the user's lines have a selection of their own, with their waits. */
+  count({ lanes, statuses, verdicts, range, hasState }) {
+    const { time, lane, status, verdict, node, spot, weight, count } = this.samples;
+    const { spots } = this.facts.mine;
+    const bySpot = new Float64Array(spots.length);
     const [from, to] = range ?? [0, Infinity];
     const periods = Float64Array.from(this.facts.lanes, (lane) => lane.period);
     const [own, ownDoubt, ownSquares] = [0, 1, 2].map(() => new Float64Array(this.parent.length));
     const byVerdict = new Int32Array(verdicts.length);
     let [samples, doubtful, sampled] = [0, 0, 0];
     for (let i = 0; i < time.length; i++) {
-      if (!lanes[lane[i]] || !statuses[status[i]] || !verdicts[verdict[i]]) continue;
-      if (time[i] < from || time[i] >= to) continue;
+      if (!lanes[lane[i]] || !verdicts[verdict[i]] || time[i] < from || time[i] >= to) continue;
       const all = count[i] * weight[i];
+      if (spot[i] && (hasState ? statuses[status[i]] : spots[spot[i] - 1][4])) {
+        bySpot[spot[i] - 1] += all * periods[lane[i]];
+      }
+      if (!statuses[status[i]]) continue;
       own[node[i]] += all;
       ownSquares[node[i]] += all * weight[i];
       if (this.doubtful[verdict[i]]) {
@@ -167,8 +175,8 @@ class Model {
       doubt[this.parent[node]] += doubt[node];
       squares[this.parent[node]] += squares[node];
     }
-    const noun = total[0] === samples ? "samples" : "weighted samples";
-    this.counts = { own, ownDoubt, ownSquares, total, doubt, squares, byVerdict, rows: new Map() };
+    const noun = total[0] === samples ? "sample" : "weighted sample";
+    this.counts = { own, ownDoubt, ownSquares, total, doubt, squares, byVerdict, bySpot, rows: new Map() };
     Object.assign(this.counts, { weight: total[0], samples, doubtful, sampled, noun });
   }
 
@@ -200,15 +208,49 @@ class Model {
       total: totals[group],
       squares: { own: ofOwn[group], total: ofTotal[group] },
     }));
-    rows.set(groups, all.filter((row) => row.total));
+    rows.set(groups, all.filter((row) => row.total && !row.item.isRoot));
     return rows.get(groups);
+  }
+
+  /** The nodes at which stacks first enter a function. */
+  entries(group) {
+    const { parent, label, functions, counts } = this;
+    const inside = new Uint8Array(parent.length);
+    const found = [];
+    for (let node = 1; node < parent.length; node++) {
+      inside[node] = inside[parent[node]] || functions.of[label[node]] === group;
+      if (inside[node] && !inside[parent[node]] && counts.total[node]) found.push(node);
+    }
+    return found;
+  }
+
+  /** Rows for a function's callers, by line, and for its callees. A sample counts once in each. */
+  neighbours(group) {
+    const { parent, label, functions, lines, counts } = this;
+    const add = (rows, groups, node, weight, squares) => {
+      const group = groups.of[label[node]];
+      if (!rows.has(group)) rows.set(group, { item: groups.items[group], group, total: 0, squares: { total: 0 } });
+      rows.get(group).total += weight;
+      rows.get(group).squares.total += squares;
+    };
+    const [callers, callees] = [new Map(), new Map()];
+    for (const node of this.entries(group)) {
+      if (parent[node]) add(callers, lines, parent[node], counts.total[node], counts.squares[node]);
+    }
+    const callee = new Int32Array(parent.length); // the node below a stack's last call of the function
+    for (let node = 1; node < parent.length; node++) {
+      if (functions.of[label[node]] === group) continue;
+      callee[node] = parent[node] && functions.of[label[parent[node]]] === group ? node : callee[parent[node]];
+      if (callee[node] && counts.own[node]) add(callees, functions, callee[node], counts.own[node], counts.ownSquares[node]);
+    }
+    return [callers, callees].map((rows) => [...rows.values()].filter((row) => !row.item.isRoot));
   }
 
   /** Mark the labels that pass a test, and the stacks that hold one. Null clears the marks. */
   search(test) {
     this.found = null;
     if (!test) return;
-    const labels = Uint8Array.from(this.labels, test);
+    const labels = Uint8Array.from(this.labels, (label, i) => !label.isRoot && test(label, i));
     const nodes = new Uint8Array(this.parent.length);
     for (let node = 1; node < nodes.length; node++) {
       nodes[node] = nodes[this.parent[node]] | labels[this.label[node]];
@@ -272,8 +314,8 @@ class Viewport {
 
 function showTooltip(event, ...lines) {
   const tooltip = byId("tooltip");
-  tooltip.hidden = !lines.length;
-  if (!lines.length) return;
+  tooltip.hidden = !lines.length || (event.pointerType === "touch" && !event.buttons);
+  if (tooltip.hidden) return;
   tooltip.replaceChildren(...lines);
   const below = event.clientY + 18 + tooltip.offsetHeight < innerHeight;
   tooltip.style.left = `${Math.max(4, Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 24))}px`;

@@ -9,7 +9,7 @@ const QUALITIES = {
 
 class Table {
   constructor(element, columns, onPick) {
-    Object.assign(this, { element, columns, onPick, order: "own" });
+    Object.assign(this, { element, columns, onPick, order: columns[0], limit: PAGE_ROWS });
     element.addEventListener("keydown", (event) => {
       const row = event.target.closest("tbody tr");
       const next = { ArrowDown: row?.nextSibling, ArrowUp: row?.previousSibling }[event.key];
@@ -20,14 +20,16 @@ class Table {
     });
   }
 
+  /** Its order, length, scrolling and focus stay as they are. */
   show(rows, counts, heading, picked) {
-    Object.assign(this, { rows, counts, heading, picked, limit: PAGE_ROWS });
+    Object.assign(this, { rows, counts, heading, picked });
     this.render();
   }
 
   render() {
     const { order, element } = this;
     const focused = element.contains(document.activeElement) ? document.activeElement.dataset.key : null;
+    const scrolled = element.scrollTop;
     const rows = this.rows.sort((a, b) => b[order] - a[order] || b.total - a.total);
     const head = make("tr", "", ...this.columns.map((column) => this.sorter(column)), make("th", "", this.heading));
     const body = make("tbody", "");
@@ -40,7 +42,8 @@ class Table {
       more.addEventListener("click", () => ((this.limit *= 4), this.render()));
       element.append(more);
     }
-    if (focused) element.querySelector(`[data-key="${focused}"]`)?.focus();
+    element.scrollTop = scrolled;
+    if (focused) (element.querySelector(`[data-key="${focused}"]`) ?? body.lastChild)?.focus({ preventScroll: true });
   }
 
   sorter(column) {
@@ -54,26 +57,38 @@ class Table {
   }
 
   line(row, first) {
-    const { kind, name, place } = row.item;
+    const { kind } = row.item;
     const meters = this.columns.map((column) => {
       const share = row[column] / this.counts.weight;
       const range = interval(row[column], row.squares[column], this.counts);
       const meter = make("div", "meter", make("b", "", percent(share)), make("span", "range", range));
       meter.style.setProperty("--share", percent(share));
       meter.style.setProperty("--fill", `var(--${kind})`);
-      meter.title = `${whole(row[column])} ${this.counts.noun}`;
+      meter.title = counted(row[column], this.counts.noun);
       return make("td", "", meter);
     });
-    const [main, aside] = this.heading === "Line" ? [place, name] : [name, place];
-    const cell = make("td", "", swatch(kind), make("span", "name", main), make("span", "place", aside));
-    cell.title = `${name} ${place}`;
-    const line = make("tr", "", ...meters, cell);
+    return this.row(row, first, [...meters, nameCell(row.item, this.heading === "Line")]);
+  }
+
+  row(row, first, cells) {
+    const line = make("tr", "", ...cells);
     line.dataset.key = row.group;
     line.tabIndex = first ? 0 : -1;
-    if (row.item === this.picked) line.setAttribute("aria-current", "true");
+    if (this.picked && row.item.name === this.picked.name && row.item.place === this.picked.place) line.setAttribute("aria-current", "true");
     line.addEventListener("click", () => this.onPick(row));
     return line;
   }
+}
+
+/** Whatever has to be cut short, it is not the line's number. */
+function nameCell({ kind, name, place, file, line }, placeFirst) {
+  const where = line ? [make("span", "cut", file), make("span", "", `:${line}`)] : [make("span", "cut", place)];
+  const parts = placeFirst
+    ? [make("span", "name", ...where), make("span", "place", make("span", "cut", name))]
+    : [make("span", "name", make("span", "cut", name)), make("span", "place", ...where)];
+  const cell = make("td", "", make("div", "named", swatch(kind), ...parts));
+  cell.title = `${name} ${place}`;
+  return cell;
 }
 
 function showVerdicts({ facts, counts }) {
@@ -85,9 +100,8 @@ function showVerdicts({ facts, counts }) {
       .filter((verdict) => verdict.quality === quality && verdict.count)
       .sort((a, b) => b.count - a.count);
     const count = verdicts.reduce((sum, verdict) => sum + verdict.count, 0);
-    const reasons = verdicts.filter(({ reason }) => reason).map(({ reason, count }) => `${reason} ${whole(count)}`);
-    const words = make("span", "hint", reasons.length ? `${meaning} (${reasons.join(", ")})` : meaning);
-    list.append(make("li", "", swatch(ink), make("b", "", `${whole(count)} ${quality}`), words));
+    const reasons = verdicts.filter(({ why }) => why).map(({ why, count }) => make("p", "hint", `${whole(count)}: ${why}`));
+    list.append(make("li", "", swatch(ink), make("b", "", `${whole(count)} ${quality}`), make("span", "hint", meaning), ...reasons));
     if (!count) continue;
     const part = bar.appendChild(make("i", ""));
     Object.assign(part.style, { flex: count, background: `var(--${ink})` });

@@ -22,7 +22,7 @@ class Timeline {
     canvas.addEventListener("pointermove", (event) => this.move(event));
     canvas.addEventListener("pointerup", (event) => this.release(event));
     canvas.addEventListener("pointerleave", (event) => showTooltip(event));
-    canvas.addEventListener("pointercancel", () => (this.grabbed = null));
+    canvas.addEventListener("pointercancel", (event) => ((this.grabbed = null), showTooltip(event)));
     scroller.addEventListener("keydown", (event) => this.press(event));
   }
 
@@ -36,6 +36,7 @@ class Timeline {
 
   show(lanes, picked, range, withOrigin) {
     Object.assign(this, { shown: lanes, picked, range, withOrigin });
+    this.view.begin(AXIS + Math.max(1, lanes.length) * LANE);
     const row = lanes.indexOf(picked);
     if (row >= 0) this.view.reveal(row * LANE, (row + 1) * LANE + AXIS);
     this.view.redraw();
@@ -98,10 +99,23 @@ class Timeline {
       pen.fillStyle = colour("well");
       pen.fillRect(this.left, y, this.count * BIN, LANE - 4);
       this.drawStrip(pen, this.bins(lane, this.count), y, inks);
+      pen.strokeStyle = colour("stall");
+      pen.lineWidth = 2;
+      for (const { start, length } of this.stallsOf(lane)) {
+        pen.strokeRect(this.x(start), y + 1, Math.max(2, this.x(start + length) - this.x(start)), LANE - 6);
+      }
     });
     pen.globalAlpha = 1;
     this.drawAxis(pen, width);
     if (this.range) this.drawRange(pen, height);
+  }
+
+  stallsOf(lane) {
+    return this.model.facts.stalls.filter((stall) => stall.lane === lane);
+  }
+
+  stallAt({ x, y }) {
+    return this.stallsOf(this.laneAt(y)).find(({ start, length }) => this.x(start) - 2 <= x && x <= this.x(start + length) + 2);
   }
 
   title(lane) {
@@ -186,6 +200,10 @@ class Timeline {
       showTooltip(event, this.range.map((time) => seconds(time / 1000)).join(" to "));
     } else if (lane === undefined) {
       showTooltip(event);
+    } else if (this.stallAt({ x, y })) {
+      const { kind, length, where } = this.stallAt({ x, y });
+      const what = kind === "loop" ? "The event loop did not poll" : "It kept the GIL from others";
+      showTooltip(event, make("p", "", `${what} for ${seconds(length / 1000)}`), make("p", "place", where));
     } else {
       const { process } = this.model.facts.lanes[lane];
       showTooltip(event, x < this.left ? `${this.title(lane)} of ${process}` : seconds(this.timeAt(x) / 1000));
@@ -196,7 +214,9 @@ class Timeline {
     if (!this.grabbed) return;
     const dragged = Math.abs(this.view.point(event).x - this.grabbed.x) > 3;
     this.grabbed = null;
-    this.onRange(dragged ? this.range : null);
+    const stall = this.stallAt(this.view.point(event));
+    showTooltip(event);
+    this.onRange(dragged ? this.range : stall ? [stall.start, stall.start + stall.length] : null);
   }
 
   press(event) {

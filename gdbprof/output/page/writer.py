@@ -8,8 +8,8 @@ selected, so that its menu can offer them; it opens on the selected ones.
 from __future__ import annotations
 
 import base64
-import dataclasses
 import hashlib
+import heapq
 import json
 import sys
 import zlib
@@ -21,18 +21,24 @@ from importlib import resources
 from typing import BinaryIO
 
 from gdbprof.analysis.lanes import Lane
+from gdbprof.analysis.my_lines import MyLines, Spot, Spotter
 from gdbprof.analysis.overview import Overview
 from gdbprof.analysis.profile import Batch, Part, Profile
 from gdbprof.analysis.selection import Selection
+from gdbprof.analysis.stalls import Stall, finders
 from gdbprof.analysis.tables import library_of
-from gdbprof.model.samples import Gil, Status
+from gdbprof.model.frames import Kind
+from gdbprof.model.samples import Gil, Status, Trait
 from gdbprof.output import remarks
+from gdbprof.output.page import my_lines
 from gdbprof.output.text import printable
 from gdbprof.recording.reader import Grade
+from gdbprof.stacks.reasons import ACCOUNTS
 
 MOST_TIMED = 2_000_000  # samples; of more, equal ones close in time are added up
 _TIME_STEPS = 300  # the slices of time that are then told apart
-_SCRIPTS = ("model", "flame", "timeline", "tables", "controls")
+_SCRIPTS = ("model", "flame", "timeline", "tables", "source", "menus", "controls")
+_MOST_STALLS = 1000  # of one recording
 _LATEST = (1 << 31) - 1  # milliseconds
 
 
@@ -45,11 +51,14 @@ def write(profile: Profile, out: BinaryIO) -> None:
     title = escape(printable(profile.title))
     out.write(markup.format(title=title, style=style, digest=digest).encode())
     selection = profile.selection
-    every_state = dataclasses.replace(selection, idle=True, cpu=False, gil=False, gil_wait=False)
-    page = _Page(Profile(profile.paths, profile.display, every_state), selection, out)
+    page = _Page(Profile(profile.paths, profile.display, selection.in_any_state), selection, out)
     page.write()
-    profile.has_samples = any(map(selection.takes_status, page.statuses))
+    profile.has_samples = any(selection.takes_status(s) and not extra for s, extra in page.statuses)
     out.write(f"<script>{script}</script>\n</body>\n</html>\n".encode())
+
+
+def _identity(lane: Lane) -> tuple[object, ...]:
+    return lane.source, lane.process.pid, lane.process.command, lane.tid, lane.suspended
 
 
 class _Page:
@@ -60,8 +69,11 @@ class _Page:
         self._overview = Overview()
         self._lanes: dict[Lane, int] = {}
         self._lane_facts: list[dict[str, object]] = []
-        self.statuses: dict[Status, int] = {}
+        self.statuses: dict[tuple[Status, bool], int] = {}  # with whether it is a bystander's
         self._verdicts: dict[Grade, int] = {}
+        self._mine = MyLines(profile.display, selection)
+        self._spots: dict[Spot | None, int] = {None: 0}
+        self._stalls: list[dict[str, object]] = []
 
     def write(self) -> None:
         profile, runs, delays = self._profile, self._overview.runs, self._profile.delays()
@@ -71,17 +83,40 @@ class _Page:
         grain = max(1, round(1000 * duration / _TIME_STEPS)) if too_many else 0
         for delay, part in zip(delays, profile.parts(), strict=True):
             runs.append(part.facts)
+            spotter = Spotter(self._mine, part)
             for batch, everything in part.batches_among_all():
                 self._overview.add(part, batch, everything)
                 if batch.nodes:
-                    self._write_columns("samples", self._columns(part, batch, delay, grain))
+                    spots = [
+                        self._spots.setdefault(s, len(self._spots)) for s in spotter.add(batch)
+                    ]
+                    self._write_columns("samples", self._columns(part, batch, spots, delay, grain))
+        for delay, (_, finder) in zip(delays, finders(profile), strict=True):
+            self._add_stalls(finder.find(), delay)
         self._write_columns("tree", [profile.tree.parents, profile.tree.label_ids])
         data = json.dumps(self._facts(duration, grain), separators=(",", ":"))
         data = data.replace("<", "\\u003c")  # nothing in it can then close the element
         self._out.write(f'<script type="application/json" id="facts">{data}</script>\n'.encode())
 
-    def _columns(self, part: Part, batch: Batch, delay: float, grain: int) -> list[Iterable[int]]:
-        """Time in milliseconds, lane, status, verdict, node, weight and number of samples."""
+    def _add_stalls(self, stalls: Sequence[Stall], delay: float) -> None:
+        lanes = {_identity(lane): number for lane, number in self._lanes.items()}
+        for stall in heapq.nlargest(_MOST_STALLS, stalls, key=lambda stall: stall.seconds):
+            python = [label for label in stall.stack if label.kind is Kind.PYTHON]
+            if _identity(stall.lane) in lanes:
+                self._stalls.append(
+                    {
+                        "lane": lanes[_identity(stall.lane)],
+                        "kind": stall.kind,
+                        "start": 1000 * (stall.start + delay),
+                        "length": 1000 * stall.seconds,
+                        "where": printable(python[-1].text) if python else "",
+                    }
+                )
+
+    def _columns(
+        self, part: Part, batch: Batch, spots: list[int], delay: float, grain: int
+    ) -> list[Iterable[int]]:
+        """Time in milliseconds, lane, status, verdict, node, spot, weight and number of samples."""
         _, verdict_ids, verdicts = part.recording.merges
         for lane in dict.fromkeys(batch.lanes):
             if lane not in self._lanes:
@@ -90,7 +125,9 @@ class _Page:
         status_of = {
             row: self.statuses.setdefault(status, len(self.statuses))
             for row in set(batch.statuses)
-            for status in [part.recording.statuses[row]]
+            for status in [
+                (part.recording.statuses[row], Trait.BYSTANDER in part.recording.traits[row])
+            ]
         }
         verdict_of = {
             row: self._verdicts.setdefault(verdict, len(self._verdicts))
@@ -106,6 +143,7 @@ class _Page:
             map(status_of.__getitem__, batch.statuses),
             map(verdict_of.__getitem__, map(verdict_ids.__getitem__, batch.merges)),
             batch.nodes,
+            spots,
             (min(weight, _LATEST) for weight in batch.weights),
         ]
         if not grain:
@@ -138,16 +176,26 @@ class _Page:
     def _facts(self, duration: float, grain: int) -> dict[str, object]:
         overview, runs = self._overview, self._overview.runs
         texts: dict[str, int] = {}
+        if overview.spinning:  # its share is of the selected samples
+            overview.weight = (
+                sum(
+                    n
+                    for status, n in overview.statuses.items()
+                    if self._selection.takes_status(status)
+                )
+                or overview.weight
+            )
+        warnings = remarks.warnings(runs) + remarks.advice(overview)
 
         def text(words: str) -> int:
             return texts.setdefault(words, len(texts))
 
         labels = []
         for label in self._profile.tree.labels:
-            kind, name, file, line, library = label
+            kind, name, file, line, _ = label
             group = library_of(label)
             labels.append(
-                (kind, text(name), text(file or library), line, group.kind, text(group.name))
+                (kind, text(name), text(file or label.place), line, group.kind, text(group.name))
             )
         return {
             "labels": labels,
@@ -156,10 +204,17 @@ class _Page:
             "statuses": [
                 status._asdict()
                 | {"syscall": printable(status.syscall)}
-                | {"selected": self._selection.takes_status(status)}
-                for status in self.statuses
+                | {"selected": self._selection.takes_status(status), "bystander": is_bystander}
+                for status, is_bystander in self.statuses
             ],
-            "verdicts": [verdict._asdict() for verdict in self._verdicts],
+            "verdicts": [
+                {"quality": quality, "why": reason and ACCOUNTS[reason].meaning}
+                for quality, reason in self._verdicts
+            ],
+            "mine": my_lines.describe(self._mine, list(filter(None, self._spots)), self._profile),
+            "stalls": self._stalls,
+            "filters": [printable(words) for words in self._profile.filters],
+            "byFirstLine": self._profile.display.function,
             "subject": self._selection.subject,
             "duration": duration,
             "grain": grain,
@@ -170,5 +225,5 @@ class _Page:
             "cpuWait": overview.cpu_wait_share,
             "engines": sorted({printable(run.engine) for run in runs}),
             "gilWait": overview.gil_wait_share if overview.with_gil(Gil.WAITING) else None,
-            "warnings": [printable(warning) for warning in remarks.warnings(runs)],
+            "warnings": [printable(warning) for warning in warnings],
         }

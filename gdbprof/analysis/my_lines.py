@@ -1,0 +1,225 @@
+"""The time of the user's own lines, and what each was doing in it.
+
+A sample belongs to the innermost line of the user's Python or Cython code. The measure is the time
+of the thread that runs that line, as a timer around it would give: a pool that works for the line
+tells what it is doing and how many cores it uses, but adds no time.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cache
+from typing import NamedTuple
+
+from gdbprof.analysis.display import Display, Label, is_shown, label_of
+from gdbprof.analysis.mine import Mine
+from gdbprof.analysis.origins import is_nameless, is_system
+from gdbprof.analysis.profile import Batch, Part, Profile
+from gdbprof.analysis.selection import Selection
+from gdbprof.analysis.tree import CallTree
+from gdbprof.model.frames import Frame, Kind
+from gdbprof.model.samples import Gil, State, Trait
+
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+_NEAR = 10  # lines between a comprehension and the statement that runs it, at most
+
+
+class Doing(IntEnum):
+    PYTHON = 0
+    NATIVE = 1
+    WAITING = 2
+    GIL = 3
+
+
+class Spot(NamedTuple):
+    """What a sample means for the user's lines."""
+
+    node: int  # of the tree of their frames
+    doing: Doing
+    inside: str  # the native function or the system call that takes the time, or empty
+    cores: int  # threads that run for it
+    is_selected: bool
+
+
+class Function(NamedTuple):
+    file: str
+    first_line: int
+    name: str
+    kind: Kind
+
+
+@dataclass(slots=True)
+class LineTime:
+    """In seconds."""
+
+    function: Function
+    line: int
+    own: list[float] = field(default_factory=lambda: [0.0] * len(Doing))
+    total: float = 0.0  # with the user's functions that it calls
+    inside: dict[str, float] = field(default_factory=dict)
+    busy: float = 0.0  # of all the threads that ran for it
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.own)
+
+
+class MyLines:
+    def __init__(self, display: Display, selection: Selection) -> None:
+        self.tree = CallTree()
+        self.functions: dict[int, Function] = {}  # by the id of a label
+        self.seconds: dict[Spot, float] = {}
+        self.elsewhere = 0.0  # seconds in which threads ran that worked for none of these lines
+        self.mine, self.selection = Mine(display.mine), selection
+        self.names = Display(full_names=display.full_names)
+
+    @property
+    def whole(self) -> float:
+        return sum(self.seconds.values())
+
+    def lines(self) -> list[LineTime]:
+        """The hottest first. For lines of C, `own` is part of that of a line of Python."""
+        found: dict[tuple[str, int], LineTime] = {}
+        for spot, seconds in self.seconds.items():
+            chain = []
+            for label_id in self.tree.path(spot.node):
+                function, line = self.functions[label_id], self.tree.labels[label_id].line
+                chain.append(found.setdefault((function.file, line), LineTime(function, line)))
+            for each in {id(each): each for each in chain}.values():
+                each.total += seconds
+            scripted = [each for each in chain if each.function.kind is not Kind.NATIVE]
+            for each in scripted[-1:] + chain[-1:] * (chain[-1].function.kind is Kind.NATIVE):
+                each.own[spot.doing] += seconds
+                each.busy += seconds * spot.cores
+                if spot.inside and spot.inside != each.function.name:
+                    each.inside[spot.inside] = each.inside.get(spot.inside, 0.0) + seconds
+        return sorted(found.values(), key=lambda each: (-each.seconds, each.function, each.line))
+
+    def hottest(self) -> list[LineTime]:
+        """The lines of Python and Cython that have time of their own."""
+        return [e for e in self.lines() if e.seconds and e.function.kind is not Kind.NATIVE]
+
+    def extended(self, node: int, frame: Frame) -> int:
+        """A comprehension is part of the function that has it."""
+        tree = self.tree
+        function = Function(frame.file, frame.first_line, frame.name, frame.kind)
+        if node and frame.name in _COMPREHENSIONS:
+            outer = self.functions[tree.label_ids[node]]
+            if outer.file == frame.file and abs(tree.label(node).line - frame.first_line) <= _NEAR:
+                function, node = outer, tree.parents[node]
+        label_id = tree.label_id(Label(frame.kind, function.name, frame.file, max(frame.line, 0)))
+        self.functions.setdefault(label_id, function)
+        return tree.child(node, label_id)
+
+
+class Spotter:
+    """Gives the spots of one recording's samples."""
+
+    def __init__(self, lines: MyLines, part: Part) -> None:
+        self._lines, self._part, self._recording = lines, part, part.recording
+        parents, frame_ids, frames = self._recording.tree
+        mine = {i for i, frame in frames.items() if lines.mine.has(frame)}
+        scripted = {i for i in mine if frames[i].kind is not Kind.NATIVE}
+        self._nodes = nodes = array("i", [0])
+        for parent, frame_id in zip(parents[1:], frame_ids[1:], strict=True) if mine else ():
+            above = nodes[parent]
+            is_kept = frame_id in (mine if above else scripted)
+            nodes.append(lines.extended(above, frames[frame_id]) if is_kept else above)
+        self.has_lines = any(nodes)
+        self._spot = cache(self._find_spot)
+        self._yields = cache(self._is_yielding)
+        self._native = cache(self._find_native)
+
+    def spots(self, batch: Batch) -> Iterator[Spot | None]:
+        """None for a sample that has none of the user's lines."""
+        stacks = self._recording.merges.stacks
+        if not self.has_lines:
+            return iter([None] * len(batch.merges))
+        pools = self._part.pools
+        keys = zip(batch.threads, batch.ticks, strict=True)
+        workers = [tuple(pools.workers.get(key, ())) for key in keys] if pools.workers else None
+        found = map(stacks.__getitem__, batch.merges)
+        return map(self._spot, found, batch.statuses, workers or [()] * len(batch.merges))
+
+    def add(self, batch: Batch) -> list[Spot | None]:
+        """Count a batch in, and give its spots."""
+        lines, spots, unit = self._lines, list(self.spots(batch)), self._part.unit
+        statuses, callers = (
+            self._recording.statuses,
+            self._part.pools.callers if self.has_lines else {},
+        )
+        helps = map(callers.__contains__, zip(batch.threads, batch.ticks, strict=True))
+        samples = Counter(zip(spots, batch.statuses, batch.weights, helps, strict=True))
+        for (spot, status, weight, is_helping), count in samples.items():
+            if spot and spot.is_selected:
+                lines.seconds[spot] = lines.seconds.get(spot, 0.0) + weight * count * unit
+            elif not (spot or is_helping) and statuses[status].state is State.RUNNING:
+                lines.elsewhere += weight * count * unit
+        return spots
+
+    def _find_spot(self, stack: int, status_id: int, workers: tuple[int, ...]) -> Spot | None:
+        lines, node = self._lines, self._nodes[stack]
+        if not node:
+            return None
+        status, selection = self._recording.statuses[status_id], lines.selection
+        inside, is_library = self._native(stack)
+        is_running, spinning = status.state is State.RUNNING, self._part.shown.spinning
+        workers = () if status.state is State.SUSPENDED else workers
+        working = [each for each in workers if not spinning.marker_for(each)]
+        working.sort(key=self._yields)
+        is_taken = selection.takes_status(status)
+        is_taken &= Trait.BYSTANDER not in self._recording.traits[status_id]
+        is_open = not (selection.gil or selection.gil_wait or selection.contention)
+        if status.gil is Gil.WAITING:
+            doing, inside, is_taken = Doing.GIL, "", is_taken or (is_open and not selection.cpu)
+        elif working and (not is_running or spinning.marker_for(stack)):
+            doing, inside, is_taken = Doing.NATIVE, self._native(working[0])[0], is_taken or is_open
+            for frame in filter(lines.mine.has, self._recording.stack(working[0])):
+                node = lines.extended(node, frame)
+        elif not is_running:
+            doing, inside = Doing.WAITING, inside if is_library else status.syscall
+        elif is_library or status.gil is Gil.NEITHER:
+            doing = Doing.NATIVE
+        else:
+            doing, inside = Doing.PYTHON, ""
+        return Spot(node, doing, inside, len(workers) + is_running, is_taken)
+
+    def _is_yielding(self, stack: int) -> bool:
+        """Then it is looking for work, and another worker says more."""
+        return any(frame.name.endswith("sched_yield") for frame in self._recording.stack(stack)[-3:])
+
+    def _find_native(self, stack: int) -> tuple[str, bool]:
+        """The function below the last Python frame that says most, and whether it is a library's.
+
+        The C library's functions, inlined ones and nameless ones say less than their callers.
+        """
+        parents, frame_ids, frames = self._recording.tree
+        if spin := self._part.shown.spinning.marker_for(stack):
+            return spin.name, True
+        names, best, rank = self._lines.names, "", 0
+        while stack and (frame := frames[frame_ids[stack]]).kind is not Kind.PYTHON:
+            stack = parents[stack]
+            if frame.kind is Kind.MARKER or not is_shown(frame, names):
+                continue
+            name = label_of(frame, names).name
+            if is_nameless(frame.name, frame.library):
+                name, own = frame.library.rpartition("/")[2], 4
+            else:
+                own = 2 if frame.inlined else 4
+            if (own := 1 if is_system(frame.library) else own) > rank or own == rank == 1:
+                best, rank = name, own
+        return best, rank > 1
+
+
+def my_lines(profile: Profile) -> MyLines:
+    display = replace(profile.display, attribute_workers=False)
+    lines = MyLines(display, profile.selection)
+    for part in Profile(profile.paths, display, profile.selection.in_any_state).parts():
+        spotter = Spotter(lines, part)
+        for batch in part.batches() if spotter.has_lines else ():
+            spotter.add(batch)
+    return lines

@@ -1,0 +1,102 @@
+"""Turn a recording's stacks into the nodes of a tree of shown stacks."""
+
+from __future__ import annotations
+
+import re
+from array import array
+from collections.abc import Sequence
+
+from gdbprof.analysis.display import Display, is_shown, label_of, short_file, stand_in
+from gdbprof.analysis.origins import is_importlib, is_system
+from gdbprof.analysis.pools import INFERRED
+from gdbprof.analysis.selection import matches
+from gdbprof.analysis.spinning import Spinning
+from gdbprof.analysis.tree import CallTree
+from gdbprof.model.frames import WAITING_FOR_CPU, Frame, marker
+from gdbprof.recording.reader import RecordingReader
+
+IMPORTLIB = marker("importlib")
+_HIDDEN, _IMPORTING = -1, -2  # in place of a label's id
+_ALL_HIDDEN = marker("hidden")
+
+
+class ShownStacks:
+    """It can follow a recording that grows."""
+
+    def __init__(self, tree: CallTree, recording: RecordingReader, display: Display) -> None:
+        self._tree, self._recording, self._display = tree, recording, display
+        self.spinning = Spinning(recording)
+        self._nodes = array("i", [0])  # for each of the recording's stacks
+        self._label_ids = [_HIDDEN]  # for each of its frames
+        self._merge_nodes = array("i", [0])
+        self._importers: dict[int, int] = {}  # for a node of importlib, that of its caller
+
+    def of_merges(self) -> Sequence[int]:
+        """For each of the recording's merges, its node."""
+        parents, frame_ids, frames = self._recording.tree
+        label_ids, nodes, child = self._label_ids, self._nodes, self._tree.child
+        label_ids += [self._label_id(frames[i]) for i in range(len(label_ids), len(frames) + 1)]
+        done, importers = len(nodes), self._importers
+        for parent, frame_id in zip(parents[done:], frame_ids[done:], strict=True):
+            label_id, above = label_ids[frame_id], nodes[parent]
+            if label_id == _HIDDEN:
+                nodes.append(above)
+            elif label_id == _IMPORTING or above in importers:
+                nodes.append(self._in_import(above, label_id, frames[frame_id]))
+            else:
+                nodes.append(child(above, label_id))
+        self.spinning.learn()
+        stacks = self._recording.merges.stacks[len(self._merge_nodes) :]
+        self._merge_nodes.extend(self._finished(nodes[stack], stack) for stack in stacks)
+        return self._merge_nodes
+
+    def under(self, caller: int, worker: int) -> int:
+        """The node of a worker's stack, put below a caller's."""
+        frames = self._recording.stack(worker)
+        start = next((i for i, f in enumerate(frames) if not is_system(f.library)), 0)
+        node = self._nodes[caller]
+        for frame in INFERRED, *frames[start:]:
+            if (label_id := self._label_id(frame)) >= 0:
+                node = self._tree.child(node, label_id)
+        return self._finished(node, worker)
+
+    def _label_id(self, frame: Frame) -> int:
+        display = self._display
+        if not is_shown(frame, display):
+            return _HIDDEN
+        if is_importlib(frame) and not display.full_names:
+            return _IMPORTING
+        label = label_of(frame, display)
+        is_hidden = any(matches(pattern, label.text) for pattern in display.hide)
+        return _HIDDEN if is_hidden else self._tree.label_id(label)
+
+    def _in_import(self, above: int, label_id: int, frame: Frame) -> int:
+        """importlib is one marker, which gives way to the module that it has loaded."""
+        tree = self._tree
+        if label_id == _IMPORTING:
+            if above not in self._importers and (own := self._label_id(IMPORTLIB)) >= 0:
+                self._importers[node := tree.child(above, own)] = above
+                return node
+            return above
+        if frame.name != "<module>":
+            return tree.child(above, label_id)
+        label = tree.labels[label_id]._replace(name=f"import {_module_name(frame.file)}")
+        return tree.add([label], self._importers[above])
+
+    def _finished(self, node: int, stack: int) -> int:
+        """With the marker of a spin, or of a stack of which nothing is shown."""
+        tree, (_, frame_ids, frames) = self._tree, self._recording.tree
+        leaf = [frames[frame_ids[stack]]] if stack else []
+        if (spin := self.spinning.marker_for(stack)) and (label_id := self._label_id(spin)) >= 0:
+            if not (node and tree.label(node).name == WAITING_FOR_CPU.name):
+                return tree.child(node, label_id)
+            return tree.child(tree.child(tree.parents[node], label_id), tree.label_ids[node])
+        if node:
+            return node
+        is_hidden = any(is_shown(frame, self._display) for frame in leaf)
+        return tree.add([label_of(_ALL_HIDDEN if is_hidden else stand_in(leaf), self._display)])
+
+
+def _module_name(file: str) -> str:
+    name = re.sub(r"^<frozen (.*)>$|(?:/__init__)?\.\w+$", r"\1", short_file(file))
+    return name.replace("/", ".")

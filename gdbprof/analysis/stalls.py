@@ -1,0 +1,126 @@
+"""Find the stretches in which an event loop did not poll, or a thread kept the GIL from others.
+
+Each is a run of samples between which, as the recording shows, the thread never gave way.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from gdbprof.analysis.display import Label
+from gdbprof.analysis.lanes import Lane
+from gdbprof.analysis.profile import Part, Profile
+from gdbprof.analysis.tree import CallTree
+from gdbprof.model.frames import WAITING_FOR_CPU, Kind
+from gdbprof.model.samples import Gil, State, Trait
+
+LOOP, GIL = "loop", "gil"
+
+
+class Stall(NamedTuple):
+    kind: str
+    lane: Lane
+    start: float  # seconds since its run began
+    seconds: float  # to within a tick
+    samples: int
+    asleep: float  # the share of it
+    stack: tuple[Label, ...]  # the commonest in it, root first
+    stack_share: float
+
+
+@dataclass(slots=True)
+class _Stretch:
+    first: int  # microseconds
+    last: int = 0
+    nodes: Counter[int] = field(default_factory=Counter)
+    asleep: int = 0
+
+
+class Finder:
+    """Gather one recording's stalls from its samples in every state, in the order of writing."""
+
+    def __init__(self, part: Part, tree: CallTree, shortest: float) -> None:
+        self._part, self._tree, self._shortest = part, tree, shortest
+        self._open: dict[tuple[str, Lane], _Stretch] = {}
+        self._found: list[Stall] = []
+        self.has_loop = bool(part.recording.statuses_with(Trait.IN_TURN))
+
+    def find(self) -> list[Stall]:
+        recording, wanted = self._part.recording, self._ticks_with_waiters()
+        if not (wanted or self.has_loop):
+            return []
+        for batch in self._part.batches():
+            columns = batch.times, batch.ticks, batch.lanes, batch.statuses, batch.nodes
+            for time, tick, lane, status_id, node in zip(*columns, strict=True):
+                status, traits = recording.statuses[status_id], recording.traits[status_id]
+                keeps = status.gil is Gil.HELD and (lane.process.pid, tick) in wanted
+                seen = time, node, status.state is not State.RUNNING
+                self._see((LOOP, lane), Trait.IN_TURN in traits, Trait.SAME_TURN in traits, *seen)
+                self._see((GIL, lane), keeps, Trait.SAME_HOLD in traits, *seen)
+        for key in list(self._open):
+            self._close(key)
+        return sorted(self._found, key=lambda stall: stall.start)
+
+    def _ticks_with_waiters(self) -> set[tuple[int, int]]:
+        recording, found = self._part.recording, set()
+        waiting = {row for row, status in recording.statuses.items() if status.gil is Gil.WAITING}
+        for page in recording.columns() if waiting else ():
+            for tick, thread, status in zip(page.ticks, page.threads, page.statuses, strict=True):
+                if status in waiting:
+                    found.add((recording.threads[thread].process.pid, tick))
+        # A waiter wakes every 5 ms to ask again, and may then be seen running.
+        return found | {(pid, tick + 1) for pid, tick in found if (pid, tick + 2) in found}
+
+    def _see(
+        self, key: tuple[str, Lane], is_in: bool, goes_on: bool, time: int, node: int, sleeps: bool
+    ) -> None:
+        if key in self._open and not (is_in and goes_on):
+            self._close(key)
+        if is_in:
+            stretch = self._open.setdefault(key, _Stretch(time))
+            stretch.last = time
+            stretch.nodes[node] += 1
+            stretch.asleep += sleeps
+
+    def _close(self, key: tuple[str, Lane]) -> None:
+        stretch, period = self._open.pop(key), self._part.facts.period
+        samples, seconds = stretch.nodes.total(), (stretch.last - stretch.first) / 1e6 + period
+        if samples > 1 and seconds >= self._shortest:
+            start = max(stretch.first / 1e6 - period / 2, 0.0)
+            stack, count = self._commonest(stretch.nodes)
+            asleep = stretch.asleep / samples
+            self._found.append(Stall(*key, start, seconds, samples, asleep, stack, count / samples))
+
+    def _commonest(self, nodes: Counter[int]) -> tuple[tuple[Label, ...], int]:
+        """The longest stack that more than half of them begin with, and how many do."""
+        paths = [(list(self._labels(node)), count) for node, count in nodes.items()]
+        stack, inside = list[Label](), nodes.total()
+        while True:
+            following: Counter[Label] = Counter()
+            for path, count in paths:
+                following.update(dict.fromkeys(path[len(stack) : len(stack) + 1], count))
+            label, count = following.most_common(1)[0] if following else (None, 0)
+            if label is None or 2 * count <= nodes.total():
+                return tuple(stack), inside
+            paths = [each for each in paths if each[0][len(stack) : len(stack) + 1] == [label]]
+            stack.append(label)
+            inside = count
+
+    def _labels(self, node: int) -> Iterator[Label]:
+        for label in map(self._tree.labels.__getitem__, self._tree.path(node)):
+            if label.name != WAITING_FOR_CPU.name:
+                yield label._replace(line=0) if label.kind is Kind.NATIVE else label
+
+
+def finders(profile: Profile) -> Iterator[tuple[Part, Finder]]:
+    """Threads, processes and times may be selected. A stall is found whatever its frames."""
+    selection = replace(
+        profile.selection.in_any_state, frame="", without_frame="", contention=False
+    )
+    display = replace(profile.display, root_at="", callers="", attribute_workers=False)
+    whole = Profile(profile.paths, display, selection)
+    for part in whole.parts():
+        yield part, Finder(part, whole.tree, display.stall)

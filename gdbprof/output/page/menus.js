@@ -1,0 +1,108 @@
+// The page's heading, its menus of processes, threads and states, and its legends.
+
+class Menus {
+  constructor(model) {
+    this.model = model;
+    const { lanes, statuses, subject } = model.facts;
+    this.busiest = this.busiestFirst();
+    this.processes = [...new Set(lanes.map((lane) => lane.process))];
+    fill("process", this.processes.map((name, i) => [name, i]), `All (${this.processes.length})`);
+    byId("process").parentElement.hidden = this.processes.length < 2;
+    const asked = statuses.filter((status) => !status.bystander);
+    const calls = [...new Set(asked.map((status) => status.syscall))].filter(Boolean).sort();
+    const asleep = (status) => status.state !== "running" && status.state !== "suspended";
+    this.states = [
+      ["Everything recorded", () => true],
+      ["Running", (status) => status.state === "running"],
+      ["On a CPU", (status) => status.state === "running" && !status.waits_for_cpu],
+      ["Waiting for a CPU", (status) => status.waits_for_cpu],
+      ["Holding the GIL", (status) => status.gil === "held"],
+      ["Running without the GIL", (status) => status.state === "running" && status.gil === "neither"],
+      ["Waiting for the GIL", (status) => status.gil === "waiting"],
+      ["Collecting garbage", (status) => status.collecting],
+      ["Suspended tasks", (status) => status.state === "suspended"],
+      ["Asleep", asleep],
+      ...calls.map((call) => [`Asleep in ${call}`, (status) => asleep(status) && status.syscall === call]),
+    ].filter(([, test]) => asked.some(test));
+    this.states.unshift([subject[0].toUpperCase() + subject.slice(1), (status) => status.selected]);
+    fill("state", this.states.map(([name], i) => [name, i]));
+    fill("quality", [["Exact only", 0], ["Doubtful only", 1]], "Any quality");
+    byId("quality").parentElement.hidden = !model.doubtful.includes(true);
+  }
+
+  busiestFirst() {
+    const { facts, samples } = this.model;
+    const busy = new Float64Array(facts.lanes.length);
+    const runs = facts.statuses.map(({ state }) => state === "running");
+    samples.lane.forEach((lane, i) => (busy[lane] += runs[samples.status[i]] * samples.weight[i] * samples.count[i]));
+    return facts.lanes.map((_, i) => i).sort((a, b) => busy[b] - busy[a] || a - b);
+  }
+
+  /** Set the menus to a view's choices, and give the filter that they make. */
+  choose(view) {
+    const { lanes, statuses } = this.model.facts;
+    const process = this.processes[view.process];
+    if (!this.lanes || process !== this.process) {
+      this.process = process;
+      this.lanes = this.busiest.filter((i) => !process || lanes[i].process === process);
+      this.withOrigin = !process && this.processes.length > 1;
+      const name = (i) => (this.withOrigin ? lanes[i].origin : "") + lanes[i].title;
+      fill("thread", this.lanes.map((i) => [name(i), i]), `All (${this.lanes.length})`);
+    }
+    const [, lane, state, quality] = ["process", "thread", "state", "quality"].map((id) => {
+      byId(id).value = view[id];
+      if (byId(id).selectedIndex < 0) byId(id).selectedIndex = 0;
+      return Number(byId(id).value);
+    });
+    const chosen = new Uint8Array(lanes.length);
+    for (const each of lane < 0 ? this.lanes : [lane]) chosen[each] = 1;
+    return {
+      lanes: chosen,
+      statuses: Uint8Array.from(statuses, (status) => !status.bystander && this.states[state][1](status)),
+      verdicts: Uint8Array.from(this.model.doubtful, (doubtful) => quality < 0 || quality === Number(doubtful)),
+      range: view.range.length === 2 ? view.range : null,
+      hasState: state > 0,
+    };
+  }
+}
+
+function fill(id, choices, everything) {
+  const all = everything ? [[everything, -1], ...choices] : choices;
+  byId(id).replaceChildren();
+  for (const [name, value] of all) byId(id).append(new Option(clipped(name, 100), value));
+}
+
+function describeRun({ facts, labels, doubtful }, timeline) {
+  const pythons = [...new Set(facts.lanes.map((lane) => lane.python))].filter(Boolean);
+  const hosts = facts.hosts.length > 2 ? [`${facts.hosts.length} hosts`] : facts.hosts;
+  const when = new Date(1000 * facts.started).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  const about = [...pythons.map((version) => `Python ${version}`), ...hosts, facts.started && when];
+  byId("about").textContent = [...about, `${seconds(facts.duration)} at ${facts.rate}`].filter(Boolean).join(" · ");
+  const filters = facts.filters.length ? [`This is not the whole run. It has only ${facts.filters.join("; ")}.`] : [];
+  byId("warnings").append(...[...filters, ...facts.warnings].map((text) => make("li", "", text)));
+  const present = new Set(labels.filter((label) => !label.isRoot).map((label) => label.kind));
+  const kinds = Object.entries(KIND_NAMES).filter(([kind]) => present.has(kind));
+  const doubt = doubtful.includes(true) ? [["doubt", "Doubtful merge"]] : [];
+  const states = [["waiting", "Waiting for the GIL"], ["asleep", "Asleep"]].filter(([layer]) =>
+    timeline.layerOfStatus.includes(LAYERS.indexOf(layer)),
+  );
+  const stalls = facts.stalls.length ? [["stall", counted(facts.stalls.length, "stall")]] : [];
+  const legend = (keys) => keys.map(([name, words]) => make("li", "", swatch(name), words));
+  byId("flame-legend").append(...legend([...kinds, ...doubt]));
+  byId("timeline-legend").append(...legend([...kinds, ...states, ...doubt, ...stalls, ["found", "Found"]]));
+  byId("mine-legend").append(...legend(DOINGS));
+  byId("mine-section").hidden = !facts.mine.spots.length;
+}
+
+function showFigures({ facts, counts }) {
+  const figures = [[counts.samples === 1 ? "sample" : "samples", whole(counts.samples)], ["thread time", seconds(counts.sampled)]];
+  // Rounded down, so that 100% means every sample.
+  const exact = Math.floor(1000 * (1 - counts.doubtful / counts.samples)) / 1000;
+  if (counts.samples) figures.push(["merged exactly", percent(exact)]);
+  if (facts.gilWait) figures.push(["GIL wait, whole run", percent(facts.gilWait)]);
+  if (facts.cpuWait >= 0.001) figures.push(["CPU wait, whole run", percent(facts.cpuWait)]);
+  if (facts.pause) figures.push(["pause a sample", `${(1000 * facts.pause).toFixed(2)} ms`]);
+  figures.push(["engine", facts.engines.join(", ")]);
+  const tiles = figures.map(([name, value]) => make("div", "", make("dt", "", name), make("dd", "", value)));
+  byId("figures").replaceChildren(...tiles);
+}
