@@ -15,7 +15,8 @@ from gdbprof.model.frames import (
     Reason,
     marker,
 )
-from gdbprof.model.samples import Gil, Process, RunFacts, State, Status, Thread
+from gdbprof.model.samples import NO_TRAITS, Gil, Process, RunFacts, State, Status, Thread
+from gdbprof.model.sources import SourceFile, digest_of
 from gdbprof.recording.writer import RecordingWriter
 
 PROCESS = Process(100, "python app.py", python="3.11.7")
@@ -61,17 +62,22 @@ class Builder:
         tick=None,
         pause=0.0005,
         evidence=None,
+        traits=NO_TRAITS,
     ):
         """Add a sample at each of `count` ticks: from `tick` on, or else after the last one."""
         writer = self.writer
         native, python = evidence or (NativeStack(), PythonStack())
         merge = writer.merge_id(Merge(tuple(stack), quality, reason), native, python)
-        ids = writer.thread_id(thread), writer.status_id(status), merge
+        ids = writer.thread_id(thread), writer.status_id(status, traits), merge
         first = self.ticks if tick is None else tick
         for each in range(first, first + count):
             writer.add_sample(each / self.facts.rate, each, *ids, pause)
         self.ticks = max(self.ticks, first + count)
         return merge
+
+    def keep(self, file, text):
+        """As `record --source` does."""
+        self.writer.add_source(SourceFile(file, file, digest_of(text.encode()), text))
 
     def commit(self, complete=False):
         duration = self.ticks / self.facts.rate
@@ -105,6 +111,19 @@ HOSTILE_NAMES = (
 )
 
 
+_APP_LINES = {
+
+        9: "def load():",
+        10: "    rows = read('</script><img src=x>')",
+        11: "    return list(rows)"
+    ,
+    14: "def callback(x):", 15: "    return x * x  # the hottest", 18: "def solve():",
+    20: "    c_solve(callback)", 28: "def main():", 30: "    load(), solve()",
+    39: "def archive():", 40: "    zlib.compress(data)", 49: "def nap():", 50: "    poll()",
+}
+APP = "".join(_APP_LINES.get(number, "") + "\n" for number in range(1, 51))
+
+
 def mixed_run(path, **facts):
     """200 running samples in 8 s: `load` for 2 s, then `solve` through C and back into Python.
 
@@ -114,6 +133,7 @@ def mixed_run(path, **facts):
     solve = [*main, py("solve", 20, first_line=18), plumbing(), c("c_solve", 44)]
     worker = [py("run", 975, "/usr/lib/python3.11/threading.py"), py("archive", 40)]
     with Builder(path, **facts) as run:
+        run.keep("/srv/app.py", APP)
         run.add([*main, py("load", 10, first_line=9)], 30)
         run.add([*main, py("load", 11, first_line=9)], 10)
         run.add([*solve, plumbing(), py("callback", 15, first_line=14)], 80)

@@ -190,7 +190,9 @@ class Spotter:
 
     def _is_yielding(self, stack: int) -> bool:
         """Then it is looking for work, and another worker says more."""
-        return any(frame.name.endswith("sched_yield") for frame in self._recording.stack(stack)[-3:])
+        return any(
+            frame.name.endswith("sched_yield") for frame in self._recording.stack(stack)[-3:]
+        )
 
     def _find_native(self, stack: int) -> tuple[str, bool]:
         """The function below the last Python frame that says most, and whether it is a library's.

@@ -15,7 +15,7 @@ from gdbprof.analysis.lanes import Lane
 from gdbprof.analysis.profile import Part, Profile
 from gdbprof.analysis.tree import CallTree
 from gdbprof.model.frames import WAITING_FOR_CPU, Kind
-from gdbprof.model.samples import Gil, State, Trait
+from gdbprof.model.samples import Gil, State, Status, Trait
 
 LOOP, GIL = "loop", "gil"
 
@@ -26,9 +26,8 @@ class Stall(NamedTuple):
     start: float  # seconds since its run began
     seconds: float  # to within a tick
     samples: int
-    asleep: float  # the share of it
+    state: str  # for most of it, in words
     stack: tuple[Label, ...]  # the commonest in it, root first
-    stack_share: float
 
 
 @dataclass(slots=True)
@@ -36,7 +35,7 @@ class _Stretch:
     first: int  # microseconds
     last: int = 0
     nodes: Counter[int] = field(default_factory=Counter)
-    asleep: int = 0
+    states: Counter[str] = field(default_factory=Counter)
 
 
 class Finder:
@@ -57,7 +56,7 @@ class Finder:
             for time, tick, lane, status_id, node in zip(*columns, strict=True):
                 status, traits = recording.statuses[status_id], recording.traits[status_id]
                 keeps = status.gil is Gil.HELD and (lane.process.pid, tick) in wanted
-                seen = time, node, status.state is not State.RUNNING
+                seen = time, node, _state_of(status)
                 self._see((LOOP, lane), Trait.IN_TURN in traits, Trait.SAME_TURN in traits, *seen)
                 self._see((GIL, lane), keeps, Trait.SAME_HOLD in traits, *seen)
         for key in list(self._open):
@@ -75,7 +74,7 @@ class Finder:
         return found | {(pid, tick + 1) for pid, tick in found if (pid, tick + 2) in found}
 
     def _see(
-        self, key: tuple[str, Lane], is_in: bool, goes_on: bool, time: int, node: int, sleeps: bool
+        self, key: tuple[str, Lane], is_in: bool, goes_on: bool, time: int, node: int, state: str
     ) -> None:
         if key in self._open and not (is_in and goes_on):
             self._close(key)
@@ -83,36 +82,41 @@ class Finder:
             stretch = self._open.setdefault(key, _Stretch(time))
             stretch.last = time
             stretch.nodes[node] += 1
-            stretch.asleep += sleeps
+            stretch.states[state] += 1
 
     def _close(self, key: tuple[str, Lane]) -> None:
         stretch, period = self._open.pop(key), self._part.facts.period
         samples, seconds = stretch.nodes.total(), (stretch.last - stretch.first) / 1e6 + period
         if samples > 1 and seconds >= self._shortest:
             start = max(stretch.first / 1e6 - period / 2, 0.0)
-            stack, count = self._commonest(stretch.nodes)
-            asleep = stretch.asleep / samples
-            self._found.append(Stall(*key, start, seconds, samples, asleep, stack, count / samples))
+            stack = self._commonest(stretch.nodes)
+            state = stretch.states.most_common(1)[0][0]
+            self._found.append(Stall(*key, start, seconds, samples, state, stack))
 
-    def _commonest(self, nodes: Counter[int]) -> tuple[tuple[Label, ...], int]:
-        """The longest stack that more than half of them begin with, and how many do."""
+    def _commonest(self, nodes: Counter[int]) -> tuple[Label, ...]:
+        """The longest stack that more than half of them begin with."""
         paths = [(list(self._labels(node)), count) for node, count in nodes.items()]
-        stack, inside = list[Label](), nodes.total()
+        stack: list[Label] = []
         while True:
             following: Counter[Label] = Counter()
             for path, count in paths:
                 following.update(dict.fromkeys(path[len(stack) : len(stack) + 1], count))
             label, count = following.most_common(1)[0] if following else (None, 0)
             if label is None or 2 * count <= nodes.total():
-                return tuple(stack), inside
+                return tuple(stack)
             paths = [each for each in paths if each[0][len(stack) : len(stack) + 1] == [label]]
             stack.append(label)
-            inside = count
 
     def _labels(self, node: int) -> Iterator[Label]:
         for label in map(self._tree.labels.__getitem__, self._tree.path(node)):
             if label.name != WAITING_FOR_CPU.name:
                 yield label._replace(line=0) if label.kind is Kind.NATIVE else label
+
+
+def _state_of(status: Status) -> str:
+    if status.gil is Gil.WAITING:
+        return "waiting for the GIL"
+    return "running" if status.state is State.RUNNING else "asleep"
 
 
 def finders(profile: Profile) -> Iterator[tuple[Part, Finder]]:

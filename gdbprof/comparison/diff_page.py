@@ -40,6 +40,7 @@ def _paragraphs(lines: Sequence[Line]) -> str:
     def span(words: str, style: str) -> str:
         return f"<b>{_text(words)}</b>" if style in ("heading", "warning") else _text(words)
 
+    lines = [[each._replace(text=each.text.replace(" (*)", "")) for each in line] for line in lines]
     return "".join(f"<p>{''.join(span(*each) for each in line)}</p>" for line in lines if line)
 
 

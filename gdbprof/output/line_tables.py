@@ -85,7 +85,7 @@ def _annotated_line(listing: Listing, number: int, whole: float) -> Line:
         Span(f"{time.total / whole:6.1%}", "heading"),
         Span(f"  {_split(time, whole)}"),
         Span(f" {number or '?':>5}", "dim"),
-        Span(f"  {text}", listing.function.kind.value),
+        Span(f"  {text}".rstrip(), listing.function.kind.value),
         *_inside(time),
     ]
 

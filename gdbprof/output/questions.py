@@ -111,11 +111,10 @@ def _stall(
     lane = stall.lane
     who = f"{lane.source}, " * has_ranks + lane.title
     who += f" of process {lane.process.pid}" * (lane.tid != lane.process.pid)
-    state = "asleep" if stall.asleep > 0.5 else "running"
     yield []
     yield [
         Span(f"At {stall.start:,.2f} s, for {stall.seconds:,.2f} s: ", "heading"),
-        Span(f"{printable(who)} {_STALL_WORDS[stall.kind]}, {state}"),
+        Span(f"{printable(who)} {_STALL_WORDS[stall.kind]}, {stall.state}"),
     ]
     innermost = stall.stack[-_STALL_FRAMES:][::-1]
     python = [label for label in stall.stack if label.kind is Kind.PYTHON]

@@ -47,6 +47,18 @@ class Binaries:
             self._libraries[path, build_id] = self._open(path, build_id) if is_sound else None
         return self._libraries[path, build_id]
 
+    def unchanged(self, path: str, since: float) -> Library | None:
+        """For a library without a build id: the file at its path, if it is older than the run."""
+        elf = open_elf(open_regular(path))
+        if elf is None:
+            return None
+        self._held.callback(elf.close)
+        if elf.build_id or not elf.is_supported or os.fstat(elf.stream.fileno()).st_ctime > since:
+            return None
+        library = Library(elf.stream, path, "", self._resolver(elf), self._options.debug_dirs)
+        self._held.callback(library.close)
+        return library
+
     def _open(self, path: str, build_id: str) -> Library | None:
         link = f".build-id/{build_id[:2]}/{build_id[2:]}.debug"
         places = [path, *self._in_folders.get(build_id, ()), f"/usr/lib/debug/{link}"]

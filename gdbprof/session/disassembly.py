@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import math
+import socket
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -31,6 +33,7 @@ class _Samples:
     own: Counter[CodeLocation] = field(default_factory=Counter)
     calling: Counter[CodeLocation] = field(default_factory=Counter)
     whole: int = 0
+    here_since: float = math.inf  # when the first run began; zero if one was on another machine
 
 
 def disassembly(
@@ -48,9 +51,11 @@ def disassembly(
         while places:
             first = places[0]
             library = binaries.library(first.library, first.build_id)
+            if not first.build_id:
+                library = binaries.unchanged(first.library, samples.here_since)
             if not (library and library.binary and has_code(library.binary.elf)):
                 raise GdbprofError(
-                    f"{first.library} is not here, or no build id shows it to be the same.",
+                    f"{first.library} is not here, or is not the build that ran.",
                     "Name a folder with a copy of that build in --debug-dir.",
                 )
             code = library.instructions(first.offset)
@@ -64,7 +69,7 @@ def disassembly(
                 place
                 for place in places
                 if place is first
-                or (place.build_id == first.build_id and code[0][0] <= place.offset < end)
+                or (place.library == first.library and code[0][0] <= place.offset < end)
             ]
             places = [place for place in places if place not in inside]
             shown = texts if profile.display.source else None
@@ -77,6 +82,8 @@ def _count(profile: Profile, function: str) -> _Samples:
         merges: Counter[int] = Counter()
         for batch in part.batches():
             add_weights(merges, batch.merges, batch.weights)
+        is_local = part.facts.host == socket.gethostname()
+        found.here_since = min(found.here_since, part.facts.started * is_local)
         found.whole += merges.total()
         _, _, frames = part.recording.tree
         wanted = {

@@ -2,66 +2,19 @@
 
 import json
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import jsonschema
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from gdbprof.model.samples import Process, Thread
 from gdbprof.output.page import writer
-from tests.recordings import HOSTILE_NAMES, Builder, c, mixed_run, py, recording_of, report
+from tests.live.browsers import ROW, expect_samples, press, rendered, show
+from tests.recordings import HOSTILE_NAMES, Builder, c, mixed_run, py, recording_of
 
 SPEEDSCOPE = Path.home() / ".cache/gdbprof-tests/node_modules/speedscope/dist/release"
-ROW = 21  # pixels, in the page's flame graph
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "these tests need chromium on PATH"
-    quiet = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test if a script fails, or the page asks for anything but a local file."""
-    page, faults = browser.new_page(viewport={"width": 1300, "height": 1100}, offline=True), []
-    page.on("pageerror", faults.append)
-    page.on("request", lambda r: r.url.startswith(("file:", "data:", "blob:")) or faults.append(r))
-    yield page
-    page.close()
-    assert faults == []
-
-
-@pytest.fixture
-def run(tmp_path):
-    return mixed_run(tmp_path / "run.gdbprof")
-
-
-def rendered(recording, suffix, *options):
-    report(recording, "-o", recording.with_suffix(suffix), *options)
-    return recording.with_suffix(suffix)
-
-
-def show(page, recording, *options):
-    page.goto(rendered(recording, ".html", *options).as_uri())
-    expect(page.locator("body")).not_to_have_attribute("aria-busy", "true")
-    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-
-
-def expect_samples(page, count):
-    expect(page.locator("#figures dd").first).to_have_text(f"{count:,}")
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
 
 
 @pytest.fixture
@@ -74,24 +27,24 @@ def hostile(tmp_path):
     return run.path
 
 
-def test_speedscope_files_fit_the_official_schema(run, hostile, tmp_path):
+def test_speedscope_files_fit_the_official_schema(mixed, hostile, tmp_path):
     schema = json.loads((SPEEDSCOPE / "file-format-schema.json").read_text())
     validator = jsonschema.Draft7Validator(schema)
-    for recording in run, hostile, recording_of(tmp_path / "empty.gdbprof", {}):
+    for recording in mixed, hostile, recording_of(tmp_path / "empty.gdbprof", {}):
         assert not list(validator.iter_errors(json.loads(rendered(recording, ".json").read_text())))
 
 
-def test_speedscope_shows_the_profile(page, run):
+def test_speedscope_shows_the_profile(page, mixed):
     page.goto((SPEEDSCOPE / "index.html").as_uri())
-    page.set_input_files("input[type=file]", rendered(run, ".speedscope.json"))
+    page.set_input_files("input[type=file]", rendered(mixed, ".speedscope.json"))
     expect(page.locator("body")).to_contain_text("MainThread (100)")
     page.get_by_text("Sandwich").click()
     expect(page.locator("tr", has_text="callback")).to_contain_text("4.00s (50%)")
 
 
-def test_go_tool_pprof_reads_stacks_and_tags(run):
+def test_go_tool_pprof_reads_stacks_and_tags(mixed):
     def pprof(*options):
-        command = ["go", "tool", "pprof", *options, rendered(run, ".pb.gz")]
+        command = ["go", "tool", "pprof", *options, rendered(mixed, ".pb.gz")]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
     top = pprof("-top", "-unit=ms")
@@ -101,8 +54,8 @@ def test_go_tool_pprof_reads_stacks_and_tags(run):
     assert re.search(r" 40 20.00% .* deflate libz.so.1\n.* archive app.py:40", worker)
 
 
-def test_the_svg_zooms_and_searches(page, run):
-    page.goto(rendered(run, ".svg").as_uri())
+def test_the_svg_zooms_and_searches(page, mixed):
+    page.goto(rendered(mixed, ".svg").as_uri())
     load = page.locator("#boxes g", has_text="load (app.py:10)")
     page.locator("#boxes g", has_text="c_solve").click()
     expect(load).to_be_hidden()
@@ -114,12 +67,12 @@ def test_the_svg_zooms_and_searches(page, run):
     expect(page.locator("#matched")).to_have_text("Matched: 78.0%")
 
 
-def test_the_page_opens_on_the_selection_and_filters_it(page, run):
-    show(page, run)
+def test_the_page_opens_on_the_selection_and_filters_it(page, mixed):
+    show(page, mixed)
     expect_samples(page, 200)
     expect(page.locator("#functions tbody tr").first).to_contain_text("40.0%33.5–46.9")  # noqa: RUF001
     expect(page.locator("#lines tbody tr").first).to_contain_text("app.py:15")
-    expect(page.locator("#verdicts")).to_contain_text("no-unwind-data 4")
+    expect(page.locator("#verdicts")).to_contain_text("4: A native function has no unwind data")
     page.select_option("#quality", label="Doubtful only")
     expect_samples(page, 4)
     page.select_option("#quality", label="Any quality")
@@ -130,13 +83,13 @@ def test_the_page_opens_on_the_selection_and_filters_it(page, run):
     expect_samples(page, 40)
 
 
-def test_the_page_by_mouse(page, run):
-    show(page, run)
+def test_the_page_by_mouse(page, mixed):
+    show(page, mixed)
     page.click("#flame", position={"x": 50, "y": 2.5 * ROW})
     expect(page.locator("#details")).to_contain_text("solve app.py · 58.0%")
     page.click("#reset")
     page.click("#functions tr:has-text('load')")
-    expect(page.locator("#matched")).to_have_text("in 20.0% of samples")
+    expect(page.locator("#matched")).to_have_text("load in 20.0% of samples")
     expect(page.locator("#lines tbody .name")).to_have_text(["app.py:10", "app.py:11"])
     strip = page.locator("#timeline").bounding_box()
     page.mouse.move(strip["x"] + 0.9 * strip["width"], strip["y"] + 30)
@@ -144,17 +97,17 @@ def test_the_page_by_mouse(page, run):
     page.mouse.move(strip["x"] + 0.7 * strip["width"], strip["y"] + 30)
     page.mouse.up()
     expect(page.locator("#range")).to_contain_text(re.compile(r"5\.\d+ s to 7\.\d+ s"))
-    expect(page.locator("#matched")).to_have_text("in 0.0% of samples")
+    expect(page.locator("#matched")).to_have_text("load in 0.0% of samples")
 
 
-def test_the_page_by_keyboard(page, run):
-    show(page, run)
+def test_the_page_by_keyboard(page, mixed):
+    show(page, mixed)
     press(page, "/", *"kern", "Enter")
-    expect(page.locator("#matched")).to_have_text("in 18.0% of samples")
+    expect(page.locator("#matched")).to_have_text("found in 18.0% of samples")
     press(page, "Escape", "ArrowDown", "ArrowDown", "ArrowRight", "Enter")
     expect(page.locator("#details")).to_contain_text("load app.py · 20.0%")
     expect(page.locator("#reset")).to_be_visible()
-    press(page, "i", "ArrowDown", "ArrowDown")
+    press(page, "Escape", "i", "ArrowDown", "ArrowDown")
     expect(page.locator("#details")).to_contain_text("c_solve ext.c · 40.0%")
     page.focus("#timeline")
     press(page, "ArrowRight")
@@ -163,9 +116,9 @@ def test_the_page_by_keyboard(page, run):
     expect_samples(page, 40)
 
 
-def test_the_page_follows_the_system_into_the_dark(page, run):
+def test_the_page_follows_the_system_into_the_dark(page, mixed):
     page.emulate_media(color_scheme="dark")
-    show(page, run)
+    show(page, mixed)
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
     press(page, "t")
     expect(page.locator("html")).to_have_css("color-scheme", "light")

@@ -22,7 +22,7 @@ def job(folder, computing, samples=400):
 
 def test_a_straggler_is_named_with_its_function(tmp_path):
     verdict = report(job(tmp_path, [0.4] * 5 + [0.9] + [0.4] * 2))[0].partition("Out of line: ")[2]
-    count, rank, excess, lack = verdict.splitlines()
+    count, rank, excess, lack = verdict.partition("\n\n")[0].splitlines()
     assert (count, rank) == ("1 of 8", "rank 5 on n1")
     assert excess.endswith("compute (app.py)") and lack.endswith("MPI_Barrier (ext.c)")
 

@@ -48,6 +48,7 @@ def path(tmp_path):
 def sound(tmp_path_factory):
     path = tmp_path_factory.mktemp("sound") / "sound.gdbprof"
     with Builder(path, notes=("a note",), subprocesses=True) as run:
+        run.keep("/srv/app.py", "def main():\n")
         run.add([py("main"), c("spin")], 2, evidence=EVIDENCE)
         run.add([py("main"), py("nap")], 1, WORKER, ASLEEP)
     return path
@@ -193,7 +194,7 @@ def is_rendered_or_refused(path, format):
     output = path.with_name("output")
     output.unlink(missing_ok=True)
     try:
-        render([path], format, output, Display(threads=True), Selection(idle=True))
+        render([path], format, output, Display(threads=True, source=True), Selection(idle=True))
         read_all(path)
     except GdbprofError as error:
         return path.name in error.problem

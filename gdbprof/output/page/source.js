@@ -85,9 +85,12 @@ class SourcePane {
     if (!listing) return;
     const pane = byId("source");
     byId("source-name").textContent = `${listing.name} (${listing.file})`;
-    const longest = listing.rows.reduce((most, [, line]) => Math.max(most, times[line]?.total ?? 0), 0);
+    const ofFile = this.listings.filter(({ file, lack }) => file === listing.file && lack === listing.lack);
+    const lines = [...new Map(ofFile.flatMap(({ rows }) => rows).map((row) => [row[0], row])).values()].sort((a, b) => a[0] - b[0]);
+    const [own] = listing.rows.filter(([, line]) => line >= 0).sort((a, b) => times[b[1]].total - times[a[1]].total);
+    const longest = lines.reduce((most, [, line]) => Math.max(most, times[line]?.total ?? 0), 0);
     let [last, hottest, marked] = [0, null, null];
-    const rows = listing.rows.map(([number, line, tokens]) => {
+    const rows = lines.map(([number, line, tokens]) => {
       const time = times[line]?.total ? times[line] : null;
       const text = make("code", "", ...tokens.map(([ink, text]) => (ink ? make("span", ink, text) : text)));
       const share = make("span", "figure", time ? percent(time.total / sum) : "");
@@ -98,7 +101,7 @@ class SourcePane {
       row.classList.add("sampled");
       row.style.setProperty("--heat", percent((0.22 * time.total) / longest));
       row.addEventListener("click", () => this.onLine(time));
-      if (time.total === longest) hottest ??= row;
+      if (number === own?.[0]) (hottest = row).classList.add("hottest");
       if (picked?.file === listing.file && picked.line === number) (marked = row).setAttribute("aria-current", "true");
       return row;
     });
