@@ -16,6 +16,7 @@ from typing import Any
 import gdb
 
 MAX_INSTRUCTIONS = 4000
+MAX_VARIABLES, MAX_VALUE = 60, 300  # of one call; characters
 MAX_ROWS = 500_000  # of line tables, remembered
 
 _HEADER = re.compile(r".*(?<!\.c)\.(?:h|hh|hpp|hxx|tcc)|.*/include/.*")
@@ -64,6 +65,43 @@ def step(registers: list[str], flush: str) -> dict[str, Any]:
         "registers": [_register(caller, name) for name in registers],
         "signal": frame.type() == gdb.SIGTRAMP_FRAME,
     }
+
+
+def variables(flush: str) -> list[list[tuple[str, str, bool]]]:
+    """For each call that is running at the stub's pc, outermost first: arguments and locals."""
+    gdb.execute(flush, to_string=True)
+    gdb.execute("set dcache line-size 2")  # the stub has only parts of memory
+    frame: gdb.Frame | None = gdb.newest_frame()
+    calls: list[list[tuple[str, str, bool]]] = []
+    while frame is not None:
+        calls.insert(0, _variables_of(frame))
+        frame = frame.older() if frame.type() == gdb.INLINE_FRAME else None
+    return calls
+
+
+def _variables_of(frame: gdb.Frame) -> list[tuple[str, str, bool]]:
+    """Statics are left out: the library is not where the process has it."""
+    block: gdb.Block | None = frame.block() if frame.function() else None
+    found: dict[str, tuple[str, str, bool]] = {}
+    while block is not None:
+        for symbol in block:
+            is_own = symbol.is_variable and symbol.addr_class != gdb.SYMBOL_LOC_STATIC
+            if (symbol.is_argument or is_own) and len(found) < MAX_VARIABLES:
+                found.setdefault(
+                    symbol.name, (symbol.name, _value(symbol, frame), symbol.is_argument)
+                )
+        block = None if block.function else block.superblock
+    return sorted(found.values(), key=lambda variable: not variable[2])
+
+
+def _value(symbol: gdb.Symbol, frame: gdb.Frame) -> str:
+    try:
+        text = symbol.value(frame).format_string(
+            raw=True, symbols=False, max_elements=60, max_depth=2
+        )
+    except (gdb.error, UnicodeError):
+        return "<unavailable>"
+    return re.sub(r" ?<error: [^>]*>", "", text)[:MAX_VALUE] or "<unavailable>"
 
 
 def _register(frame: gdb.Frame, name: str) -> int | None:
@@ -156,5 +194,5 @@ def disassemble(start: int, end: int) -> list[tuple[int, str]]:
 
 
 _QUERIES: dict[str, Callable[..., Any]] = {
-    query.__name__: query for query in (load, step, demangle, instructions, disassemble)
+    query.__name__: query for query in (load, step, variables, demangle, instructions, disassemble)
 }

@@ -16,18 +16,22 @@ if TYPE_CHECKING:
     from gdbprof.comparison.findings import Comparison, Verdict
     from gdbprof.comparison.judgement import compare
     from gdbprof.engines.engine import Remote
+    from gdbprof.model.dumps import Crash, Dump, ThreadDump
     from gdbprof.model.errors import GdbprofError
     from gdbprof.model.frames import Frame, Kind, Quality, Reason
     from gdbprof.model.samples import Gil, Process, RunFacts, Sample, State, Status, Thread
     from gdbprof.model.snapshots import Variable
-    from gdbprof.session.dump import Dump, ThreadDump
+    from gdbprof.model.waits import Cycle, Holder, Wait
 
 __all__ = [
     "Comparison",
+    "Crash",
+    "Cycle",
     "Dump",
     "Frame",
     "GdbprofError",
     "Gil",
+    "Holder",
     "Kind",
     "Process",
     "Quality",
@@ -42,6 +46,7 @@ __all__ = [
     "ThreadDump",
     "Variable",
     "Verdict",
+    "Wait",
     "__version__",
     "compare",
     "dump",
@@ -54,8 +59,9 @@ _HOMES = (
     "model.frames",
     "model.samples",
     "model.snapshots",
+    "model.waits",
+    "model.dumps",
     "api",
-    "session.dump",
     "comparison.judgement",
 )
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from gdbprof.engines.core import CoreFile
 from gdbprof.engines.engine import Remote
+from gdbprof.model.dumps import Dump
 from gdbprof.model.samples import RunFacts, Sample
 from gdbprof.recording import reader
-from gdbprof.session.dump import Dump, take_dump
+from gdbprof.session.dump import examine
 from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 
@@ -68,9 +69,11 @@ def dump(
     engine: str = "auto",
     nonblocking: bool = False,
     kernel: bool = False,
+    subprocesses: bool = False,
 ) -> Dump:
-    """Each thread's merged stack, now."""
+    """Each thread's merged stack now, with what it waits for and any deadlock."""
     options = Options(
+        subprocesses=subprocesses,
         native=native,
         locals=locals,
         gdb=os.fspath(gdb),
@@ -78,15 +81,20 @@ def dump(
         nonblocking=nonblocking,
         kernel=kernel,
     )
-    return take_dump(pid, options)[0]
+    return examine(pid, options).dump
 
 
 def dump_core(
-    path: PathLike, *, native: bool = True, locals: bool = False, gdb: PathLike = "gdb"
+    path: PathLike,
+    *,
+    native: bool = True,
+    locals: bool = False,
+    gdb: PathLike = "gdb",
+    root: PathLike = "",
 ) -> Dump:
     """Each thread's merged stack in a core file."""
     options = Options(native=native, locals=locals, gdb=os.fspath(gdb))
-    return take_dump(CoreFile(Path(path)), options)[0]
+    return examine(CoreFile(Path(path), os.fspath(root)), options).dump
 
 
 class Recording:
@@ -107,6 +115,10 @@ class Recording:
     @property
     def facts(self) -> RunFacts:
         return self._reader.facts
+
+    def crashes(self) -> list[Dump]:
+        """For each process that `--on-crash` saw die, its threads' stacks then."""
+        return self._reader.crashes()
 
     def samples(self) -> Iterator[Sample]:
         """Every sample, read from the file as it is needed."""

@@ -112,14 +112,19 @@ HOSTILE_NAMES = (
 
 
 _APP_LINES = {
-
-        9: "def load():",
-        10: "    rows = read('</script><img src=x>')",
-        11: "    return list(rows)"
-    ,
-    14: "def callback(x):", 15: "    return x * x  # the hottest", 18: "def solve():",
-    20: "    c_solve(callback)", 28: "def main():", 30: "    load(), solve()",
-    39: "def archive():", 40: "    zlib.compress(data)", 49: "def nap():", 50: "    poll()",
+    9: "def load():",
+    10: "    rows = read('</script><img src=x>')",
+    11: "    return list(rows)",
+    14: "def callback(x):",
+    15: "    return x * x  # the hottest",
+    18: "def solve():",
+    20: "    c_solve(callback)",
+    28: "def main():",
+    30: "    load(), solve()",
+    39: "def archive():",
+    40: "    zlib.compress(data)",
+    49: "def nap():",
+    50: "    poll()",
 }
 APP = "".join(_APP_LINES.get(number, "") + "\n" for number in range(1, 51))
 

@@ -105,6 +105,7 @@ class _AArch64(Architecture):
     glibc_self_pointer = _GLIBC_KEYS_POINTER, _GLIBC_KEYS
     tid_in_descriptor = (0xD0, 0x20)  # glibc, musl
 
+    fault_address_at = _SIGNAL_CONTEXT_AT - WORD
     entry_rule = Rule.of(_ENTRY, SP)
 
     def __init__(self) -> None:

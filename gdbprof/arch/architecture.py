@@ -57,6 +57,7 @@ class Architecture(ABC):
     glibc_self_pointer: tuple[int, int]  # the word at the first points to the second
     tid_in_descriptor: tuple[int, ...]
 
+    fault_address_at: int  # in the frame that the kernel makes for a signal's handler
     entry_rule: Rule  # at a function's first instruction
 
     @cached_property

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from gdbprof.cli.options.compare import EXIT_STATUS, Criteria, print_report, verdict_options
+from gdbprof.cli.options.compare import EXIT_STATUS, Criteria, verdict_options
+from gdbprof.cli.terminal import print_report
 from gdbprof.comparison import judgement
 from gdbprof.comparison.report import as_json, report
 

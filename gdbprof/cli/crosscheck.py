@@ -16,7 +16,7 @@ import click
 
 from gdbprof.cli.interruptions import Interruptions
 from gdbprof.cli.main import print_error
-from gdbprof.cli.options.compare import EXIT_STATUS, Criteria, print_report, verdict_options
+from gdbprof.cli.options.compare import EXIT_STATUS, Criteria, verdict_options
 from gdbprof.cli.options.destination import Destination
 from gdbprof.cli.options.target import (
     choose_target,
@@ -25,7 +25,7 @@ from gdbprof.cli.options.target import (
     pid_option,
     reading_options,
 )
-from gdbprof.cli.terminal import show, styled
+from gdbprof.cli.terminal import print_report, show, styled
 from gdbprof.comparison.crosscheck.conclusion import conclude, default_duration
 from gdbprof.comparison.crosscheck.peers import PeerRequest, dotted, find_peer
 from gdbprof.comparison.crosscheck.runner import CrosscheckRunner, PeerResult, takes_turns

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from gdbprof.cli.options.compare import EXIT_STATUS, Criteria, print_report, verdict_options
-from gdbprof.cli.terminal import show
+from gdbprof.cli.options.compare import EXIT_STATUS, Criteria, verdict_options
+from gdbprof.cli.terminal import print_report, show
 from gdbprof.comparison import diff_page, diff_report
 from gdbprof.comparison.alignment import align
 from gdbprof.comparison.judgement import judge

@@ -18,10 +18,11 @@ from gdbprof.engines.attached.held import Held
 from gdbprof.engines.core import CoreFile
 from gdbprof.gdb.link import GdbThread, Link
 from gdbprof.gdb.mi import GdbLost
+from gdbprof.model.dumps import Dump, ThreadDump
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Kind, Quality
 from gdbprof.output.text import printable
-from gdbprof.session.dump import Dump, ThreadDump, take_dump
+from gdbprof.session.dump import take_dump
 from gdbprof.session.held import frame_numbers
 from gdbprof.session.options import Options
 from gdbprof.session.pipeline import Unwound

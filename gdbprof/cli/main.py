@@ -20,6 +20,7 @@ COMMANDS = (
     "symbolize",
     "top",
     "dump",
+    "group",
     "explain",
     "diff",
     "compare",

@@ -21,6 +21,7 @@ from gdbprof.cli.options.target import (
     reading_options,
     remote_options,
 )
+from gdbprof.cli.terminal import show
 from gdbprof.cli.views.progress import progress_line
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
@@ -62,6 +63,19 @@ from gdbprof.session.session import Session
 @display_options
 @shaping_options
 @click.option("--wait", is_flag=True, help="Accept a --pid that has not loaded Python yet.")
+@click.option(
+    "--dump-on-stall",
+    "stall",
+    metavar="SECONDS",
+    callback=seconds,
+    help="Write a dump beside the recording when no thread has made progress for this long.",
+)
+@click.option(
+    "--on-crash", is_flag=True, help="Stay attached, and keep all stacks at a fatal signal."
+)
+@click.option(
+    "-l", "--locals", "with_locals", is_flag=True, help="With those two, show variables too."
+)
 @reading_options
 @engine_options
 @click.option("--capture", "--hideprogress", is_flag=True, hidden=True, expose_value=False)
@@ -77,6 +91,9 @@ def record(
     subprocesses: bool,
     tasks: bool,
     wait: bool,
+    stall: float | None,
+    on_crash: bool,
+    with_locals: bool,
     command: tuple[str, ...],
     display: Display,
     selection: Selection,
@@ -94,6 +111,12 @@ def record(
       mpirun -n 4 gdbprof record -o 'run-{rank}.gdbprof' -- python app.py
     """
     target = choose_target(pid, command, remote, root)
+    if with_locals and not (stall or on_crash):
+        raise click.UsageError(
+            "A recording holds no values; --locals is for --on-crash and --dump-on-stall."
+        )
+    if stall and remote:
+        raise click.UsageError("--dump-on-stall needs a process on this machine.")
     options = dataclasses.replace(
         options,
         rate=rate,
@@ -103,6 +126,9 @@ def record(
         subprocesses=subprocesses,
         tasks=tasks,
         wait=wait,
+        stall=stall,
+        on_crash=on_crash,
+        locals=with_locals,
         source=display.source,
         mine=display.mine,
     )
@@ -110,10 +136,16 @@ def record(
     destination.check(pid or 0)
     if destination.may_collide:
         click.echo(
-            "Warning: without {rank} in -o, the ranks overwrite each other's files.", err=True
+            "Warning: without {rank} in -o, the ranks compete for one file's name.", err=True
         )
     with Session(target, destination.recording, options, original_environment()) as session:
         interruptions = Interruptions(session)
+        if session.suffix:
+            click.echo(f"Warning: another gdbprof has that file; this is {session.path}.", err=True)
+        if stall:
+            from gdbprof.cli.stall_dumps import StallDumps
+
+            session.on_stall = StallDumps(session, display).write
         try:
             with progress_line(session) as redraw:
                 session.run(redraw)
@@ -129,9 +161,13 @@ def record(
 def _present(
     session: Session, destination: Destination, display: Display, selection: Selection
 ) -> None:
-    from gdbprof.cli.views.summary import print_summary  # not before the first sample
+    from gdbprof.cli.views.dump_text import dump_lines  # not before the first sample
+    from gdbprof.cli.views.summary import print_summary
 
-    output = destination.output(session.pid)
+    for crash in session.crashes:
+        with ignored(OSError):
+            show("\n".join([*dump_lines(crash, display), ""]), sys.stderr)
+    output = destination.output(session.pid, session.suffix)
     if output:
         try:
             render([session.path], destination.format, output, display, selection)

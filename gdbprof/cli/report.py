@@ -21,13 +21,14 @@ from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import GROUPINGS
 from gdbprof.cli.options.display import display_options, seconds, shaping_options
 from gdbprof.cli.options.target import debug_file_options
-from gdbprof.cli.terminal import show, styled
-from gdbprof.model.errors import CannotWrite, GdbprofError
+from gdbprof.cli.terminal import print_report, show, styled
+from gdbprof.cli.views.dump_text import dump_lines
+from gdbprof.model.errors import GdbprofError
 from gdbprof.model.samples import RunFacts
 from gdbprof.output import questions, remarks, table
 from gdbprof.output.files import writing
 from gdbprof.output.formats import FORMATS, check_output, format_for, suffix_of, write_profile
-from gdbprof.output.spans import Line, plain
+from gdbprof.output.spans import Line, Span, plain
 from gdbprof.output.text import printable
 from gdbprof.recording.reader import open_recording
 from gdbprof.recording.schema import SUFFIX
@@ -76,6 +77,7 @@ _FORMATS_FOR = {
 @click.option(
     "--disassemble", metavar="FUNCTION", help="Show the samples of each of its instructions."
 )
+@click.option("--crash", is_flag=True, help="Show the stacks that `record --on-crash` has kept.")
 @click.option("--by-rank", is_flag=True, help="Keep recordings apart; by default they are summed.")
 @click.option("--from", "start", type=float, default=0, metavar="SECONDS", help="Start here.")
 @click.option("--to", "end", type=float, default=math.inf, metavar="SECONDS", help="End here.")
@@ -102,6 +104,7 @@ def report(
     stalls: float | None,
     callers: str,
     disassemble: str | None,
+    crash: bool,
     by_rank: bool,
     start: float,
     end: float,
@@ -145,6 +148,9 @@ def report(
         )
     _check_questions(format, display, by, contention, stalls, callers, disassemble)
     paths = _expand(recordings)
+    if crash:
+        _put_table(_crashes(paths, display), output, paths)
+        return
     runs = [_facts(path) for path in paths]
     selection = dataclasses.replace(
         selection,
@@ -214,6 +220,17 @@ def _check_questions(
             )
 
 
+def _crashes(paths: Sequence[Path], display: Display) -> list[Line]:
+    lines: list[str] = []
+    for path in paths:
+        with open_recording(path) as recording:
+            for each in recording.crashes():
+                lines += [*[""] * bool(lines), *dump_lines(each, display)]
+    if not lines:
+        raise GdbprofError("No crash was recorded.", "Record with --on-crash.")
+    return [[Span(click.unstyle(line))] for line in lines]
+
+
 def _given(parameter: str) -> bool:
     source = click.get_current_context().get_parameter_source(parameter)
     return source is ParameterSource.COMMANDLINE
@@ -271,12 +288,7 @@ def _put_table(lines: Sequence[Line], output: Path | None, paths: Sequence[Path]
         with writing(output) as out:
             out.write(plain(lines).encode())
         return
-    try:
-        show("\n".join("".join(styled(*span) for span in line) for line in lines), sys.stdout)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise CannotWrite("the table", error.strerror or str(error)) from None
+    print_report(lines)
 
 
 def _put_file(profile: Profile, runs: Sequence[RunFacts], format: str, output: Path) -> None:

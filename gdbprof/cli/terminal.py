@@ -10,12 +10,14 @@ import sys
 import termios
 import time
 import tty
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
 import click
 
+from gdbprof.model.errors import CannotWrite
 from gdbprof.model.log import ignored
+from gdbprof.output.spans import Line
 
 _STYLES: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},
@@ -39,6 +41,17 @@ def show(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
     text = text.encode(encoding, "replace").decode(encoding)
     click.echo(text, stream, color=stream.isatty() and not plain)
+
+
+def print_report(report: str | Iterable[Line]) -> None:
+    if not isinstance(report, str):
+        report = "\n".join("".join(styled(*span) for span in line) for line in report)
+    try:
+        show(report, sys.stdout)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise CannotWrite("the report", error.strerror or str(error)) from None
 
 
 @contextlib.contextmanager

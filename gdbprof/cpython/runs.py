@@ -104,7 +104,7 @@ class Decoder:
             return False
         leaf = next(iter(state.chain.values()))
         code = copy.codes.get(leaf[self._code])
-        return bool(code and not code.is_compiled and self._offset(code, leaf[self._position]) < 0)
+        return bool(code and not code.is_compiled and self.offset(code, leaf[self._position]) < 0)
 
     def _decode_state(self, state: StateCopy, copy: PythonCopy, runs: list[Run]) -> None:
         """Add the runs, leaf first. What was read before any damage stays in `runs`."""
@@ -224,11 +224,12 @@ class Decoder:
         position = raw[self._position]
         frame = code.function if code.is_compiled else code.frames.get(position)
         if frame is None and not code.is_trampoline:
-            offset = self._offset(code, position)
+            offset = self.offset(code, position)
             frame = code.frames[position] = code.frame_at(offset, self._conventions.line_table)
         return frame
 
-    def _offset(self, code: Code, position: int) -> int:
+    def offset(self, code: Code, position: int) -> int:
+        """In bytes, of the instruction that a raw frame is at."""
         layout = self._layout
         if self._conventions.anchor == "held":
             return position * self._conventions.index_scale

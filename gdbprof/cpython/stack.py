@@ -157,6 +157,12 @@ class StackReader:
         shims = self._conventions.shim_owners
         return [address for address, raw in chain.items() if raw[self._flag] not in shims]
 
+    def code_of(self, raw: tuple[int, ...]) -> int:
+        return raw[self._code] & ~TAG_BITS
+
+    def offset_of(self, raw: tuple[int, ...], code: Code) -> int:
+        return self.decoder.offset(code, raw[self._position])
+
     def frames_of(self, python: PythonCopy, code: int) -> Iterator[int]:
         """The addresses of the frames that run a code object, innermost first."""
         frames = (frame for state in python.states for frame in state.chain.items())

@@ -7,13 +7,14 @@ still, and `decode` gives the result. None of them can fail: what cannot be read
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from gdbprof.arch import Architecture
 from gdbprof.cpython.code import Code
 from gdbprof.cpython.concurrency import weaving
 from gdbprof.cpython.concurrency.greenlets import Greenlets, GreenletsCopy, Heap
+from gdbprof.cpython.concurrency.locks import Locks
 from gdbprof.cpython.concurrency.loop_turns import LoopTurns
 from gdbprof.cpython.concurrency.tasks import Tasks, TasksCopy
 from gdbprof.cpython.concurrency.thread_names import ThreadNames
@@ -42,6 +43,7 @@ class ExtrasOptions(NamedTuple):
     suspended: bool = False  # with `tasks`: read suspended tasks and greenlets too
     as_tree: bool = False  # give them as `Extras.tasks`, and not as stacks
     locals: bool = False
+    waits: bool = False  # what each thread waits for
 
     @property
     def limit(self) -> int:
@@ -82,6 +84,10 @@ class ThreadExtras:
         self._tasks = Tasks(objects, stacks, cache)
         self._greenlets = Greenlets(objects, stacks, cache)
         self.loops = LoopTurns(objects, stacks, cache)
+
+    @cached_property
+    def locks(self) -> Locks:
+        return Locks(self._objects, self._stacks)
 
     def name(self, states: Sequence[ThreadState], main: int) -> str:
         """`main` is the first interpreter."""

@@ -23,6 +23,7 @@ from gdbprof.model.mappings import Mapping
 _SYMBOL = struct.Struct("<IBxHQQ")
 _RELOCATION = struct.Struct("<QIIq")
 _FUNCTION_TYPES = (0, 2, 10)  # untyped (assembly), function, indirect function
+_OBJECT_TYPE = 1
 _MAPPING_SYMBOLS = (b"$x", b"$d")  # on aarch64, they only mark where code and data begin
 
 
@@ -168,6 +169,14 @@ class ElfFile:
                     address += self._bases[section] if section < len(self._bases) else 0
                     if size or not name.startswith(_MAPPING_SYMBOLS):
                         yield Symbol(name.decode(errors="backslashreplace"), address, size)
+
+    def variable_at(self, address: int) -> Symbol | None:
+        for table, names in self._tables():
+            for place, info, section, start, size in _SYMBOL.iter_unpack(table):
+                if 0 <= address - start < size and section and info & 15 == _OBJECT_TYPE:
+                    name = names[place : names.find(b"\0", place)].partition(b"@")[0]
+                    return Symbol(name.decode(errors="backslashreplace"), start, size)
+        return None
 
     def relocated(self, section: str) -> Iterator[tuple[int, int]]:
         """In a relocatable object: offsets in the section, and the address that each refers to."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gdbprof.arch import host_architecture
@@ -18,7 +19,16 @@ from gdbprof.linux import access, trials
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import clean_text
 
-Source = int | Sequence[str] | CoreFile | Remote | Held  # an int is a pid, and words are a command
+
+@dataclass(frozen=True, slots=True)
+class Several:
+    """Processes that need not be related, for a dump."""
+
+    pids: tuple[int, ...]
+
+
+# An int is a pid, and words are a command.
+Source = int | Sequence[str] | CoreFile | Remote | Held | Several
 _GDB = Means(perf=False, ptrace=False, gdb=True)
 _log = logging.getLogger(__name__)
 
@@ -43,6 +53,8 @@ def open_engine(
         _check_remote(options)
         _log.info("engine: gdb, since the process is remote")
         return ProbeEngine(source, _GDB, options)
+    pids = source.pids if isinstance(source, Several) else ()
+    source = source.pids[0] if isinstance(source, Several) else source
     if isinstance(source, str) or (not isinstance(source, int) and not source):
         raise GdbprofError("There is no command to run.", "Give it as a list of words.")
     if not isinstance(source, int) and (program := shutil.which(source[0])):
@@ -52,8 +64,24 @@ def open_engine(
     _log.info("engine: %s, %s", means.name, why)
     if not any(means):
         options = options._replace(copy=options.copy._replace(native=False))
-    target = source if isinstance(source, int) else StartedCommand(source, environment)
+    if options.on_crash:
+        _check_staying(means, options, source if isinstance(source, int) else None)
+    target = pids or (source,) if isinstance(source, int) else StartedCommand(source, environment)
     return ProbeEngine(target, means, options, why if is_fallback else "")
+
+
+def _check_staying(means: Means, options: SamplingOptions, pid: int | None) -> None:
+    if options.nonblocking:
+        raise GdbprofError("--on-crash stops a thread at each signal.", "Leave out --nonblocking.")
+    obstacle = obstacle_to("ptrace", None)
+    why = f", and {obstacle.cause}" if obstacle else ""
+    if means.gdb or obstacle:
+        raise GdbprofError(
+            f"--on-crash needs the perf or the ptrace engine{why}.",
+            "Leave it out, and read a core file with `gdbprof dump --core`.",
+        )
+    if pid:
+        access.check_untraced(pid, access.check_process(pid))
 
 
 def _check_remote(options: SamplingOptions) -> None:
@@ -61,6 +89,7 @@ def _check_remote(options: SamplingOptions) -> None:
         f"--engine {options.engine}": options.engine not in ("auto", "gdb"),
         "--nonblocking": options.nonblocking,
         "--kernel": options.kernel,
+        "--on-crash": options.on_crash,
         "--subprocesses": options.subprocesses,
     }
     for flag in filter(unfit.get, unfit):

@@ -12,7 +12,7 @@ from gdbprof.builds.interpreter import InterpreterFinder, NoLayout
 from gdbprof.engines.engine import Message, OnImage, SamplingOptions, Wish
 from gdbprof.engines.launch import StartedCommand
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.snapshots import Ended, Moment, Note, Snapshot, Started, Tick
+from gdbprof.model.snapshots import Ended, Fatal, Moment, Note, Snapshot, Started, Tick
 from gdbprof.targets.core import Core
 from gdbprof.targets.reader import TargetReader
 
@@ -47,7 +47,7 @@ class CoreEngine:
         on_image(image := self._reader.image(), core)
         snapshots = list(map(self._snapshot, core.thread_ids()))
         notes = map(Note, self._notes(missing, snapshots))
-        tick = Tick(_MOMENT, 0, [image, *snapshots, *notes], [])
+        tick = Tick(_MOMENT, 0, [image, *snapshots, *notes, *self._fatal()], [])
         self._messages += Started(core.pid, 0.0), tick, Ended(0.0, True, None)
 
     def get(self, timeout: float) -> Message:
@@ -74,6 +74,12 @@ class CoreEngine:
             raise GdbprofError(f"{path} is cut off.", _WHOLE_CORE)
         if found:
             raise NoLayout(found.build, self._finder.layout)
+        if self._core.lacks_headers and not self._core.root:
+            raise GdbprofError(
+                f"{path} has no ELF headers (coredump_filter lacked bit 4), so nothing shows which"
+                " builds it ran.",
+                "If the files here are the same, add --root /; else name a copy with --root DIR.",
+            )
         if missing:
             needed = next((n for n in missing if "python" in n.rpartition("/")[2]), missing[0])
             raise GdbprofError(
@@ -90,6 +96,11 @@ class CoreEngine:
         yield from (note for snapshot in snapshots for note in snapshot.notes)
         if self._core.is_truncated:
             yield f"The core file is cut off. {_WHOLE_CORE}"
-        tid, number, _ = next(iter(self._core.threads.values()))
-        if 0 < number < signal.NSIG and number != signal.SIGSTOP:
-            yield f"Thread {tid} got signal {number} ({signal.strsignal(number)})."
+        if self._core.lacks_headers:
+            yield "The core has no ELF headers, so the files under --root are taken on trust."
+
+    def _fatal(self) -> Iterator[Fatal]:
+        core = self._core
+        tid, number, _ = next(iter(core.threads.values()))
+        if 0 < number < signal.NSIG and number not in (signal.SIGSTOP, signal.SIGINT):  # gcore's
+            yield Fatal(core.pid, tid, number, *core.signal_details)

@@ -37,6 +37,8 @@ class SamplingOptions(NamedTuple):
     gdb: str = "gdb"  # the program, for that engine
     nonblocking: bool = False  # never stop a thread
     kernel: bool = False  # also take the kernel's frames
+    on_crash: bool = False  # stay attached, and send all stacks at a fatal signal
+    crash_locals: bool = False
     copy: CopyOptions = CopyOptions()
     builds: BuildOptions = BuildOptions()
 

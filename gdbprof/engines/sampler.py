@@ -101,6 +101,7 @@ class Holder(Protocol):
 class _Thread:
     name: str = ""  # from `threading`, or else the kernel's
     signature: Hashable = None  # of the sleep in which it was last found
+    last_sleep: Hashable = None  # likewise, even if its copy cannot be used again
     was_sent: bool = False  # a snapshot of that sleep
     has_loop: bool = False  # an event loop
 
@@ -251,6 +252,8 @@ class Sampler:
             return [self._again(request, "its chain of Python frames was half made")]
         self.announce(reader.image() if is_current else reader.image()._replace(mappings=mappings))
         thread = self._thread(reader, tid)
+        snapshot = snapshot._replace(has_run=signature is None or signature != thread.last_sleep)
+        thread.last_sleep = signature
         thread.signature = signature if copy.is_reusable and not snapshot.python.damage else None
         thread.was_sent = True
         thread.has_loop |= snapshot.turns.has_loop

@@ -22,13 +22,14 @@ from gdbprof.arch import Architecture
 from gdbprof.elf.file import ElfFile, memory_file
 from gdbprof.gdb import executable
 from gdbprof.gdb.mi import CommandFailed, Gdb, GdbLost
-from gdbprof.gdb.stub import CODE_LIMIT, LISTED_AT, LOW_BITS, Machine, Stub
+from gdbprof.gdb.stub import CODE_LIMIT, LISTED_AT, LOW_BITS, FrameState, Machine, Stub
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import clean_text
 from gdbprof.model.instructions import Instruction
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import WORD
 from gdbprof.model.rules import Formula, Rule
+from gdbprof.model.snapshots import Variable
 
 _SLOT = 1 << 33  # bytes of address space for each library
 _PATIENCE = 10.0  # seconds for an answer, and one more for each megabyte of a library's files
@@ -173,11 +174,9 @@ class Resolver:
     def _step(
         self, binary: Binary, address: int, low_bits: Sequence[int] = (), loaded: int = 0
     ) -> tuple[list[Call], Rule | None]:
-        flush = "maintenance flush register-cache" if self.version >= (11,) else "flushregs"
-
         def question(base: int) -> list[Any]:
             self._machine.reset(base + address, low_bits, loaded)
-            return ["step", [self.arch.registers, flush]]
+            return ["step", [self.arch.registers, self._flush]]
 
         reply = self._ask(binary, question)
         if reply is None:
@@ -191,6 +190,27 @@ class Resolver:
         lost = None if reply["signal"] else self.arch.link  # the call has overwritten it
         changes = [(n, f) for n, f in enumerate(formulas) if f != Formula(n, (0,)) and n != lost]
         return calls, Rule.of(changes, self.arch.sp, reply["signal"])
+
+    @property
+    def _flush(self) -> str:
+        return "maintenance flush register-cache" if self.version >= (11,) else "flushregs"
+
+    def variables(self, binary: Binary, address: int, state: FrameState) -> list[list[Variable]]:
+        """gdb is shown the frame's registers and a copy of memory. It can run nothing."""
+
+        def question(base: int) -> list[Any]:
+            self._machine.reset(base + address)
+            self._machine.real = state
+            return ["variables", [self._flush]]
+
+        try:
+            calls = self._ask(binary, question) or []
+        finally:
+            self._machine.reset(0)
+        return [
+            [Variable(clean_text(n), clean_text(v), is_argument) for n, v, is_argument in call]
+            for call in calls
+        ]
 
     def disassemble(self, code: bytes, address: int) -> list[tuple[int, int, Instruction]]:
         """Any bytes, as if they lay at the address. Each instruction has its start and its end."""

@@ -17,7 +17,8 @@ from __future__ import annotations
 import re
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from gdbprof.arch import Architecture
 from gdbprof.model.memory import WORD
@@ -38,6 +39,13 @@ _REPLIES = {
 }
 
 
+class FrameState(NamedTuple):
+    """A real frame, which gdb is shown for the values of its variables."""
+
+    registers: Sequence[int | None]
+    read: Callable[[int, int], bytes]
+
+
 class Machine:
     def __init__(self, arch: Architecture) -> None:
         self._arch = arch
@@ -50,6 +58,7 @@ class Machine:
     def reset(self, pc: int, low_bits: Sequence[int] = (), loaded: int = 0) -> None:
         """`low_bits` are those of each register, and then `loaded` those of each word."""
         self.pc = pc
+        self.real: FrameState | None = None
         self._low_bits, self._loaded = low_bits, loaded if low_bits else 1
         self._origins = [None] * len(self._arch.registers)
         self._values.clear()
@@ -62,11 +71,13 @@ class Machine:
         region = (value - CODE_LIMIT) // _REGION
         return region if 0 <= region < len(self._origins) else None
 
-    def registers(self) -> list[int]:
-        return [
-            self.pc if n == self._arch.pc else self._middle(n)
-            for n in range(len(self._arch.registers))
-        ]
+    def registers(self) -> list[int | None]:
+        own = (
+            self.real.registers
+            if self.real
+            else map(self._middle, range(len(self._arch.registers)))
+        )
+        return [self.pc if n == self._arch.pc else value for n, value in enumerate(own)]
 
     def word(self, address: int) -> int:
         if self._region(address) is None or len(self._origins) >= _MAX_REGIONS:
@@ -79,6 +90,8 @@ class Machine:
     def read(self, address: int, size: int) -> bytes:
         if 0 <= address - LISTED_AT < len(self.listed):
             return self.listed[address - LISTED_AT :][:size].ljust(size, b"\0")
+        if self.real:
+            return self.real.read(address, size)
         first = address - (address - self._loaded) % WORD
         words = [self.word(at) for at in range(first, address + size, WORD)]
         return struct.pack(f"<{len(words)}Q", *words)[address - first :][:size]
@@ -123,11 +136,15 @@ class Stub:
 
     def _reply(self, packet: bytes) -> bytes:
         if packet == b"g":
-            registers = self._machine.registers()
-            return struct.pack(f"<{len(registers)}Q", *registers).hex().encode()
+            return b"".join(
+                b"x" * 2 * WORD
+                if value is None
+                else struct.pack("<Q", value % (1 << 64)).hex().encode()
+                for value in self._machine.registers()
+            )
         if packet.startswith(b"m"):
             address, size = (int(number, 16) for number in packet[1:].split(b","))
-            return self._machine.read(address, size).hex().encode()
+            return self._machine.read(address, size).hex().encode() or b"E01"
         if packet.startswith((b"H", b"T")):
             return b"OK"
         return _REPLIES.get(packet.partition(b":")[0], b"")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from gdbprof.arch import Unsupported, host_architecture
@@ -13,6 +15,7 @@ from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
 
 CAP_SYS_PTRACE = 19
+_OUR_OWN = re.compile(r"\bgdbprof (?:dump|record|top) |from gdbprof\.engines\.probe import")
 
 
 class NoSuchProcess(GdbprofError):
@@ -54,6 +57,25 @@ class NotPython(GdbprofError):
 def _looks_like_python(pid: int) -> bool:
     mappings = maps.parse_code(proc.read_file(f"/proc/{pid}/maps"))
     return any(os.path.basename(m.path).startswith(("python", "libpython")) for m in mappings)
+
+
+def pythons_matching(is_match: Callable[[str], bool]) -> tuple[list[int], list[GdbprofError]]:
+    """Those that can be read, and what stands in the way of the others. gdbprof's own are none."""
+    found, obstacles = [], []
+    for pid in sorted(proc.pids()):
+        with ignored(OSError):
+            command = proc.command(pid)
+            if pid == os.getpid() or not is_match(command) or _OUR_OWN.search(command):
+                continue
+            try:
+                if _looks_like_python(pid):
+                    check_process(pid)
+                    found.append(pid)
+            except PermissionError:
+                obstacles += [no_permission(pid)] * ("python" in command)
+            except GdbprofError as error:
+                obstacles.append(error)
+    return found, obstacles
 
 
 def check_process(pid: int) -> int:

@@ -103,6 +103,12 @@ def command(pid: int) -> str:
     return parse_command(read_file(f"/proc/{pid}/cmdline")) or stat(pid).name
 
 
+def environment(pid: int | str) -> dict[bytes, bytes]:
+    """As its program got it."""
+    pairs = (entry.partition(b"=") for entry in read_file(f"/proc/{pid}/environ").split(b"\0"))
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
 def threads(pid: int) -> list[int]:
     return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
 

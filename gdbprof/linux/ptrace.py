@@ -3,6 +3,7 @@
 A thread is seized for each sample and let go after it. Unlike PTRACE_ATTACH, seizing sends no
 signal, so there is nothing to leave behind: if the probe dies, the kernel resumes the thread.
 Between samples the target is not traced at all, and its signals, forks and job control are its own.
+Only to catch a crash does it stay seized; then each signal is passed on as it comes.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import contextlib
 import ctypes
 import errno
 import os
+import struct
 import threading
 import time
 from signal import SIGTRAP
@@ -22,6 +24,7 @@ from gdbprof.model.log import ignored
 from gdbprof.model.memory import WORD
 
 _ATTACH, _DETACH, _GETREGSET, _SEIZE, _INTERRUPT = 16, 17, 0x4204, 0x4206, 0x4207
+_CONT, _GETSIGINFO, _LISTEN, _TRACE_CLONES = 7, 0x4202, 0x4208, 8
 _WALL = 0x40000000
 _EVENTS = os.WEXITED | os.WNOHANG | _WALL  # a tracer is told of stops without asking
 
@@ -49,22 +52,28 @@ class Interrupter:
     waits for the exec. So that neither waits for ever, a second thread reaps meanwhile.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stays: bool = False) -> None:
+        self._options = _TRACE_CLONES * stays
         self._seizing = 0  # the process in which a seizure is under way
         self._reaper = threading.Thread(target=self._reap, daemon=True)
 
     def interrupt(self, pid: int, tid: int) -> None:
         """Ask a thread to stop. Raises ProcessLookupError or PermissionError."""
-        if tid != pid and not self._reaper.ident:  # an exec itself reaps the first thread
-            self._reaper.start()
-        self._seizing = pid
-        failure = _blocking_ptrace(_SEIZE, tid, 0, 0) and ctypes.get_errno()
-        self._seizing = 0
+        failure = self.seize(pid, tid)
         if not _ptrace(_INTERRUPT, tid, 0, 0):  # also if it was ours already, by another id
             return
         if not failure:  # it has ended, or an exec has given it the process's id
             _ptrace(_INTERRUPT, pid, 0, 0)
         raise OSError(failure or errno.ESRCH, f"thread {tid} cannot be stopped")
+
+    def seize(self, pid: int, tid: int) -> int:
+        """This does not stop it. Returns the number of an error, or zero."""
+        if tid != pid and not self._reaper.ident:  # an exec itself reaps the first thread
+            self._reaper.start()
+        self._seizing = pid
+        failure = _blocking_ptrace(_SEIZE, tid, 0, self._options) and ctypes.get_errno()
+        self._seizing = 0
+        return int(failure)
 
     def _reap(self) -> None:
         while True:
@@ -90,14 +99,14 @@ def is_seized(tid: int) -> bool:
     return not _ptrace(_INTERRUPT, tid, 0, 0)
 
 
-def next_stop() -> Stop | int | None:
+def next_stop(tid: int = 0) -> Stop | int | None:
     """A thread that has stopped, the id of one that has ended, or None.
 
     WNOWAIT matters: collecting a stop would take its signal out of the kernel's hands, and the
     signal would be lost if the probe were killed before `release`.
     """
     try:
-        event = os.waitid(os.P_ALL, 0, _EVENTS | os.WNOWAIT)
+        event = os.waitid(os.P_PID if tid else os.P_ALL, tid, _EVENTS | os.WNOWAIT)
     except ChildProcessError:
         return None
     if event is None:
@@ -123,3 +132,20 @@ def registers(tid: int, arch: Architecture) -> list[int] | None:
 
 def release(stop: Stop) -> None:
     _ptrace(_DETACH, stop.tid, 0, stop.signal)
+
+
+def resume(stop: Stop) -> None:
+    """Like `release`, but it stays seized."""
+    _ptrace(_LISTEN if stop.is_job_stop else _CONT, stop.tid, 0, stop.signal)
+
+
+def signal_details(tid: int) -> tuple[int | None, int]:
+    """Of the signal that it has stopped for: si_code, and a fault's address or the sender's pid."""
+    if _ptrace(_GETSIGINFO, tid, 0, ctypes.addressof(_buffer)):
+        return None, 0
+    return parse_signal_details(bytes(_buffer))
+
+
+def parse_signal_details(siginfo: bytes) -> tuple[int, int]:
+    code, address = struct.unpack_from("<8xi4xQ", siginfo)
+    return code, address if code > 0 else address & 0xFFFFFFFF

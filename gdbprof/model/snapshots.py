@@ -8,6 +8,7 @@ from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Frame, PythonStack, Reason
 from gdbprof.model.mappings import Mapping
 from gdbprof.model.samples import Process, State, Status
+from gdbprof.model.waits import Blockage
 
 
 class Moment(NamedTuple):
@@ -45,6 +46,7 @@ class NativeCopy(NamedTuple):
     stacks: tuple[Block, ...]  # a second one if the thread is on an alternate stack
     truncated: bool  # the stack goes on beyond the copy
     registered: tuple[Registered, ...] = ()  # the objects whose code may be on it
+    pointees: tuple[Block, ...] = ()  # what its words point to, if the process is about to die
 
 
 class Variable(NamedTuple):
@@ -99,6 +101,8 @@ class Snapshot(NamedTuple):
     lacks_registers: bool = False  # so its native frames, though asked for, are not there
     turns: Turns = Turns()
     is_bystander: bool = False
+    has_run: bool = True  # since its last snapshot, or maybe so
+    blockage: Blockage | None = None  # for a dump
 
     @property
     def was_copied(self) -> bool:
@@ -133,7 +137,18 @@ class CutCall(NamedTuple):
         return f"A stop made a call of {self.name} return early."
 
 
-Event = Image | Snapshot | Gone | Note | CutCall
+class Fatal(NamedTuple):
+    """A signal that ends a process."""
+
+    pid: int
+    tid: int
+    signal: int
+    code: int | None = None  # si_code: above zero for a fault, and else it was sent
+    address: int = 0  # of a fault; or the pid of the sender
+    snapshots: tuple[Snapshot, ...] = ()  # of all its threads, unless they come by themselves
+
+
+Event = Image | Snapshot | Gone | Note | CutCall | Fatal
 
 
 class Tick(NamedTuple):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Sequence
 
 from gdbprof.analysis.overview import Overview
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.spinning import BLAS_IDLE, OPENMP_BARRIER
+from gdbprof.model.dumps import signal_name
 from gdbprof.model.frames import Quality
 from gdbprof.model.samples import Gil, RunFacts, State
 
@@ -114,17 +114,10 @@ def _warnings(run: RunFacts) -> list[str]:
             " short count. --nonblocking never stops a thread."
         )
     if run.exit_code is not None and run.exit_code < 0:
-        found.append(f"The target was killed by {_signal_name(-run.exit_code)}.")
+        found.append(f"The target was killed by {signal_name(-run.exit_code)}.")
     if not run.complete:
         found.append("The recording is unfinished: it is still being written, or was cut off.")
     return found
-
-
-def _signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"
 
 
 def why_empty(overview: Overview, selection: Selection) -> str:

@@ -19,7 +19,7 @@ _ADDED = {
         "traits": "0",
     }
 }
-_ADDED_TABLES = {"sources": 2}
+_ADDED_TABLES = {"sources": 2, "crashes": 2}
 _SPLIT = re.compile(r"\.part\.\d+| \[clone \.part\.\d+\]")
 
 

@@ -8,6 +8,7 @@ Equal frames or stacks may have different ids, so add them up by value.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import operator
 import os
 from array import array
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from gdbprof.model import frames as data
+from gdbprof.model.dumps import Crash, Dump, ThreadDump
 from gdbprof.model.frames import Frame, NativeStack, PythonStack, Quality, Reason
 from gdbprof.model.samples import Gil, Process, RunFacts, Sample, State, Status, Thread, Trait
 from gdbprof.model.sources import SourceFile
@@ -156,6 +158,31 @@ class RecordingReader:
         rows: dict[int, SourceFile] = {}
         self._load("sources", "file, path, digest, text", rows, _source)
         return {source.file: source for source in rows.values()}
+
+    def crashed_threads(self) -> list[tuple[int, int, int, Crash | None]]:
+        """The ids of each one's thread, status and merge, and the crash if it got the signal."""
+        rows: dict[int, Row] = {}
+        self._load("crashes", "thread, status, merge, crash", rows, tuple)
+        lasts = len(self.threads), len(self.statuses), len(self.merges.stacks) - 1
+        with self._checking("crashes"):
+            for row in rows.values():
+                for value, last in zip(row, lasts, strict=False):
+                    validation.check_ids([validation.integer(value)], 1, last)
+            return [(a, b, c, validation.crash(crash)) for a, b, c, crash in rows.values()]
+
+    def crashes(self) -> list[Dump]:
+        """For each process that crashed, its threads' stacks then."""
+        found: list[Dump] = []
+        for thread, status, merge, crash in self.crashed_threads():
+            stack = self.stack(self.merges.stacks[merge])
+            grade = self.merges.verdicts[self.merges.verdict_ids[merge]]
+            each = ThreadDump(
+                self.threads[thread], self.statuses[status], stack, *grade, ((),) * len(stack), ()
+            )
+            if crash or not found:
+                found.append(Dump((), crash=crash, host=self.facts.host))
+            found[-1] = dataclasses.replace(found[-1], threads=(*found[-1].threads, each))
+        return found
 
     def samples(self, after: int = 0) -> Iterator[Sample]:
         """Without bystanders."""

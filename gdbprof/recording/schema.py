@@ -31,5 +31,6 @@ CREATE TABLE merges (
     id INTEGER PRIMARY KEY, stack, verdict, native_stack, python_stack, parents, below
 );
 CREATE TABLE sources (id INTEGER PRIMARY KEY, file, path, digest, text);
+CREATE TABLE crashes (id INTEGER PRIMARY KEY, thread, status, merge, crash);
 CREATE TABLE samples (time, tick, thread, status, merge, pause, weight);
 """

@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
+from gdbprof.model.dumps import Crash
 from gdbprof.model.frames import Piece, Reason, Stage, clean_text
 from gdbprof.model.samples import RunFacts
 
@@ -42,6 +43,25 @@ def pieces(value: object, frames: int) -> tuple[Piece | None, ...]:
     except (TypeError, LookupError, RecursionError):
         raise ValueError("a list of pieces is malformed") from None
     return tuple(each or None for each in found[:frames])
+
+
+def crash(value: object) -> Crash | None:
+    if value is None:
+        return None
+    try:
+        pid, tid, number, cause, at, instruction, place = json.loads(text(value))
+    except (TypeError, RecursionError):
+        raise ValueError("a crash is malformed") from None
+    where = None if at is None else address(at)
+    return Crash(
+        integer(pid),
+        integer(tid),
+        integer(number),
+        text(cause),
+        where,
+        text(instruction),
+        text(place),
+    )
 
 
 def item(rows: Sequence[T], row_id: object) -> T:

@@ -9,14 +9,17 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from gdbprof.model.dumps import Crash
 from gdbprof.model.errors import CannotWrite
 from gdbprof.model.frames import CodeLocation, Frame, Merge, NativeStack, PythonStack, Reason
 from gdbprof.model.samples import NO_TRAITS, RunFacts, Status, Thread, Trait
 from gdbprof.model.sources import SourceFile
+from gdbprof.recording.claim import claim
 from gdbprof.recording.reader import RecordingReader
 from gdbprof.recording.schema import APPLICATION_ID, FORMAT_VERSION, TABLES
 
@@ -55,15 +58,12 @@ class RecordingWriter:
     def __init__(self, path: Path, facts: RunFacts) -> None:
         self.path = path
         names = "processes threads statuses texts frames stacks sites"
-        names += " native_stacks python_stacks verdicts merges sources"
+        names += " native_stacks python_stacks verdicts merges sources crashes"
         self._tables = {name: _Table() for name in names.split()}
         self._frame_ids: dict[Frame, int] = {}
         self._samples: list[Row] = []
         with self._writing():
-            # A journal left by a killed run would be rolled back into the new file.
-            for stale in (path, path.with_name(path.name + "-journal")):
-                stale.unlink(missing_ok=True)
-            path.touch()
+            self._claim = claim(path)
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             # A rollback journal works on the network file systems of clusters; WAL does not.
             self._db.executescript(
@@ -84,6 +84,11 @@ class RecordingWriter:
     def add_source(self, source: SourceFile) -> None:
         """It replaces what was said of that file before."""
         self._tables["sources"].id(source)
+
+    def add_crashed_thread(self, thread: int, status: int, merge: int, crash: Crash | None) -> None:
+        """The one that got the signal has the crash, and its process's other threads follow it."""
+        details = crash and json.dumps(dataclasses.astuple(crash))
+        self._tables["crashes"].id((thread, status, merge, details))
 
     def merge_id(self, merge: Merge, native: NativeStack, python: PythonStack) -> int:
         native_id = python_id = 0
@@ -135,6 +140,8 @@ class RecordingWriter:
         }
         for source in recording.sources().values():
             self.add_source(source)
+        for thread, status, merge, crash in recording.crashed_threads():
+            self.add_crashed_thread(threads[thread], statuses[status], merge_id(merge), crash)
         for page in recording.columns():
             for time, tick, thread, status, merge, *rest in zip(*page, strict=True):
                 ids = threads[thread], statuses[status], merge_id(merge)
@@ -164,6 +171,9 @@ class RecordingWriter:
 
     def close(self) -> None:
         self._db.close()
+        if self._claim >= 0:
+            os.close(self._claim)
+            self._claim = -1
 
     def _store_facts(self, facts: RunFacts) -> None:
         rows = [(name, json.dumps(value)) for name, value in dataclasses.asdict(facts).items()]

@@ -1,64 +1,115 @@
-"""Every thread's stack at one moment, from a live process or a core file."""
+"""Every thread's stack at one moment, from live processes or a core file, and why they wait."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import dataclasses
+import socket
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from gdbprof.analysis.listings import fits
-from gdbprof.engines.choice import Source
+from gdbprof.analysis.deadlocks import WaitGraph
+from gdbprof.engines.choice import Several, Source
+from gdbprof.engines.engine import Remote
 from gdbprof.linux import access
-from gdbprof.model.errors import NothingCopied
-from gdbprof.model.frames import Frame, Kind, Quality, Reason
-from gdbprof.model.samples import Status, Thread
-from gdbprof.model.snapshots import CutCall, Image, Note, Snapshot, Task, Variable
-from gdbprof.model.sources import Home
+from gdbprof.linux.ranks import rank_of
+from gdbprof.linux.threads import LiveThread
+from gdbprof.model.dumps import Dump
+from gdbprof.model.errors import GdbprofError, NothingCopied
+from gdbprof.model.log import ignored
+from gdbprof.model.snapshots import CutCall, Fatal, Image, Note, Snapshot
+from gdbprof.model.waits import Blockage, Holder
 from gdbprof.session.options import Options
 from gdbprof.session.pipeline import Pipeline, Unwound
-from gdbprof.session.source_files import SourceFiles
-from gdbprof.stacks.merge import gap
-from gdbprof.stacks.plumbing import tidy_merge
+from gdbprof.session.thread_dumps import crashed, source_lines, thread_dump
+from gdbprof.session.waits import Seen, wait_graph
+
+SECOND_LOOK = 0.5  # seconds in which no thread of a deadlock may run
 
 
-@dataclass(frozen=True, slots=True)
-class ThreadDump:
-    thread: Thread
-    status: Status
-    stack: tuple[Frame, ...]  # merged, root first, plumbing included
-    quality: Quality
-    reason: Reason | None
-    locals: tuple[tuple[Variable, ...], ...]  # for each frame of `stack`, if they were asked for
-    tasks: tuple[Task, ...]  # its event loop's, and its suspended greenlets, likewise
-
-
-@dataclass(frozen=True, slots=True)
-class Dump:
-    threads: tuple[ThreadDump, ...]
-    notes: tuple[str, ...] = ()
-    source: Mapping[tuple[str, int], str] = field(
-        default_factory=dict
-    )  # by file and line, if asked for
+class Examined(NamedTuple):
+    dump: Dump
+    stacks: list[Unwound]  # for each of its threads, the two that were merged
+    graph: WaitGraph
 
 
 def take_dump(source: Source, options: Options) -> tuple[Dump, list[Unwound]]:
-    """The dump, and for each of its threads the two stacks that were merged.
+    """A live process's threads are copied one after another, within a few milliseconds."""
+    return _look(source, options)[:2]
 
-    A live process's threads are copied one after another, within a few milliseconds.
+
+def examine(source: Source, options: Options) -> Examined:
+    """A dump with its waits, and with the cycles among them that a second look confirms.
+
+    Threads are not read at one moment, so a busy program can seem to have a cycle.
     """
-    taken, homes = [], {}
+    options = dataclasses.replace(options, waits=True)
+    dump, stacks, graph = _look(source, options)
+    cycles, moved = graph.cycles(), set[Holder]()
+    if cycles and isinstance(source, int | Several | Remote):
+        behind = set[Holder]().union(*map(graph.behind, cycles))
+        # A waiter for the GIL wakes to ask again, but cannot go on while the holder stays blocked.
+        still = [t for t in behind & graph.stuck if graph.wait(t).kind != "GIL"]
+        before = _run_counts(() if isinstance(source, Remote) else still)
+        time.sleep(SECOND_LOOK)
+        moved = {thread for thread, _ in before.items() - _run_counts(before).items()}
+        later: Examined | None = None
+        with ignored(GdbprofError):  # it has ended, so it was not stuck
+            later = _look(source, dataclasses.replace(options, locals=False, source=False))
+        changed = {
+            t for t in behind if not later or later.graph.waiters.get(t) != graph.waiters.get(t)
+        }
+        cycles = [cycle for cycle in cycles if changed.isdisjoint(cycle)]
+        moved |= changed & graph.stuck
+    described = [graph.described(each, sorted(moved & graph.behind(each))) for each in cycles]
+    described.sort(key=lambda cycle: not cycle.is_deadlock)
+    return Examined(dataclasses.replace(dump, cycles=tuple(described)), stacks, graph)
+
+
+def _run_counts(threads: Iterable[Holder]) -> dict[Holder, bytes]:
+    found = {}
+    for each in threads:
+        with ignored(OSError), contextlib.closing(LiveThread(each.pid, each.tid)) as thread:
+            found[each] = thread.run_count()
+    return found
+
+
+def _look(source: Source, options: Options) -> Examined:
+    taken: list[tuple[Snapshot, Unwound]] = []
+    is_local, fatal, crash = isinstance(source, int | Several), None, None
     with contextlib.closing(Pipeline(source, options, once=True)) as pipeline:
-        pid, notes = pipeline.start().pid, list(pipeline.notes)
+        started, notes = pipeline.start(), list(pipeline.notes)
         for event in (event for tick in pipeline.ticks(1.0) if tick for event in tick.events):
             if isinstance(event, Image):
                 pipeline.load(event)
-                homes[event.process.pid] = pipeline.home(event.process.pid)
             elif isinstance(event, Snapshot):
                 taken.append((event, pipeline.unwind(event)))
-            elif isinstance(event, Note):
-                notes.append(event.text)
-            elif isinstance(event, CutCall):
-                notes.append(event.note)
+            elif isinstance(event, Note | CutCall):
+                notes.append(event.text if isinstance(event, Note) else event.note)
+            elif isinstance(event, Fatal):
+                fatal = event
+        _check(pipeline, taken, started.pid)
+        taken.sort(key=lambda pair: _place(pair[0], started.pid))
+        threads = [thread_dump(pipeline, *pair, options.locals) for pair in taken]
+        for index, pair in enumerate(taken):
+            if fatal and pair[0].tid == fatal.tid:
+                crash, threads[index] = crashed(pipeline, fatal, *pair, threads[index])
+        blockages = (snapshot.blockage or Blockage(0) for snapshot, _ in taken)
+        seen = list(map(Seen, threads, blockages)) if options.waits else []
+        graph = wait_graph(seen, pipeline.variable_at, is_local)
+        homes = {snapshot.pid: pipeline.home(snapshot.pid) for snapshot, _ in taken}
+    ranks = {pid: rank_of(pid) if is_local else None for pid in homes}
+    for index, each in enumerate(seen):
+        wait = graph.waiters[each.who].wait
+        threads[index] = dataclasses.replace(each.dump, wait=wait, rank=ranks[each.who.pid])
+    text = source_lines(tuple(threads), homes, notes) if options.source else {}
+    host = socket.gethostname() if is_local else started.host
+    dump = Dump(tuple(threads), tuple(dict.fromkeys(notes)), text, crash=crash, host=host)
+    return Examined(dump, [unwound for _, unwound in taken], graph)
+
+
+def _check(pipeline: Pipeline, taken: list[tuple[Snapshot, Unwound]], pid: int) -> None:
     if pipeline.ended and pipeline.ended.failure:
         raise pipeline.ended.failure
     if not taken:
@@ -66,51 +117,6 @@ def take_dump(source: Source, options: Options) -> tuple[Dump, list[Unwound]]:
     if not any(snapshot.was_copied for snapshot, _ in taken):
         raise NothingCopied()
 
-    def place(snapshot: Snapshot) -> tuple[bool, int, bool, int]:
-        return snapshot.pid != pid, snapshot.pid, snapshot.tid != snapshot.pid, snapshot.tid
 
-    taken.sort(key=lambda pair: place(pair[0]))
-    threads = tuple(_thread_dump(*pair) for pair in taken)
-    text = _source_lines(threads, homes, notes) if options.source else {}
-    return Dump(threads, tuple(dict.fromkeys(notes)), text), [unwound for _, unwound in taken]
-
-
-def _source_lines(
-    threads: tuple[ThreadDump, ...], homes: Mapping[int, Home | None], notes: list[str]
-) -> dict[tuple[str, int], str]:
-    """The text of each line of Python and Cython. A file that may have changed gets a note."""
-    files, texts, found = SourceFiles(lambda frame: True), dict[str, list[str]](), {}
-    for each in threads:
-        frames = [f for f in dict.fromkeys(each.stack) if f.kind in (Kind.PYTHON, Kind.CYTHON)]
-        for source in files.new_among(frames, homes[each.thread.process.pid]):
-            texts[source.file] = source.text.split("\n") if source.text else []
-        for frame in (frame for frame in frames if frame.file in texts and frame.line > 0):
-            if fits(frame.kind, frame.name, frame.first_line, [frame.line], texts[frame.file]):
-                found[frame.file, frame.line] = texts[frame.file][frame.line - 1].strip()
-            else:
-                texts[frame.file] = []
-                notes.append(
-                    f"{frame.file} has changed since the program started, so its text is not shown."
-                )
-    return {place: text for place, text in found.items() if texts[place[0]]}
-
-
-def _thread_dump(snapshot: Snapshot, unwound: Unwound) -> ThreadDump:
-    thread, status, native, python = unwound
-    frames, quality, reason, _ = tidy_merge(native, python, status.collecting)
-    variables = _locals_by_frame(frames, snapshot)
-    return ThreadDump(thread, status, frames, quality, reason, variables, snapshot.tasks)
-
-
-def _locals_by_frame(
-    stack: tuple[Frame, ...], snapshot: Snapshot
-) -> tuple[tuple[Variable, ...], ...]:
-    """Match from the leaf, where the merged stack has every Python frame in order."""
-    frames = [frame for run in snapshot.python.runs for frame in run.frames]
-    waiting = list(zip(frames, snapshot.locals, strict=False))
-    found: list[tuple[Variable, ...]] = []
-    for frame in reversed(stack):
-        if frame == gap(Reason.TOO_DEEP):
-            waiting.clear()
-        found.append(waiting.pop()[1] if waiting and waiting[-1][0] == frame else ())
-    return tuple(reversed(found))
+def _place(snapshot: Snapshot, first: int) -> tuple[bool, int, bool, int]:
+    return snapshot.pid != first, snapshot.pid, snapshot.tid != snapshot.pid, snapshot.tid

@@ -14,11 +14,12 @@ from gdbprof.engines.engine import Remote
 from gdbprof.gdb.link import GdbFrame
 from gdbprof.gdb.mi import CommandFailed, GdbLost
 from gdbprof.linux import access, proc
+from gdbprof.model.dumps import Dump
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Evidence, Frame, Kind, NativeFrame, NativeStack
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import PAGE
-from gdbprof.session.dump import Dump, take_dump
+from gdbprof.session.dump import take_dump
 from gdbprof.session.options import Options
 from gdbprof.session.pipeline import Unwound
 from gdbprof.targets.mapped_files import root_of

@@ -35,6 +35,9 @@ class Options:
     kernel: bool = False
     source: bool = False  # keep the text of the user's own files in the recording
     mine: tuple[str, ...] = ()  # patterns for those files
+    waits: bool = False  # read what each thread of a dump waits for
+    on_crash: bool = False  # stay attached, and take the stacks at a fatal signal
+    stall: float | None = None  # seconds without progress, after which the user is told
 
     @property
     def builds(self) -> BuildOptions:
@@ -48,12 +51,14 @@ class Options:
         """`once` is for a dump: one tick of all threads, with tasks as a tree."""
         self._check()
         idle = self.idle or once
-        extras = ExtrasOptions(self.tasks, suspended=idle, as_tree=once, locals=self.locals)
+        extras = ExtrasOptions(self.tasks, idle, once, self.locals and once, self.waits)
         return SamplingOptions(
             rate=self.rate,
             duration=self.duration,
             once=once,
-            idle=idle,
+            idle=idle or self.stall is not None,
+            on_crash=self.on_crash,
+            crash_locals=self.locals,
             subprocesses=self.subprocesses,
             wait=self.wait,
             cache=self.cache,

@@ -16,6 +16,7 @@ from gdbprof.model.log import ignored
 from gdbprof.model.samples import Process, Status, Thread
 from gdbprof.model.snapshots import Ended, Image, Snapshot, Started, Tick
 from gdbprof.model.sources import Home
+from gdbprof.session.native_frames import NativeFrames
 from gdbprof.session.options import Options
 from gdbprof.stacks.pairing import settled
 from gdbprof.stacks.unwind import unwind
@@ -121,6 +122,18 @@ class Pipeline:
 
     def home(self, pid: int) -> Home | None:
         return self._loaded[pid].home
+
+    def variable_at(self, pid: int, address: int) -> str:
+        code = self._loaded[pid].code if pid in self._loaded else None
+        return code.variable_at(address) if code else ""
+
+    def native_frames(self, snapshot: Snapshot, native: NativeStack) -> NativeFrames | None:
+        _, target, code, _ = self._loaded[snapshot.pid]
+        return (
+            NativeFrames(snapshot, native, code, target.memory)
+            if code and snapshot.native
+            else None
+        )
 
     def unwind(self, snapshot: Snapshot) -> Unwound:
         process, _, code, _ = self._loaded[snapshot.pid]

@@ -7,14 +7,19 @@ from collections import Counter
 from typing import NamedTuple
 
 from gdbprof.analysis.mine import Mine
+from gdbprof.engines.sampler import is_wanted
+from gdbprof.model.dumps import Dump
 from gdbprof.model.frames import NativeStack, PythonStack, Quality, Reason, Run
 from gdbprof.model.samples import NO_TRAITS, State, Status, Trait
-from gdbprof.model.snapshots import CutCall, Gone, Image, Moment, Note, Snapshot, Tick, Turns
+from gdbprof.model.snapshots import CutCall, Fatal, Gone, Image, Moment, Note, Snapshot, Tick, Turns
 from gdbprof.model.sources import Home
+from gdbprof.output.crashes import headline
 from gdbprof.recording.writer import RecordingWriter
 from gdbprof.session.options import Options
 from gdbprof.session.pipeline import Pipeline
+from gdbprof.session.progress import Progress
 from gdbprof.session.source_files import SourceFiles
+from gdbprof.session.thread_dumps import crashed, source_lines, thread_dump
 from gdbprof.stacks.plumbing import tidy_merge
 
 _MAX_CACHED_FRAMES = 60_000
@@ -44,6 +49,9 @@ class Recorder:
     def __init__(self, pipeline: Pipeline, writer: RecordingWriter, options: Options) -> None:
         self._writer = writer
         self._limit = _MAX_CACHED_FRAMES if options.cache else 0
+        self._options = options
+        self.progress = Progress(options.stall, options.rate) if options.stall else None
+        self.crashes: list[Dump] = []  # with the values of variables, which are not stored
         mine = Mine(options.mine)
         self._sources = SourceFiles(lambda frame: options.source and mine.has(frame))
         self._pipeline = pipeline
@@ -64,6 +72,11 @@ class Recorder:
             self._weights[tick.moment.tick] = tick.weight
         for event in tick.events:
             if isinstance(event, Snapshot):
+                if self.progress and not self._options.idle:  # it has asked for sleepers
+                    is_asleep = event.status.state is not State.RUNNING
+                    event = event._replace(
+                        is_bystander=is_asleep and not is_wanted(False, event.status.gil)
+                    )
                 first, repeated = self._store(event)
                 self.copied[event.was_copied] += len(event.moments) * (not event.is_bystander)
                 self._last[event.tid] = _Last(event.pid, repeated, event.turns)
@@ -76,6 +89,8 @@ class Recorder:
                 self.has_seen_python |= bool(event.process.python)
             elif isinstance(event, Gone):
                 self._forget(event)
+            elif isinstance(event, Fatal):
+                self._store_crash(event)
             elif isinstance(event, Note):
                 self.notes[event.text] = None
             elif isinstance(event, CutCall):
@@ -110,6 +125,8 @@ class Recorder:
     def _store(self, snapshot: Snapshot) -> tuple[list[_Stored], list[_Stored]]:
         """Its samples at its first tick, and at those for which it is repeated."""
         writer, unwound = self._writer, self._pipeline.unwind(snapshot)
+        if self.progress:
+            self.progress.see(snapshot, unwound.native)
         thread, status = writer.thread_id(unwound.thread), unwound.status
         home, last = self._pipeline.home(snapshot.pid), self._last.get(snapshot.tid)
         merge, quality = self._merge(unwound.native, unwound.python, status.collecting, home)
@@ -128,6 +145,28 @@ class Recorder:
             merged = self._merge(NativeStack(), PythonStack((Run(0, frames),)), False, home)
             first.append(_Stored(thread, writer.status_id(Status(State.SUSPENDED)), *merged, count))
         return first, repeated + first[1:]
+
+    def _store_crash(self, fatal: Fatal) -> None:
+        pipeline, writer, threads, crash = self._pipeline, self._writer, [], None
+        for snapshot in fatal.snapshots:
+            unwound, own = pipeline.unwind(snapshot), None
+            thread, status, native, python = unwound
+            each = thread_dump(pipeline, snapshot, unwound, self._options.locals)
+            if snapshot.tid == fatal.tid:
+                crash, each = crashed(pipeline, fatal, snapshot, unwound, each)
+                own = crash
+            threads.append(each)
+            merge, _ = self._merge(native, python, status.collecting, pipeline.home(fatal.pid))
+            writer.add_crashed_thread(
+                writer.thread_id(thread), writer.status_id(status), merge, own
+            )
+        notes: list[str] = []
+        text = source_lines(tuple(threads), {fatal.pid: pipeline.home(fatal.pid)}, notes)
+        self.crashes.append(Dump(tuple(threads), tuple(notes), text, crash=crash))
+        if crash:
+            self.notes[
+                f"{headline(self.crashes[-1])} `gdbprof report --crash` shows its stacks."
+            ] = None
 
     def _merge(
         self, native: NativeStack, python: PythonStack, collecting: bool, home: Home | None

@@ -15,10 +15,13 @@ from typing import Any
 from gdbprof.engines.choice import Source
 from gdbprof.engines.engine import Remote, Wish
 from gdbprof.linux import proc
+from gdbprof.linux.ranks import job_rank, rank_of
+from gdbprof.model.dumps import Dump
 from gdbprof.model.errors import GdbprofError, NothingCopied
 from gdbprof.model.frames import Quality
 from gdbprof.model.log import ignored
 from gdbprof.model.samples import RunFacts, Status, Thread
+from gdbprof.recording.claim import InUse
 from gdbprof.recording.writer import RecordingWriter
 from gdbprof.session.options import Options
 from gdbprof.session.pipeline import Pipeline
@@ -27,13 +30,6 @@ from gdbprof.symbols.address_space import Libraries
 from gdbprof.version import VERSION
 
 COMMIT_INTERVAL = 0.4  # seconds
-_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
-
-
-def job_rank() -> int | None:
-    """This process's rank under Open MPI, MPICH or Slurm."""
-    values = (os.environ.get(name, "") for name in _RANK_VARIABLES)
-    return next((int(value) for value in values if value.isdecimal()), None)
 
 
 def _python_children(pid: int) -> int:
@@ -69,6 +65,8 @@ class Session:
         self.options = options
         self._held = contextlib.ExitStack()
         self._next_commit = 0.0
+        self.suffix = ""  # that was added to the name of the file
+        self.on_stall: Callable[[], object] = tuple
         self.failure: GdbprofError | None = None  # of a run whose recording is whole all the same
 
     def __enter__(self) -> Session:
@@ -87,7 +85,7 @@ class Session:
                 options.rate,
                 started=time.time() - (time.monotonic() - epoch),
                 host=host or socket.gethostname(),
-                rank=job_rank(),
+                rank=rank_of(self.pid) if isinstance(self._target, int) else job_rank(),
                 version=VERSION,
                 idle=options.idle,
                 native=pipeline.engine.is_native,
@@ -95,11 +93,20 @@ class Session:
                 tasks=options.tasks,
                 engine=pipeline.engine.name,
             )
-            self._writer = RecordingWriter(self.path, self.facts)
+            self._writer = self._open_writer()
             held.callback(self._writer.close)
             self._recorder = Recorder(pipeline, self._writer, options)
             self._held = held.pop_all()
         return self
+
+    def _open_writer(self) -> RecordingWriter:
+        """If another recorder has the file, this one's gets the target's pid in its name."""
+        try:
+            return RecordingWriter(self.path, self.facts)
+        except InUse:
+            self.suffix = f"-{self.facts.host}-{self.pid}"
+            self.path = self.path.with_stem(self.path.stem + self.suffix)
+            return RecordingWriter(self.path, self.facts)
 
     def __exit__(self, *exception: object) -> None:
         self._held.close()
@@ -107,6 +114,10 @@ class Session:
     @property
     def qualities(self) -> Counter[Quality]:
         return self._recorder.qualities
+
+    @property
+    def crashes(self) -> list[Dump]:
+        return self._recorder.crashes
 
     @property
     def why_engine(self) -> str:
@@ -152,6 +163,9 @@ class Session:
                         duration=tick.moment.time if tick.moment else self.facts.duration,
                     )
                 commit_if_due()
+                progress = self._recorder.progress
+                if tick and tick.moment and progress and progress.has_stalled(tick.moment.time):
+                    self.on_stall()
         finally:
             pipeline.close()
         self._conclude()

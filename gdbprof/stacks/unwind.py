@@ -90,7 +90,12 @@ class _Stack:
 
 class _Walk:
     def __init__(
-        self, copy: NativeCopy, code: NativeCode, python: PythonStack, tried: int | None = None
+        self,
+        copy: NativeCopy,
+        code: NativeCode,
+        python: PythonStack,
+        tried: int | None = None,
+        states: list[tuple[Registers, bool]] | None = None,
     ) -> None:
         """`tried` is the value of a register that is needed and not known."""
         self._code = code
@@ -100,6 +105,7 @@ class _Walk:
         self._python = python
         self._registers: Registers = list(copy.registers)
         self._tried = tried
+        self._states = states
         self._checks_every_call = False
         self.frames: list[NativeFrame] = []  # leaf first
         self.in_greenlet = False
@@ -131,6 +137,8 @@ class _Walk:
             location, rule, obstacle = entry
             role = location.role
             frames.append(NativeFrame(location, sp, sp))
+            if self._states is not None:
+                self._states.append((list(registers), interrupted))
             if role is not other and role in _GREENLET_ROLES:
                 if self._starts_greenlet(role, sp):
                     self.in_greenlet = True
@@ -302,6 +310,19 @@ def unwind(copy: NativeCopy, code: NativeCode, python: PythonStack) -> NativeSta
         ]
         walk.in_greenlet = False
     return walk.result
+
+
+def frame_states(
+    copy: NativeCopy, code: NativeCode, python: PythonStack
+) -> list[tuple[Registers, bool]]:
+    """Leaf first: the registers that are known of each frame, and whether it was interrupted."""
+    states: list[tuple[Registers, bool]] = []
+    _Walk(copy, code, python, states=states)
+    kept = {*code.arch.callee_saved, code.arch.sp, code.arch.pc}
+    return [
+        ([value if interrupted or n in kept else None for n, value in enumerate(own)], interrupted)
+        for own, interrupted in states
+    ]
 
 
 def _is_refuted(walk: _Walk, python: PythonStack) -> bool:

@@ -53,7 +53,7 @@ class AddressSpace:
         if found is None and (mapping := self._mapping(address)):
             if len(self._entries) >= self._limit:
                 self._entries.clear()
-            if located := self._locate(address):
+            if located := self.locate(address):
                 found = located[0].entry(located[1])
             elif not mapping.is_generated:
                 found = _unreadable(mapping, address)
@@ -65,7 +65,7 @@ class AddressSpace:
     def derive(self, pc: int, interrupted: bool, registers: Sequence[int | None]) -> Derived | None:
         address = pc - (not interrupted)
         with ignored(Unanswered):
-            located = self._locate(address)
+            located = self.locate(address)
             if located and (rule := located[0].rounding_rule(located[1], registers)):
                 return Derived(rule, Evidence.UNWIND_DATA)
         with ignored(Unanswered):
@@ -80,7 +80,7 @@ class AddressSpace:
         return None
 
     def all_callers(self, address: int) -> Collection[int] | None:
-        located = self._locate(address)
+        located = self.locate(address)
         callers = located[0].code.all_callers(located[1]) if located else None
         return {each + address - located[1] for each in callers} if located and callers else None
 
@@ -92,13 +92,19 @@ class AddressSpace:
             known = self._may_call(caller, address)
         if len(self._calls) >= self._limit:
             self._calls.clear()
-        if self._locate(caller):
+        if self.locate(caller):
             self._calls[caller, address] = known
         return known
 
+    def variable_at(self, address: int) -> str:
+        """A library's data follows its code."""
+        index = bisect.bisect_right(self._starts, address) - 1
+        located = self.locate(self._starts[index]) if index >= 0 else None
+        return located[0].variable_at(located[1] + address - self._starts[index]) if located else ""
+
     def _may_call(self, caller: int, address: int) -> bool:
         arch, mapping = self.arch, self._mapping(caller - 1)
-        if mapping is None or not (self._locate(caller - 1) or mapping.is_generated):
+        if mapping is None or not (self.locate(caller - 1) or mapping.is_generated):
             return False
         deriver, bias = self._deriver(caller - 1)
         ends = (deriver.blocks.read(caller - bias - n, n) for n in range(arch.longest_call, 1, -1))
@@ -106,11 +112,11 @@ class AddressSpace:
         if arch.ends_with_indirect_call(code):
             return True
         target = arch.direct_call_target(code, caller)
-        if target == caller and not self._locate(caller):  # a JIT's object is not relocated
+        if target == caller and not self.locate(caller):  # a JIT's object is not relocated
             return True
         if target is None or self._mapping(target) is None:
             return False
-        located = self._locate(address)
+        located = self.locate(address)
         function = located[0].code.function_at(located[1]) if located else None
         if located and function and function.start + address - located[1] == target:
             return True
@@ -119,7 +125,7 @@ class AddressSpace:
 
     def _deriver(self, address: int) -> tuple[Deriver, int]:
         """And what must be taken from an address for it."""
-        if located := self._locate(address):
+        if located := self.locate(address):
             return located[0].code.deriver, address - located[1]
         return self.generated.deriver(address, self._mapping), 0
 
@@ -127,7 +133,7 @@ class AddressSpace:
         index = bisect.bisect_right(self._starts, address) - 1
         return self._mappings[index] if index >= 0 and address < self._mappings[index].end else None
 
-    def _locate(self, address: int) -> tuple[Library, int] | None:
+    def locate(self, address: int) -> tuple[Library, int] | None:
         """The library, and the address as its file has it."""
         mapping = self._mapping(address)
         library = self.libraries[mapping] if mapping else None

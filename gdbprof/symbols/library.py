@@ -15,11 +15,12 @@ from gdbprof.elf.debug_files import mini_debug_info, open_with_debug_file, witho
 from gdbprof.elf.file import SymbolIndex
 from gdbprof.elf.unwind_index import UnwindIndex
 from gdbprof.gdb.resolver import Binary, Call, Resolver, Unanswered
-from gdbprof.gdb.stub import LOW_BITS
+from gdbprof.gdb.stub import LOW_BITS, FrameState
 from gdbprof.model.frames import CodeLocation, Frame, Kind, Reason, Role, clean_text
 from gdbprof.model.log import ignored
 from gdbprof.model.mappings import VDSO
 from gdbprof.model.rules import Rule, UnwindEntry
+from gdbprof.model.snapshots import Variable
 from gdbprof.symbols import jumps, link_register
 from gdbprof.symbols.builtins import builtin_names
 from gdbprof.symbols.cython_code import CythonCode
@@ -138,6 +139,30 @@ class Library:
                 function = self._unwind_index.function_at(address)
                 return self._location(address, function, self._describe(address)[0], None)
         return None
+
+    def variable_at(self, address: int) -> str:
+        """The name of a global, with the offset into it; or empty."""
+        for file in filter(None, self._binary):
+            if symbol := file.variable_at(address):
+                name = re.sub(r"\.(?:lto_priv\.)?\d+$", "", symbol.name)
+                with ignored(Unanswered):
+                    name = self._resolver.demangle(name)
+                return name + f"+{address - symbol.address}" * (address > symbol.address)
+        return ""
+
+    def variables(self, address: int, state: FrameState) -> list[list[Variable]]:
+        """For each call that runs at an address, outermost first."""
+        with ignored(Unanswered):
+            return self._resolver.variables(self._for_gdb, address, state)
+        return []
+
+    def instruction(self, address: int) -> str:
+        with ignored(Unanswered):
+            for _, text in self._resolver.readable_listing(
+                self._for_gdb, range(address, address + 1)
+            ):
+                return " ".join(text.split())
+        return ""
 
     def instructions(self, address: int) -> list[tuple[int, str]]:
         """Of the function around an address, with addresses as the file has them."""

@@ -6,6 +6,7 @@ import bisect
 import os
 import struct
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -13,6 +14,7 @@ from elftools.elf.elffile import ELFFile
 
 from gdbprof.arch import Architecture, Unsupported, of_elf
 from gdbprof.elf.file import memory_file, open_elf, open_regular
+from gdbprof.linux.ptrace import parse_signal_details
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.mappings import VDSO, Mapping
 from gdbprof.model.memory import PAGE, SPAN, Memory
@@ -22,7 +24,7 @@ from gdbprof.model.sources import Home
 from gdbprof.targets.target import ThreadInfo, pointer_with_id
 
 MAX_NOTES = 256 << 20  # bytes
-_PRSTATUS, _PRPSINFO, _AUXV, _FILE = 1, 3, 6, 0x46494C45
+_PRSTATUS, _PRPSINFO, _AUXV, _FILE, _SIGINFO = 1, 3, 6, 0x46494C45, 0x53494749
 _AT_PAGESZ, _AT_RANDOM, _AT_SYSINFO_EHDR = 6, 25, 33
 _THREAD = "<12xh18xi76x{}Q"  # elf_prstatus, with so many registers
 _PROCESS = struct.Struct("<24xii8x16s80s")  # elf_prpsinfo
@@ -66,6 +68,7 @@ class Core:
         self.threads: dict[int, CoreThread] = {}  # the one that got the signal first
         self.pid = self.parent = self.program = 0
         self.name = self.command = ""
+        self.signal_details: tuple[int | None, int] = None, 0
         self.known_thread_pointers: Callable[[], Iterable[int]] = tuple
         try:
             self._parse(ELFFile(stream))
@@ -135,6 +138,8 @@ class Core:
             self.name, self.command = (
                 text.partition(b"\0")[0].decode(errors="backslashreplace").strip() for text in texts
             )
+        elif kind == _SIGINFO and len(self.threads) == 1:
+            self.signal_details = parse_signal_details(body)
         elif kind == _AUXV:
             self._auxiliary = dict(struct.iter_unpack("<QQ", body))
         elif kind == _FILE:
@@ -184,11 +189,18 @@ class Core:
             stream = open_regular(self.root + mapping.name)
             head = stream.read(PAGE) if stream else b""
             firsts = (m for m in self._mapped if m.path == mapping.path and not m.offset)
-            if stream and not any(self._read_stored(m.start, len(head)) == head for m in firsts):
+            is_same = any(self._read_stored(m.start, len(head)) == head for m in firsts)
+            if stream and not (is_same or (self.root and self.lacks_headers)):
                 stream.close()
                 stream = None
             self._files[mapping.path] = stream
         return self._files[mapping.path]
+
+    @cached_property
+    def lacks_headers(self) -> bool:
+        """Then nothing shows which build of a file was mapped; `coredump_filter` decides."""
+        heads = (self._read_stored(m.start, 4) for m in self._mapped if not m.offset)
+        return bool(self._mapped) and not self.is_truncated and b"\x7fELF" not in heads
 
     def has_file(self, mapping: Mapping) -> bool:
         return self._file(mapping) is not None

@@ -9,18 +9,21 @@ from typing import NamedTuple
 from gdbprof.builds.interpreter import Interpreter, InterpreterFinder, is_named_python
 from gdbprof.cpython.runtime import Runtime
 from gdbprof.cpython.thread_extras import Extras, ExtrasCopy, ExtrasOptions
+from gdbprof.linux.calls import blockage_of
 from gdbprof.model.frames import PythonStack, Reason
 from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.mappings import Mapping
-from gdbprof.model.memory import WORD, Unreadable, whole_words
+from gdbprof.model.memory import PAGE, WORD, Unreadable, whole_words
 from gdbprof.model.samples import Gil, Process, Status
 from gdbprof.model.snapshots import Block, Image, NativeCopy, Snapshot, ThreadContext, Turns
+from gdbprof.model.waits import Blockage
 from gdbprof.targets.jit_objects import JitObjects
 from gdbprof.targets.python_frames import FramesCopy, PythonFrames
 from gdbprof.targets.target import Target
 
 MAX_STACK = 16 << 20  # bytes of one C stack
 _FOREIGN_STACK = 256 << 10  # bytes of a stack whose end is not known
+_OVERFLOW = 64 << 10  # bytes by which the stack pointer may be past the end of its stack
 _SECOND_LOOK = 1.0  # seconds between searches for a better interpreter or layout
 
 
@@ -212,8 +215,25 @@ class TargetReader:
             native=native,
             lacks_registers=lacks,
             turns=self._turns(copy),
+            blockage=self._blockage(copy) if self.options.extras.waits else None,
             **extras._asdict(),
         )
+
+    def _blockage(self, copy: ThreadCopy) -> Blockage:
+        """A thread that is blocked holds still, so this needs no pause."""
+        context, runtime, python = copy.context, copy.runtime, copy.python
+        found, arch = Blockage(context.thread_pointer), self.target.arch
+        if context.syscall and context.registers:
+            arguments = arch.arguments(context.registers, context.result)
+            found = blockage_of(context.syscall, arguments, context.futex, self.target.memory)
+            found = found._replace(pointer=context.thread_pointer)
+        if not (runtime and python and python.states):
+            return found
+        locks, interpreter = runtime.extras.locks, python.states[0].interpreter
+        if context.futex and copy.gil is not Gil.WAITING:
+            awaited = locks.awaited(python.first, interpreter, context.futex, self._sp(context))
+            found = found._replace(awaited=awaited)
+        return found._replace(claims=locks.claims(python.first))
 
     def _turns(self, copy: ThreadCopy) -> Turns:
         runtime, python, target = copy.runtime, copy.python, self.target
@@ -251,7 +271,8 @@ class TargetReader:
 
     def _block(self, sp: int, end: int) -> Block:
         """With the red zone, where an epilogue's unwind data still looks for saved registers."""
-        for start in sp - self.target.arch.red_zone, sp:
+        overflowed = range(sp + -sp % PAGE, min(sp + _OVERFLOW, end), PAGE)
+        for start in sp - self.target.arch.red_zone, sp, *overflowed:
             if content := self.target.memory.read_some(start, end - start):
                 break
         return Block(start, content)

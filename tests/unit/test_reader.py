@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
+from gdbprof.model.dumps import Crash
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import (
     CodeLocation,
@@ -51,12 +52,14 @@ def sound(tmp_path_factory):
         run.keep("/srv/app.py", "def main():\n")
         run.add([py("main"), c("spin")], 2, evidence=EVIDENCE)
         run.add([py("main"), py("nap")], 1, WORKER, ASLEEP)
+        run.writer.add_crashed_thread(1, 1, 1, Crash(100, 100, 11, "a cause", 16, "ret", "spin"))
     return path
 
 
 def read_all(path):
     with open_recording(path) as recording:
         evidence = [recording.evidence(merge) for merge, *_ in recording.merge_counts()]
+        recording.crashes()
         return list(recording.samples()), evidence
 
 

@@ -104,10 +104,7 @@ def test_a_pools_processes_add_up(tmp_path):
 def test_a_quiet_parent_is_told_to_follow_its_children(tmp_path):
     with Builder(tmp_path / "a", children=2) as quiet:
         quiet.ticks = 20
-    assert (
-        "2 child processes: record with -s"
-        in report(quiet.path)[0]
-    )
+    assert "2 child processes: record with -s" in report(quiet.path)[0]
     assert "-s" not in report(recording_of(tmp_path / "b", {(py("f"),): 9}, children=2))[0]
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from gdbprof.builds import layout_sources
 from gdbprof.builds.installation import find_build, from_headers
+from gdbprof.model.frames import Reason
 from tests.live import machine, test_cython, test_greenlets, test_tasks
 from tests.live.builds import build
 from tests.live.hidden_rules import compare
@@ -65,7 +66,7 @@ def test_the_shipped_tables_hold_for_debians_builds(name, monkeypatch):
 def test_the_shipped_tables_hold_for_conda_forges_builds(specification, monkeypatch):
     python = images.conda_environment("arm64", specification) / "bin/python"
     truth, table = offsets_of(python, GCC, monkeypatch)
-    assert table == truth
+    assert {field: table.get(field) for field in truth} == truth  # old headers lack dicts' keys
 
 
 @pytest.mark.parametrize("is_stripped", [pytest.param(False, marks=extended), True])
@@ -83,6 +84,9 @@ def test_each_version_has_its_true_stacks(boot, specification):
     python = f"/opt/{images.conda_folder(specification)}/bin/python -X perf"
     command = scenes(guest, "c_sleeps", "c_busy", python=python, seconds=2)
     profile = guest.record(f"--idle --rate 20 -- nice -n 5 {command}")
+    # As Python shuts down, it takes the states of daemon threads away.
+    while any(stack.sample.reason is Reason.NO_THREAD_STATE for stack in profile.stacks[-6:]):
+        profile.stacks.pop()
     check_scenes(profile, ["c_sleeps", "c_busy"], at_least=10)
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +11,8 @@ import click
 from click.core import ParameterSource
 
 from gdbprof.cli.options import with_all
-from gdbprof.cli.terminal import show, styled
 from gdbprof.comparison.findings import Verdict
 from gdbprof.comparison.judgement import MARGIN, TOLERANCE
-from gdbprof.model.errors import CannotWrite
-from gdbprof.output.spans import Line
 
 EXIT_STATUS = {Verdict.AGREE: 0, Verdict.DISAGREE: 3, Verdict.TOO_FEW_SAMPLES: 4}
 _ROWS = 15
@@ -75,14 +71,3 @@ def verdict_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(criteria=criteria, **options)
 
     return with_all(_OPTIONS, with_criteria)
-
-
-def print_report(report: str | Iterable[Line]) -> None:
-    if not isinstance(report, str):
-        report = "\n".join("".join(styled(*span) for span in line) for line in report)
-    try:
-        show(report, sys.stdout)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise CannotWrite("the report", error.strerror or str(error)) from None

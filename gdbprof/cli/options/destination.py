@@ -9,10 +9,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from gdbprof.linux.ranks import job_rank
 from gdbprof.model.errors import CannotWrite, GdbprofError
 from gdbprof.output.formats import FORMATS, format_for, suffix_of
 from gdbprof.recording.schema import SUFFIX
-from gdbprof.session.session import job_rank
 
 _SPACE_CHECK = 128 << 10  # bytes, about what an empty recording takes
 
@@ -42,8 +42,12 @@ class Destination:
         )
         self._fields = {"host": socket.gethostname(), "rank": str(rank or 0)}
 
-    def output(self, pid: int) -> Path | None:
-        return self._expand(self._output, pid) if self._output else None
+    def output(self, pid: int, suffix: str = "") -> Path | None:
+        """`suffix` goes before the ending of a file's name."""
+        if not self._output:
+            return None
+        stem, suffix = _stem(self._output), "" if _is_stream(self._output) else suffix
+        return self._expand(stem + suffix + self._output[len(stem) :], pid)
 
     def recording(self, pid: int) -> Path:
         return self._expand(self._recording, pid)

@@ -14,6 +14,7 @@ from gdbprof.engines.choice import Source
 from gdbprof.engines.core import CoreFile
 from gdbprof.engines.engine import Remote
 
+DEADLOCK = 3  # an exit status
 _OPTIONS = (
     pid_option,
     click.option("-c", "--core", type=Path, metavar="FILE", help="A core file."),
@@ -22,6 +23,9 @@ _OPTIONS = (
     click.option("--full-names", is_flag=True, help="Show qualified names and C++ signatures."),
     click.option("--interpreter-frames", is_flag=True, help="Show the interpreter's plumbing too."),
 )
+
+
+check_option = click.option("--check", is_flag=True, help="Exit with 3 if there is a deadlock.")
 
 
 def dump_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,13 +7,13 @@ import functools
 import os
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 
 from gdbprof.cli.options import with_all
 from gdbprof.engines.engine import ENGINES, Remote
+from gdbprof.linux import proc
 from gdbprof.model.log import ignored
 from gdbprof.session.options import Options
 
@@ -139,7 +139,5 @@ def choose_target(
 def original_environment() -> dict[bytes, bytes]:
     """As the shell gave it: Python adds LC_CTYPE to its own when the locale is C."""
     with ignored(OSError):
-        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-        pairs = (entry.partition(b"=") for entry in entries)
-        return {name: value for name, equals, value in pairs if name and equals}
+        return proc.environment("self")
     return dict(os.environb)

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from gdbprof.analysis.display import Display, frame_label
 from gdbprof.cli.terminal import styled
 from gdbprof.cli.views.merge_table import merge_table
+from gdbprof.model.dumps import Dump
 from gdbprof.model.frames import Quality
 from gdbprof.model.samples import Process
 from gdbprof.output.text import printable
 from gdbprof.recording.bundle import Case
-from gdbprof.session.dump import Dump
 from gdbprof.session.pipeline import Unwound
 from gdbprof.stacks.jit_switches import naming_advice
 from gdbprof.stacks.pairing_by_count import miscount

@@ -37,7 +37,10 @@ class _Table(NamedTuple):
 
 def pairs(objects: Objects, address: int, slots: int = 1 << 16) -> Iterator[tuple[int, int]]:
     """The keys and values that are in a dict's first slots."""
-    table = _table_of(objects, address)
+    return _pairs(objects, _table_of(objects, address), slots)
+
+
+def _pairs(objects: Objects, table: _Table, slots: int) -> Iterator[tuple[int, int]]:
     length, width = min(table.length, slots), table.width
     entries = objects.words(table.entries, length * width)
     values = objects.words(table.values, length) if table.values else entries[width - 1 :: width]
@@ -69,12 +72,23 @@ def attribute(objects: Objects, address: int, name: str) -> int:
     kind = objects.type_of(address)
     if name in kind.members:
         return objects.word(address + kind.members[name])
-    table = None
-    if objects.conventions.managed_dict and kind.flags & _MANAGED_DICT:
-        table = _managed_table(objects, address, kind)
-    elif kind.dict_offset > 0 and (own := objects.word(address + kind.dict_offset)):
-        table = _table_of(objects, own)
+    table = _own_table(objects, address, kind)
     return _by_name(objects, table, name) if table else 0
+
+
+def attributes(objects: Objects, address: int, slots: int) -> Iterator[tuple[int | str, int]]:
+    """The first of an instance's own: a slot's name or a key's address, and the value."""
+    kind = objects.type_of(address)
+    yield from ((name, objects.word(address + at)) for name, at in kind.members.items())
+    if table := _own_table(objects, address, kind):
+        yield from _pairs(objects, table, slots)
+
+
+def _own_table(objects: Objects, address: int, kind: Type) -> _Table | None:
+    if objects.conventions.managed_dict and kind.flags & _MANAGED_DICT:
+        return _managed_table(objects, address, kind)
+    own = kind.dict_offset > 0 and objects.word(address + kind.dict_offset)
+    return _table_of(objects, own) if own else None
 
 
 def module(objects: Objects, interpreter: int, name: str) -> int:

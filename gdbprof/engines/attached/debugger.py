@@ -173,6 +173,8 @@ class Debugger:
             with ignored(GdbLost):
                 self.gdb.listen()
             self._check_processor()
+            if "register badly formatted" in str(error):
+                raise executable.lacks_processor(self._path, "another processor") from None
             said = "".join(f"\n  {line}" for line in self.said if line not in str(error))
             raise GdbprofError(
                 f"Cannot connect to {target}: {str(error).rstrip('.')}.{said}", remedy

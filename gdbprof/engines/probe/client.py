@@ -48,17 +48,17 @@ _log = logging.getLogger(__name__)
 class ProbeEngine:
     def __init__(
         self,
-        target: int | StartedCommand | Remote,
+        target: tuple[int, ...] | StartedCommand | Remote,
         means: Means,
         options: SamplingOptions,
         why: str = "",
     ) -> None:
         self.name, self.why = means.name, why
         self.is_native = options.copy.native
-        self.stops_threads = means.gdb or (means.ptrace and not means.perf)
+        self.stops_threads = means.gdb or (means.ptrace and not means.perf) or options.on_crash
         self.arch = host_architecture()
         self.command = target if isinstance(target, StartedCommand) else None
-        pids = (target,) if isinstance(target, int) else ()
+        pids = () if isinstance(target, StartedCommand | Remote) else target
         command = self.command.command if self.command else None
         self._job = Job(means, options, pids, command, bool(command), _log.getEffectiveLevel())
         self._fetched: FetchedFiles | None = None

@@ -24,6 +24,7 @@ from gdbprof.engines.engine import SamplingOptions
 from gdbprof.engines.probe import cpus
 from gdbprof.engines.probe.channel import Means
 from gdbprof.engines.probe.copier import Copier, process_of
+from gdbprof.engines.probe.crashes import CrashWatch
 from gdbprof.engines.probe.events import PerfEvents
 from gdbprof.engines.probe.looks import (
     Doing,
@@ -59,16 +60,27 @@ _log = logging.getLogger(__name__)
 
 class ProbeHolder:
     def __init__(
-        self, means: Means, options: SamplingOptions, tell: Callable[[Event], None]
+        self,
+        means: Means,
+        options: SamplingOptions,
+        tell: Callable[[Event], None],
+        crashes: CrashWatch | None = None,
     ) -> None:
         self._options = options
         self._copier = Copier()
         self._events = PerfEvents(host_architecture(), options.kernel) if means.perf else None
-        self._stopper = Stopper(self._copier, tell) if means.ptrace else None
+        self._stopper = Stopper(self._copier, tell, crashes) if means.ptrace or crashes else None
         self._visitor = cpus.CpuVisitor(self._sleep)
         self._watches: weakref.WeakKeyDictionary[LiveThread, ThreadWatch]
         self._watches = weakref.WeakKeyDictionary()
-        self._taker = Taker(options, self._copier, self._events, self._stopper, tell, self._sleep)
+        self._taker = Taker(
+            options,
+            self._copier,
+            self._events,
+            self._stopper if means.ptrace else None,
+            tell,
+            self._sleep,
+        )
         self._busy_cpus: set[int] = set()
 
     @property
@@ -155,7 +167,7 @@ class ProbeHolder:
         return outcomes
 
     def _sleep(self, seconds: float) -> bool:
-        if self._stopper and self._stopper.asked:
+        if self._stopper and self._stopper.is_tracing:
             return self._stopper.wait(seconds)
         select.select([], [], [], seconds)
         return True

@@ -18,6 +18,7 @@ from gdbprof.engines.attached.holder import GdbHolder
 from gdbprof.engines.engine import Wish
 from gdbprof.engines.launch import launch
 from gdbprof.engines.probe.channel import Channel, Copies, Job, LogLine
+from gdbprof.engines.probe.crashes import CrashWatch
 from gdbprof.engines.probe.holder import ProbeHolder
 from gdbprof.engines.probe.process_set import ProcessSet
 from gdbprof.engines.sampler import Sampler
@@ -66,12 +67,15 @@ class _Loop:
         def tell(event: Event) -> None:
             self._sampler.tell(event)
 
+        crashes = self._crashes = CrashWatch(options.crash_locals) if options.on_crash else None
         self._holder: GdbHolder | ProbeHolder = (
             GdbHolder(debugger, options, tell)
             if debugger
-            else ProbeHolder(job.means, options, tell)
+            else ProbeHolder(job.means, options, tell, crashes)
         )
         self._sampler: Sampler = Sampler(self._holder, options.cache, options.idle)
+        if crashes:
+            crashes.sampler = self._sampler
         self._processes = ProcessSet(options, finder, self._sampler, keeper, job.launched)
         if isinstance(self._holder, GdbHolder):
             self._processes.on_add = self._holder.add
@@ -119,21 +123,22 @@ class _Loop:
                 self._pidfd = os.pidfd_open(self._target)
             for pid in self._pids:
                 self._processes.add(LiveProcess(pid))
-        if not job.launched and job.epoch is None:
+        if not job.launched and job.epoch is None and len(self._pids) < 2:
             self._processes.require_python(self._target, holder.wait)
         if self._remote:
             self._send_copies(self._remote.mappings)
 
     def _sample(self) -> None:
         ticker = self._ticker
+        if self._crashes:
+            self._update()
         while self._wait(min(ticker.due, ticker.end)) and (now := time.monotonic()) < ticker.end:
             if self._is_paused:
                 self._holder.release()
                 ticker.rest(now)
                 continue
             began = self._cost()
-            with self._holder.busy():
-                self._processes.update()
+            self._update()
             if self._is_over():
                 break
             if self._link.unsent > MAX_UNSENT:
@@ -142,6 +147,13 @@ class _Loop:
             self._tick(ticker.begin(now), began)
             if self._job.options.once:
                 break
+
+    def _update(self) -> None:
+        with self._holder.busy():
+            self._processes.update()
+            for reader, tid in self._processes.threads() if self._crashes else ():
+                assert self._crashes
+                self._crashes.watch(reader, tid)
 
     def _cost(self) -> float:
         """A clock for the work of sampling: our CPU time, unless gdb does much of it."""
@@ -179,7 +191,8 @@ class _Loop:
         processes = self._processes.pids
         if self._target not in processes:
             self._learn_exit_code()
-        return not processes if self._job.options.subprocesses else self._target not in processes
+        is_for_all = self._job.options.subprocesses or self._job.options.once
+        return not processes if is_for_all else self._target not in processes
 
     def _tick(self, moment: Moment, began: float) -> None:
         """`began` is the `_cost` when the probe woke for this tick."""
@@ -215,7 +228,7 @@ class _Loop:
             holder.attend(began)
         if self._pidfd in ready:
             self._learn_exit_code()
-            self._is_stopping |= not self._job.options.subprocesses
+            self._is_stopping |= not (self._job.options.subprocesses or self._job.options.once)
         if writable:
             link.flush()
         if link.fileno() in ready:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from gdbprof.engines.probe.bias import BiasWatch
 from gdbprof.engines.probe.breakable import CallHistory
 from gdbprof.engines.probe.copier import Copier, process_of
+from gdbprof.engines.probe.crashes import CrashWatch
 from gdbprof.engines.sampler import Copied, Outcome, Request, failed
 from gdbprof.linux import ptrace, syscalls
 from gdbprof.linux.threads import LiveThread
@@ -32,18 +33,26 @@ class _Asked(NamedTuple):
 
 
 class Stopper:
-    def __init__(self, copier: Copier, tell: Callable[[Event], None]) -> None:
+    def __init__(
+        self, copier: Copier, tell: Callable[[Event], None], crashes: CrashWatch | None = None
+    ) -> None:
+        self._crashes = crashes
         self.stops_fd = syscalls.child_event_fd()
         self.outcomes: list[Outcome] = []
         self.released: list[Request] = []  # let go without a copy, and to be asked again
         self.asked: dict[int, _Asked] = {}
         self._copier = copier
         self._tell = tell
-        self._interrupter = ptrace.Interrupter()
+        self._interrupter = crashes.interrupter if crashes else ptrace.Interrupter()
         self._histories: weakref.WeakKeyDictionary[LiveThread, CallHistory]
         self._histories = weakref.WeakKeyDictionary()
         self._bias = BiasWatch()
         self._clear_at = 0.0  # when no thread was last known to be stopped
+
+    @property
+    def is_tracing(self) -> bool:
+        """If so, a thread may stop at any moment."""
+        return bool(self.asked or self._crashes)
 
     def history(self, request: Request) -> CallHistory:
         process = process_of(request)
@@ -89,7 +98,7 @@ class Stopper:
 
         It is not copied there, since the work that was interrupted may be using the same caches.
         """
-        if not self.asked:
+        if not self.is_tracing:
             yield
             return
         self.collect()
@@ -105,6 +114,8 @@ class Stopper:
         finally:
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
             self._clear_at = time.monotonic()
+        if self._crashes:  # a fatal signal has had to wait
+            self.collect()
 
     def forget_vanished(self) -> None:
         for tid, (request, *_) in list(self.asked.items()):
@@ -118,6 +129,10 @@ class Stopper:
             if isinstance(stop, int):
                 self.asked.pop(stop, None)
                 continue
+            if self._crashes and (victim := self._crashes.victim(stop)):
+                if not can_copy:
+                    return
+                self._crashes.report(victim, stop)
             asked, context = self.asked.pop(stop.tid, None), None
             try:
                 context = self._context(asked, stop) if asked else None
@@ -131,7 +146,7 @@ class Stopper:
                     self._check_call(asked.request, context, stop, can_copy)
             finally:
                 held = time.monotonic() - self._clear_at  # it may take our CPU once released
-                ptrace.release(stop)
+                (ptrace.resume if self._crashes else ptrace.release)(stop)
             if asked and context:
                 asked.request.pause += held
                 with ignored(OSError):

@@ -1,0 +1,168 @@
+"""Find cycles in the graph of waits, and put them into words.
+
+A wait on a process ends if any of its threads moves. So a thread is stuck only if its wait has no
+timeout, and every thread that could end it is stuck too.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from gdbprof.model.waits import Cycle, Holder, Wait
+
+MAX_CYCLES = 50
+_NAMED_HOLDERS = 3
+
+
+class Waiter(NamedTuple):
+    name: str
+    wait: Wait | None
+
+
+class WaitGraph:
+    def __init__(self, waiters: Mapping[Holder, Waiter], commands: Mapping[int, str]) -> None:
+        """It has all threads of each process that it has any of. `commands` are by pid."""
+        self.waiters, self._commands = waiters, commands
+        self._threads: defaultdict[int, list[Holder]] = defaultdict(list)
+        self._namesakes: defaultdict[tuple[int, str], int] = defaultdict(int)
+        for thread, waiter in waiters.items():
+            self._threads[thread.pid].append(thread)
+            self._namesakes[thread.pid, waiter.name] += 1
+        self.stuck = self._find_stuck()
+
+    def wait(self, thread: Holder) -> Wait:
+        wait = self.waiters[thread].wait
+        assert wait, "only a thread that waits is on a cycle"
+        return wait
+
+    def cycles(self) -> list[tuple[Holder, ...]]:
+        """Each thread is on one at most. Pipes form cycles in any idle pool, so those of
+        threads that are not stuck count only if one is full."""
+        found: list[tuple[Holder, ...]] = []
+        done: set[Holder] = set()
+        for thread in self._on_or_between_cycles():
+            if thread not in done and len(found) < MAX_CYCLES:
+                cycle = self._shortest_cycle(thread, done)
+                waits = list(map(self.wait, cycle))
+                is_exact = all(holder.tid for wait in waits for holder in wait.holders)
+                is_telling = is_exact or any(
+                    w.kind == "file lock" or "full" in w.text for w in waits
+                )
+                if cycle and (is_telling or self.stuck.issuperset(cycle)):
+                    found.append(cycle)
+                    done.update(cycle)
+        abandoned = [t for t, each in self.waiters.items() if each.wait and each.wait.is_abandoned]
+        return found + [(thread,) for thread in abandoned[:MAX_CYCLES]]
+
+    def behind(self, cycle: Sequence[Holder]) -> set[Holder]:
+        """The threads that must all stay blocked for the cycle to last."""
+        found, pending = set(cycle), list(cycle)
+        while pending:
+            new = set(self._wakers(pending.pop())) - found
+            found |= new
+            pending += new & self.stuck
+        return found
+
+    def described(self, cycle: Sequence[Holder], has_moved: Sequence[Holder] = ()) -> Cycle:
+        """`has_moved` are those behind it that a second look has seen to run."""
+        pid = cycle[0].pid if len({thread.pid for thread in cycle}) == 1 else 0
+        names = [self.name(thread, pid) for thread in cycle]
+        waits, text, remarks = list(map(self.wait, cycle)), names[0], []
+        if len(self._threads) > 1 and pid:
+            text = self.name(cycle[0], 0)
+        for index, (wait, name) in enumerate(zip(waits, [*names[1:], names[0]], strict=True)):
+            if not all(holder.tid for holder in wait.holders) and pid:
+                name = "its own process"
+            what = _short(wait, waits)
+            text += f"{', which' * bool(index)} waits {what}"
+            text += "" if wait.is_abandoned else f"{wait.link} {name}"
+            if wait.is_inferred and not wait.is_abandoned:
+                lock = what.removeprefix("for ")
+                remarks.append(f"That {name} holds {lock} is inferred from its `with` block.")
+            if wait.has_timeout:
+                remarks.append(f"The wait of {names[index]} has a timeout, so it will end.")
+        is_stuck = self.stuck.issuperset(cycle)
+        if not (is_stuck or any(wait.has_timeout for wait in waits)):
+            remarks.append("Another thread of these processes may yet end it.")
+        remarks += [f"{self.name(thread, pid)} has run since." for thread in has_moved[:1]]
+        return Cycle(tuple(cycle), text, is_stuck and not has_moved, tuple(remarks))
+
+    def name(self, who: Holder, within: int) -> str:
+        """As it is called by one who speaks of the process `within`."""
+        if not who.tid:
+            command = self._commands.get(who.pid, "")[:40]
+            return (
+                "its own process"
+                if who.pid == within
+                else f"process {who.pid}" + f" ({command})" * bool(command)
+            )
+        name = self.waiters[who].name if who in self.waiters else ""
+        if not name or self._namesakes[who.pid, name] > 1:
+            name = f"{name or 'thread'} {who.tid}"
+        return name if who.pid == within else f"{name} of process {who.pid}"
+
+    def sentence(self, thread: Holder) -> str:
+        """What follows "waits", with who can end the wait."""
+        wait = self.wait(thread)
+        names = [self.name(holder, thread.pid) for holder in wait.holders[:_NAMED_HOLDERS]]
+        names += [f"{len(wait.holders) - len(names)} more"] * (len(wait.holders) > len(names))
+        holders = f"{wait.link} {' and '.join(names)}{' (inferred)' * wait.is_inferred}"
+        timeout = ", with a timeout" * (wait.has_timeout and wait.kind != "time")
+        return wait.text + holders * bool(names) + timeout
+
+    def _wakers(self, thread: Holder) -> Iterator[Holder]:
+        wait = self.waiters[thread].wait if thread in self.waiters else None
+        for holder in wait.holders if wait else ():
+            yield from [holder] if holder.tid else self._threads.get(holder.pid, [holder])
+
+    def _next(self, thread: Holder) -> list[Holder]:
+        """A process that has both ends of a pipe or a socket waits for nobody in particular."""
+        wait = self.waiters[thread].wait
+        is_channel = wait and wait.kind in ("pipe", "socket") and "full" not in wait.text
+        wakers = (each for each in self._wakers(thread) if each in self.waiters)
+        return [each for each in wakers if not (is_channel and each.pid == thread.pid)]
+
+    def _find_stuck(self) -> set[Holder]:
+        stuck = {t for t, each in self.waiters.items() if each.wait and _may_last(t, each.wait)}
+        while free := {t for t in stuck if not stuck.issuperset(self._wakers(t))}:
+            stuck -= free
+        return stuck
+
+    def _on_or_between_cycles(self) -> list[Holder]:
+        """What is left when those that wait for nobody, or that nobody waits for, are taken."""
+        edges = {thread: set(self._next(thread)) for thread in self.waiters}
+        while True:
+            awaited = set[Holder]().union(*edges.values())
+            left = {t: ends & edges.keys() for t, ends in edges.items() if ends and t in awaited}
+            if left == edges:
+                return list(left)
+            edges = left
+
+    def _shortest_cycle(self, start: Holder, taken: set[Holder]) -> tuple[Holder, ...]:
+        paths, seen = deque[tuple[Holder, ...]]([(start,)]), {start, *taken}
+        while paths:
+            following = self._next((path := paths.popleft())[-1])
+            if start in following:
+                return path
+            paths += [(*path, each) for each in following if each not in seen]
+            seen.update(following)
+        return ()
+
+
+def _may_last(thread: Holder, wait: Wait) -> bool:
+    """A process's pipe or pair of sockets to itself is how signals usually wake it."""
+    is_own = all(holder.pid == thread.pid for holder in wait.holders)
+    is_local_channel = wait.kind == "pipe" or (wait.kind == "socket" and "Unix" in wait.text)
+    if is_own and is_local_channel and wait.text.startswith("to read"):
+        return False
+    return not wait.has_timeout and (bool(wait.holders) or wait.is_abandoned)
+
+
+def _short(wait: Wait, among: Sequence[Wait]) -> str:
+    """A lock goes by its name alone, unless another of the cycle has the same."""
+    is_unique = sum(other.name == wait.name for other in among) == 1
+    is_lock = wait.kind in ("Lock", "RLock", "mutex", "rwlock")
+    is_plain = is_lock and wait.text == f"for {wait.kind} `{wait.name}`"
+    return f"for `{wait.name}`" if is_plain and is_unique else wait.text

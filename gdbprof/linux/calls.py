@@ -1,0 +1,51 @@
+"""What the arguments of a blocking system call mean."""
+
+from __future__ import annotations
+
+import select
+import struct
+from collections.abc import Sequence
+
+from gdbprof.model.memory import Memory
+from gdbprof.model.waits import AROUND_FUTEX, Blockage
+
+READS = ("read", "readv", "pread64", "preadv", "recvfrom", "recvmsg", "recvmmsg")
+WRITES = ("write", "writev", "pwrite64", "pwritev", "sendto", "sendmsg", "sendmmsg", "sendfile")
+POLLS = ("poll", "ppoll", "select", "pselect6")
+SLEEPS = ("nanosleep", "clock_nanosleep")
+_MAX_POLLED = 1024
+_TIMEOUT_POINTER = {"futex": 3, "ppoll": 2, "select": 4, "pselect6": 4, "epoll_pwait2": 3}
+_TIMEOUT_NUMBER = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}
+_WAITING_FOR_LOCK = (7, 38)  # F_SETLKW, F_OFD_SETLKW
+
+
+def blockage_of(
+    call: str, arguments: Sequence[int | None], futex: int | None, memory: Memory
+) -> Blockage:
+    """Without the thread's pointer, and what only Python can tell."""
+    given = [each or 0 for each in arguments] + [0] * 6
+    has_timeout = call in (*SLEEPS, "restart_syscall")
+    if call in _TIMEOUT_POINTER:
+        has_timeout = bool(given[_TIMEOUT_POINTER[call]])
+    elif call in _TIMEOUT_NUMBER:
+        has_timeout = not given[_TIMEOUT_NUMBER[call]] & 1 << 31
+    around = memory.read_some(futex - AROUND_FUTEX, 3 * AROUND_FUTEX) if futex else b""
+    lock = (
+        memory.read_some(given[2], 2) if call == "fcntl" and given[1] in _WAITING_FOR_LOCK else b""
+    )
+    polled = _polled(call, given, memory) if call in POLLS else ()
+    return Blockage(0, tuple(arguments), has_timeout, around, polled, lock[0] if lock else None)
+
+
+def _polled(call: str, given: Sequence[int], memory: Memory) -> tuple[tuple[int, bool], ...]:
+    if call.endswith("poll"):
+        table = memory.read_some(given[0], 8 * min(given[1], _MAX_POLLED))
+        rows = struct.iter_unpack("<ihh", table[: len(table) & -8])
+        return tuple((fd, bool(events & select.POLLOUT)) for fd, events, _ in rows if fd >= 0)
+    count, found = min(given[0] & 0xFFFFFFFF, _MAX_POLLED), []
+    for writes, address in enumerate(given[1:3]):
+        bits = (
+            int.from_bytes(memory.read_some(address, (count + 7) // 8), "little") if address else 0
+        )
+        found += [(fd, bool(writes)) for fd in range(count) if bits >> fd & 1]
+    return tuple(found)

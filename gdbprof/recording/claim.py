@@ -1,0 +1,78 @@
+"""Make a recording's file, without ever taking it from another recorder.
+
+A recorder holds a lock on the first byte, far from those that SQLite locks. It is the lock of an
+open file, so SQLite's closing its own descriptors does not drop it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import stat
+import struct
+from pathlib import Path
+
+from gdbprof.model.errors import GdbprofError
+
+_FIRST_BYTE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0)
+_ATTEMPTS = 20
+
+
+class InUse(GdbprofError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"Another gdbprof is writing {path}.", "Name another file.")
+
+
+def claim(path: Path) -> int:
+    """A new, empty file takes the place of what was there. Close the descriptor when done."""
+    draft = path.with_name(f".gdbprof-{os.urandom(6).hex()}.tmp")
+    fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        _lock(fd)
+        if not any(_put(draft, fd, path) for _ in range(_ATTEMPTS)):
+            raise InUse(path)
+    except BaseException:
+        os.close(fd)
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+    # A journal left by a killed run would be rolled back into the new file.
+    path.with_name(path.name + "-journal").unlink(missing_ok=True)
+    return fd
+
+
+def _put(draft: Path, fd: int, path: Path) -> bool:
+    """False if another recorder has come between."""
+    try:
+        old = os.lstat(path)
+    except FileNotFoundError:
+        try:
+            os.link(draft, path)
+        except FileExistsError:
+            return False
+        except OSError:  # a file system without links
+            draft.rename(path)
+        return True
+    with contextlib.ExitStack() as held:
+        if stat.S_ISREG(old.st_mode):
+            with contextlib.suppress(PermissionError, FileNotFoundError):
+                held.callback(os.close, other := os.open(path, os.O_RDWR | os.O_NOFOLLOW))
+                if not _lock(other):
+                    raise InUse(path)
+                if not os.path.samestat(os.fstat(other), os.lstat(path)):
+                    return False
+            if old.st_uid == os.geteuid():
+                os.fchmod(fd, stat.S_IMODE(old.st_mode) | stat.S_IRUSR | stat.S_IWUSR)
+        draft.replace(path)
+    return True
+
+
+def _lock(fd: int) -> bool:
+    """True also where the file system has no locks."""
+    try:
+        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _FIRST_BYTE)
+    except OSError as error:
+        return error.errno not in (errno.EAGAIN, errno.EACCES)
+    return True

@@ -1,0 +1,75 @@
+"""Turn snapshots into the threads of a dump, with their variables, source lines and crash."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+
+from gdbprof.analysis.listings import fits
+from gdbprof.model.dumps import Crash, ThreadDump
+from gdbprof.model.frames import Frame, Kind, Reason
+from gdbprof.model.snapshots import Fatal, Snapshot, Variable
+from gdbprof.model.sources import Home
+from gdbprof.session.pipeline import Pipeline, Unwound
+from gdbprof.session.source_files import SourceFiles
+from gdbprof.stacks.merge import gap
+from gdbprof.stacks.plumbing import tidy_merge
+
+
+def thread_dump(
+    pipeline: Pipeline, snapshot: Snapshot, unwound: Unwound, with_locals: bool
+) -> ThreadDump:
+    thread, status, native, python = unwound
+    frames, quality, reason, _ = tidy_merge(native, python, status.collecting)
+    variables = _locals_by_frame(frames, snapshot)
+    if with_locals and (compiled := pipeline.native_frames(snapshot, native)):
+        variables = tuple(
+            a or b for a, b in zip(variables, compiled.variables(frames), strict=True)
+        )
+    return ThreadDump(thread, status, frames, quality, reason, variables, snapshot.tasks)
+
+
+def crashed(
+    pipeline: Pipeline, fatal: Fatal, snapshot: Snapshot, unwound: Unwound, dump: ThreadDump
+) -> tuple[Crash, ThreadDump]:
+    """The frame that faulted gets its arguments, even if no locals were asked for."""
+    compiled = pipeline.native_frames(snapshot, unwound.native)
+    if compiled is None:
+        address = fatal.address if fatal.code and fatal.code > 0 else None
+        return Crash(fatal.pid, fatal.tid, fatal.signal, address=address), dump
+    pairs = zip(dump.locals, compiled.variables(dump.stack, only=compiled.faulting), strict=True)
+    return compiled.crash(fatal), dataclasses.replace(dump, locals=tuple(a or b for a, b in pairs))
+
+
+def source_lines(
+    threads: tuple[ThreadDump, ...], homes: Mapping[int, Home | None], notes: list[str]
+) -> dict[tuple[str, int], str]:
+    """The text of each line of Python and Cython. A file that may have changed gets a note."""
+    files, texts, found = SourceFiles(lambda frame: True), dict[str, list[str]](), {}
+    for each in threads:
+        frames = [f for f in dict.fromkeys(each.stack) if f.kind in (Kind.PYTHON, Kind.CYTHON)]
+        for source in files.new_among(frames, homes[each.thread.process.pid]):
+            texts[source.file] = source.text.split("\n") if source.text else []
+        for frame in (frame for frame in frames if frame.file in texts and frame.line > 0):
+            if fits(frame.kind, frame.name, frame.first_line, [frame.line], texts[frame.file]):
+                found[frame.file, frame.line] = texts[frame.file][frame.line - 1].strip()
+            else:
+                texts[frame.file] = []
+                notes.append(
+                    f"{frame.file} has changed since the program started, so its text is not shown."
+                )
+    return {place: text for place, text in found.items() if texts[place[0]]}
+
+
+def _locals_by_frame(
+    stack: tuple[Frame, ...], snapshot: Snapshot
+) -> tuple[tuple[Variable, ...], ...]:
+    """Match from the leaf, where the merged stack has every Python frame in order."""
+    frames = [frame for run in snapshot.python.runs for frame in run.frames]
+    waiting = list(zip(frames, snapshot.locals, strict=False))
+    found: list[tuple[Variable, ...]] = []
+    for frame in reversed(stack):
+        if frame == gap(Reason.TOO_DEEP):
+            waiting.clear()
+        found.append(waiting.pop()[1] if waiting and waiting[-1][0] == frame else ())
+    return tuple(reversed(found))
