@@ -7,14 +7,17 @@ package's modules is private. Each name is imported on first use, so that comman
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING
 
 from gdbprof.version import VERSION as __version__
 
+TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
     from gdbprof.api import Recording, dump, dump_core, open_recording, record
     from gdbprof.comparison.findings import Comparison, Verdict
     from gdbprof.comparison.judgement import compare
+    from gdbprof.embedded.labels import label
+    from gdbprof.embedded.permission import allow_attach
+    from gdbprof.embedded.region import profile
     from gdbprof.engines.engine import Remote
     from gdbprof.model.dumps import Crash, Dump, ThreadDump
     from gdbprof.model.errors import GdbprofError
@@ -48,30 +51,41 @@ __all__ = [
     "Verdict",
     "Wait",
     "__version__",
+    "allow_attach",
     "compare",
     "dump",
     "dump_core",
+    "label",
     "open_recording",
+    "profile",
     "record",
 ]
-_HOMES = (
-    "model.errors",
-    "model.frames",
-    "model.samples",
-    "model.snapshots",
-    "model.waits",
-    "model.dumps",
-    "api",
-    "comparison.judgement",
-)
+_HOMES = {
+    "embedded.labels": "label",
+    "embedded.permission": "allow_attach",
+    "embedded.region": "profile",
+    "embedded.ipython": "load_ipython_extension",
+    "model.errors": "GdbprofError",
+    "model.frames": "Frame Kind Quality Reason",
+    "model.samples": "Gil Process RunFacts Sample State Status Thread",
+    "model.snapshots": "Variable",
+    "model.waits": "Cycle Holder Wait",
+    "model.dumps": "Crash Dump ThreadDump",
+    "engines.engine": "Remote",
+    "api": "Recording dump dump_core open_recording record",
+    "comparison.findings": "Comparison Verdict",
+    "comparison.judgement": "compare",
+}
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name):
-        for home in _HOMES if name in __all__ else ():
-            module = importlib.import_module(f"gdbprof.{home}")
-            if hasattr(module, name):
-                return getattr(module, name)
+        for home, names in _HOMES.items():
+            if name in names.split():
+                found = globals()[name] = getattr(importlib.import_module(f"gdbprof.{home}"), name)
+                return found
+        if name == "dask":
+            return importlib.import_module("gdbprof.dask")
         raise AttributeError(f"module 'gdbprof' has no attribute {name!r}")
 
     def __dir__():

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gdbprof.analysis.display import Label
 from gdbprof.analysis.tables import function_of
 from gdbprof.analysis.tree import CallTree
+from gdbprof.model.frames import WAITING_FOR_CPU, Kind
 
 
 def outermost_call(tree: CallTree, function: str) -> Callable[[int], int]:
@@ -67,3 +68,24 @@ def neighbours(tree: CallTree, counts: Mapping[int, int], function: str, depth: 
             callee, node = label, tree.parents[node]
         found.callees[callee] += weight
     return found
+
+
+def commonest_stack(tree: CallTree, counts: Counter[int]) -> tuple[Label, ...]:
+    """The longest that more than half of the samples begin with, without native lines."""
+    paths = [(_without_detail(tree, node), count) for node, count in counts.items()]
+    stack: list[Label] = []
+    while True:
+        following: Counter[Label] = Counter()
+        for path, count in paths:
+            following.update(dict.fromkeys(path[len(stack) : len(stack) + 1], count))
+        label, count = following.most_common(1)[0] if following else (None, 0)
+        if label is None or 2 * count <= counts.total():
+            return tuple(stack)
+        paths = [each for each in paths if each[0][len(stack) : len(stack) + 1] == [label]]
+        stack.append(label)
+
+
+def _without_detail(tree: CallTree, node: int) -> list[Label]:
+    labels = map(tree.labels.__getitem__, tree.path(node))
+    kept = (label for label in labels if label.name != WAITING_FOR_CPU.name)
+    return [function_of(label) if label.kind is Kind.NATIVE else label for label in kept]

@@ -27,6 +27,9 @@ class Display:
     callers: str = ""  # likewise, but they go on to its callers
     merge_processes: bool = False  # one root frame for processes with like commands
     attribute_workers: bool = False
+    group_by: tuple[str, ...] | None = (
+        None  # labels to put above stacks; None for a recording's own
+    )
     mine: tuple[str, ...] = ()  # patterns for the user's own files
     source: bool = False  # with the text of those files
     stall: float = 0.1  # seconds; the shortest that is shown

@@ -218,7 +218,7 @@ class Spotter:
 
 
 def my_lines(profile: Profile) -> MyLines:
-    display = replace(profile.display, attribute_workers=False)
+    display = replace(profile.display, attribute_workers=False, group_by=())
     lines = MyLines(display, profile.selection)
     for part in Profile(profile.paths, display, profile.selection.in_any_state).parts():
         spotter = Spotter(lines, part)

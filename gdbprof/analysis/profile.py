@@ -24,7 +24,7 @@ from gdbprof.analysis.shown import ShownStacks
 from gdbprof.analysis.tables import add_weights
 from gdbprof.analysis.tree import CallTree
 from gdbprof.model.frames import Kind
-from gdbprof.model.samples import State, Trait
+from gdbprof.model.samples import State, Trait, labels_of
 from gdbprof.recording.reader import Columns, RecordingReader, open_recording
 
 _WANTED, _UNWANTED = 1, 2
@@ -78,6 +78,7 @@ class Profile:
         described = {
             "threads matching": " or ".join(chosen.threads),
             "processes matching": " or ".join(chosen.processes),
+            "samples labelled": " and ".join(chosen.labels),
             "the time": f"{since} {until}".strip(),
             "stacks with": chosen.frame,
             "stacks without": chosen.without_frame,
@@ -173,6 +174,10 @@ class Part:
             is_extra = Trait.BYSTANDER in recording.traits[status_id] and not selection.bystanders
             if is_extra or not selection.takes_status(status):
                 return None
+            if selection.labels and not selection.takes_labels(
+                labels_of(recording.spans[status_id])
+            ):
+                return None
             return lanes.lane(thread, status.state is State.SUSPENDED)
 
         display, reshape = profile.display, None
@@ -181,6 +186,8 @@ class Part:
             blame = self._attributer()
         if function := display.callers or display.root_at:
             reshape = reshaper(profile.tree, function, bool(display.callers))
+        keys = self.facts.group_by if display.group_by is None else display.group_by
+        group = self._grouper(keys) if keys else None
         for page in recording.columns(after):
             chosen = list(map(lane_of, page.threads, page.statuses))
             merges, nodes = (
@@ -196,6 +203,8 @@ class Part:
             if reshape:
                 nodes = list(map(reshape, nodes))
                 keep = [k and node for k, node in zip(keep, nodes, strict=True)]
+            if group:
+                nodes = list(map(group, page.statuses, nodes))
             columns: list[Any] = [
                 page.times,
                 page.ticks,
@@ -227,6 +236,19 @@ class Part:
             return merges, blamed
 
         return blame
+
+    def _grouper(self, keys: Sequence[str]) -> Callable[[int, int], int]:
+        """A function from a status and a node to that stack below the markers of its labels."""
+        tree = self._profile.tree
+        under = cache(lambda top: tree.grafter(tree, top))
+
+        @cache
+        def top_of(status: int) -> int:
+            labels = labels_of(self.recording.spans[status])
+            found = [f"[{key}={labels[key]}]" for key in keys if key in labels]
+            return tree.add(Label(Kind.MARKER, name) for name in found or [f"[no {keys[0]}]"])
+
+        return lambda status, node: under(top_of(status))(node)
 
     def _attributer(self) -> _Blame:
         """A function that gives a page's workers the nodes of their stacks below their callers."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gdbprof.model.errors import GdbprofError
@@ -28,10 +28,12 @@ class Selection:
     end: float = math.inf
     frame: str = ""  # only stacks that show a frame like this
     without_frame: str = ""  # and none like this
+    labels: tuple[str, ...] = ()  # each is KEY=PATTERN, or a key alone; all must hold
     bystanders: bool = False  # also the sleepers that were sampled only to explain other things
 
     def __post_init__(self) -> None:
         check_patterns([*self.threads, *self.processes, self.frame, self.without_frame])
+        check_patterns(each.partition("=")[2] for each in self.labels)
 
     @property
     def in_any_state(self) -> Selection:
@@ -60,6 +62,10 @@ class Selection:
         if (self.gil or self.gil_wait) and not (self.gil and status.gil is Gil.HELD):
             return False
         return self.idle or status.state is State.RUNNING
+
+    def takes_labels(self, labels: Mapping[str, str]) -> bool:
+        wanted = (each.partition("=")[::2] for each in self.labels)
+        return all(key in labels and matches(pattern, labels[key]) for key, pattern in wanted)
 
     def takes_thread(self, tid: int, names: Iterable[str]) -> bool:
         return _picks(self.threads, tid, list(names))

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from gdbprof.analysis.callers import commonest_stack
 from gdbprof.analysis.display import Label
 from gdbprof.analysis.lanes import Lane
 from gdbprof.analysis.profile import Part, Profile
 from gdbprof.analysis.tree import CallTree
-from gdbprof.model.frames import WAITING_FOR_CPU, Kind
 from gdbprof.model.samples import Gil, State, Status, Trait
 
 LOOP, GIL = "loop", "gil"
@@ -89,28 +89,9 @@ class Finder:
         samples, seconds = stretch.nodes.total(), (stretch.last - stretch.first) / 1e6 + period
         if samples > 1 and seconds >= self._shortest:
             start = max(stretch.first / 1e6 - period / 2, 0.0)
-            stack = self._commonest(stretch.nodes)
+            stack = commonest_stack(self._tree, stretch.nodes)
             state = stretch.states.most_common(1)[0][0]
             self._found.append(Stall(*key, start, seconds, samples, state, stack))
-
-    def _commonest(self, nodes: Counter[int]) -> tuple[Label, ...]:
-        """The longest stack that more than half of them begin with."""
-        paths = [(list(self._labels(node)), count) for node, count in nodes.items()]
-        stack: list[Label] = []
-        while True:
-            following: Counter[Label] = Counter()
-            for path, count in paths:
-                following.update(dict.fromkeys(path[len(stack) : len(stack) + 1], count))
-            label, count = following.most_common(1)[0] if following else (None, 0)
-            if label is None or 2 * count <= nodes.total():
-                return tuple(stack)
-            paths = [each for each in paths if each[0][len(stack) : len(stack) + 1] == [label]]
-            stack.append(label)
-
-    def _labels(self, node: int) -> Iterator[Label]:
-        for label in map(self._tree.labels.__getitem__, self._tree.path(node)):
-            if label.name != WAITING_FOR_CPU.name:
-                yield label._replace(line=0) if label.kind is Kind.NATIVE else label
 
 
 def _state_of(status: Status) -> str:
@@ -124,7 +105,7 @@ def finders(profile: Profile) -> Iterator[tuple[Part, Finder]]:
     selection = replace(
         profile.selection.in_any_state, frame="", without_frame="", contention=False
     )
-    display = replace(profile.display, root_at="", callers="", attribute_workers=False)
+    display = replace(profile.display, root_at="", callers="", attribute_workers=False, group_by=())
     whole = Profile(profile.paths, display, selection)
     for part in whole.parts():
         yield part, Finder(part, whole.tree, display.stall)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+from pathlib import Path
 
 import click
 
@@ -20,6 +21,7 @@ from gdbprof.cli.options.target import (
     pid_option,
     reading_options,
     remote_options,
+    with_python,
 )
 from gdbprof.cli.terminal import show
 from gdbprof.cli.views.progress import progress_line
@@ -78,6 +80,10 @@ from gdbprof.session.session import Session
 )
 @reading_options
 @engine_options
+@click.option("-m", "is_module", is_flag=True, help="The command is a module, as for `python -m`.")
+@click.option(
+    "--open", "opens", is_flag=True, help="Show the result in a browser; by default a page."
+)
 @click.option("--capture", "--hideprogress", is_flag=True, hidden=True, expose_value=False)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def record(
@@ -91,6 +97,8 @@ def record(
     subprocesses: bool,
     tasks: bool,
     wait: bool,
+    is_module: bool,
+    opens: bool,
     stall: float | None,
     on_crash: bool,
     with_locals: bool,
@@ -106,11 +114,12 @@ def record(
     \b
     Examples:
       gdbprof record --rate 20 --pid 1234
-      gdbprof record -o profile.html -- python app.py
+      gdbprof record --open app.py
+      gdbprof record -o profile.html -m package.module
       gdbprof record -d 30 --idle --threads -o wall.svg -p 1234
       mpirun -n 4 gdbprof record -o 'run-{rank}.gdbprof' -- python app.py
     """
-    target = choose_target(pid, command, remote, root)
+    target = choose_target(pid, with_python(command, is_module), remote, root)
     if with_locals and not (stall or on_crash):
         raise click.UsageError(
             "A recording holds no values; --locals is for --on-crash and --dump-on-stall."
@@ -132,7 +141,9 @@ def record(
         source=display.source,
         mine=display.mine,
     )
-    destination = Destination(output or None, format)
+    destination = Destination(output or None, format or ("html" if opens and not output else None))
+    if opens and (destination.format not in ("html", "flamegraph") or not destination.output(0)):
+        raise click.UsageError("--open shows a page or a flame graph: end -o in .html or .svg.")
     destination.check(pid or 0)
     if destination.may_collide:
         click.echo(
@@ -150,6 +161,8 @@ def record(
             with progress_line(session) as redraw:
                 session.run(redraw)
             _present(session, destination, display, selection)
+            if opens:
+                _open(destination.output(session.pid, session.suffix))
             if session.failure:
                 raise session.failure
         except GdbprofError as error:
@@ -178,3 +191,10 @@ def _present(
         print_summary(
             session.path, output, destination.format, display, selection, session.why_engine
         )
+
+
+def _open(path: Path | None) -> None:
+    import webbrowser
+
+    if path and not webbrowser.open(path.absolute().as_uri()):
+        click.echo("No browser was found; name one in BROWSER.", err=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
-import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
@@ -20,18 +19,18 @@ from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import GROUPINGS
 from gdbprof.cli.options.display import display_options, seconds, shaping_options
+from gdbprof.cli.options.recordings import recordings_in
 from gdbprof.cli.options.target import debug_file_options
 from gdbprof.cli.terminal import print_report, show, styled
 from gdbprof.cli.views.dump_text import dump_lines
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.samples import RunFacts
-from gdbprof.output import questions, remarks, table
+from gdbprof.output import label_tables, questions, remarks, table
 from gdbprof.output.files import writing
 from gdbprof.output.formats import FORMATS, check_output, format_for, suffix_of, write_profile
 from gdbprof.output.spans import Line, Span, plain
 from gdbprof.output.text import printable
 from gdbprof.recording.reader import open_recording
-from gdbprof.recording.schema import SUFFIX
 from gdbprof.session.disassembly import disassembly
 from gdbprof.session.options import Options
 
@@ -39,6 +38,7 @@ _FORMATS_FOR = {
     "--source": ("table", "html"),
     "--stalls": ("table", "html"),
     "--disassemble": ("table",),
+    "--spans": ("table",),
 }
 
 
@@ -88,6 +88,22 @@ _FORMATS_FOR = {
     multiple=True,
     help="Count only processes with this pid, or a command that matches. May be repeated.",
 )
+@click.option(
+    "--label",
+    "labels",
+    metavar="KEY=PATTERN",
+    multiple=True,
+    help="Count only samples with such a label. May be repeated.",
+)
+@click.option(
+    "--group-by",
+    metavar="KEY",
+    multiple=True,
+    help="Put stacks under the value of this label. May be repeated; '' is for none.",
+)
+@click.option(
+    "--spans", is_flag=True, help="Show each label's time, and the slowest labelled spans."
+)
 @click.option("--frame", default="", metavar="PATTERN", help="Count only stacks with such a frame.")
 @click.option("--without-frame", default="", metavar="PATTERN", help="Leave out such stacks.")
 @display_options
@@ -109,6 +125,9 @@ def report(
     start: float,
     end: float,
     processes: tuple[str, ...],
+    labels: tuple[str, ...],
+    group_by: tuple[str, ...],
+    spans: bool,
     frame: str,
     without_frame: str,
     display: Display,
@@ -146,8 +165,8 @@ def report(
             f"--by, --sort and --limit shape a table, and the format here is {format}.",
             "Leave them out, or add -f table.",
         )
-    _check_questions(format, display, by, contention, stalls, callers, disassemble)
-    paths = _expand(recordings)
+    _check_questions(format, display, by, contention, stalls, callers, disassemble, spans)
+    paths = recordings_in(recordings)
     if crash:
         _put_table(_crashes(paths, display), output, paths)
         return
@@ -159,22 +178,35 @@ def report(
         processes=processes,
         start=start,
         end=end,
+        labels=labels,
         frame=frame,
         without_frame=without_frame,
     )
     display = dataclasses.replace(
         display, ranks=by_rank, callers=callers, stall=stalls or display.stall
     )
+    if group_by:
+        display = dataclasses.replace(display, group_by=tuple(filter(None, group_by)))
     if by == "line":
         display = dataclasses.replace(display, function=False, nolineno=False)
     for lack in _lacks(runs, paths, display, selection):
         _note(lack)
     profile = Profile(paths, display, selection)
     if format == "table":
-        usual = 5 if contention else 10 if display.source else 100 if stalls else table.DEFAULT_ROWS
+        usual = (
+            5
+            if contention
+            else 10
+            if display.source or spans
+            else 100
+            if stalls
+            else table.DEFAULT_ROWS
+        )
         rows = usual if limit is None else limit or None
         if disassemble:
             lines = disassembly(profile, disassemble, options, is_whole=limit == 0)
+        elif spans:
+            lines = label_tables.report(profile, rows)
         elif stalls or callers:
             lines = (questions.of_stalls if stalls else questions.of_callers)(profile, rows)
         elif display.source or by == "mine":
@@ -197,6 +229,7 @@ def _check_questions(
     stalls: float | None,
     callers: str,
     disassemble: str | None,
+    spans: bool,
 ) -> None:
     """A table answers one question, and not every format can answer each."""
     flags = {
@@ -206,6 +239,7 @@ def _check_questions(
         "--stalls": stalls,
         "--callers": callers,
         "--disassemble": disassemble,
+        "--spans": spans,
     }
     given = [flag for flag, value in flags.items() if value]
     if format == "table" and len(given) > 1:
@@ -234,26 +268,6 @@ def _crashes(paths: Sequence[Path], display: Display) -> list[Line]:
 def _given(parameter: str) -> bool:
     source = click.get_current_context().get_parameter_source(parameter)
     return source is ParameterSource.COMMANDLINE
-
-
-def _expand(arguments: Sequence[Path]) -> list[Path]:
-    """Each recording once. Those of a folder come in natural order: run-2 before run-10."""
-    paths: dict[str, Path] = {}
-    for argument in arguments:
-        found = [argument]
-        if os.path.isdir(argument):
-            found = sorted(argument.glob(f"*{SUFFIX}"), key=_natural)
-            if not found:
-                raise GdbprofError(
-                    f"The folder {argument} holds no recording.", f"Name a {SUFFIX} file."
-                )
-        for path in found:
-            paths.setdefault(os.path.realpath(path), path)
-    return list(paths.values())
-
-
-def _natural(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
 
 
 def _facts(path: Path) -> RunFacts:

@@ -19,7 +19,7 @@ from gdbprof.output.text import printable
 _ROWS = 200
 
 
-def page(alignment: Alignment, comparison: Comparison, lead: Sequence[Line] = ()) -> str:
+def page(alignment: Alignment, comparison: Comparison) -> str:
     graph = diff_report.draw(alignment).partition("?>")[2]
     script = re.search(r"<script><!\[CDATA\[(.*)\]\]></script>", graph, re.S)
     assert script
@@ -29,7 +29,7 @@ def page(alignment: Alignment, comparison: Comparison, lead: Sequence[Line] = ()
         title=_text(f"{alignment.a.profile.source} → {alignment.b.profile.source}"),
         style=(resources.files("gdbprof.output.page") / "page.css").read_text("utf-8"),
         digest=base64.b64encode(hashlib.sha256(script[1].encode()).digest()).decode(),
-        verdict=_paragraphs([*lead, diff_report.conclusion(comparison)]),
+        verdict=_paragraphs([diff_report.conclusion(comparison)]),
         graph=graph,
         rows="\n".join(_row(row, comparison) for row in rows),
         notes=_paragraphs([*text.heading(comparison), *text.findings(comparison, None)]),

@@ -14,6 +14,7 @@ from gdbprof.arch import Architecture
 from gdbprof.cpython.code import Code
 from gdbprof.cpython.concurrency import weaving
 from gdbprof.cpython.concurrency.greenlets import Greenlets, GreenletsCopy, Heap
+from gdbprof.cpython.concurrency.labels import Labels
 from gdbprof.cpython.concurrency.locks import Locks
 from gdbprof.cpython.concurrency.loop_turns import LoopTurns
 from gdbprof.cpython.concurrency.tasks import Tasks, TasksCopy
@@ -83,6 +84,7 @@ class ThreadExtras:
         self._names = ThreadNames(objects, cache)
         self._tasks = Tasks(objects, stacks, cache)
         self._greenlets = Greenlets(objects, stacks, cache)
+        self.labels = Labels(objects, cache)
         self.loops = LoopTurns(objects, stacks, cache)
 
     @cached_property
@@ -99,6 +101,7 @@ class ThreadExtras:
         self, states: Sequence[ThreadState], options: ExtrasOptions, arch: Architecture, heap: Heap
     ) -> None:
         self._objects.types.doubt()
+        self.labels.prepare(states)
         for state in states:
             self._greenlets.prepare(state, arch, options.limit, heap)
             if options.tasks:
@@ -142,7 +145,7 @@ class ThreadExtras:
                 tree += weaver.tree([*parents, *(each for run in runs for each in run)])
             else:
                 parents, runs = weaver.weave(parents), [weaver.weave(run) for run in runs]
-                suspended += weaver.suspended()
+                suspended += weaver.suspended(self.labels.of_context)
         if copy.greenlets:
             greenlets = weaving.suspended_greenlets(copy.greenlets, decode)
             if options.as_tree:

@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 from gdbprof.model import mappings
 from gdbprof.model.frames import Frame, PythonStack, Reason
 from gdbprof.model.log import ignored
-from gdbprof.model.samples import Gil, State, Status
+from gdbprof.model.samples import Gil, Spans, State, Status
 from gdbprof.model.snapshots import Event, Gone, Image, Moment, Note, Snapshot, ThreadContext
 from gdbprof.targets.reader import TargetReader, ThreadCopy
 
@@ -103,12 +103,13 @@ class _Thread:
     signature: Hashable = None  # of the sleep in which it was last found
     last_sleep: Hashable = None  # likewise, even if its copy cannot be used again
     was_sent: bool = False  # a snapshot of that sleep
-    has_loop: bool = False  # an event loop
+    is_watched: bool = False  # it has had an event loop, or a label
 
 
 class Sampler:
     def __init__(self, holder: Holder, cache: bool = True, idle: bool = True) -> None:
         self._idle = idle
+        self._spans: dict[int, Spans] = {}  # by pid
         self._pools: dict[int, float] = {}  # by pid, when a thread without Python last ran
         self._holder = holder
         self._cache = cache
@@ -122,9 +123,11 @@ class Sampler:
     ) -> None:
         """Threads that have not held still by the deadline come with a later tick."""
         holder, requests = self._holder, []
-        late = dict(holder.pending)
+        late, last = dict(holder.pending), None
         with holder.busy():
             for reader, tid in threads:
+                if reader is not last:
+                    self._note_spans(last := reader)
                 if tid in late:
                     late[tid].moments.append(moment)
                 elif request := self._request(reader, tid, moment):
@@ -166,6 +169,7 @@ class Sampler:
             self._announced.pop(pid, None)
             self._threads.pop(pid, None)
             self._pools.pop(pid, None)
+            self._spans.pop(pid, None)
         else:
             self._threads.get(pid, {}).pop(tid, None)
         self._events.append(Gone(pid, tid))
@@ -187,8 +191,16 @@ class Sampler:
                 self._unmoved += [tid] * thread.was_sent
                 return None
         pid = reader.target.pid
-        is_watched = tid == pid or thread.has_loop or self._has_pool(pid, moment)
+        is_watched = tid == pid or thread.is_watched or self._has_pool(pid, moment)
         return Request(reader, tid, [moment], signature=signature, is_watched=is_watched)
+
+    def _note_spans(self, reader: TargetReader) -> None:
+        """A label for the whole process also changes for the threads that sleep on."""
+        pid, spans = reader.target.pid, reader.shared_spans()
+        if spans != self._spans.get(pid, ()):
+            self._spans[pid] = spans
+            for thread in self._threads.get(pid, {}).values():
+                thread.signature = None if thread.was_sent else thread.signature
 
     def _has_pool(self, pid: int, moment: Moment) -> bool:
         return pid in self._pools and moment.time < self._pools[pid] + _POOL_MEMORY
@@ -256,11 +268,11 @@ class Sampler:
         thread.last_sleep = signature
         thread.signature = signature if copy.is_reusable and not snapshot.python.damage else None
         thread.was_sent = True
-        thread.has_loop |= snapshot.turns.has_loop
+        thread.is_watched |= snapshot.turns.has_loop or bool(snapshot.spans)
         moment, runs = request.moments[-1], snapshot.python.runs
         if self._is_unasked(snapshot.status):
             is_caller = bool(runs) and self._has_pool(snapshot.pid, moment)
-            thread.was_sent = is_caller or snapshot.turns.loop is not None
+            thread.was_sent = is_caller or snapshot.turns.loop is not None or bool(snapshot.spans)
             if not thread.was_sent:
                 return []
         elif copy.runtime and not (runs or self._idle):

@@ -15,7 +15,7 @@ from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
 
 CAP_SYS_PTRACE = 19
-_OUR_OWN = re.compile(r"\bgdbprof (?:dump|record|top) |from gdbprof\.engines\.probe import")
+_OUR_OWN = re.compile(r"\bgdbprof (?:dump|record|top) |from gdbprof\.[\w.]+ import")
 
 
 class NoSuchProcess(GdbprofError):
@@ -188,7 +188,8 @@ def explain_denial(scope: int | None, capable: bool, user: int, owner: int) -> t
     if scope == 1:
         return (
             "kernel.yama.ptrace_scope is 1, which allows tracing only one's own children",
-            "Use `gdbprof record -- COMMAND`, or sudo, or `sysctl kernel.yama.ptrace_scope=0`.",
+            "Use `gdbprof record -- COMMAND`, or have the program call `gdbprof.allow_attach()`;"
+            " or use sudo, or `sysctl kernel.yama.ptrace_scope=0`.",
         )
     if scope == 2:
         return "kernel.yama.ptrace_scope is 2, and gdbprof lacks CAP_SYS_PTRACE", grant

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import Enum, IntFlag
 from typing import NamedTuple
 
@@ -47,6 +48,20 @@ class Trait(IntFlag):
 NO_TRAITS = Trait(0)
 
 
+class Span(NamedTuple):
+    """One run of a labelled block."""
+
+    pairs: tuple[tuple[str, str], ...]
+    began: int  # in microseconds since the run began; the target's own nanoseconds in a snapshot
+
+
+Spans = tuple[Span, ...]  # the outermost first
+
+
+def labels_of(spans: Spans) -> dict[str, str]:
+    return {key: value for span in spans for key, value in span.pairs}
+
+
 @dataclass(frozen=True, slots=True)
 class Process:
     """One program in one process. After an exec the same pid is a new `Process`."""
@@ -76,6 +91,7 @@ class Sample:
     reason: Reason | None
     pause: float  # seconds that the thread lost to this sample, stopped or preempted
     weight: float = 0.0  # seconds of the thread's or the task's time that it stands for
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +116,7 @@ class RunFacts:
     engine: str = "ptrace"
     cut_calls: int = 0  # system calls of the target's that a stop ended early
     children: int = 0  # Python processes of the target's that were not followed
+    group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
 
     @property
     def achieved_rate(self) -> float:

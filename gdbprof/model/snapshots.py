@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Frame, PythonStack, Reason
 from gdbprof.model.mappings import Mapping
-from gdbprof.model.samples import Process, State, Status
+from gdbprof.model.samples import Process, Spans, State, Status
 from gdbprof.model.waits import Blockage
 
 
@@ -71,6 +71,7 @@ class Suspended(NamedTuple):
 
     frames: tuple[Frame, ...]
     stands_for: int = 1  # more than itself, where a random few were chosen of many
+    spans: Spans = ()
 
 
 class Turns(NamedTuple):
@@ -102,6 +103,7 @@ class Snapshot(NamedTuple):
     turns: Turns = Turns()
     is_bystander: bool = False
     has_run: bool = True  # since its last snapshot, or maybe so
+    spans: Spans = ()
     blockage: Blockage | None = None  # for a dump
 
     @property

@@ -16,7 +16,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from gdbprof.analysis.display import Label
 from gdbprof.analysis.lanes import Lane
 from gdbprof.analysis.profile import Part, Profile
-from gdbprof.model.samples import Gil, Status
+from gdbprof.model.samples import Gil, Spans, Status, labels_of
 from gdbprof.output.text import printable
 
 # The fields of pprof's schema that are written here: number, type, name; * is repeated.
@@ -118,7 +118,9 @@ class _Writer:
         @cache
         def template(lane: Lane, status: int) -> tuple[Any, list[int]]:
             sample = message().sample.add()
-            for key, value in self._tags(lane, part.recording.statuses[status]).items():
+            for key, value in self._tags(
+                lane, part.recording.statuses[status], part.recording.spans[status]
+            ).items():
                 if value:
                     sample.label.add(key=self._string(key), str=self._string(value))
             return sample, [tree.label_id(root) + 1 for root in reversed(lane.roots)]
@@ -140,7 +142,7 @@ class _Writer:
                 self._out.write(piece.SerializeToString())
                 piece = message()
 
-    def _tags(self, lane: Lane, status: Status) -> dict[str, str]:
+    def _tags(self, lane: Lane, status: Status, spans: Spans) -> dict[str, str]:
         return {
             "recording": lane.source if len(self._profile.paths) > 1 else "",
             "pid": str(lane.process.pid),
@@ -149,7 +151,7 @@ class _Writer:
             "state": status.state.value,
             "syscall": status.syscall,
             "gil": "" if status.gil is Gil.UNKNOWN else status.gil.value,
-        }
+        } | labels_of(spans)
 
     def _string(self, text: str) -> int:
         return self._strings.setdefault(printable(text), len(self._strings))

@@ -16,6 +16,7 @@ from gdbprof.analysis.profile import Profile
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Kind
 from gdbprof.output import line_tables
+from gdbprof.output.label_tables import innermost_frames
 from gdbprof.output.remarks import plural
 from gdbprof.output.spans import Line, Span, more, named
 from gdbprof.output.table import heading
@@ -23,7 +24,6 @@ from gdbprof.output.text import printable
 
 _CALLER_DEPTH = 4
 _LEAST_CALLER = 0.02  # of the function's time, for a caller's own callers
-_STALL_FRAMES = 8
 _STALL_WORDS = {
     stalls.LOOP: "kept its event loop from polling",
     stalls.GIL: "kept the GIL from others",
@@ -116,7 +116,6 @@ def _stall(
         Span(f"At {stall.start:,.2f} s, for {stall.seconds:,.2f} s: ", "heading"),
         Span(f"{printable(who)} {_STALL_WORDS[stall.kind]}, {stall.state}"),
     ]
-    innermost = stall.stack[-_STALL_FRAMES:][::-1]
     python = [label for label in stall.stack if label.kind is Kind.PYTHON]
     if tuple(python) in earlier and python:
         yield [
@@ -126,7 +125,4 @@ def _stall(
         ]
         return
     earlier[tuple(python)] = stall.start
-    if python and python[-1] not in innermost:  # below many native frames
-        start = len(stall.stack) - stall.stack[::-1].index(python[-1])
-        innermost = (*innermost[:3], Label(Kind.MARKER, "…"), *stall.stack[: start + 1][::-1][:5])
-    yield from ([Span("    "), *named(label)] for label in innermost)
+    yield from innermost_frames(stall.stack, "    ")

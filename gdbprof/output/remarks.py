@@ -130,7 +130,7 @@ def why_empty(overview: Overview, selection: Selection) -> str:
         if statuses and all(status.gil is Gil.UNKNOWN for status in statuses):
             return "The recording does not show the state of the GIL."
     if any(map(selection.takes_status, statuses)):
-        return "No sample passes the filters on thread, process, time and frame."
+        return "No sample passes the filters on thread, process, time, label and frame."
     if selection.cpu and overview.cpu_wait_share:
         return "Threads only waited for a CPU: leave out --cpu."
     if statuses and waiters and not selection.gil:

@@ -43,6 +43,13 @@ def claim(path: Path) -> int:
     return fd
 
 
+def is_claimed(path: Path) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as stream:
+        holder = fcntl.fcntl(stream, fcntl.F_OFD_GETLK, _FIRST_BYTE)
+        return bool(struct.unpack_from("h", holder)[0] != fcntl.F_UNLCK)
+    return False
+
+
 def _put(draft: Path, fd: int, path: Path) -> bool:
     """False if another recorder has come between."""
     try:

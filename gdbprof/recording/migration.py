@@ -17,6 +17,7 @@ _ADDED = {
         "below": "0",
         "evidence": "'unwind-data'",
         "traits": "0",
+        "labels": "NULL",
     }
 }
 _ADDED_TABLES = {"sources": 2, "crashes": 2}

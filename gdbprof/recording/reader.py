@@ -21,7 +21,18 @@ from typing import NamedTuple, TypeVar
 from gdbprof.model import frames as data
 from gdbprof.model.dumps import Crash, Dump, ThreadDump
 from gdbprof.model.frames import Frame, NativeStack, PythonStack, Quality, Reason
-from gdbprof.model.samples import Gil, Process, RunFacts, Sample, State, Status, Thread, Trait
+from gdbprof.model.samples import (
+    Gil,
+    Process,
+    RunFacts,
+    Sample,
+    Spans,
+    State,
+    Status,
+    Thread,
+    Trait,
+    labels_of,
+)
 from gdbprof.model.sources import SourceFile
 from gdbprof.recording import validation
 from gdbprof.recording.database import DamagedRecording, Database, Row
@@ -84,6 +95,7 @@ class RecordingReader:
         self.threads: dict[int, Thread] = {}
         self.statuses: dict[int, Status] = {}
         self.traits: dict[int, Trait] = {}  # by the same ids
+        self.spans: dict[int, Spans] = {}  # likewise
         self.version = database.version
         self._db = database
         self._texts = [""]
@@ -119,6 +131,9 @@ class RecordingReader:
         )
         self._load("statuses", columns, self.statuses, _status, last_status)
         self._load("statuses", "traits", self.traits, _traits, last_status)
+        self._load(
+            "statuses", "labels", self.spans, lambda row: validation.spans(*row), last_status
+        )
         self._stacks_loaded = False
 
     @property
@@ -206,6 +221,7 @@ class RecordingReader:
                     reason,
                     pause / 1e6,
                     weight * unit,
+                    labels_of(self.spans[status]),
                 )
 
     def stack(self, stack_id: int) -> tuple[Frame, ...]:
@@ -362,6 +378,7 @@ def _process(row: Row) -> Process:
     return Process(number(pid), text(command), number(parent), text(python), text(layout))
 
 
+@lru_cache(maxsize=1024)  # each labelled span has rows of its own
 def _status(row: Row) -> Status:
     return Status(State(row[0]), validation.text(row[1]), Gil(row[2]), bool(row[3]), bool(row[4]))
 

@@ -13,7 +13,7 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE processes (id INTEGER PRIMARY KEY, pid, command, parent, python, layout);
 CREATE TABLE threads (id INTEGER PRIMARY KEY, process, tid, name);
 CREATE TABLE statuses (
-    id INTEGER PRIMARY KEY, state, syscall, gil, collecting, waits_for_cpu, traits
+    id INTEGER PRIMARY KEY, state, syscall, gil, collecting, waits_for_cpu, traits, labels
 );
 CREATE TABLE texts (id INTEGER PRIMARY KEY, text);
 CREATE TABLE frames (

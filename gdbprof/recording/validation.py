@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from gdbprof.model.dumps import Crash
 from gdbprof.model.frames import Piece, Reason, Stage, clean_text
-from gdbprof.model.samples import RunFacts
+from gdbprof.model.samples import RunFacts, Span, Spans
 
 T = TypeVar("T")
 
@@ -64,6 +64,16 @@ def crash(value: object) -> Crash | None:
     )
 
 
+def spans(value: object) -> Spans:
+    try:
+        return tuple(
+            Span(tuple((text(key), text(own)) for key, own in pairs), integer(began))
+            for pairs, began in ([] if value is None else json.loads(text(value)))
+        )
+    except (TypeError, RecursionError):
+        raise ValueError("a list of labels is malformed") from None
+
+
 def item(rows: Sequence[T], row_id: object) -> T:
     """Look an id up in a list of a table's rows whose item 0 stands for id 0."""
     index = integer(row_id)
@@ -83,7 +93,7 @@ _FACT_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(["host", "version", "engine"], (str,)),
     **dict.fromkeys(["rank", "exit_code"], (int, type(None))),
     **dict.fromkeys(["idle", "native", "subprocesses", "tasks", "complete"], (bool,)),
-    "notes": (list,),
+    **dict.fromkeys(["notes", "group_by"], (list,)),
 }
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from gdbprof.model.dumps import Crash
 from gdbprof.model.errors import CannotWrite
 from gdbprof.model.frames import CodeLocation, Frame, Merge, NativeStack, PythonStack, Reason
-from gdbprof.model.samples import NO_TRAITS, RunFacts, Status, Thread, Trait
+from gdbprof.model.samples import NO_TRAITS, RunFacts, Spans, Status, Thread, Trait
 from gdbprof.model.sources import SourceFile
 from gdbprof.recording.claim import claim
 from gdbprof.recording.reader import RecordingReader
@@ -77,9 +77,9 @@ class RecordingWriter:
         process = self._tables["processes"].id(dataclasses.astuple(thread.process))
         return self._tables["threads"].id((process, thread.tid, thread.name))
 
-    def status_id(self, status: Status, traits: Trait = NO_TRAITS) -> int:
+    def status_id(self, status: Status, traits: Trait = NO_TRAITS, spans: Spans = ()) -> int:
         row = status.state.value, status.syscall, status.gil.value, *status[3:], int(traits)
-        return self._tables["statuses"].id(row)
+        return self._tables["statuses"].id((*row, json.dumps(spans) if spans else None))
 
     def add_source(self, source: SourceFile) -> None:
         """It replaces what was said of that file before."""
@@ -131,21 +131,24 @@ class RecordingWriter:
             (round(time * 1e6), tick, thread, status, merge, round(pause * 1e6), weight)
         )
 
-    def copy_from(self, recording: RecordingReader, merge_id: Callable[[int], int]) -> None:
-        """Add all of another recording. `merge_id` stores one of its merges here."""
+    def copy_from(
+        self, recording: RecordingReader, merge_id: Callable[[int], int], delay: float = 0.0
+    ) -> None:
+        """Add all of another, `delay` seconds later. `merge_id` stores one of its merges here."""
+        later, ticks = round(delay * 1e6), round(delay * recording.facts.rate)
         threads = {old: self.thread_id(thread) for old, thread in recording.threads.items()}
-        statuses = {
-            old: self.status_id(status, recording.traits[old])
-            for old, status in recording.statuses.items()
-        }
+        statuses = {}
+        for old, status in recording.statuses.items():
+            spans = tuple(each._replace(began=each.began + later) for each in recording.spans[old])
+            statuses[old] = self.status_id(status, recording.traits[old], spans)
         for source in recording.sources().values():
             self.add_source(source)
-        for thread, status, merge, crash in recording.crashed_threads():
-            self.add_crashed_thread(threads[thread], statuses[status], merge_id(merge), crash)
+        for thread, status_id, merge, crash in recording.crashed_threads():
+            self.add_crashed_thread(threads[thread], statuses[status_id], merge_id(merge), crash)
         for page in recording.columns():
-            for time, tick, thread, status, merge, *rest in zip(*page, strict=True):
-                ids = threads[thread], statuses[status], merge_id(merge)
-                self._samples.append((time, tick, *ids, *rest))
+            for time, tick, thread, status_id, merge, *rest in zip(*page, strict=True):
+                ids = threads[thread], statuses[status_id], merge_id(merge)
+                self._samples.append((time + later, tick + ticks, *ids, *rest))
             self.commit(recording.facts)
 
     def commit(self, facts: RunFacts) -> None:

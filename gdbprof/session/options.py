@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gdbprof.builds.interpreter import BuildOptions
@@ -38,6 +39,9 @@ class Options:
     waits: bool = False  # read what each thread of a dump waits for
     on_crash: bool = False  # stay attached, and take the stacks at a fatal signal
     stall: float | None = None  # seconds without progress, after which the user is told
+    is_region: bool = False  # the target has asked for this itself, and will say when to stop
+    cells: tuple[Sequence[str], ...] = ()  # of a notebook: the file, name and text of each
+    group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
 
     @property
     def builds(self) -> BuildOptions:

@@ -34,7 +34,7 @@ class Progress:
         if any(map(_SPINNING.fullmatch, names)):
             self._stacks[snapshot.tid] = python
             has_moved = before != python
-        elif python.runs:
+        elif python.runs or not snapshot.was_copied:
             has_moved = True
         else:
             self._native += [now] * (status.state is State.RUNNING)

@@ -10,7 +10,7 @@ from gdbprof.analysis.mine import Mine
 from gdbprof.engines.sampler import is_wanted
 from gdbprof.model.dumps import Dump
 from gdbprof.model.frames import NativeStack, PythonStack, Quality, Reason, Run
-from gdbprof.model.samples import NO_TRAITS, State, Status, Trait
+from gdbprof.model.samples import NO_TRAITS, Spans, State, Status, Trait
 from gdbprof.model.snapshots import CutCall, Fatal, Gone, Image, Moment, Note, Snapshot, Tick, Turns
 from gdbprof.model.sources import Home
 from gdbprof.output.crashes import headline
@@ -18,6 +18,7 @@ from gdbprof.recording.writer import RecordingWriter
 from gdbprof.session.options import Options
 from gdbprof.session.pipeline import Pipeline
 from gdbprof.session.progress import Progress
+from gdbprof.session.region import Region
 from gdbprof.session.source_files import SourceFiles
 from gdbprof.session.thread_dumps import crashed, source_lines, thread_dump
 from gdbprof.stacks.plumbing import tidy_merge
@@ -46,7 +47,12 @@ class _Last(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, pipeline: Pipeline, writer: RecordingWriter, options: Options) -> None:
+    def __init__(
+        self, pipeline: Pipeline, writer: RecordingWriter, options: Options, epoch: float
+    ) -> None:
+        """`epoch` is the monotonic time at which the run began."""
+        self._epoch = round(epoch * 1e6)
+        self.region = Region(options.is_region, options.cells)
         self._writer = writer
         self._limit = _MAX_CACHED_FRAMES if options.cache else 0
         self._options = options
@@ -54,6 +60,8 @@ class Recorder:
         self.crashes: list[Dump] = []  # with the values of variables, which are not stored
         mine = Mine(options.mine)
         self._sources = SourceFiles(lambda frame: options.source and mine.has(frame))
+        for _, name, text in options.cells:
+            self._sources.know(name, text)
         self._pipeline = pipeline
         self._last: dict[int, _Last] = {}  # by tid
         self._merges: dict[tuple[NativeStack, PythonStack, bool], tuple[int, Quality]] = {}
@@ -107,7 +115,9 @@ class Recorder:
 
     def _add_samples(self, stored: list[_Stored], moment: Moment, pause: float) -> None:
         weight = self._weights.get(moment.tick, 1)
-        for thread, status, merge, quality, count in stored:
+        for thread, status, merge, quality, count in (
+            stored if self.region.holds(moment.time) else ()
+        ):
             self._writer.add_sample(
                 moment.time, moment.tick, thread, status, merge, pause, weight * count
             )
@@ -124,6 +134,8 @@ class Recorder:
 
     def _store(self, snapshot: Snapshot) -> tuple[list[_Stored], list[_Stored]]:
         """Its samples at its first tick, and at those for which it is repeated."""
+        if self.region.is_outside(snapshot):
+            return [], []
         writer, unwound = self._writer, self._pipeline.unwind(snapshot)
         if self.progress:
             self.progress.see(snapshot, unwound.native)
@@ -134,17 +146,25 @@ class Recorder:
             [
                 _Stored(
                     thread,
-                    writer.status_id(status, _traits(snapshot, before)),
+                    writer.status_id(
+                        status, _traits(snapshot, before), self._since_start(snapshot.spans)
+                    ),
                     merge,
                     None if snapshot.is_bystander else quality,
                 )
             ]
             for before in (last.turns if last else Turns(), snapshot.turns)
         )
-        for frames, count in snapshot.suspended:
+        for frames, count, spans in snapshot.suspended:
             merged = self._merge(NativeStack(), PythonStack((Run(0, frames),)), False, home)
-            first.append(_Stored(thread, writer.status_id(Status(State.SUSPENDED)), *merged, count))
+            waiting = writer.status_id(Status(State.SUSPENDED), spans=self._since_start(spans))
+            first.append(_Stored(thread, waiting, *merged, count))
         return first, repeated + first[1:]
+
+    def _since_start(self, spans: Spans) -> Spans:
+        return tuple(
+            span._replace(began=span.began // 1000 % (1 << 50) - self._epoch) for span in spans
+        )
 
     def _store_crash(self, fatal: Fatal) -> None:
         pipeline, writer, threads, crash = self._pipeline, self._writer, [], None
@@ -173,6 +193,7 @@ class Recorder:
     ) -> tuple[int, Quality]:
         found = self._merges.get(key := (native, python, collecting))
         if found is None:
+            python = self.region.as_the_user_has_it(python)
             try:
                 merged = tidy_merge(native, python, collecting)
             except Exception:

@@ -35,11 +35,9 @@ COMMIT_INTERVAL = 0.4  # seconds
 def _python_children(pid: int) -> int:
     """Those that run the same program, as a prefork server's or a pool's workers do."""
     count = 0
-    for child in proc.descendants(pid):
+    for child in set(proc.descendants(pid)) - {os.getpid(), *proc.descendants(os.getpid())}:
         with ignored(OSError):
-            count += child != os.getpid() and os.path.samefile(
-                f"/proc/{child}/exe", f"/proc/{pid}/exe"
-            )
+            count += os.path.samefile(f"/proc/{child}/exe", f"/proc/{pid}/exe")
     return count
 
 
@@ -66,6 +64,7 @@ class Session:
         self._held = contextlib.ExitStack()
         self._next_commit = 0.0
         self.suffix = ""  # that was added to the name of the file
+        self.on_begin: Callable[[], object] = tuple  # of a region, once sampling is under way
         self.on_stall: Callable[[], object] = tuple
         self.failure: GdbprofError | None = None  # of a run whose recording is whole all the same
 
@@ -85,19 +84,25 @@ class Session:
                 options.rate,
                 started=time.time() - (time.monotonic() - epoch),
                 host=host or socket.gethostname(),
-                rank=rank_of(self.pid) if isinstance(self._target, int) else job_rank(),
+                rank=self._rank(),
                 version=VERSION,
                 idle=options.idle,
                 native=pipeline.engine.is_native,
                 subprocesses=options.subprocesses,
                 tasks=options.tasks,
                 engine=pipeline.engine.name,
+                group_by=options.group_by,
             )
             self._writer = self._open_writer()
             held.callback(self._writer.close)
-            self._recorder = Recorder(pipeline, self._writer, options)
+            self._recorder = Recorder(pipeline, self._writer, options, epoch)
+            self._epoch = epoch
             self._held = held.pop_all()
         return self
+
+    def _rank(self) -> int | None:
+        own = rank_of(self.pid) if isinstance(self._target, int) else None
+        return job_rank() if own is None else own
 
     def _open_writer(self) -> RecordingWriter:
         """If another recorder has the file, this one's gets the target's pid in its name."""
@@ -135,6 +140,11 @@ class Session:
     def stop(self) -> None:
         self._pipeline.engine.tell(Wish.STOP)
 
+    def stop_at(self, moment: float) -> None:
+        """Later samples do not count. `moment` is by the monotonic clock."""
+        self._recorder.region.end = moment - self._epoch
+        self.stop()
+
     def pause(self) -> None:
         """Leave the target alone, so that another tracer can have it. No tick counts as missed."""
         self._pipeline.engine.tell(Wish.PAUSE)
@@ -150,13 +160,17 @@ class Session:
                 self._commit()
                 on_commit()
 
-        pipeline = self._pipeline
+        pipeline, region = self._pipeline, self._recorder.region
+        if self.options.is_region:
+            region.begin = time.monotonic() - self._epoch
+            self.on_begin()
         if pipeline.resolver:
             pipeline.resolver.while_waiting = commit_if_due
         try:
             for tick in pipeline.ticks(COMMIT_INTERVAL / 4):
                 if tick:
                     self._recorder.add(tick)
+                if tick and region.holds(tick.moment.time if tick.moment else self.facts.duration):
                     self._update(
                         ticks=self.facts.ticks + bool(tick.moment),
                         missed=self.facts.missed + tick.missed,
@@ -190,7 +204,9 @@ class Session:
         self._recorder.finish()
         if not (self.options.subprocesses or ended.target_has_ended or self._is_remote):
             self._update(children=_python_children(self.pid))
-        self._update(duration=ended.time, exit_code=exit_code, complete=True)
+        self._update(
+            duration=min(ended.time, self._recorder.region.end), exit_code=exit_code, complete=True
+        )
         self._commit()
 
     def _update(self, **changes: Any) -> None:

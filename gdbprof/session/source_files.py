@@ -27,6 +27,11 @@ class SourceFiles:
     def __init__(self, wants_text: Callable[[Frame], bool]) -> None:
         self._wants_text = wants_text
         self._seen: dict[str, _Seen | None] = {}
+        self._given: dict[str, str] = {}
+
+    def know(self, file: str, text: str) -> None:
+        """Of one that is on no disk."""
+        self._given[file] = text
 
     def new_among(self, frames: Iterable[Frame], home: Home | None) -> list[SourceFile]:
         found = []
@@ -48,6 +53,10 @@ class SourceFiles:
         return found
 
     def _read(self, frame: Frame, home: Home) -> _Seen | None:
+        if (given := self._given.get(frame.file)) is not None:
+            kept = clean_text(given) if self._wants_text(frame) else None
+            digest = digest_of(clean_text(given).encode())
+            return _Seen(SourceFile(frame.file, frame.file, digest, kept), "", (0, 0))
         if frame.file[:1] in "<" or not (frame.file[0] == "/" or frame.kind is Kind.PYTHON):
             return None
         path = os.path.normpath(os.path.join(home.folder, frame.file))

@@ -14,7 +14,7 @@ from gdbprof.model.frames import PythonStack, Reason
 from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.mappings import Mapping
 from gdbprof.model.memory import PAGE, WORD, Unreadable, whole_words
-from gdbprof.model.samples import Gil, Process, Status
+from gdbprof.model.samples import Gil, Process, Spans, Status
 from gdbprof.model.snapshots import Block, Image, NativeCopy, Snapshot, ThreadContext, Turns
 from gdbprof.model.waits import Blockage
 from gdbprof.targets.jit_objects import JitObjects
@@ -43,6 +43,7 @@ class ThreadCopy(NamedTuple):
     gil: Gil = Gil.UNKNOWN
     collecting: bool = False
     extras: ExtrasCopy | None = None
+    spans: Spans = ()
 
     @property
     def is_reusable(self) -> bool:
@@ -117,6 +118,10 @@ class TargetReader:
                 return runtime.thread_name(runtime.states_of(self.target.thread_pointer(tid)))
         return ""
 
+    def shared_spans(self) -> Spans:
+        """Those of all its threads."""
+        return runtime.extras.labels.of_process() if (runtime := self.runtime) else ()
+
     def gil_of(self, thread_pointer: int, futex: int | None) -> Gil:
         with ignored(Unreadable):
             if runtime := self.runtime:
@@ -185,7 +190,10 @@ class TargetReader:
         # The flag is the interpreter's. The native stack shows which thread it is about.
         collecting = flag is not False if native else bool(flag) and gil is Gil.HELD
         extras = runtime.extras.copy(states, python.first, self._sp(context), self.options.extras)
-        return ThreadCopy(context, runtime, stacks, truncated, python, gil, collecting, extras)
+        spans = runtime.extras.labels.of_thread(states)
+        return ThreadCopy(
+            context, runtime, stacks, truncated, python, gil, collecting, extras, spans
+        )
 
     def decode(self, tid: int, copy: ThreadCopy) -> Snapshot:
         """Decode a raw copy into a Snapshot. Runs after the thread has resumed.
@@ -215,6 +223,7 @@ class TargetReader:
             native=native,
             lacks_registers=lacks,
             turns=self._turns(copy),
+            spans=copy.spans,
             blockage=self._blockage(copy) if self.options.extras.waits else None,
             **extras._asdict(),
         )

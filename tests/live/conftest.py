@@ -18,6 +18,7 @@ from gdbprof.session.session import Session
 from gdbprof.symbols.address_space import Libraries, SymbolOptions
 from tests.live import machine
 from tests.live.browsers import browser, mixed, page  # noqa: F401 (fixtures)
+from tests.live.installs import tree, wheel  # noqa: F401 (fixtures)
 from tests.live.profiles import Profile
 
 PATIENCE = 90  # seconds; only a failing test waits this long

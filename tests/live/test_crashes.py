@@ -21,8 +21,8 @@ from tests.live.watching import (
 )
 from tests.recordings import report
 
-FAULT = r'"worker" got signal 11 .*SIGSEGV, in walk \(hanging.c:38\), at address 0x10'
-STACK = r"walk \(hanging.c:38\)\n +n=0x10 .*fault \(hanging.c:44\).*handle \(crashing.py:10\)"
+FAULT = r'"worker" got signal 11 .*SIGSEGV, in walk \(hanging.c:39\), at address 0x10'
+STACK = r"walk \(hanging.c:39\)\n +n=0x10 .*fault \(hanging.c:45\).*handle \(crashing.py:10\)"
 
 
 @pytest.fixture(scope="session")

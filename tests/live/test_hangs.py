@@ -170,7 +170,8 @@ def test_a_hung_job_under_mpich_has_its_odd_rank_first(spawn, gdbprof, tmp_path)
         "if world.rank == 2:\n    os.read(os.open('data', os.O_RDWR), 1)\nworld.Barrier()\n"
     )
     spawn([Path(sys.executable).with_name("mpirun"), "-n", 4, sys.executable, "job.py", token])
-    summary = rf"3 ranks \(0-1, 3\) \w+ in `\S*Barrier` at job.py:7; rank 2 is in `read` on {tmp_path}/data"
+    summary = r"3 ranks \(0-1, 3\) \w+ in `\S*Barrier` at job.py:7; "
+    summary += f"rank 2 is in `read` on {tmp_path}/data"
     printed = wait_until(
         lambda: re.match(summary, out := gdbprof("dump", "--match", token).stdout) and out
     )

@@ -23,7 +23,7 @@ ORDER = [
         "session",
         "comparison",
     ),
-    *("api", "cli", "__main__"),
+    *("api", "cli", "embedded", "dask", "__main__"),
 ]
 LIVE = {"linux", "cpython", "builds", "targets", "gdb", "symbols", "engines", "session"}
 

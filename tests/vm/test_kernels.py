@@ -166,3 +166,17 @@ def test_a_kernel_that_is_too_old_is_refused(boot):
     assert "needs 4.8 or later" in refusal(guest, "record -- touch ran")
     assert "needs 4.8 or later" in guest.run("gdbprof doctor").stdout
     assert guest.run("ls ran").returncode
+
+
+def test_scope_1_allows_a_region_and_a_process_that_asks_for_it(boot):
+    guest = boot(AMD)
+    region = (
+        "import gdbprof, time\nwith gdbprof.profile('region.gdbprof', idle=True, native=False):"
+    )
+    guest.check(f'{guest.controller} -c "{region} time.sleep(0.5)"')
+    assert Profile(guest.get("region.gdbprof")).stacks_with("<module>")
+    program = (
+        "import gdbprof, time; gdbprof.allow_attach(); print('ready', flush=True); time.sleep(999)"
+    )
+    with guest.started(f'{guest.controller} -c "{program}"') as pid:
+        assert "<module>" in guest.check(f"gdbprof dump --no-native --pid {pid}")

@@ -6,6 +6,8 @@ import dataclasses
 import functools
 import os
 import re
+import shutil
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -134,6 +136,22 @@ def choose_target(
     if pid is None and not command:
         raise click.UsageError("Say what to profile: --pid N, or `-- python app.py`.")
     return command if pid is None else pid
+
+
+def with_python(command: Sequence[str], is_module: bool) -> Sequence[str]:
+    """A module, or a script that cannot run by itself, gets the active environment's Python."""
+    if is_module and not command:
+        raise click.UsageError("Name the module after -m.")
+    is_script = bool(command) and os.path.isfile(command[0]) and not shutil.which(command[0])
+    if is_script and not is_module and os.access(command[0], os.R_OK | os.X_OK):  # not on the PATH
+        with open(command[0], "rb") as script:
+            if script.read(2) in (b"#!", b"\x7fE"):
+                return [f"./{command[0]}", *command[1:]]
+    if not (is_module or (is_script and command[0].endswith((".py", ".pyw", ".pyz")))):
+        return command
+    active = os.path.join(os.environ.get("VIRTUAL_ENV", os.devnull), "bin/python")
+    python = next(filter(None, map(shutil.which, (active, "python", "python3"))), sys.executable)
+    return [python, *["-m"] * is_module, *command]
 
 
 def original_environment() -> dict[bytes, bytes]:

@@ -76,7 +76,8 @@ def read_recording(path: Path, excerpt: Excerpt | None = None) -> ImportedProfil
     profile = ImportedProfile(
         source, "gdbprof", "gdbprof", clocks, recording.unit, facts.duration or None
     )
-    profile.dropped = facts.missed / max(facts.ticks + facts.missed, 1)
+    if (skipped := facts.missed / max(facts.ticks + facts.missed, 1)) >= 0.005:
+        profile.notes.append(f"{skipped:.0%} of its ticks were skipped; the others stand for them")
     profile.all_threads, profile.has_ticks, profile.turns = facts.native, True, turns
     if facts.tasks and Clock.TASKS not in clocks:
         profile.notes.append("its suspended tasks are left out, being no thread's stack")

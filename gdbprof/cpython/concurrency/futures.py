@@ -37,6 +37,7 @@ class TaskCopy(NamedTuple):
     phase: Phase
     chain: Chain
     awaiter: Awaiter | None
+    context: int = 0
 
 
 class TaskReader:
@@ -47,11 +48,13 @@ class TaskReader:
     def read(self, objects: Objects, task: int) -> TaskCopy:
         if objects.type_of(task).base(C_TASK):
             start = task + self.context_offset(objects, task) - 3 * WORD
-            waiter, coroutine, name = objects.words(start, 3)
+            waiter, coroutine, name, context = objects.words(start, 4)
         else:
             objects.expect(task, "Future")
-            members = ("_fut_waiter", "_coro", "_name")
-            waiter, coroutine, name = (dicts.attribute(objects, task, each) for each in members)
+            members = ("_fut_waiter", "_coro", "_name", "_context")
+            waiter, coroutine, name, context = (
+                dicts.attribute(objects, task, each) for each in members
+            )
         phase, frames = coroutines.frames_of(objects, coroutine)
         if phase is Phase.FOREIGN and _is_future(objects, waiter):
             phase = Phase.SUSPENDED
@@ -59,7 +62,9 @@ class TaskReader:
         # From 3.12 a task keeps only its number until its name is asked for.
         is_numbered = objects.is_a(name, "int")
         text = f"Task-{objects.integer(name)}" if is_numbered else objects.text(name, MAX_NAME)
-        return TaskCopy(loop_of(objects, task), text, phase, chain, _awaiter(objects, task, [task]))
+        return TaskCopy(
+            loop_of(objects, task), text, phase, chain, _awaiter(objects, task, [task]), context
+        )
 
     def context_offset(self, objects: Objects, task: int) -> int:
         """A C task's last objects are its waiter, coroutine, name and context, in that order.

@@ -8,6 +8,7 @@ from gdbprof.cpython.concurrency.greenlets import GreenletsCopy
 from gdbprof.cpython.concurrency.tasks import TasksCopy
 from gdbprof.cpython.runs import Chain
 from gdbprof.model.frames import GREENLET_MARKER, Frame, marker
+from gdbprof.model.samples import Spans
 from gdbprof.model.snapshots import Suspended, Task
 
 Located = list[tuple[int, Frame]]  # root first; each frame with its address, or zero for a marker
@@ -36,12 +37,14 @@ class TaskWeaver:
             woven.append((address, frame))
         return woven
 
-    def suspended(self) -> list[Suspended]:
+    def suspended(self, spans_in: Callable[[int], Spans]) -> list[Suspended]:
         waiting = [task for task in self._copy.chosen if task not in self._running.values()]
         weights = self._copy.weights
         return [
             Suspended(
-                (*self._heading(task, is_running=False), *self._own[task]), weights.get(task, 1)
+                (*self._heading(task, is_running=False), *self._own[task]),
+                weights.get(task, 1),
+                spans_in(self._copy.tasks[task].context),
             )
             for task in waiting
         ]

@@ -2,7 +2,7 @@
 
 // `function`, `library`, `line` and `focus` are indexes of groups, and `source` that of a listing.
 const FIRST_VIEW = {
-  ...{ process: -1, thread: -1, state: 0, quality: -1, range: [] },
+  ...{ process: -1, thread: -1, label: -1, state: 0, quality: -1, range: [] },
   ...{ invert: 0, lines: 0, focus: -1, zoom: [] },
   ...{ search: "", function: -1, library: -1, line: -1, libraries: 0, source: -1 },
 };
@@ -54,7 +54,7 @@ class Page {
     const before = this.view;
     const has = (...keys) => !before || keys.some((key) => String(view[key]) !== String(before[key]));
     this.view = view;
-    const isRecounted = has("process", "thread", "state", "quality", "range");
+    const isRecounted = has("process", "thread", "label", "state", "quality", "range");
     if (isRecounted) {
       const filter = menus.choose(view);
       model.count(filter);
@@ -115,7 +115,7 @@ class Page {
   listen() {
     const on = (id, type, action) => byId(id).addEventListener(type, action);
     on("process", "change", () => this.go({ process: Number(byId("process").value), thread: -1 }));
-    for (const id of ["thread", "state", "quality"]) on(id, "change", () => this.go({ [id]: Number(byId(id).value) }));
+    for (const id of ["thread", "label", "state", "quality"]) on(id, "change", () => this.go({ [id]: Number(byId(id).value) }));
     on("range", "click", () => this.go({ range: [] }));
     on("reset", "click", () => this.go({ zoom: [], focus: -1 }));
     on("unpick", "click", () => this.go(UNPICKED));

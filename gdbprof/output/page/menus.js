@@ -1,4 +1,4 @@
-// The page's heading, its menus of processes, threads and states, and its legends.
+// The page's heading, its menus of processes, threads, labels and states, and its legends.
 
 class Menus {
   constructor(model) {
@@ -8,6 +8,9 @@ class Menus {
     this.processes = [...new Set(lanes.map((lane) => lane.process))];
     fill("process", this.processes.map((name, i) => [name, i]), `All (${this.processes.length})`);
     byId("process").parentElement.hidden = this.processes.length < 2;
+    this.labels = [...new Set(statuses.flatMap((status) => status.labels))].sort();
+    fill("label", this.labels.map((name, i) => [name, i]), `Any (${this.labels.length})`);
+    byId("label").parentElement.hidden = !this.labels.length;
     const asked = statuses.filter((status) => !status.bystander);
     const calls = [...new Set(asked.map((status) => status.syscall))].filter(Boolean).sort();
     const asleep = (status) => status.state !== "running" && status.state !== "suspended";
@@ -49,7 +52,7 @@ class Menus {
       const name = (i) => (this.withOrigin ? lanes[i].origin : "") + lanes[i].title;
       fill("thread", this.lanes.map((i) => [name(i), i]), `All (${this.lanes.length})`);
     }
-    const [, lane, state, quality] = ["process", "thread", "state", "quality"].map((id) => {
+    const [, lane, state, quality, label] = ["process", "thread", "state", "quality", "label"].map((id) => {
       byId(id).value = view[id];
       if (byId(id).selectedIndex < 0) byId(id).selectedIndex = 0;
       return Number(byId(id).value);
@@ -59,6 +62,7 @@ class Menus {
     return {
       lanes: chosen,
       statuses: Uint8Array.from(statuses, (status) => !status.bystander && this.states[state][1](status)),
+      labelled: Uint8Array.from(statuses, (status) => label < 0 || status.labels.includes(this.labels[label])),
       verdicts: Uint8Array.from(this.model.doubtful, (doubtful) => quality < 0 || quality === Number(doubtful)),
       range: view.range.length === 2 ? view.range : null,
       hasState: state > 0,

@@ -141,7 +141,7 @@ class Model {
 
   /** Count the samples that pass a filter: flags for lanes, statuses and verdicts, and a range.
       Without a choice of state, the user's lines have a selection of their own, with their waits. */
-  count({ lanes, statuses, verdicts, range, hasState }) {
+  count({ lanes, statuses, labelled, verdicts, range, hasState }) {
     const { time, lane, status, verdict, node, spot, weight, count } = this.samples;
     const { spots } = this.facts.mine;
     const bySpot = new Float64Array(spots.length);
@@ -151,7 +151,7 @@ class Model {
     const byVerdict = new Int32Array(verdicts.length);
     let [samples, doubtful, sampled] = [0, 0, 0];
     for (let i = 0; i < time.length; i++) {
-      if (!lanes[lane[i]] || !verdicts[verdict[i]] || time[i] < from || time[i] >= to) continue;
+      if (!lanes[lane[i]] || !labelled[status[i]] || !verdicts[verdict[i]] || time[i] < from || time[i] >= to) continue;
       const all = count[i] * weight[i];
       if (spot[i] && (hasState ? statuses[status[i]] : spots[spot[i] - 1][4])) {
         bySpot[spot[i] - 1] += all * periods[lane[i]];

@@ -18,7 +18,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib import resources
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from gdbprof.analysis.lanes import Lane
 from gdbprof.analysis.my_lines import MyLines, Spot, Spotter
@@ -28,7 +28,7 @@ from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.stalls import Stall, finders
 from gdbprof.analysis.tables import library_of
 from gdbprof.model.frames import Kind
-from gdbprof.model.samples import Gil, Status, Trait
+from gdbprof.model.samples import Gil, Status, Trait, labels_of
 from gdbprof.output import remarks
 from gdbprof.output.page import my_lines
 from gdbprof.output.text import printable
@@ -53,8 +53,23 @@ def write(profile: Profile, out: BinaryIO) -> None:
     selection = profile.selection
     page = _Page(Profile(profile.paths, profile.display, selection.in_any_state), selection, out)
     page.write()
-    profile.has_samples = any(selection.takes_status(s) and not extra for s, extra in page.statuses)
+    profile.has_samples = any(
+        selection.takes_status(s) and not extra for s, extra, _ in page.statuses
+    )
     out.write(f"<script>{script}</script>\n</body>\n</html>\n".encode())
+
+
+class _Doing(NamedTuple):
+    status: Status
+    is_bystander: bool
+    labels: tuple[str, ...]
+
+
+def _doing(part: Part, status: int) -> _Doing:
+    recording = part.recording
+    labels = (printable(f"{k}={v}") for k, v in labels_of(recording.spans[status]).items())
+    is_bystander = Trait.BYSTANDER in recording.traits[status]
+    return _Doing(recording.statuses[status], is_bystander, tuple(labels))
 
 
 def _identity(lane: Lane) -> tuple[object, ...]:
@@ -69,7 +84,7 @@ class _Page:
         self._overview = Overview()
         self._lanes: dict[Lane, int] = {}
         self._lane_facts: list[dict[str, object]] = []
-        self.statuses: dict[tuple[Status, bool], int] = {}  # with whether it is a bystander's
+        self.statuses: dict[_Doing, int] = {}
         self._verdicts: dict[Grade, int] = {}
         self._mine = MyLines(profile.display, selection)
         self._spots: dict[Spot | None, int] = {None: 0}
@@ -123,11 +138,8 @@ class _Page:
                 self._lanes[lane] = len(self._lanes)
                 self._lane_facts.append(self._describe(lane, part))
         status_of = {
-            row: self.statuses.setdefault(status, len(self.statuses))
+            row: self.statuses.setdefault(_doing(part, row), len(self.statuses))
             for row in set(batch.statuses)
-            for status in [
-                (part.recording.statuses[row], Trait.BYSTANDER in part.recording.traits[row])
-            ]
         }
         verdict_of = {
             row: self._verdicts.setdefault(verdict, len(self._verdicts))
@@ -204,8 +216,12 @@ class _Page:
             "statuses": [
                 status._asdict()
                 | {"syscall": printable(status.syscall)}
-                | {"selected": self._selection.takes_status(status), "bystander": is_bystander}
-                for status, is_bystander in self.statuses
+                | {
+                    "selected": self._selection.takes_status(status),
+                    "bystander": is_bystander,
+                    "labels": labels,
+                }
+                for status, is_bystander, labels in self.statuses
             ],
             "verdicts": [
                 {"quality": quality, "why": reason and ACCOUNTS[reason].meaning}

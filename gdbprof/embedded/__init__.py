@@ -1,0 +1,1 @@
+"""What runs inside the profiled program. It imports as little as it can."""

@@ -1,0 +1,108 @@
+"""`%load_ext gdbprof`; then `%%gdbprof` begins a cell, and `%gdbprof` a statement."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import html
+import linecache
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Any, NoReturn
+
+from gdbprof.embedded.region import profile, with_settings
+from gdbprof.embedded.reports import report
+from gdbprof.model.errors import GdbprofError
+
+_HEIGHT = 860  # pixels
+_KERNEL = (
+    r"\((?:IPython/|ipykernel|tornado/|traitlets/|prompt_toolkit/|<frozen runpy>|runpy\.py|ipython:"
+    r"|asyncio/(?:base_)?events\.py)|^(?:context_run|task_(?:step|wakeup)\w*|TaskStep\w+) "
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise GdbprofError(f"{message}.", " ".join(self.format_usage().split()))
+
+
+class Page:
+    """A notebook shows the page, and a terminal the table."""
+
+    def __init__(self, markup: str, table: str) -> None:
+        self._markup, self._table = markup, table
+
+    def __repr__(self) -> str:
+        return self._table
+
+    def _repr_html_(self) -> str:
+        style = f"width: 100%; height: {_HEIGHT}px; border: 0; resize: vertical"
+        frame = f'<iframe title="gdbprof" sandbox="allow-scripts" style="{style}"'
+        return f'<div>{frame} srcdoc="{html.escape(self._markup)}"></iframe></div>'
+
+
+def load_ipython_extension(shell: Any) -> None:
+    def gdbprof(line: str, cell: str | None = None) -> Any:
+        """Profile a cell or a statement, and show the page with its source.
+
+        %%gdbprof [-r RATE] [--idle] [--no-native] [--async] [-s] [-o FILE.html]
+        %gdbprof STATEMENT
+        """
+        try:
+            return _run(shell, "", line) if cell is None else _run(shell, line, "\n" + cell)
+        except GdbprofError as error:
+            from IPython.core.error import UsageError
+
+            raise UsageError(str(error)) from None
+
+    shell.register_magic_function(gdbprof, "line_cell")
+
+
+def _run(shell: Any, flags: str, text: str) -> Any:
+    """`text` has the lines where the user sees them."""
+    given = vars(_parser().parse_args(shlex.split(flags)))
+    code = "\n" * (len(text) - len(text.lstrip("\n"))) + shell.transform_cell(text.lstrip("\n"))
+    number = len(shell.history_manager.input_hist_raw) - 1
+    file = shell.compile.cache(code, number, raw_code=text)
+    tree = shell.transform_ast(shell.compile.ast_parse(code, file))
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    body = shell.compile(tree, file, "exec")
+    value = shell.compile(ast.Expression(last.value), file, "eval") if last else None
+    with tempfile.TemporaryDirectory(prefix="gdbprof-") as folder:
+        run = profile(given.pop("output") or Path(folder, "cell.html"), source=True, **given)
+        with_settings(run, cells=_cells(shell), display={"hide": [_KERNEL]}).start()
+        try:
+            exec(body, shell.user_global_ns, shell.user_ns)
+            return eval(value, shell.user_global_ns, shell.user_ns) if value else None
+        finally:
+            run.stop()
+            _show(run)
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="gdbprof", add_help=False)
+    parser.add_argument("-r", "--rate", type=float, default=100)
+    parser.add_argument("-i", "--idle", action="store_true")
+    parser.add_argument("--no-native", dest="native", action="store_false")
+    parser.add_argument("--async", dest="tasks", action="store_true")
+    parser.add_argument("-s", "--subprocesses", action="store_true")
+    parser.add_argument("-o", "--output", metavar="FILE")
+    return parser
+
+
+def _cells(shell: Any) -> list[tuple[str, str, str]]:
+    numbers: dict[str, int] = getattr(shell.compile, "_filename_map", {})
+    return [(f, f"Cell In[{n}]", "".join(linecache.getlines(f))) for f, n in numbers.items()]
+
+
+def _show(run: profile) -> None:
+    from IPython.display import display
+
+    assert run.recording
+    table = report([run.recording], "--by", "mine", "--limit", "5")
+    is_page = run.output and run.output.suffix in (".html", ".htm")
+    if run.output and is_page:
+        display(Page(run.output.read_text("utf-8"), table))
+    else:
+        print(table)

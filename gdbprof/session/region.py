@@ -1,0 +1,44 @@
+"""Keep a recording to the region that a program has asked for, and to the program's own frames."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from gdbprof.model.frames import Frame, PythonStack
+from gdbprof.model.snapshots import Snapshot
+
+_OURS = ("/gdbprof/embedded/", "/gdbprof/dask.py")
+_OUTSIDE = ("start", "stop", "_enter_call", "_leave_call")  # in these, the region is not running
+
+
+class Region:
+    """Times are in seconds since the run began."""
+
+    def __init__(self, is_bounded: bool, cells: Sequence[Sequence[str]]) -> None:
+        """`cells` are a notebook's: each has a file, the name that the user sees, and its text."""
+        self.begin, self.end = math.inf if is_bounded else -math.inf, math.inf
+        self._is_bounded = is_bounded
+        self._names = {file: name for file, name, _ in cells}
+
+    def holds(self, time: float) -> bool:
+        return self.begin <= time <= self.end
+
+    def is_outside(self, snapshot: Snapshot) -> bool:
+        frames = (frame for run in snapshot.python.runs for frame in run.frames)
+        return self._is_bounded and any(f.name in _OUTSIDE and _is_ours(f) for f in frames)
+
+    def as_the_user_has_it(self, python: PythonStack) -> PythonStack:
+        """A run keeps its anchor even without frames, so the merge is proven all the same."""
+        if not (self._names or any(_is_ours(f) for run in python.runs for f in run.frames)):
+            return python
+        runs = (run._replace(frames=self._frames(run.frames)) for run in python.runs)
+        return python._replace(runs=tuple(runs), parents=self._frames(python.parents))
+
+    def _frames(self, frames: Sequence[Frame]) -> tuple[Frame, ...]:
+        names = self._names
+        return tuple(f._replace(file=names.get(f.file, f.file)) for f in frames if not _is_ours(f))
+
+
+def _is_ours(frame: Frame) -> bool:
+    return "/gdbprof/" in frame.file and any(part in frame.file for part in _OURS)

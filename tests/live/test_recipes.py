@@ -1,0 +1,176 @@
+"""The recipes of docs/in-your-code.md, as they are written, from an install of the wheel."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+from jupyter_client import KernelManager
+from playwright.sync_api import expect
+
+from tests.live import binaries
+from tests.live.installs import ROOT
+from tests.live.profiles import Profile
+from tests.recordings import raw_counts, report
+
+TESTS = """
+import time, pytest
+@pytest.fixture
+def database():
+    time.sleep(0.3)
+@pytest.mark.parametrize("seconds", [0.1, 1.5])
+def test_wait(database, seconds):
+    time.sleep(seconds)
+def test_fails():
+    assert False
+"""
+WORK = "import time\ndef parse():\n    time.sleep({})\nparse()\ntime.sleep(0.3)\n"
+
+
+def blocks(heading):
+    section = (ROOT / "docs/in-your-code.md").read_text().split(f"\n## {heading}\n")[1]
+    return re.findall(r"```\w*\n(.*?)```", section.partition("\n## ")[0], re.S)
+
+
+@pytest.fixture(scope="session")
+def venv(wheel, tmp_path_factory):
+    """It borrows the other packages of this environment, but not its link to the checkout."""
+    venv = tmp_path_factory.mktemp("venv")
+    binaries.run(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip = sys.executable, "-m", "pip", "--python", venv / "bin/python"
+    binaries.run(*pip, "install", "--quiet", "--no-deps", wheel)
+    (site,) = venv.glob("lib/*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (venv / "bin/pytest").write_text('#!/bin/sh\nexec python -m pytest "$@"')
+    (venv / "bin/pytest").chmod(0o755)
+    return venv
+
+
+@pytest.fixture
+def environment(venv):
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "PYTEST"))}
+    return kept | {"PATH": f"{venv}/bin:{os.environ['PATH']}", "VIRTUAL_ENV": str(venv)}
+
+
+@pytest.fixture
+def shell(environment, tmp_path):
+    def shell(script, status=0, **files):
+        for name, text in files.items():
+            (tmp_path / f"{name}.py").write_text(text)
+        options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
+        done = subprocess.run(["sh", "-ec", script], timeout=250, **options)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    return shell
+
+
+def test_a_script_and_a_module(shell, tmp_path, venv):
+    (tmp_path / "data.json").write_text("[7]")
+    assert shell(*blocks("A script"), app="import sys; print(sys.prefix)").split() == [
+        str(venv),
+        "[",
+        "7",
+        "]",
+    ]
+    assert shell("BROWSER=echo gdbprof record --open -o a.svg app.py").endswith("/a.svg\n")
+
+
+def test_a_block_and_a_function(shell, tmp_path):
+    (recipe,) = blocks("A block or a function")
+    assert shell("python recipe.py", recipe=recipe) == f"{tmp_path}/block.gdbprof\n"
+    assert Profile(tmp_path / "block.gdbprof").stacks_with("<module>", "<genexpr>")
+    assert not Profile(tmp_path / "block.gdbprof").matching("work")
+    for stack in Profile(tmp_path / "function.gdbprof").stacks_with("work", "<genexpr>"):
+        assert stack.labels[0].startswith("<module>") and stack.labels[1].startswith("work")
+    assert (tmp_path / "function.html").exists()
+
+
+def test_the_slowest_requests(shell):
+    program, commands = blocks("Which requests are slow")
+    printed = shell(f"python server.py\n{commands}", server=program)
+    slowest = printed.partition("The slowest\n")[2]
+    assert re.match(
+        r" +[\d.]+ s  request=/users .* in handle \(server.py:8\)\n.*nanosleep", slowest
+    )
+    assert "Only samples labelled request=users" in printed
+
+
+def test_pytest_with_and_without_xdist(shell, tmp_path):
+    for command in blocks("pytest")[0].splitlines():
+        printed = shell(command, status=1, test_it=TESTS).partition("the slowest tests")[2]
+        assert re.search(
+            r"s  test_it.py::test_wait\[1.5\] .* in test_wait \(test_it.py:8\)", printed
+        )
+        stacks = "\n".join(raw_counts(tmp_path / "tests.gdbprof"))
+        assert re.search(r"^\[test=.*\[0.1\]\];\[phase=setup\];.*database", stacks, re.M)
+        assert not re.search(r"phase=call.*database|phase=setup.*test_wait \(|embedded", stacks)
+        assert "pluggy" not in (tmp_path / "tests.html").read_text()
+
+
+def test_pytest_imports_nearly_nothing_without_the_flag(shell):
+    check = "import sys\ndef test():\n    print(*sorted(m for m in sys.modules if 'gdbprof' in m))"
+    printed = shell("pytest -qs", test_it=check)
+    assert (
+        printed.split("\n")[0]
+        == "gdbprof gdbprof.embedded gdbprof.embedded.pytest_plugin gdbprof.version"
+    )
+
+
+def test_the_gate_fails_a_slower_program_and_passes_a_faster(shell, tmp_path):
+    (recipe,) = blocks("A gate in CI")
+    shell(f"mkdir main branch\n{recipe}", status=3, old=WORK.format(0), new=WORK.format(2))
+    assert (tmp_path / "comment.md").read_text().startswith("**Slower.** The run took")
+    assert (
+        json.loads(shell("gdbprof diff --fail-if-slower 30 --json branch main"))["verdict"]
+        == "not-slower"
+    )
+
+
+def test_dask_and_a_worker_that_dies(shell, tmp_path):
+    (recipe,) = blocks("Dask")
+    dying = (
+        "            client.run(os._exit, 1, workers=[*client.nthreads()][:1], on_error='ignore')\n"
+    )
+    recipe = "import os\n" + recipe.replace("        print(job", dying + "        print(job")
+    shell("python -W error::UserWarning job.py", job=recipe)
+    recordings = sorted(tmp_path.glob("job-worker-*.gdbprof"))
+    assert len(recordings) >= 2 and all(Profile(path).facts.complete for path in recordings)
+    busy = [path for path in recordings if Profile(path).matching("crunch")]
+    assert len(busy) == 2 and "[task=crunch]" in (tmp_path / "job.html").read_text()
+    assert "from 2 recordings" in report(*busy, "--label", "task=crunch")[0]
+
+
+def test_a_notebook_shows_the_page_with_its_cells(environment, venv, tmp_path, page):
+    cells = ["def slow(count):\n    return sum(n * n for n in range(count))", *blocks("A notebook")]
+    manager, shown = KernelManager(transport="ipc", ip=str(tmp_path / "kernel")), []
+    manager.kernel_spec.argv[0] = str(venv / "bin/python")
+    manager.start_kernel(cwd=tmp_path, env=environment | {"IPYTHONDIR": str(tmp_path / "ipython")})
+    client = manager.client()
+    try:
+        client.start_channels()
+        client.wait_for_ready(120)
+        for cell in cells:
+            reply = client.execute_interactive(cell, timeout=120, output_hook=shown.append)
+            assert reply["content"]["status"] == "ok", reply
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    inline, result = (each["content"]["data"] for each in shown if "data" in each["content"])
+    assert "slow (Cell In[1]:2)" in inline["text/plain"] and result["text/plain"].isdecimal()
+    (notebook := tmp_path / "notebook.html").write_text(inline["text/html"])
+    page.goto(notebook.as_uri())
+    frame = page.frame_locator("iframe")
+    expect(frame.locator("#source .hottest")).to_contain_text("2    return sum(n * n")
+    frame.locator("#functions tr", has_text="<module>").filter(has_text="Cell In[3]").click()
+    expect(frame.locator("#source .hottest")).to_contain_text("2slow(20_000_000)")
+    expect(frame.locator("#functions")).not_to_contain_text("ipykernel")
+
+
+def test_allowing_to_attach_is_cheap_and_harmless_without_yama(shell):
+    (recipe,) = blocks("Attaching later, without privilege")
+    recipe += "import sys; gdbprof.label; print(sum('gdbprof' in name for name in sys.modules))"
+    assert int(shell("python recipe.py", recipe=recipe)) < 10
