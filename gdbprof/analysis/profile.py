@@ -84,7 +84,6 @@ class Profile:
             "stacks without": chosen.without_frame,
             "stacks from": display.root_at,
             "the callers of": display.callers,
-            "frames other than": " or ".join(display.hide),
         }
         return [f"{words} {what}" for words, what in described.items() if what]
 

@@ -51,7 +51,8 @@ def markdown(gate: Gate, limit: int | None) -> str:
             "|---|--:|--:|--:|",
         ]
         lines += [
-            f"| {_escaped(printable(line.text))} | {old:,.2f} s | {new:,.2f} s | {new - old:+,.2f} s |"
+            f"| {_escaped(printable(line.text))} | {old:,.2f} s | {new:,.2f} s |"
+            f" {new - old:+,.2f} s |"
             for line, old, new in rows
         ]
     return "\n".join(lines)

@@ -17,9 +17,11 @@ from gdbprof.model.errors import GdbprofError
 
 _HEIGHT = 860  # pixels
 _KERNEL = (
-    r"\((?:IPython/|ipykernel|tornado/|traitlets/|prompt_toolkit/|<frozen runpy>|runpy\.py|ipython:"
+    r"\((?:IPython/|ipykernel|tornado/|traitlets/|prompt_toolkit/|<frozen runpy>|<?ipython>?:"
     r"|asyncio/(?:base_)?events\.py)|^(?:context_run|task_(?:step|wakeup)\w*|TaskStep\w+) "
 )
+
+_compiled: dict[str, str] = {}  # for the file of each cell that was profiled, its name
 
 
 class _Parser(argparse.ArgumentParser):
@@ -65,6 +67,7 @@ def _run(shell: Any, flags: str, text: str) -> Any:
     code = "\n" * (len(text) - len(text.lstrip("\n"))) + shell.transform_cell(text.lstrip("\n"))
     number = len(shell.history_manager.input_hist_raw) - 1
     file = shell.compile.cache(code, number, raw_code=text)
+    _compiled[file] = "%gdbprof in " * (not text.startswith("\n")) + f"Cell In[{number}]"
     tree = shell.transform_ast(shell.compile.ast_parse(code, file))
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     body = shell.compile(tree, file, "exec")
@@ -92,8 +95,14 @@ def _parser() -> _Parser:
 
 
 def _cells(shell: Any) -> list[tuple[str, str, str]]:
+    """A cell that begins with the magic has two files, of which one only calls it."""
     numbers: dict[str, int] = getattr(shell.compile, "_filename_map", {})
-    return [(f, f"Cell In[{n}]", "".join(linecache.getlines(f))) for f, n in numbers.items()]
+    found = []
+    for file, number in numbers.items():
+        name = _compiled.get(file) or f"Cell In[{number}]"
+        is_wrapper = file not in _compiled and name in _compiled.values()
+        found.append((file, "<ipython>" if is_wrapper else name, "".join(linecache.getlines(file))))
+    return found
 
 
 def _show(run: profile) -> None:

@@ -110,7 +110,7 @@ class ProfiledRun:
         )
         join(parts, recording)
         display = Display(hide=(_PYTESTS_OWN,), source=self._config.getoption("gdbprof_source"))
-        tests = Profile([recording], display, Selection(idle=True, labels=("test",)))
+        tests = Profile([recording], display, Selection(idle=True))
         if output:
             write_profile(tests, self._destination.format, output)
         slowest = [

@@ -122,6 +122,9 @@ def choose(options: SamplingOptions, pid: int | None) -> Choice:
     if old := trials.kernel_denial():
         raise GdbprofError(f"No process can be sampled: {old.cause}.", old.remedy)
     tid = access.check_process(pid) if pid else None
+    if not pid and access.ptrace_scope() == 3:  # perf events are permitted there, but no reading
+        cause, remedy = access.explain_denial(3, False, 0, 0)
+        raise GdbprofError(f"No command can be sampled: {cause}.", remedy)
     if unreadable := trials.memory_denial():
         raise GdbprofError(f"No memory can be read: {unreadable.cause}.", unreadable.remedy)
     candidates = ["perf"] if options.kernel else ENGINES[1:] if asked == "auto" else [asked]

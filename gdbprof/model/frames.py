@@ -34,6 +34,7 @@ def marker(text: str) -> Frame:
     return Frame(Kind.MARKER, f"[{text}]")
 
 
+SIGNAL_HANDLER = "<signal handler called>"
 GREENLET_MARKER = marker("greenlet")
 WAITING_FOR_CPU = marker("waiting for a CPU")
 

@@ -12,7 +12,10 @@ from typing import Protocol
 
 from gdbprof.arch import Architecture
 from gdbprof.model.frames import (
+    SIGNAL_HANDLER,
     Evidence,
+    Frame,
+    Kind,
     NativeFrame,
     NativeStack,
     Proof,
@@ -178,6 +181,9 @@ class _Walk:
             if link is not None and not interrupted:  # the call has overwritten it
                 registers[link], caller = None, registers[pc_at]
                 registers[pc_at] = caller and caller & mask
+                if caller == 0 and 0 < stack.end - cfa <= _STACK_BOTTOM:  # `_start` has jumped here
+                    frames[-1] = frames[-1]._replace(cfa=cfa)
+                    return None
             if self.doubt and not interrupted:
                 needs_call = self._checks_every_call or frames[-1].location.evidence in _INFERRED
                 if needs_call and not self._is_called(address):
@@ -198,6 +204,12 @@ class _Walk:
             return None
         rule, evidence = derived
         self._await_proof(evidence, obstacle)
+        if rule.is_signal:  # the address before it may be of another function
+            location = self.frames[-1].location
+            named = Frame(Kind.NATIVE, SIGNAL_HANDLER, library=location.library)
+            self.frames[-1] = self.frames[-1]._replace(
+                location=location._replace(frames=(named,), pieces=())
+            )
         telling = rule.is_outermost_if_zero
         return (
             Rule(is_outermost=True)

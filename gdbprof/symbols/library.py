@@ -16,7 +16,7 @@ from gdbprof.elf.file import SymbolIndex
 from gdbprof.elf.unwind_index import UnwindIndex
 from gdbprof.gdb.resolver import Binary, Call, Resolver, Unanswered
 from gdbprof.gdb.stub import LOW_BITS, FrameState
-from gdbprof.model.frames import CodeLocation, Frame, Kind, Reason, Role, clean_text
+from gdbprof.model.frames import SIGNAL_HANDLER, CodeLocation, Frame, Kind, Reason, Role, clean_text
 from gdbprof.model.log import ignored
 from gdbprof.model.mappings import VDSO
 from gdbprof.model.rules import Rule, UnwindEntry
@@ -31,7 +31,6 @@ from gdbprof.symbols.plt import Plt
 
 MAX_ENTRIES = 50_000  # remembered for one library
 _FUSED = re.compile(r"^__pyx_fuse_[\d_]*\d(?=\D)")  # Cython's prefix for one set of types
-_SIGNAL = "<signal handler called>"
 _GREENLET_ROLES = (
     (re.compile(r"slp_|g_switchstack"), Role.GREENLET_SWITCH),
     (re.compile(r"inner_bootstrap|g_initialstub"), Role.GREENLET_START),
@@ -253,7 +252,7 @@ class Library:
         if (function and rule and rule.is_signal) or (
             self.path == VDSO and link_register.is_signal_return(self._binary.elf, address)
         ):
-            named = [Named(self._naming.plain(_SIGNAL))]
+            named = [Named(self._naming.plain(SIGNAL_HANDLER))]
         frames, pieces = [each.frame for each in named], tuple(each.piece for each in named)
         role = Role.OTHER
         if interpreter := self._interpreter:

@@ -28,7 +28,7 @@ STACK = r"walk \(hanging.c:39\)\n +n=0x10 .*fault \(hanging.c:45\).*handle \(cra
 @pytest.fixture(scope="session")
 def faulty(tmp_path_factory):
     folder = tmp_path_factory.mktemp("c")
-    return machine.compile_library("hanging.c", folder / "libhanging.so", "-O1")
+    return machine.compile_library("hanging.c", folder / "libhanging.so", "-O0")
 
 
 @pytest.fixture

@@ -122,7 +122,7 @@ def test_pytest_imports_nearly_nothing_without_the_flag(shell):
 
 def test_the_gate_fails_a_slower_program_and_passes_a_faster(shell, tmp_path):
     (recipe,) = blocks("A gate in CI")
-    shell(f"mkdir main branch\n{recipe}", status=3, old=WORK.format(0), new=WORK.format(2))
+    shell(recipe, status=3, old=WORK.format(0), new=WORK.format(1.5))
     assert (tmp_path / "comment.md").read_text().startswith("**Slower.** The run took")
     assert (
         json.loads(shell("gdbprof diff --fail-if-slower 30 --json branch main"))["verdict"]

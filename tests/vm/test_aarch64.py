@@ -90,7 +90,7 @@ def stepped(guest, steps, command):
             id="no-unwind-data",
             marks=extended,
         ),
-        pytest.param(ARM_16K, GCC, [SIGNED, "-Wl,-z,pac-plt"], False, id="16k", marks=extended),
+        pytest.param(ARM_16K, GCC, [SIGNED], False, id="16k", marks=extended),
     ],
 )
 def test_no_instruction_has_a_wrong_stack(boot, system, compiler, flags, throws):

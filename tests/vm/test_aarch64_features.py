@@ -141,6 +141,7 @@ def test_cython_as_cpp_with_openmp(attachable):
         mkdir my_pkg; touch my_pkg/__init__.py; mv features.pyx my_pkg
         $PYTHON -m cython -3 --cplus my_pkg/features.pyx -o my_pkg/features.cpp
         aarch64-linux-gnu-g++ -O1 -g {SIGNED} -fopenmp -shared -fPIC {include} \\
+            -fdebug-prefix-map=$PWD=/home/user \\
             my_pkg/features.cpp -o my_pkg/features.so
     """
     guest.put(build(script, "features.pyx", packages=["Cython==3.1.4"]) / "my_pkg")
