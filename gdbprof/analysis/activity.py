@@ -54,31 +54,41 @@ class Activity:
         self._recent: Counter[int] = Counter()
         self._selection = selection
         self._views: dict[Display, tuple[Profile, Part]] = {}
-        self._samples_read = self._ticks_read = 0
+        # The part of `samples` and of `_all` that lacks its native frames as yet.
+        self._early: tuple[Counter[int], Counter[int]] = Counter(), Counter()
+        self._samples_read = self._final_read = self._ticks_read = 0
 
     def update(self, display: Display) -> bool:
         """Begin a new interval with what has been committed since, if anything has."""
         recording = self.recording
         recording.refresh()
         ticks = recording.facts.ticks + recording.facts.missed
-        if ticks == self._ticks_read:
+        final = recording.sample_count - len(recording.early.times)
+        if (ticks, final) == (self._ticks_read, self._final_read):
             return False
-        self.ticks = ticks - self._ticks_read
-        self.threads, self._recent = {}, Counter()
-        for batch, page in self._view(display)[1].batches_among_all(self._samples_read):
-            add_weights(self._recent, batch.merges, batch.weights)
-            self.samples.update(batch.merges)
-            columns = page.threads, page.statuses, page.merges, page.weights
-            for row, status_id, merge, weight in zip(*columns, strict=True):
-                self._see(recording.threads[row], recording.statuses[status_id], merge, weight)
-        self._all.update(self._recent)
-        self._samples_read, self._ticks_read = recording.sample_count, ticks
+        part = self._view(display)[1]
+        self.samples, self._all = self.samples - self._early[0], self._all - self._early[1]
+        self._early = Counter(), Counter()
+        for batch, page in part.batches_among_all(self._final_read):
+            sums = [(self.samples, self._all), *[self._early] * (page is recording.early)]
+            for samples, weights in sums:
+                samples.update(batch.merges)
+                add_weights(weights, batch.merges, batch.weights)
+        if ticks != self._ticks_read:
+            self.ticks = ticks - self._ticks_read
+            self.threads, self._recent = {}, Counter()
+            for batch, page in part.batches_among_all(self._samples_read):
+                add_weights(self._recent, batch.merges, batch.weights)
+                columns = page.threads, page.statuses, page.merges, page.weights
+                for row, status_id, merge, weight in zip(*columns, strict=True):
+                    self._see(recording.threads[row], recording.statuses[status_id], merge, weight)
+        self._samples_read, self._final_read = recording.sample_count, final
+        self._ticks_read = ticks
         return True
 
     def reset(self) -> None:
-        self.samples.clear()
-        self._all.clear()
-        self._recent.clear()
+        for counts in self.samples, self._all, self._recent, *self._early:
+            counts.clear()
 
     def usage(self, display: Display, by: str) -> list[Usage]:
         profile, part = self._view(display)

@@ -32,6 +32,7 @@ class Display:
     )
     mine: tuple[str, ...] = ()  # patterns for the user's own files
     source: bool = False  # with the text of those files
+    redact: bool = False  # commands without their arguments
     stall: float = 0.1  # seconds; the shortest that is shown
 
 

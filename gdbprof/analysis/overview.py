@@ -128,7 +128,8 @@ def survey(profile: Profile, by: str = "function") -> Overview:
         for table, nodes in zip((counts, weights, squares), by_power, strict=True):
             table.add(rows if nodes == by_power[1] else tabulate(profile.tree, nodes, by))
         worth = effective_samples(0, 0, by_power[1].total(), by_power[2].total())
-        overview.ranks.append(rank_of(part.name, part.facts, part.unit, worth, rows))
+        if profile.display.ranks or not part.facts.piece:
+            overview.ranks.append(rank_of(part.name, part.facts, part.unit, worth, rows))
     overview.rows = hottest_first(weights.rows.values())
     overview.squares, overview.counts = squares.rows, counts.rows
     return overview

@@ -7,6 +7,7 @@ time and samples pass in batches, so only the tree of distinct stacks stays in m
 from __future__ import annotations
 
 import math
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
@@ -46,6 +47,10 @@ class Batch(NamedTuple):
     weights: Sequence[int]  # in the part's `unit`
 
 
+def _clock(unix_time: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(unix_time, 0), 1e11)))
+
+
 class Profile:
     def __init__(self, paths: Sequence[Path], display: Display, selection: Selection) -> None:
         self.paths = paths
@@ -64,7 +69,7 @@ class Profile:
     @property
     def title(self) -> str:
         """The command that was profiled."""
-        with open_recording(self.paths[0]) as recording:
+        with open_recording(self.paths[0], self.display.redact) as recording:
             first = recording.processes.get(1)
             title = first.command if first and first.command else self.paths[0].stem
         return title if len(self.paths) == 1 else f"{title} ({len(self.paths)} recordings)"
@@ -75,6 +80,8 @@ class Profile:
         chosen, display = self.selection, self.display
         since = f"from {chosen.start:g} s" * bool(chosen.start)
         until = f"up to {chosen.end:g} s" * (chosen.end < math.inf)
+        since += f"from {_clock(chosen.since)}" if math.isfinite(chosen.since) else ""
+        until += f"up to {_clock(chosen.until)}" if math.isfinite(chosen.until) else ""
         described = {
             "threads matching": " or ".join(chosen.threads),
             "processes matching": " or ".join(chosen.processes),
@@ -88,17 +95,18 @@ class Profile:
         return [f"{words} {what}" for words, what in described.items() if what]
 
     def delays(self) -> list[float]:
-        """For each part, how long after the first it began, if all are one job running at once."""
+        """For each part, how long after the first it began, if all are of one job."""
         runs = [part.facts for part in self.parts()]
         starts = [run.started for run in runs]
         together = max(starts) < min(run.started + run.duration for run in runs)
+        together |= all(run.piece for run in runs)
         return [start - min(starts) if together else 0.0 for start in starts]
 
     def parts(self) -> Iterator[Part]:
         """Each part can be read until the next one is asked for."""
         taken: Counter[str] = Counter()
         for path in self.paths:
-            with open_recording(path) as recording:
+            with open_recording(path, self.display.redact) as recording:
                 rank = recording.facts.rank
                 name = path.stem if rank is None else f"rank {rank}"
                 taken[name] += 1
@@ -165,7 +173,7 @@ class Part:
         profile, recording, selection = self._profile, self.recording, self._profile.selection
         lanes = Lanes(recording, self.name, profile.display, selection)
         node_of = self.merge_nodes().__getitem__
-        start, end = selection.start * 1e6, selection.end * 1e6
+        start, end = (seconds * 1e6 for seconds in selection.times_in(self.facts))
 
         @cache
         def lane_of(thread: int, status_id: int) -> Lane | None:

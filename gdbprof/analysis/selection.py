@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.samples import Gil, Process, State, Status
+from gdbprof.model.samples import Gil, Process, RunFacts, State, Status
 
 _MARKER = re.compile(r"\[[A-Za-z]{3}[^\[\]]*\]")  # a marker's name, and no class of characters
 
@@ -26,6 +26,8 @@ class Selection:
     processes: tuple[str, ...] = ()
     start: float = 0.0  # seconds since the run began
     end: float = math.inf
+    since: float = -math.inf  # Unix time
+    until: float = math.inf
     frame: str = ""  # only stacks that show a frame like this
     without_frame: str = ""  # and none like this
     labels: tuple[str, ...] = ()  # each is KEY=PATTERN, or a key alone; all must hold
@@ -50,6 +52,10 @@ class Selection:
         if self.cpu:
             return "threads on a CPU"
         return "running and sleeping threads" if self.idle else "running threads"
+
+    def times_in(self, run: RunFacts) -> tuple[float, float]:
+        """In seconds since that run began."""
+        return max(self.start, self.since - run.started), min(self.end, self.until - run.started)
 
     def takes_status(self, status: Status) -> bool:
         if self.contention:

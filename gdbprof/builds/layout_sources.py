@@ -5,8 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-import os
-import tempfile
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
@@ -16,6 +14,7 @@ from gdbprof.builds.build import Build
 from gdbprof.cpython.fields import FIELDS, PUBLISHED, SOURCES
 from gdbprof.cpython.layout import Layout, Origin, conventions_of
 from gdbprof.elf.dwarf import read_offsets
+from gdbprof.linux import cache as disk_cache
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored, log_ignored
 
@@ -141,31 +140,23 @@ def from_dwarf(build: Build, cache: bool = True) -> Layout | None:
     layout = Layout(build.version, offsets, conventions_of(build.version), Origin.DWARF)
     if layout.missing:
         return None
-    if cache and (path := _cache_path(build)):
-        with ignored(OSError):  # a read-only home only costs time
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as stream:
-                stream.write(layout.to_json())
-            os.replace(stream.name, path)
+    if cache and (name := _cache_name(build)):
+        disk_cache.write("layouts", name, layout.to_json().encode())
+        disk_cache.trim("layouts")
     return layout
 
 
 def cached_from_dwarf(build: Build) -> Layout | None:
-    if path := _cache_path(build):
-        with ignored(OSError, ValueError):
-            return Layout.from_json(path.read_bytes(), Origin.DWARF)
+    if (name := _cache_name(build)) and (content := disk_cache.read("layouts", name)):
+        with ignored(ValueError):
+            return Layout.from_json(content, Origin.DWARF)
     return None
 
 
-def _cache_path(build: Build) -> Path | None:
+def _cache_name(build: Build) -> str | None:
     """Named after the build and after what is asked of it, which changes with gdbprof."""
     if build.dwarf is None:
         return None
     identity = build.elf.build_id or hashlib.sha256(build.elf.section(".text")).hexdigest()[:40]
     question = repr((FIELDS, conventions_of(build.version))).encode()
-    name = f"{identity}-{hashlib.sha256(question).hexdigest()[:8]}.json"
-    return cache_folder("layouts") / name
-
-
-def cache_folder(kind: str) -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gdbprof", kind)
+    return f"{identity}-{hashlib.sha256(question).hexdigest()[:8]}.json"

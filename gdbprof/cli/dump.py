@@ -14,7 +14,7 @@ from gdbprof.analysis.display import Display
 from gdbprof.analysis.groups import Gatherer
 from gdbprof.analysis.selection import check_patterns, matches
 from gdbprof.cli.options.dump import DEADLOCK, check_option, dump_options, dump_source
-from gdbprof.cli.options.target import engine_options, reading_options
+from gdbprof.cli.options.target import engine_options, reading_options, redact_option
 from gdbprof.cli.terminal import print_report
 from gdbprof.cli.views.dump_data import dump_data
 from gdbprof.cli.views.dump_text import dump_lines
@@ -44,6 +44,7 @@ from gdbprof.session.options import Options
 @click.option(
     "--source/--no-source", default=True, help="Show each Python line's text (the default)."
 )
+@redact_option
 @reading_options
 @engine_options
 def dump(
@@ -58,6 +59,7 @@ def dump(
     tasks: bool,
     subprocesses: bool,
     source: bool,
+    redact: bool,
     options: Options,
     **shown: Any,
 ) -> None:
@@ -72,7 +74,7 @@ def dump(
       gdbprof dump --match train.py
       gdbprof dump --core core.1234
     """
-    display = Display(**shown)
+    display, options = Display(**shown), dataclasses.replace(options, redact=redact)
     options = dataclasses.replace(
         options,
         native=display.native,

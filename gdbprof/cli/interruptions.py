@@ -7,11 +7,11 @@ import signal
 import time
 from types import FrameType
 
-import click
-
+from gdbprof.cli.terminal import warn
 from gdbprof.session.session import Session
 
 _GRACE = 2.0  # seconds for a command to act on a signal that may have reached it too
+_ECHO = 0.1  # seconds within which a wrapper such as sudo may repeat one
 
 
 class Interruptions:
@@ -29,6 +29,8 @@ class Interruptions:
         self._received.append(number)
         self._times.append(time.monotonic())
         self._session.stop()
+        if number == signal.SIGINT and self._times[-1] > self._times[0] + _ECHO:
+            self._session.hurry()
 
     def exit_status(self) -> int:
         """Wait for a command that gdbprof started, and give its status as a shell would."""
@@ -36,13 +38,13 @@ class Interruptions:
         if command is None:
             return 0
         if not command.wait(0) and not self._received:
-            click.echo(f"Waiting for the command (pid {session.pid}) to end.", err=True)
+            warn(f"Waiting for the command (pid {session.pid}) to end.")
         while not command.wait(0.1):
             from_terminal = self._received[-1:] in ([signal.SIGINT], [signal.SIGQUIT])
             if not self._received or (from_terminal and _is_in_foreground()):
                 continue
             if time.monotonic() > self._times[-1] + _GRACE:
-                click.echo(f"The command (pid {session.pid}) is still running.", err=True)
+                warn(f"The command (pid {session.pid}) is still running.")
                 return 128 + self._received[-1]
         code = session.facts.exit_code if command.exit_code is None else command.exit_code
         return 1 if code is None else 128 - code if code < 0 else code

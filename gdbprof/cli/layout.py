@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from gdbprof.builds.installation import best_layout, find_build
-from gdbprof.model.errors import CannotWrite
+from gdbprof.output.files import writing
 from gdbprof.output.text import printable
 
 
@@ -45,8 +45,6 @@ def layout(
     if output in (None, "-"):
         click.echo(found.to_json(), nl=False)
     else:
-        try:
-            Path(str(output)).write_text(found.to_json())
-        except OSError as error:
-            raise CannotWrite(output, str(error.strerror)) from None
+        with writing(Path(str(output))) as out:
+            out.write(found.to_json().encode())
     click.echo(printable(f"Python {build} in {build.path}: layout from {found.source}."), err=True)

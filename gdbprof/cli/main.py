@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import logging
 import os
@@ -10,10 +11,13 @@ import sys
 import click
 
 from gdbprof.cli.options.log import LOG_OPTIONS
-from gdbprof.model.errors import GdbprofError
+from gdbprof.model.errors import CannotWrite, GdbprofError, TooManyFiles
+from gdbprof.model.log import ignored
 from gdbprof.output.text import printable
 from gdbprof.version import VERSION
 
+_NO_OUTPUT = errno.ENOSPC, errno.EDQUOT, errno.EBADF, errno.EFBIG
+_NO_FILES = errno.EMFILE, errno.ENFILE
 COMMANDS = (
     "record",
     "report",
@@ -62,16 +66,41 @@ def gdbprof() -> None:
 def print_error(error: GdbprofError) -> None:
     logging.getLogger(__name__).debug("%s", error)
     for label, text in ("Error: ", error.problem), ("", error.remedy):
-        click.echo(label + "\n".join(map(printable, text.split("\n"))), err=True)
+        with ignored(OSError):
+            click.echo(label + "\n".join(map(printable, text.split("\n"))), err=True)
 
 
 def main() -> None:
+    _fill_closed_streams()
     try:
         gdbprof(prog_name="gdbprof")
     except GdbprofError as error:
         print_error(error)
         sys.exit(1)
     except BrokenPipeError:
-        # Keeps the interpreter from failing again when it flushes stdout at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+    except OSError as error:
+        if error.errno not in _NO_OUTPUT + _NO_FILES:
+            raise
+        is_output = error.errno in _NO_OUTPUT
+        cause = error.strerror or str(error)
+        print_error(
+            CannotWrite(error.filename or "the output", cause) if is_output else TooManyFiles()
+        )
+        sys.exit(1)
+    finally:
+        # Keeps the interpreter from failing again, and changing the status, when it flushes them.
+        for stream in sys.stdout, sys.stderr:
+            try:
+                stream.flush()
+            except OSError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _fill_closed_streams() -> None:
+    """Else the next file that is opened would get their output. A command finds them closed."""
+    for fd, (name, mode) in enumerate([("stdin", "r"), ("stdout", "w"), ("stderr", "w")]):
+        if getattr(sys, name) is None:
+            # Writing to stdout is to fail, since the user would miss a report.
+            null = os.open(os.devnull, os.O_WRONLY if fd == 2 else os.O_RDONLY)
+            setattr(sys, name, os.fdopen(null, mode))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import shlex
 import sys
 from pathlib import Path
 
@@ -20,16 +21,17 @@ from gdbprof.cli.options.target import (
     original_environment,
     pid_option,
     reading_options,
+    redact_option,
     remote_options,
     with_python,
 )
-from gdbprof.cli.terminal import show
+from gdbprof.cli.terminal import show, warn
 from gdbprof.cli.views.progress import progress_line
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
-from gdbprof.output.formats import FORMATS, render
+from gdbprof.output.formats import FORMATS, ending_warning, render
 from gdbprof.session.options import Options
-from gdbprof.session.session import Session
+from gdbprof.session.session import Rotation, Session
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -47,7 +49,8 @@ from gdbprof.session.session import Session
     "-o",
     "--output",
     metavar="FILE",
-    help="The recording goes beside it, as NAME.gdbprof. {host}, {rank} and {pid} are filled in.",
+    help="The recording goes beside it, as NAME.gdbprof. "
+    "{host}, {rank}, {pid} and {time} are filled in.",
 )
 @click.option(
     "-f",
@@ -55,6 +58,13 @@ from gdbprof.session.session import Session
     type=click.Choice(list(FORMATS), case_sensitive=False),
     help="By default the extension of -o decides, else speedscope.",
 )
+@click.option(
+    "--rotate", metavar="SECONDS", callback=seconds, help="Begin a new recording this often."
+)
+@click.option(
+    "--keep", type=click.IntRange(min=1), metavar="N", help="With it, keep only the last N."
+)
+@redact_option
 @click.option("-s", "--subprocesses", is_flag=True, help="Follow children, present and future.")
 @click.option(
     "--async",
@@ -94,6 +104,9 @@ def record(
     duration: float | None,
     output: str | None,
     format: str | None,
+    rotate: float | None,
+    keep: int | None,
+    redact: bool,
     subprocesses: bool,
     tasks: bool,
     wait: bool,
@@ -117,6 +130,7 @@ def record(
       gdbprof record --open app.py
       gdbprof record -o profile.html -m package.module
       gdbprof record -d 30 --idle --threads -o wall.svg -p 1234
+      gdbprof record --rotate 10m --keep 144 -o 'run-{time}.gdbprof' -p 1234
       mpirun -n 4 gdbprof record -o 'run-{rank}.gdbprof' -- python app.py
     """
     target = choose_target(pid, with_python(command, is_module), remote, root)
@@ -126,6 +140,10 @@ def record(
         )
     if stall and remote:
         raise click.UsageError("--dump-on-stall needs a process on this machine.")
+    if keep and not rotate:
+        raise click.UsageError("--keep is for --rotate.")
+    if rotate and rotate < 1:
+        raise click.UsageError("Names tell the time in seconds, so --rotate needs 1 or more.")
     options = dataclasses.replace(
         options,
         rate=rate,
@@ -140,19 +158,23 @@ def record(
         locals=with_locals,
         source=display.source,
         mine=display.mine,
+        redact=redact,
     )
-    destination = Destination(output or None, format or ("html" if opens and not output else None))
+    format = format or ("html" if opens and not output else None)
+    destination = Destination(output or None, format, rotates=bool(rotate))
     if opens and (destination.format not in ("html", "flamegraph") or not destination.output(0)):
         raise click.UsageError("--open shows a page or a flame graph: end -o in .html or .svg.")
     destination.check(pid or 0)
     if destination.may_collide:
-        click.echo(
-            "Warning: without {rank} in -o, the ranks compete for one file's name.", err=True
-        )
-    with Session(target, destination.recording, options, original_environment()) as session:
+        warn("Warning: without {rank} in -o, the ranks compete for one file's name.")
+    if warning := ending_warning(destination.output(pid or 0), format):
+        warn(warning)
+    rotation = Rotation(rotate, keep, destination.recording) if rotate else None
+    environment = original_environment()
+    with Session(target, destination.recording, options, environment, rotation=rotation) as session:
         interruptions = Interruptions(session)
         if session.suffix:
-            click.echo(f"Warning: another gdbprof has that file; this is {session.path}.", err=True)
+            warn(f"Warning: another gdbprof has that file; this is {session.path}.")
         if stall:
             from gdbprof.cli.stall_dumps import StallDumps
 
@@ -191,10 +213,13 @@ def _present(
         print_summary(
             session.path, output, destination.format, display, selection, session.why_engine
         )
+    if earlier := len(session.earlier_paths):
+        folder = shlex.quote(str(session.path.parent))
+        warn(f"That is the last of {earlier + 1:,} files. For all of them: gdbprof report {folder}")
 
 
 def _open(path: Path | None) -> None:
     import webbrowser
 
     if path and not webbrowser.open(path.absolute().as_uri()):
-        click.echo("No browser was found; name one in BROWSER.", err=True)
+        warn("No browser was found; name one in BROWSER.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import os
 import shlex
 import sys
@@ -20,14 +19,22 @@ from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import GROUPINGS
 from gdbprof.cli.options.display import display_options, seconds, shaping_options
 from gdbprof.cli.options.recordings import recordings_in
-from gdbprof.cli.options.target import debug_file_options
-from gdbprof.cli.terminal import print_report, show, styled
+from gdbprof.cli.options.target import debug_file_options, redact_option
+from gdbprof.cli.options.times import Moment, moment, within
+from gdbprof.cli.terminal import print_report, show, styled, warn
 from gdbprof.cli.views.dump_text import dump_lines
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.samples import RunFacts
 from gdbprof.output import label_tables, questions, remarks, table
 from gdbprof.output.files import writing
-from gdbprof.output.formats import FORMATS, check_output, format_for, suffix_of, write_profile
+from gdbprof.output.formats import (
+    FORMATS,
+    check_output,
+    ending_warning,
+    format_for,
+    suffix_of,
+    write_profile,
+)
 from gdbprof.output.spans import Line, Span, plain
 from gdbprof.output.text import printable
 from gdbprof.recording.reader import open_recording
@@ -79,8 +86,15 @@ _FORMATS_FOR = {
 )
 @click.option("--crash", is_flag=True, help="Show the stacks that `record --on-crash` has kept.")
 @click.option("--by-rank", is_flag=True, help="Keep recordings apart; by default they are summed.")
-@click.option("--from", "start", type=float, default=0, metavar="SECONDS", help="Start here.")
-@click.option("--to", "end", type=float, default=math.inf, metavar="SECONDS", help="End here.")
+@click.option(
+    "--from",
+    "start",
+    metavar="TIME",
+    callback=moment,
+    help="Start here: seconds since the run began, 14:30, or '2031-01-31 14:30'.",
+)
+@click.option("--to", "end", metavar="TIME", callback=moment, help="End here.")
+@redact_option
 @click.option(
     "--process",
     "processes",
@@ -122,8 +136,9 @@ def report(
     disassemble: str | None,
     crash: bool,
     by_rank: bool,
-    start: float,
-    end: float,
+    start: Moment | None,
+    end: Moment | None,
+    redact: bool,
     processes: tuple[str, ...],
     labels: tuple[str, ...],
     group_by: tuple[str, ...],
@@ -149,11 +164,6 @@ def report(
       gdbprof report run.gdbprof --contention
       gdbprof report run-*.gdbprof --by-rank -o job.svg
     """
-    if not 0 <= start < end:
-        raise GdbprofError(
-            f"No time lies from {start:g} s to {end:g} s.",
-            "Give --from and --to as seconds since the run began, the smaller first.",
-        )
     if contention and (selection.gil or selection.gil_wait or selection.cpu):
         raise GdbprofError(
             "--contention already joins the GIL's waiters with its holders.",
@@ -166,18 +176,25 @@ def report(
             "Leave them out, or add -f table.",
         )
     _check_questions(format, display, by, contention, stalls, callers, disassemble, spans)
-    paths = recordings_in(recordings)
+    paths, display = recordings_in(recordings), dataclasses.replace(display, redact=redact)
+    if warning := ending_warning(output, named_format):
+        warn(warning)
     if crash:
         _put_table(_crashes(paths, display), output, paths)
         return
     runs = [_facts(path) for path in paths]
+    selection = within(selection, start, end, runs)
+    covering = [
+        (path, run)
+        for path, run in zip(paths, runs, strict=True)
+        if selection.since < run.started + run.duration and run.started < selection.until
+    ]
+    paths, runs = [path for path, _ in covering], [run for _, run in covering]
     selection = dataclasses.replace(
         selection,
         idle=selection.idle if _given("idle") else all(run.idle for run in runs),
         contention=contention,
         processes=processes,
-        start=start,
-        end=end,
         labels=labels,
         frame=frame,
         without_frame=without_frame,
@@ -257,7 +274,7 @@ def _check_questions(
 def _crashes(paths: Sequence[Path], display: Display) -> list[Line]:
     lines: list[str] = []
     for path in paths:
-        with open_recording(path) as recording:
+        with open_recording(path, display.redact) as recording:
             for each in recording.crashes():
                 lines += [*[""] * bool(lines), *dump_lines(each, display)]
     if not lines:

@@ -18,6 +18,7 @@ import click
 from gdbprof.model.errors import CannotWrite
 from gdbprof.model.log import ignored
 from gdbprof.output.spans import Line
+from gdbprof.output.text import printable
 
 _STYLES: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},
@@ -41,6 +42,12 @@ def show(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
     text = text.encode(encoding, "replace").decode(encoding)
     click.echo(text, stream, color=stream.isatty() and not plain)
+
+
+def warn(text: str) -> None:
+    """A stderr that is gone must not end a run."""
+    with ignored(OSError):
+        show(printable(text), sys.stderr)
 
 
 def print_report(report: str | Iterable[Line]) -> None:

@@ -6,7 +6,6 @@ A file is taken only if its build id or its checksum shows that it belongs.
 from __future__ import annotations
 
 import os
-import re
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
@@ -17,9 +16,6 @@ from gdbprof.model.log import ignored
 
 SYSTEM_DEBUG_DIR = "/usr/lib/debug"
 _MAX_MINI_DEBUG_INFO = 256 << 20  # bytes
-_DEBUG_SECTION = re.compile(
-    r"\.(?:z?debug_(?!frame)\w+|gdb_index|gnu_debug\w+|note\.gnu\.build-id)", re.A
-)
 
 
 def find_debug_file(
@@ -68,27 +64,6 @@ def mini_debug_info(elf: ElfFile) -> ElfFile | None:
             unpacker = lzma.LZMADecompressor(memlimit=_MAX_MINI_DEBUG_INFO)
             return open_elf(memory_file(unpacker.decompress(packed, _MAX_MINI_DEBUG_INFO)))
     return None
-
-
-def without_dwarf(elf: ElfFile) -> ElfFile | None:
-    """A copy in which gdb finds the code and its unwind data, and nothing else to read."""
-    names = elf.parsed._get_section_header(elf.parsed.get_shstrndx())
-    hidden = {name: part for name, part in elf.sections.items() if _DEBUG_SECTION.fullmatch(name)}
-    copy, source, at = memory_file(b""), elf.stream.fileno(), 0
-    size = os.fstat(source).st_size
-    for offset, length in [*sorted(part[1:] for part in hidden.values()), (size, 0)]:
-        copy.seek(at)
-        while at < offset and (block := os.pread(source, min(offset - at, 1 << 20), at)):
-            at += copy.write(block)
-        at = max(at, offset + length)
-    copy.truncate(size)
-    table = os.pread(source, min(names["sh_size"], size), names["sh_offset"])
-    for name in hidden:
-        table = table.replace(name.encode() + b"\0", name.upper().encode() + b"\0")
-    copy.seek(names["sh_offset"])
-    copy.write(table)
-    copy.flush()
-    return open_elf(copy)
 
 
 def _attach_supplement(

@@ -6,7 +6,6 @@ table that `struct` reads in a few milliseconds.
 
 from __future__ import annotations
 
-import bisect
 import os
 import stat
 import struct
@@ -24,6 +23,9 @@ _SYMBOL = struct.Struct("<IBxHQQ")
 _RELOCATION = struct.Struct("<QIIq")
 _FUNCTION_TYPES = (0, 2, 10)  # untyped (assembly), function, indirect function
 _OBJECT_TYPE = 1
+_TABLES = (".dynsym", ".dynstr"), (".symtab", ".strtab")
+_BLOCK = 4 << 20  # bytes
+_LONGEST_NAME = 1 << 20
 _MAPPING_SYMBOLS = (b"$x", b"$d")  # on aarch64, they only mark where code and data begin
 
 
@@ -101,16 +103,16 @@ class ElfFile:
         if self.supplement:
             self.supplement.close()
 
-    def _pread(self, offset: int, size: int) -> bytes:
+    def bytes_at(self, offset: int, size: int) -> bytes:
         size = min(size, self._size - offset)
         return os.pread(self.stream.fileno(), size, offset) if size > 0 else b""
 
     def head(self, size: int) -> bytes:
-        return self._pread(0, size)
+        return self.bytes_at(0, size)
 
     def section(self, name: str) -> bytes:
         found = self.sections.get(name)
-        return self._pread(found.offset, found.size) if found else b""
+        return self.bytes_at(found.offset, found.size) if found else b""
 
     def section_holds(self, name: str, address: int) -> bool:
         found = self.sections.get(name)
@@ -120,7 +122,7 @@ class ElfFile:
         """What the file puts at an address, before relocation."""
         for segment in self.segments:
             if 0 <= (into := address - segment.address) < segment.size:
-                return self._pread(segment.offset + into, min(size, segment.size - into))
+                return self.bytes_at(segment.offset + into, min(size, segment.size - into))
         return b""
 
     def bias(self, mapping: Mapping) -> int | None:
@@ -139,15 +141,17 @@ class ElfFile:
     def build_id(self) -> str:
         return self.section(".note.gnu.build-id")[16:80].hex()
 
-    def _tables(self) -> Iterator[tuple[bytes, bytes]]:
-        for symbols, names in (".dynsym", ".dynstr"), (".symtab", ".strtab"):
-            table = self.section(symbols)
-            yield table[: len(table) - len(table) % _SYMBOL.size], self.section(names)
+    def _tables(self, *any_of: str) -> Iterator[tuple[bytes, bytes]]:
+        for symbols, names in _TABLES:
+            is_large = any_of and self.sections.get(names, (0, 0, 0))[2] > _BLOCK
+            if not is_large or any(self.holds_text(names, f"{n}\0".encode()) for n in any_of):
+                table = self.section(symbols)
+                yield table[: len(table) - len(table) % _SYMBOL.size], self.section(names)
 
     def find_symbols(self, *wanted: str) -> dict[str, Symbol]:
         """Those of the named symbols that this file defines."""
         found: dict[str, Symbol] = {}
-        for table, names in self._tables():
+        for table, names in self._tables(*wanted):
             places = {}
             for name in set(wanted) - set(found):
                 at = -1
@@ -159,16 +163,23 @@ class ElfFile:
                         found.setdefault(places[place], Symbol(places[place], address, size))
         return found
 
-    def functions(self, global_only: bool = False) -> Iterator[Symbol]:
-        for table, names in self._tables():
-            for place, info, section, address, size in _SYMBOL.iter_unpack(table):
-                if global_only and not info >> 4:
-                    continue
-                if place and 0 < section < 0xFF00 and info & 15 in _FUNCTION_TYPES:
-                    name = names[place : names.find(b"\0", place)].partition(b"@")[0]
-                    address += self._bases[section] if section < len(self._bases) else 0
-                    if size or not name.startswith(_MAPPING_SYMBOLS):
-                        yield Symbol(name.decode(errors="backslashreplace"), address, size)
+    def holds_text(self, section: str, text: bytes) -> bool:
+        """Without having all of a large section in memory."""
+        _, offset, size = self.sections.get(section, (0, 0, 0))
+        return any(
+            text in self.bytes_at(offset + at, min(_BLOCK + len(text), size - at))
+            for at in range(0, min(size, self._size), _BLOCK)
+        )
+
+    def symbol_tables(self) -> list[SymbolTable]:
+        return [SymbolTable(self, *names) for names in _TABLES if names[0] in self.sections]
+
+    def global_functions(self, without_size: bool = False) -> Iterator[Symbol]:
+        for table in self.symbol_tables():
+            for _, number in table.functions():
+                _, info, _, _, size = _SYMBOL.unpack_from(table.rows, number * _SYMBOL.size)
+                if info >> 4 and not (size and without_size) and (found := table.symbol(number)):
+                    yield found
 
     def variable_at(self, address: int) -> Symbol | None:
         for table, names in self._tables():
@@ -188,48 +199,46 @@ class ElfFile:
                     yield offset, self._bases[index] + value + addend
 
 
-class SymbolIndex:
-    """Finds the function that really covers an address, never just the nearest one."""
+class SymbolTable:
+    """A large one's names stay in the file until they are asked for."""
 
-    def __init__(self, *files: ElfFile) -> None:
-        best: dict[int, Symbol] = {}
-        self._others: dict[int, list[Symbol]] = {}
-        for file in files:
-            for symbol in file.functions():
-                other = best.get(symbol.address)
-                if other and other.name != symbol.name:
-                    self._others.setdefault(symbol.address, [other]).append(symbol)
-                if other is None or self._rank(symbol) < self._rank(other):
-                    best[symbol.address] = symbol
-        self._starts = sorted(best)
-        self.symbols = [best[start] for start in self._starts]
+    def __init__(self, file: ElfFile, symbols: str, names: str) -> None:
+        rows = file.section(symbols)
+        self.rows = memoryview(rows)[: len(rows) - len(rows) % _SYMBOL.size]
+        self._file, self._section = file, names
+        _, self._offset, self._size = file.sections.get(names, (0, 0, 0))
+        is_lasting = os.fstat(file.stream.fileno()).st_nlink
+        self._names = None if is_lasting and self._size > _BLOCK else file.section(names)
 
-    @staticmethod
-    def _rank(symbol: Symbol) -> tuple[bool, int, int]:
-        """Among aliases, prefer `read` to `__read` and `__libc_read`."""
-        name = symbol.name
-        return not symbol.size, len(name) - len(name.lstrip("_")), len(name)
+    def functions(self) -> Iterator[tuple[int, int]]:
+        """The address and the number of each."""
+        bases, rows = self._file._bases, enumerate(_SYMBOL.iter_unpack(self.rows))
+        return (
+            (address + bases[section] if section < len(bases) else address, number)
+            for number, (place, info, section, address, _) in rows
+            if place and 0 < section < 0xFF00 and info & 15 in _FUNCTION_TYPES
+        )
 
-    def names_at(self, symbol: Symbol) -> list[str]:
-        """Its own name, then those of the other symbols for just the same code."""
-        others = self._others.get(symbol.address, ())
-        return [*dict.fromkeys([symbol.name, *(s.name for s in others if s.size == symbol.size)])]
+    def symbol(self, number: int) -> Symbol | None:
+        place, _, section, address, size = _SYMBOL.unpack_from(self.rows, number * _SYMBOL.size)
+        name, bases = self._name(place).partition(b"@")[0], self._file._bases
+        if not size and name.startswith(_MAPPING_SYMBOLS):
+            return None
+        address += bases[section] if section < len(bases) else 0
+        return Symbol(name.decode(errors="backslashreplace"), address, size)
 
-    def next_start(self, address: int) -> int | None:
-        """Of a symbol that has a size."""
-        index = bisect.bisect_right(self._starts, address)
-        return next((each.address for each in self.symbols[index : index + 64] if each.size), None)
+    def mentions(self, text: bytes) -> bool:
+        names = self._names
+        return self._file.holds_text(self._section, text) if names is None else text in names
 
-    def covering(self, address: int, function_start: int | None = None) -> Symbol | None:
-        """A symbol without a size counts only if unwind data shows a function starting there."""
-        index = bisect.bisect_right(self._starts, address)
-        # Labels without a size may lie between a function's start and the address.
-        for symbol in reversed(self.symbols[max(index - 64, 0) : index]):
-            if symbol.size:
-                return symbol if address < symbol.address + symbol.size else None
-            if symbol.address == function_start:
-                return symbol
-        return None
+    def _name(self, place: int) -> bytes:
+        if self._names is not None:
+            return self._names[place : self._names.find(b"\0", place)]
+        for length in 512, _LONGEST_NAME:
+            text = self._file.bytes_at(self._offset + place, min(length, self._size - place))
+            if b"\0" in text:
+                break
+        return text.partition(b"\0")[0]
 
 
 def open_regular(path: str) -> BinaryIO | None:

@@ -68,6 +68,9 @@ class Engine(Protocol):
     def get(self, timeout: float) -> Message | None:
         """Raises GdbprofError if the run cannot go on."""
 
+    def waiting(self) -> list[Message]:
+        """What has come, and `get` has not given yet."""
+
     def tell(self, wish: Wish) -> None:
         """Safe in any thread, and in a signal handler."""
 

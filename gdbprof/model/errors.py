@@ -32,3 +32,8 @@ class NothingCopied(GdbprofError):
             problem="No thread could be copied.",
             remedy="`gdbprof doctor --pid N` says what is denied, and --log FILE what failed.",
         )
+
+
+class TooManyFiles(GdbprofError):
+    def __init__(self) -> None:
+        super().__init__("gdbprof may open no more files.", "Raise the limit: ulimit -n 1024.")

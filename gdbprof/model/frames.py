@@ -70,6 +70,7 @@ class Reason(str, Enum):
     STACKS_DISAGREE = "stacks-disagree"
     NOT_COPIED = "not-copied"
     NOT_STOPPED = "not-stopped"
+    NOT_UNWOUND = "not-unwound"
     INTERNAL_ERROR = "internal-error"
 
 

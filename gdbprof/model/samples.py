@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntFlag
@@ -73,6 +74,13 @@ class Process:
     layout: str = ""  # where the interpreter's layout came from
 
 
+def redacted(command: str) -> str:
+    """Only the program, and the script or module that it runs."""
+    found = re.match(r"[^ ]*(?: -m [\w.]+(?= |$)| [^ =-][^ =]*\.py(?= |$))?", command)
+    kept = found[0] if found else ""
+    return command if kept == command else f"{kept} [redacted]"
+
+
 @dataclass(frozen=True, slots=True)
 class Thread:
     process: Process
@@ -117,6 +125,7 @@ class RunFacts:
     cut_calls: int = 0  # system calls of the target's that a stop ended early
     children: int = 0  # Python processes of the target's that were not followed
     group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
+    piece: int = 0  # the file's number in a run with --rotate, from 1
 
     @property
     def achieved_rate(self) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from gdbprof.model.log import ignored
 
 _STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 _BUFFER = 1 << 18
+_MAX_LINKS = 40
 
 
 @contextlib.contextmanager
@@ -24,16 +26,43 @@ def writing(path: Path) -> Iterator[BinaryIO]:
             # Opening it anew would cut off what a shell's `>>` is meant to keep.
             with open(os.dup(_STREAMS[str(path)]), "wb", _BUFFER) as out:
                 yield out
-        elif path.exists() and not path.is_file():
-            with open(path, "wb", _BUFFER) as out:
+        elif _is_device(real := trusted(path)):
+            with open(real, "wb", _BUFFER) as out:
                 yield out
         else:
-            with _replacing(Path(os.path.realpath(path))) as out:
+            with _replacing(real) as out:
                 yield out
     except BrokenPipeError:
         raise
     except OSError as error:
         raise CannotWrite(path, error.strerror or str(error)) from None
+
+
+def trusted(path: Path) -> Path:
+    """Where a name leads by our own links and root's. Another user's link is not followed."""
+    for _ in range(_MAX_LINKS):
+        try:
+            file = path.lstat()
+        except FileNotFoundError:
+            return path
+        if stat.S_ISFIFO(file.st_mode) and not _is_ours(file):
+            raise PermissionError(errno.EACCES, "It is another user's pipe")
+        if not (stat.S_ISLNK(file.st_mode) and _is_ours(file)):
+            return path
+        if path.parent.resolve().is_relative_to("/proc") and not path.is_file():
+            return path  # a descriptor, as the shell's `>(...)` gives
+        path = path.parent / path.readlink()
+    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+
+
+def _is_device(path: Path) -> bool:
+    """Or a pipe."""
+    is_planted = path.is_symlink() and not _is_ours(path.lstat())
+    return path.exists() and not (path.is_file() or is_planted)
+
+
+def _is_ours(file: os.stat_result) -> bool:
+    return file.st_uid in (0, os.geteuid())
 
 
 @contextlib.contextmanager
@@ -42,10 +71,13 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
     try:
         with open(draft, "xb", _BUFFER) as out:
             with contextlib.suppress(FileNotFoundError):
-                os.close(os.open(path, os.O_WRONLY))  # a rename would get past a read-only file
-                os.fchmod(out.fileno(), stat.S_IMODE(path.stat().st_mode))
+                if stat.S_ISREG((old := path.lstat()).st_mode):
+                    # A rename would get past a read-only file.
+                    os.close(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
+                    if os.geteuid() or _is_ours(old):
+                        os.fchmod(out.fileno(), stat.S_IMODE(old.st_mode))
             yield out
         draft.replace(path)
     finally:
         with ignored(OSError):
-            draft.unlink()
+            draft.unlink(missing_ok=True)

@@ -55,6 +55,18 @@ def format_for(path: Path | None, named: str | None) -> str:
     return max(fits)[1] if fits else DEFAULT_FORMAT
 
 
+def ending_warning(path: Path | None, named: str | None) -> str | None:
+    """For an ending that promises what the file will not be."""
+    known = (*(end for about in FORMATS.values() for end in about.endings), SUFFIX)
+    ending = path.suffix.lower() if path and not named else ""
+    if not path or not ending[1:].isalpha() or path.name.lower().endswith(known):
+        return None
+    return (
+        f"Warning: no format ends in {ending}, so {path.name} will hold speedscope's JSON."
+        " For a picture, use .svg or .html."
+    )
+
+
 def suffix_of(format: str) -> str:
     return FORMATS[format].endings[0]
 

@@ -30,7 +30,10 @@ def hertz(rate: float) -> str:
 
 def extent(overview: Overview) -> str:
     runs = overview.runs
-    text = f"{plural(overview.samples, 'sample')} in {max(run.duration for run in runs):,.1f} s"
+    seconds = max(run.duration for run in runs)
+    if all(run.piece for run in runs):
+        seconds = max(r.started + r.duration for r in runs) - min(run.started for run in runs)
+    text = f"{plural(overview.samples, 'sample')} in {seconds:,.1f} s"
     if rates := sorted(run.achieved_rate for run in runs if run.ticks):
         low, high = hertz(rates[0]), hertz(rates[-1])
         text += f" at {low}" if low == high else f" at {low} to {high}"

@@ -50,6 +50,16 @@ def is_claimed(path: Path) -> bool:
     return False
 
 
+def has_locks(path: Path) -> bool:
+    """Lustre without `flock` has none, nor has NFS without its lock service."""
+    try:
+        with open(path, "rb") as stream:
+            fcntl.fcntl(stream, fcntl.F_GETLK, _FIRST_BYTE)
+    except OSError as error:
+        return error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+    return True
+
+
 def _put(draft: Path, fd: int, path: Path) -> bool:
     """False if another recorder has come between."""
     try:

@@ -19,6 +19,7 @@ from typing import Any
 from urllib.parse import quote
 
 from gdbprof.model.errors import GdbprofError
+from gdbprof.recording.claim import has_locks
 from gdbprof.recording.migration import columns_in, has_table
 from gdbprof.recording.schema import APPLICATION_ID, FORMAT_VERSION, SUFFIX, TABLES
 
@@ -55,7 +56,7 @@ class Database:
         try:
             if not stat.S_ISREG(path.stat().st_mode):
                 raise NotARecording(path)
-            self._db = _connect(path, "ro")
+            self._db = connect(path, "ro")
         except (OSError, sqlite3.Error) as error:
             cause = error.strerror if isinstance(error, OSError) else "Permission denied"
             raise GdbprofError(
@@ -116,7 +117,7 @@ class Database:
         joined = ", ".join(f"CAST(group_concat({name}) AS BLOB)" for name in columns.split(","))
         for start, end in _page_bounds(after, last):
             (row,) = self.query(f"SELECT {joined} FROM {table} {_IN_PAGE}", (start, end))
-            page = [_integers(numbers or b"") for numbers in row]
+            page = [integers(numbers or b"") for numbers in row]
             if any(len(column) != end - start for column in page):
                 raise DamagedRecording(self.path, f"rows of `{table}` are missing or not numbers")
             yield page
@@ -160,14 +161,14 @@ class Database:
                 "Keep its -journal file beside it, and set TMPDIR to a folder with room for both.",
             ) from None
         self._db.close()
-        self._db = _connect(copy, "rw")
+        self._db = connect(copy, "rw")
 
 
 def _page_bounds(after: int, last: int) -> Iterator[tuple[int, int]]:
     return ((start, min(start + PAGE_ROWS, last)) for start in range(after, last, PAGE_ROWS))
 
 
-def _integers(numbers: bytes) -> list[int]:
+def integers(numbers: bytes) -> list[int]:
     """Empty unless the text is integers of a sane size, with commas between."""
     if numbers.translate(None, b"-,0123456789"):
         return []
@@ -178,8 +179,9 @@ def _integers(numbers: bytes) -> list[int]:
     return [] if b"0" * 17 in numbers.translate(_DIGITS_TO_ZERO) else column
 
 
-def _connect(path: Path, mode: str) -> sqlite3.Connection:
+def connect(path: Path, mode: str) -> sqlite3.Connection:
     uri = f"file://{quote(os.fsencode(path.absolute()))}?mode={mode}"
-    db = sqlite3.connect(uri, uri=True, timeout=LOCK_TIMEOUT, isolation_level=None)
+    uri += "" if has_locks(path) else "&nolock=1"
+    db = sqlite3.connect(uri, LOCK_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True)
     db.execute("PRAGMA trusted_schema = OFF")
     return db

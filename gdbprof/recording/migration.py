@@ -20,7 +20,7 @@ _ADDED = {
         "labels": "NULL",
     }
 }
-_ADDED_TABLES = {"sources": 2, "crashes": 2}
+_ADDED_TABLES = {"sources": 2, "crashes": 2, "early_samples": 2}
 _SPLIT = re.compile(r"\.part\.\d+| \[clone \.part\.\d+\]")
 
 

@@ -15,6 +15,7 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -32,14 +33,16 @@ from gdbprof.model.samples import (
     Thread,
     Trait,
     labels_of,
+    redacted,
 )
 from gdbprof.model.sources import SourceFile
 from gdbprof.recording import validation
-from gdbprof.recording.database import DamagedRecording, Database, Row
-from gdbprof.recording.migration import columns_in, pieces_from_names
+from gdbprof.recording.database import DamagedRecording, Database, Row, integers
+from gdbprof.recording.migration import columns_in, has_table, pieces_from_names
 
 T = TypeVar("T")
 MAX_WEIGHT = 10**12
+_COLUMNS = "time, tick, thread, status, merge, pause, weight"
 
 
 class Columns(NamedTuple):
@@ -75,11 +78,14 @@ class Merges(NamedTuple):
     verdicts: dict[int, Grade]
 
 
-def open_recording(path: str | os.PathLike[str]) -> RecordingReader:
-    """Open a recording, which may still be growing. Use the result in a `with` statement."""
+def open_recording(path: str | os.PathLike[str], redact: bool = False) -> RecordingReader:
+    """Open a recording, which may still be growing. Use the result in a `with` statement.
+
+    With `redact`, commands are read without their arguments.
+    """
     database = Database(Path(path))
     try:
-        return RecordingReader(database)
+        return RecordingReader(database, redact)
     except BaseException:
         database.close()
         raise
@@ -88,8 +94,10 @@ def open_recording(path: str | os.PathLike[str]) -> RecordingReader:
 class RecordingReader:
     facts: RunFacts
     sample_count: int
+    early: Columns  # the last of them, if they have only their Python frames as yet
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, redact: bool = False) -> None:
+        self._redact = redact
         self.path = database.path
         self.processes: dict[int, Process] = {}
         self.threads: dict[int, Thread] = {}
@@ -117,13 +125,25 @@ class RecordingReader:
         """Take in what the writer has committed since."""
         # One query, so that the facts and the count are of the same commit.
         count = "SELECT coalesce(max(rowid), 0) FROM samples"
-        rows = self._db.query(f"SELECT name, value, ({count}) FROM facts")
+        joined = " || ',' || ".join(_COLUMNS.split(", "))
+        early = f"SELECT CAST(group_concat({joined}) AS BLOB) FROM early_samples"
+        early = early if has_table(self.version, "early_samples") else "NULL"
+        *rows, (_, numbers, last) = self._db.query(
+            f"SELECT name, value, 0 FROM facts UNION ALL SELECT NULL, ({early}), ({count})"
+        )
         with self._checking("facts"):
             self.facts = validation.facts(row[:2] for row in rows)
-            self.sample_count = max(validation.integer(rows[0][2]), 0)
+        with self._checking("early_samples"):
+            flat, width = integers(numbers or b""), len(Columns._fields)
+            if numbers and (not flat or len(flat) % width):
+                raise ValueError("a row is not of numbers")
+            self.early = Columns(*(flat[column::width] for column in range(width)))
+            self.sample_count = max(validation.integer(last), 0) + len(self.early.times)
         # A row comes after those that it refers to, so fix the ends from the referring side.
         last_thread = self._db.last("threads")
-        self._load("processes", "pid, command, parent, python, layout", self.processes, _process)
+        self._load(
+            "processes", "pid, command, parent, python, layout", self.processes, self._process
+        )
         self._load("threads", "process, tid, name", self.threads, self._thread, last_thread)
         columns, last_status = (
             "state, syscall, gil, collecting, waits_for_cpu",
@@ -154,9 +174,12 @@ class RecordingReader:
     def columns(self, after: int = 0) -> Iterator[Columns]:
         """The samples from number `after` on, as checked ids: the quick way through many."""
         last_merge = len(self.merges.stacks) - 1
-        names = "time, tick, thread, status, merge, pause, weight"
-        for page in self._db.integer_pages("samples", names, after, self.sample_count):
-            columns = Columns(*page)
+        final = self.sample_count - len(self.early.times)
+        pages = (
+            Columns(*each) for each in self._db.integer_pages("samples", _COLUMNS, after, final)
+        )
+        early = Columns(*(c[after - final :] for c in self.early)) if after > final else self.early
+        for columns in chain(pages, [early] if early.times else []):
             with self._checking("samples"):
                 validation.check_ids(columns.threads, 1, len(self.threads))
                 validation.check_ids(columns.statuses, 1, len(self.statuses))
@@ -324,6 +347,12 @@ class RecordingReader:
                 row_id = row[0]
         return tuple(reversed(found))
 
+    def _process(self, row: Row) -> Process:
+        pid, command, parent, python, layout = row
+        number, text = validation.integer, validation.text
+        command = redacted(text(command)) if self._redact else text(command)
+        return Process(number(pid), command, number(parent), text(python), text(layout))
+
     def _thread(self, row: Row) -> Thread:
         if row[0] not in self.processes:
             raise ValueError("it refers to a process that does not exist")
@@ -370,12 +399,6 @@ class RecordingReader:
             yield
         except ValueError as error:
             raise DamagedRecording(self.path, f"in `{table}`, {str(error)[:200]}") from None
-
-
-def _process(row: Row) -> Process:
-    pid, command, parent, python, layout = row
-    number, text = validation.integer, validation.text
-    return Process(number(pid), text(command), number(parent), text(python), text(layout))
 
 
 @lru_cache(maxsize=1024)  # each labelled span has rows of its own

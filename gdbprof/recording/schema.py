@@ -1,7 +1,8 @@
 """The tables of a recording. docs/recording-format.md describes each column.
 
 A stack is a node in a tree: it names its last item and the stack before it, and 0 is the empty
-stack. Rows are only ever added, and only after the rows that they refer to.
+stack. Rows are only ever added, and only after the rows that they refer to. The one exception is
+`early_samples`, whose rows stand in for the next rows of `samples` until those are there.
 """
 
 APPLICATION_ID = 0x47505246  # "GPRF"
@@ -33,4 +34,5 @@ CREATE TABLE merges (
 CREATE TABLE sources (id INTEGER PRIMARY KEY, file, path, digest, text);
 CREATE TABLE crashes (id INTEGER PRIMARY KEY, thread, status, merge, crash);
 CREATE TABLE samples (time, tick, thread, status, merge, pause, weight);
+CREATE TABLE early_samples (time, tick, thread, status, merge, pause, weight);
 """

@@ -89,7 +89,7 @@ def check_ids(column: Sequence[int], first: int, last: int) -> None:
 
 _FACT_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(["rate", "started", "duration"], (float, int)),
-    **dict.fromkeys(["ticks", "missed", "cut_calls", "children"], (int,)),
+    **dict.fromkeys(["ticks", "missed", "cut_calls", "children", "piece"], (int,)),
     **dict.fromkeys(["host", "version", "engine"], (str,)),
     **dict.fromkeys(["rank", "exit_code"], (int, type(None))),
     **dict.fromkeys(["idle", "native", "subprocesses", "tasks", "complete"], (bool,)),

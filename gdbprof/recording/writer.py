@@ -20,11 +20,13 @@ from gdbprof.model.frames import CodeLocation, Frame, Merge, NativeStack, Python
 from gdbprof.model.samples import NO_TRAITS, RunFacts, Spans, Status, Thread, Trait
 from gdbprof.model.sources import SourceFile
 from gdbprof.recording.claim import claim
+from gdbprof.recording.database import connect
 from gdbprof.recording.reader import RecordingReader
 from gdbprof.recording.schema import APPLICATION_ID, FORMAT_VERSION, TABLES
 
 Row = tuple[object, ...]
 MAX_REMEMBERED = 150_000  # rows of one table; past it they are forgotten, and stored again if seen
+_DROP_EARLY = "DELETE FROM early_samples WHERE rowid < (SELECT min(rowid) FROM early_samples) + ?"
 
 
 class _Table:
@@ -62,9 +64,11 @@ class RecordingWriter:
         self._tables = {name: _Table() for name in names.split()}
         self._frame_ids: dict[Frame, int] = {}
         self._samples: list[Row] = []
+        self._early: list[Row] = []
+        self._outdated = 0  # early samples that are to be deleted
         with self._writing():
             self._claim = claim(path)
-            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            self._db = connect(path, "rw")
             # A rollback journal works on the network file systems of clusters; WAL does not.
             self._db.executescript(
                 f"PRAGMA synchronous = OFF; BEGIN; PRAGMA application_id = {APPLICATION_ID};"
@@ -125,11 +129,15 @@ class RecordingWriter:
         merge: int,
         pause: float = 0.0,
         weight: int = 1,
+        is_early: bool = False,
     ) -> None:
         """`thread`, `status` and `merge` are ids that this writer gave. `weight` is in ticks."""
-        self._samples.append(
-            (round(time * 1e6), tick, thread, status, merge, round(pause * 1e6), weight)
-        )
+        row = round(time * 1e6), tick, thread, status, merge, round(pause * 1e6), weight
+        (self._early if is_early else self._samples).append(row)
+
+    def drop_early(self, count: int) -> None:
+        """The oldest early samples, whose final ones have been added."""
+        self._outdated += count
 
     def copy_from(
         self, recording: RecordingReader, merge_id: Callable[[int], int], delay: float = 0.0
@@ -154,7 +162,7 @@ class RecordingWriter:
     def commit(self, facts: RunFacts) -> None:
         """Store what was added. If a reader holds the file, it waits for the next commit."""
         batches = {name: table.new for name, table in self._tables.items()}
-        batches["samples"] = self._samples
+        batches |= {"samples": self._samples, "early_samples": self._early}
         with self._writing():
             self._db.execute(f"PRAGMA busy_timeout = {30_000 if facts.complete else 200}")
             try:
@@ -168,7 +176,10 @@ class RecordingWriter:
                     if rows:
                         slots = ",".join("?" * len(rows[0]))
                         self._db.executemany(f"INSERT INTO {name} VALUES ({slots})", rows)
+                if self._outdated:
+                    self._db.execute(_DROP_EARLY, [self._outdated])
                 self._store_facts(facts)
+        self._outdated = 0
         for rows in batches.values():
             rows.clear()
 

@@ -97,7 +97,7 @@ def _look(source: Source, options: Options) -> Examined:
                 crash, threads[index] = crashed(pipeline, fatal, *pair, threads[index])
         blockages = (snapshot.blockage or Blockage(0) for snapshot, _ in taken)
         seen = list(map(Seen, threads, blockages)) if options.waits else []
-        graph = wait_graph(seen, pipeline.variable_at, is_local)
+        graph = wait_graph(seen, pipeline.variable_at, is_local, options.redact)
         homes = {snapshot.pid: pipeline.home(snapshot.pid) for snapshot, _ in taken}
     ranks = {pid: rank_of(pid) if is_local else None for pid in homes}
     for index, each in enumerate(seen):

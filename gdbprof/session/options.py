@@ -10,7 +10,7 @@ from gdbprof.builds.interpreter import BuildOptions
 from gdbprof.cpython.thread_extras import ExtrasOptions
 from gdbprof.engines.engine import SamplingOptions
 from gdbprof.model.errors import GdbprofError
-from gdbprof.symbols.address_space import SymbolOptions
+from gdbprof.symbols.libraries import SymbolOptions
 from gdbprof.targets.reader import CopyOptions
 
 LOWEST_RATE, HIGHEST_RATE = 0.001, 10_000
@@ -42,6 +42,7 @@ class Options:
     is_region: bool = False  # the target has asked for this itself, and will say when to stop
     cells: tuple[Sequence[str], ...] = ()  # of a notebook: the file, name and text of each
     group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
+    redact: bool = False  # leave the arguments out of commands
 
     @property
     def builds(self) -> BuildOptions:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import logging
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -13,14 +14,15 @@ from gdbprof.engines.engine import Remote
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import WAITING_FOR_CPU, NativeStack, PythonStack, Reason, Role
 from gdbprof.model.log import ignored
-from gdbprof.model.samples import Process, Status, Thread
+from gdbprof.model.samples import Process, Status, Thread, redacted
 from gdbprof.model.snapshots import Ended, Image, Snapshot, Started, Tick
 from gdbprof.model.sources import Home
 from gdbprof.session.native_frames import NativeFrames
 from gdbprof.session.options import Options
 from gdbprof.stacks.pairing import settled
 from gdbprof.stacks.unwind import unwind
-from gdbprof.symbols.address_space import AddressSpace, Libraries
+from gdbprof.symbols.address_space import AddressSpace
+from gdbprof.symbols.libraries import Libraries
 from gdbprof.targets.target import TargetFiles
 
 _MAX_EARLIER = 256  # processes whose last address space is kept, to be taken over by their next
@@ -51,6 +53,44 @@ class _Loaded(NamedTuple):
     home: Home | None
 
 
+class PythonOnly:
+    """Stands in for a pipeline that is busy, and asks gdb nothing."""
+
+    def __init__(self, processes: Mapping[int, Process], redact: bool) -> None:
+        self._processes, self._redact = dict(processes), redact
+
+    def load(self, image: Image) -> None:
+        self._processes[image.process.pid] = _shown(image.process, self._redact)
+
+    def forget(self, pid: int) -> None:
+        self._processes.pop(pid, None)
+
+    def home(self, pid: int) -> None:
+        return None
+
+    def unwind(self, snapshot: Snapshot) -> Unwound:
+        native = NativeStack(cut=Reason.NOT_UNWOUND if snapshot.native else None)
+        return _unwound(self._processes[snapshot.pid], snapshot, native, snapshot.python)
+
+
+def _shown(process: Process, redact: bool) -> Process:
+    return dataclasses.replace(process, command=redacted(process.command)) if redact else process
+
+
+def _unwound(
+    process: Process, snapshot: Snapshot, native: NativeStack, python: PythonStack
+) -> Unwound:
+    thread, status = Thread(process, snapshot.tid, snapshot.name), snapshot.status
+    # Of the threads of an interpreter that is collecting, only one has the collector's frame.
+    if status.collecting and (native.frames or native.cut):
+        roles = (frame.location.role for frame in native.frames)
+        status = status._replace(collecting=Role.COLLECTOR in roles)
+    below = snapshot.kernel + (WAITING_FOR_CPU,) * status.waits_for_cpu
+    if snapshot.lacks_registers:
+        native = NativeStack(cut=Reason.NOT_STOPPED)
+    return Unwound(thread, status, native._replace(below=below) if below else native, python)
+
+
 class Pipeline:
     """Read its ticks in the thread that made it, and pass each event on in order."""
 
@@ -67,6 +107,8 @@ class Pipeline:
         self._earlier: dict[int, AddressSpace] = {}
         self._opened: deque[_Loaded] = deque()  # images that are still to be passed on
         self._loaded: dict[int, _Loaded] = {}
+        self._before_it: dict[int, _Loaded] = {}  # what was loaded when the last tick came
+        self._redact = options.redact
         self._own_libraries = None
         self._is_remote = isinstance(source, Remote)
         with contextlib.ExitStack() as held:
@@ -110,15 +152,30 @@ class Pipeline:
     def ticks(self, patience: float) -> Iterator[Tick | None]:
         """Until the run ends, with a None for each `patience` seconds without a tick."""
         while not isinstance(message := self.engine.get(patience), Ended):
+            self._before_it = self._loaded
             yield message if isinstance(message, Tick) else None
         self.ended = message
 
+    def waiting(self) -> list[Tick]:
+        """The ticks after the one that is being passed on."""
+        return [message for message in self.engine.waiting() if isinstance(message, Tick)]
+
+    def python_only(self, is_within_tick: bool) -> PythonOnly:
+        """For the ticks that are not done with, from their start."""
+        loaded = self._before_it if is_within_tick else self._loaded
+        return PythonOnly({pid: each.process for pid, each in loaded.items()}, self._redact)
+
+    def close_unused(self) -> None:
+        if self._own_libraries:
+            self._own_libraries.close_unused()
+
     def load(self, image: Image) -> None:
         """From now on, snapshots of the image's process are unwound by it."""
-        self._loaded[image.process.pid] = self._opened.popleft()
+        self._loaded = {**self._loaded, image.process.pid: self._opened.popleft()}
 
     def forget(self, pid: int) -> None:
-        self._loaded.pop(pid, None)
+        self._loaded = {other: each for other, each in self._loaded.items() if other != pid}
+        self._earlier.pop(pid, None)
 
     def home(self, pid: int) -> Home | None:
         return self._loaded[pid].home
@@ -137,10 +194,9 @@ class Pipeline:
 
     def unwind(self, snapshot: Snapshot) -> Unwound:
         process, _, code, _ = self._loaded[snapshot.pid]
-        thread, status = Thread(process, snapshot.tid, snapshot.name), snapshot.status
         native, python = NativeStack(), snapshot.python
         try:
-            if snapshot.native and code:
+            if snapshot.native and code and not self._is_abandoned:
                 code.generated.registered = snapshot.native.registered
                 native = unwind(snapshot.native, code, python)
                 python = settled(python, native)
@@ -149,14 +205,13 @@ class Pipeline:
         except Exception:
             _log.exception("unwinding a sample of thread %d failed", snapshot.tid)
             native = NativeStack(cut=Reason.INTERNAL_ERROR)
-        # Of the threads of an interpreter that is collecting, only one has the collector's frame.
-        if status.collecting and (native.frames or native.cut):
-            roles = (frame.location.role for frame in native.frames)
-            status = status._replace(collecting=Role.COLLECTOR in roles)
-        below = snapshot.kernel + (WAITING_FOR_CPU,) * status.waits_for_cpu
-        if snapshot.lacks_registers:
-            native = NativeStack(cut=Reason.NOT_STOPPED)
-        return Unwound(thread, status, native._replace(below=below) if below else native, python)
+        if snapshot.native and self._is_abandoned:
+            native, python = NativeStack(cut=Reason.NOT_UNWOUND), snapshot.python
+        return _unwound(process, snapshot, native, python)
+
+    @property
+    def _is_abandoned(self) -> bool:
+        return self.resolver is not None and self.resolver.is_abandoned
 
     def threads(self) -> Iterator[tuple[Thread, Status]]:
         """All that there are now, sampled or not, as the kernel names them. For any thread."""
@@ -176,4 +231,6 @@ class Pipeline:
                 self._earlier.clear()
             code = self._libraries.address_space(image.mappings, target, self._earlier.get(pid))
             self._earlier[pid] = code
-        self._opened.append(_Loaded(image.process, target, code, target.home()))
+        self._opened.append(
+            _Loaded(_shown(image.process, self._redact), target, code, target.home())
+        )

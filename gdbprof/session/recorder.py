@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections import Counter
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from gdbprof.model.sources import Home
 from gdbprof.output.crashes import headline
 from gdbprof.recording.writer import RecordingWriter
 from gdbprof.session.options import Options
-from gdbprof.session.pipeline import Pipeline
+from gdbprof.session.pipeline import Pipeline, PythonOnly, Unwound
 from gdbprof.session.progress import Progress
 from gdbprof.session.region import Region
 from gdbprof.session.source_files import SourceFiles
@@ -41,9 +42,9 @@ class _Stored(NamedTuple):
 class _Last(NamedTuple):
     """A thread's last snapshot."""
 
-    pid: int
+    snapshot: Snapshot  # without its copy of the C stack
+    unwound: Unwound | None  # None outside a region
     repeated: list[_Stored]  # the samples that stand for it at later ticks
-    turns: Turns
 
 
 class Recorder:
@@ -53,51 +54,57 @@ class Recorder:
         """`epoch` is the monotonic time at which the run began."""
         self._epoch = round(epoch * 1e6)
         self.region = Region(options.is_region, options.cells)
-        self._writer = writer
         self._limit = _MAX_CACHED_FRAMES if options.cache else 0
         self._options = options
         self.progress = Progress(options.stall, options.rate) if options.stall else None
         self.crashes: list[Dump] = []  # with the values of variables, which are not stored
+        self._pipeline = pipeline
+        self._stacks: Pipeline | PythonOnly = pipeline
+        self._last: dict[int, _Last] = {}  # by tid
+        self.qualities: Counter[Quality] = Counter()
+        self._weights: dict[int, int] = {}  # of recent ticks that stand for more than themselves
+        self.has_seen_python = False
+        self.copied: Counter[bool] = Counter()  # snapshots, by whether their thread could be
+        self.write_to(writer, Moment(0, 0.0))
+
+    def write_to(self, writer: RecordingWriter, origin: Moment) -> None:
+        """Go on in this file, whose ticks and times count from `origin`."""
+        self._writer, self._origin, options = writer, origin, self._options
+        self.notes = dict.fromkeys(self._pipeline.notes)
+        self.cut_calls = 0
+        self._merges: dict[tuple[NativeStack, PythonStack, bool], tuple[int, Quality]] = {}
+        self._cached_frames = 0
         mine = Mine(options.mine)
         self._sources = SourceFiles(lambda frame: options.source and mine.has(frame))
         for _, name, text in options.cells:
             self._sources.know(name, text)
-        self._pipeline = pipeline
-        self._last: dict[int, _Last] = {}  # by tid
-        self._merges: dict[tuple[NativeStack, PythonStack, bool], tuple[int, Quality]] = {}
-        self._cached_frames = 0
-        self.qualities: Counter[Quality] = Counter()
-        self.notes = dict.fromkeys(pipeline.notes)
-        self.cut_calls = 0
-        self._weights: dict[int, int] = {}  # of recent ticks that stand for more than themselves
-        self.has_seen_python = False
-        self.copied: Counter[bool] = Counter()  # snapshots, by whether their thread could be
+        for tid, (snapshot, unwound, _) in self._last.items():
+            self._last[tid] = _Last(snapshot, unwound, self._store(snapshot, unwound)[1])
 
-    def add(self, tick: Tick) -> None:
+    def early(self, is_within_tick: bool) -> Recorder:
+        """A recorder that runs ahead of this one, and writes early samples."""
+        ahead = copy.copy(self)
+        ahead._stacks = self._pipeline.python_only(is_within_tick)
+        ahead._last, ahead._merges, ahead._cached_frames = dict(self._last), {}, 0
+        ahead.qualities, ahead.copied, ahead.notes, ahead.progress = Counter(), Counter(), {}, None
+        return ahead
+
+    def add(self, tick: Tick) -> int:
+        """Gives the number of its samples. They reach the writer together, once gdb is done."""
         if tick.moment and tick.weight > 1:
             if len(self._weights) >= _MAX_WEIGHTS:
                 del self._weights[next(iter(self._weights))]
             self._weights[tick.moment.tick] = tick.weight
+        due: list[tuple[list[_Stored], Moment, float]] = []
         for event in tick.events:
             if isinstance(event, Snapshot):
-                if self.progress and not self._options.idle:  # it has asked for sleepers
-                    is_asleep = event.status.state is not State.RUNNING
-                    event = event._replace(
-                        is_bystander=is_asleep and not is_wanted(False, event.status.gil)
-                    )
-                first, repeated = self._store(event)
-                self.copied[event.was_copied] += len(event.moments) * (not event.is_bystander)
-                self._last[event.tid] = _Last(event.pid, repeated, event.turns)
-                for index, moment in enumerate(event.moments):
-                    self._add_samples(
-                        repeated if index else first, moment, 0.0 if index else event.pause
-                    )
+                due += self._take(event)
             elif isinstance(event, Image):
-                self._pipeline.load(event)
+                self._stacks.load(event)
                 self.has_seen_python |= bool(event.process.python)
             elif isinstance(event, Gone):
                 self._forget(event)
-            elif isinstance(event, Fatal):
+            elif isinstance(event, Fatal) and self._stacks is self._pipeline:
                 self._store_crash(event)
             elif isinstance(event, Note):
                 self.notes[event.text] = None
@@ -105,55 +112,74 @@ class Recorder:
                 self.cut_calls += 1
                 self.notes[event.note] = None
         if tick.moment:
-            for tid in tick.unmoved:
-                if last := self._last.get(tid):
-                    self._add_samples(last.repeated, tick.moment, 0.0)
+            lasts = filter(None, map(self._last.get, tick.unmoved))
+            due += [(last.repeated, tick.moment, 0.0) for last in lasts]
+        return sum(self._add_samples(*each) for each in due if self.region.holds(each[1].time))
 
     def finish(self) -> None:
+        """With the present file."""
         for source in self._sources.written_since():
             self._writer.add_source(source)
 
-    def _add_samples(self, stored: list[_Stored], moment: Moment, pause: float) -> None:
-        weight = self._weights.get(moment.tick, 1)
-        for thread, status, merge, quality, count in (
-            stored if self.region.holds(moment.time) else ()
-        ):
+    def _take(self, snapshot: Snapshot) -> list[tuple[list[_Stored], Moment, float]]:
+        if self._options.stall and not self._options.idle:  # it has asked for sleepers
+            status = snapshot.status
+            is_unasked = status.state is not State.RUNNING and not is_wanted(False, status.gil)
+            snapshot = snapshot._replace(is_bystander=is_unasked)
+        unwound = None if self.region.is_outside(snapshot) else self._stacks.unwind(snapshot)
+        if self.progress and unwound:
+            self.progress.see(snapshot, unwound.native)
+        first, repeated = self._store(snapshot, unwound)
+        self.copied[snapshot.was_copied] += len(snapshot.moments) * (not snapshot.is_bystander)
+        self._last[snapshot.tid] = _Last(snapshot._replace(native=None), unwound, repeated)
+        return [
+            (repeated, moment, 0.0) if index else (first, moment, snapshot.pause)
+            for index, moment in enumerate(snapshot.moments)
+        ]
+
+    def _add_samples(self, stored: list[_Stored], moment: Moment, pause: float) -> int:
+        """A snapshot that comes late may be of a tick before this file's first."""
+        weight, is_early = self._weights.get(moment.tick, 1), self._stacks is not self._pipeline
+        time, tick = (
+            max(moment.time - self._origin.time, 0),
+            max(moment.tick - self._origin.tick, 0),
+        )
+        for thread, status, merge, quality, count in stored:
             self._writer.add_sample(
-                moment.time, moment.tick, thread, status, merge, pause, weight * count
+                time, tick, thread, status, merge, pause, weight * count, is_early
             )
             if quality:
                 self.qualities[quality] += 1
             pause = 0.0
+        return len(stored)
 
     def _forget(self, gone: Gone) -> None:
         if gone.tid is None:
-            self._pipeline.forget(gone.pid)
-            self._last = {tid: last for tid, last in self._last.items() if last.pid != gone.pid}
+            self._stacks.forget(gone.pid)
+            self._last = {
+                t: last for t, last in self._last.items() if last.snapshot.pid != gone.pid
+            }
         else:
             self._last.pop(gone.tid, None)
 
-    def _store(self, snapshot: Snapshot) -> tuple[list[_Stored], list[_Stored]]:
+    def _store(
+        self, snapshot: Snapshot, unwound: Unwound | None
+    ) -> tuple[list[_Stored], list[_Stored]]:
         """Its samples at its first tick, and at those for which it is repeated."""
-        if self.region.is_outside(snapshot):
+        if unwound is None:
             return [], []
-        writer, unwound = self._writer, self._pipeline.unwind(snapshot)
-        if self.progress:
-            self.progress.see(snapshot, unwound.native)
-        thread, status = writer.thread_id(unwound.thread), unwound.status
-        home, last = self._pipeline.home(snapshot.pid), self._last.get(snapshot.tid)
+        writer, status = self._writer, unwound.status
+        thread, spans = writer.thread_id(unwound.thread), self._since_start(snapshot.spans)
+        home, last = self._stacks.home(snapshot.pid), self._last.get(snapshot.tid)
         merge, quality = self._merge(unwound.native, unwound.python, status.collecting, home)
+        counted = None if snapshot.is_bystander else quality
         first, repeated = (
             [
                 _Stored(
-                    thread,
-                    writer.status_id(
-                        status, _traits(snapshot, before), self._since_start(snapshot.spans)
-                    ),
-                    merge,
-                    None if snapshot.is_bystander else quality,
+                    thread, writer.status_id(status, _traits(snapshot, old), spans), merge, counted
                 )
             ]
-            for before in (last.turns if last else Turns(), snapshot.turns)
+            for old in (last.snapshot.turns if last else Turns(), snapshot.turns)
         )
         for frames, count, spans in snapshot.suspended:
             merged = self._merge(NativeStack(), PythonStack((Run(0, frames),)), False, home)
@@ -162,9 +188,8 @@ class Recorder:
         return first, repeated + first[1:]
 
     def _since_start(self, spans: Spans) -> Spans:
-        return tuple(
-            span._replace(began=span.began // 1000 % (1 << 50) - self._epoch) for span in spans
-        )
+        start = self._epoch + round(self._origin.time * 1e6)
+        return tuple(span._replace(began=span.began // 1000 % (1 << 50) - start) for span in spans)
 
     def _store_crash(self, fatal: Fatal) -> None:
         pipeline, writer, threads, crash = self._pipeline, self._writer, [], None
@@ -200,7 +225,8 @@ class Recorder:
                 _log.exception("merging a sample failed")
                 native, python = NativeStack(), PythonStack(damage=Reason.INTERNAL_ERROR)
                 merged = tidy_merge(native, python, collecting=False)
-            for source in self._sources.new_among(merged.frames, home):
+            is_final = self._stacks is self._pipeline
+            for source in self._sources.new_among(merged.frames, home) if is_final else ():
                 self._writer.add_source(source)
             self._cached_frames += len(merged.frames) + 1
             if self._cached_frames > self._limit:

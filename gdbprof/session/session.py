@@ -7,10 +7,10 @@ import dataclasses
 import os
 import socket
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gdbprof.engines.choice import Source
 from gdbprof.engines.engine import Remote, Wish
@@ -21,15 +21,23 @@ from gdbprof.model.errors import GdbprofError, NothingCopied
 from gdbprof.model.frames import Quality
 from gdbprof.model.log import ignored
 from gdbprof.model.samples import RunFacts, Status, Thread
+from gdbprof.model.snapshots import Ended, Moment, Tick
 from gdbprof.recording.claim import InUse
 from gdbprof.recording.writer import RecordingWriter
+from gdbprof.session.backlog import Backlog
 from gdbprof.session.options import Options
 from gdbprof.session.pipeline import Pipeline
 from gdbprof.session.recorder import Recorder
-from gdbprof.symbols.address_space import Libraries
+from gdbprof.symbols.libraries import Libraries
 from gdbprof.version import VERSION
 
 COMMIT_INTERVAL = 0.4  # seconds
+
+
+class Rotation(NamedTuple):
+    seconds: float  # in each file
+    keep: int | None  # files of this run, with the one that is being written
+    path: Callable[[int, float], Path]  # for the target's pid, and the Unix time of a file's start
 
 
 def _python_children(pid: int) -> int:
@@ -55,6 +63,7 @@ class Session:
         options: Options,
         environment: Mapping[bytes, bytes] | None = None,
         libraries: Libraries | None = None,
+        rotation: Rotation | None = None,
     ) -> None:
         """`path` may be a function of the target's pid, which a command does not have yet."""
         self._target, self._path_for, self._environment = target, path, environment
@@ -63,6 +72,9 @@ class Session:
         self.options = options
         self._held = contextlib.ExitStack()
         self._next_commit = 0.0
+        self._rotation = rotation
+        self._origin = Moment(0, 0.0)  # of the present file
+        self.earlier_paths: deque[Path] = deque()  # of a rotating run, as far as they are kept
         self.suffix = ""  # that was added to the name of the file
         self.on_begin: Callable[[], object] = tuple  # of a region, once sampling is under way
         self.on_stall: Callable[[], object] = tuple
@@ -92,10 +104,12 @@ class Session:
                 tasks=options.tasks,
                 engine=pipeline.engine.name,
                 group_by=options.group_by,
+                piece=1 if self._rotation else 0,
             )
             self._writer = self._open_writer()
-            held.callback(self._writer.close)
+            held.callback(lambda: self._writer.close())
             self._recorder = Recorder(pipeline, self._writer, options, epoch)
+            self._backlog = Backlog(pipeline, self._recorder)
             self._epoch = epoch
             self._held = held.pop_all()
         return self
@@ -106,6 +120,10 @@ class Session:
 
     def _open_writer(self) -> RecordingWriter:
         """If another recorder has the file, this one's gets the target's pid in its name."""
+        if self._rotation:  # the clock may be set back
+            self.path = usual = self._rotation.path(self.pid, self.facts.started)
+            while os.path.lexists(self.path):
+                self.path = usual.with_stem(f"{usual.stem}-{os.urandom(2).hex()}")
         try:
             return RecordingWriter(self.path, self.facts)
         except InUse:
@@ -119,6 +137,21 @@ class Session:
     @property
     def qualities(self) -> Counter[Quality]:
         return self._recorder.qualities
+
+    @property
+    def waiting(self) -> tuple[int, str]:
+        """How many samples wait for their native frames, and for which library, if for one."""
+        resolver = self._pipeline.resolver
+        return self._backlog.samples, resolver.reading if resolver else ""
+
+    @property
+    def has_stopped(self) -> bool:
+        """Sampling has, though some samples may still be waiting."""
+        return any(isinstance(each, Ended) for each in self._pipeline.engine.waiting()[-1:])
+
+    @property
+    def elapsed(self) -> float:
+        return self._origin.time + self._with_backlog().duration
 
     @property
     def crashes(self) -> list[Dump]:
@@ -139,6 +172,12 @@ class Session:
 
     def stop(self) -> None:
         self._pipeline.engine.tell(Wish.STOP)
+
+    def hurry(self) -> None:
+        """Stop, and wait for gdb no longer: samples that it has not seen get Python frames only."""
+        self.stop()
+        if self._pipeline.resolver:
+            self._pipeline.resolver.is_abandoned = True
 
     def stop_at(self, moment: float) -> None:
         """Later samples do not count. `moment` is by the monotonic clock."""
@@ -169,13 +208,11 @@ class Session:
         try:
             for tick in pipeline.ticks(COMMIT_INTERVAL / 4):
                 if tick:
-                    self._recorder.add(tick)
-                if tick and region.holds(tick.moment.time if tick.moment else self.facts.duration):
-                    self._update(
-                        ticks=self.facts.ticks + bool(tick.moment),
-                        missed=self.facts.missed + tick.missed,
-                        duration=tick.moment.time if tick.moment else self.facts.duration,
-                    )
+                    self._rotate_for(tick)
+                    self._backlog.record(tick, self._writer)
+                    self.facts = self._after(self.facts, [tick])
+                if time.monotonic() >= self._next_commit:
+                    pipeline.close_unused()
                 commit_if_due()
                 progress = self._recorder.progress
                 if tick and tick.moment and progress and progress.has_stalled(tick.moment.time):
@@ -184,6 +221,41 @@ class Session:
             pipeline.close()
         self._conclude()
         return self.facts
+
+    def _after(self, facts: RunFacts, ticks: Iterable[Tick]) -> RunFacts:
+        count, missed, duration = facts.ticks, facts.missed, facts.duration
+        for tick in ticks:
+            if self._recorder.region.holds(tick.moment.time if tick.moment else duration):
+                count, missed = count + bool(tick.moment), missed + tick.missed
+                duration = tick.moment.time - self._origin.time if tick.moment else duration
+        return dataclasses.replace(facts, ticks=count, missed=missed, duration=duration)
+
+    def _with_backlog(self) -> RunFacts:
+        return self._after(self.facts, self._backlog.ticks())
+
+    def _rotate_for(self, tick: Tick) -> None:
+        """Begin the next file if the tick is past the end of this one."""
+        rotation, moment, before = self._rotation, tick.moment, self._origin
+        if not (rotation and moment):
+            return
+        start = moment.time // rotation.seconds * rotation.seconds
+        if start <= before.time:
+            return
+        self._backlog.withdraw(self._writer)
+        self._recorder.finish()
+        self._update(duration=start - before.time, complete=True)
+        self._commit()
+        self._writer.close()
+        self.earlier_paths.append(self.path)
+        while rotation.keep and len(self.earlier_paths) >= rotation.keep:
+            with ignored(OSError):
+                self.earlier_paths.popleft().unlink()
+        self._origin = Moment(min(moment.tick, int(start * self.facts.rate)), start)
+        started = time.time() - (time.monotonic() - self._epoch) + start
+        fresh = {"duration": 0.0, "ticks": 0, "missed": 0, "cut_calls": 0, "notes": ()}
+        self._update(started=started, piece=self.facts.piece + 1, complete=False, **fresh)
+        self._writer = self._open_writer()
+        self._recorder.write_to(self._writer, self._origin)
 
     def _conclude(self) -> None:
         ended, resolver, notes = self._pipeline.ended, self._pipeline.resolver, self._recorder.notes
@@ -204,9 +276,8 @@ class Session:
         self._recorder.finish()
         if not (self.options.subprocesses or ended.target_has_ended or self._is_remote):
             self._update(children=_python_children(self.pid))
-        self._update(
-            duration=min(ended.time, self._recorder.region.end), exit_code=exit_code, complete=True
-        )
+        duration = min(ended.time, self._recorder.region.end) - self._origin.time
+        self._update(duration=max(duration, 0.0), exit_code=exit_code, complete=True)
         self._commit()
 
     def _update(self, **changes: Any) -> None:
@@ -214,5 +285,7 @@ class Session:
 
     def _commit(self) -> None:
         self._update(notes=tuple(self._recorder.notes), cut_calls=self._recorder.cut_calls)
-        self._writer.commit(self.facts)
+        if not self.facts.complete:
+            self._backlog.store(time.monotonic() - self._epoch)
+        self._writer.commit(self._with_backlog())
         self._next_commit = time.monotonic() + COMMIT_INTERVAL

@@ -18,7 +18,7 @@ from gdbprof.linux.memory import live_memory
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.dumps import ThreadDump
 from gdbprof.model.log import ignored
-from gdbprof.model.samples import Gil, State
+from gdbprof.model.samples import Gil, State, redacted
 from gdbprof.model.waits import AROUND_FUTEX, Awaited, Blockage, Holder, Wait
 
 MAX_PEERS = 50  # processes outside the dump whose waits are followed
@@ -46,7 +46,7 @@ class Seen(NamedTuple):
 
 
 def wait_graph(
-    seen: Sequence[Seen], variable_at: Callable[[int, int], str], is_local: bool
+    seen: Sequence[Seen], variable_at: Callable[[int, int], str], is_local: bool, redact: bool
 ) -> WaitGraph:
     """`variable_at` gives the symbol at an address of a process."""
     descriptors, by_process = Descriptors(is_local), dict[int, list[Seen]]()
@@ -64,7 +64,7 @@ def wait_graph(
         if (pid := pending.pop(0)) not in commands:
             commands[pid] = ""
             with ignored(OSError):
-                commands[pid] = proc.command(pid)
+                commands[pid] = redacted(proc.command(pid)) if redact else proc.command(pid)
                 waiters |= (peers := dict(_from_outside(pid, descriptors)))
                 pending += [
                     h.pid for each in peers.values() if each.wait for h in each.wait.holders

@@ -104,6 +104,11 @@ ACCOUNTS = {
         "Its registers could only be had by a stop, which might have cut a system call short.",
         "The Python frames are whole. `--engine perf` needs no stop; see `gdbprof doctor`.",
     ),
+    Reason.NOT_UNWOUND: Account(
+        "native frames not unwound",
+        "The sample was still waiting for gdb when the run was cut off, or is waiting now.",
+        "The Python frames are whole. Let gdbprof finish, and they get their native frames.",
+    ),
     Reason.INTERNAL_ERROR: Account(
         "stack unknown: error in gdbprof",
         "gdbprof met an error that it did not expect while it read this stack.",

@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import bisect
-import hashlib
 import os
-import zlib
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from gdbprof.arch import Architecture
 from gdbprof.derivation.rules import Deriver
-from gdbprof.elf.file import memory_file
-from gdbprof.gdb.resolver import Resolver, Unanswered
+from gdbprof.gdb.resolver import Unanswered
 from gdbprof.model.frames import CodeLocation, Evidence, Frame, Kind, Reason, clean_text
 from gdbprof.model.log import ignored
-from gdbprof.model.mappings import VDSO, Mapping
+from gdbprof.model.mappings import Mapping
 from gdbprof.model.rules import Derived, UnwindEntry
 from gdbprof.symbols.generated_code import GeneratedCode
 from gdbprof.symbols.library import Library
-from gdbprof.targets.target import TargetFiles
 
-JIT = "JIT"  # the library of code that a JIT has registered
-_MAX_JIT_OBJECTS = 200  # that are kept open
 _MAX_ENTRIES = 50_000
 
 
@@ -148,69 +141,3 @@ def _unreadable(mapping: Mapping, address: int) -> UnwindEntry:
     path, offset = clean_text(mapping.name), address - mapping.start + mapping.offset
     frame = Frame(Kind.NATIVE, f"{os.path.basename(path)}+{offset:#x}", library=path)
     return UnwindEntry(CodeLocation(path, offset, (frame,)), None, Reason.UNREADABLE_LIBRARY)
-
-
-class SymbolOptions(NamedTuple):
-    gdb: str = "gdb"
-    debug_dirs: tuple[str, ...] = ()
-    debuginfod: bool = False
-    cache: bool = True
-
-
-class Libraries:
-    """Opens each mapped file once, while its process is still there to show which it is."""
-
-    def __init__(self, arch: Architecture, options: SymbolOptions) -> None:
-        self.resolver = Resolver(arch, options.gdb, options.debuginfod)
-        self._debug_dirs = options.debug_dirs
-        self._cache = options.cache
-        self._known: dict[object, Library] = {}
-        self._objects: dict[bytes, Library] = {}
-
-    def close(self) -> None:
-        self.resolver.close()
-        for library in *self._known.values(), *self._objects.values():
-            library.close()
-
-    def address_space(
-        self, mappings: Sequence[Mapping], target: TargetFiles, earlier: AddressSpace | None
-    ) -> AddressSpace:
-        """`earlier` is the same process's last one, whose unchanged mappings are taken over."""
-        arch = self.resolver.arch
-        kept = earlier.libraries if earlier else {}
-        libraries = {m: kept.get(m) or self._library(m, target) for m in mappings}
-        generated = earlier.generated if earlier else None
-        generated = generated or GeneratedCode(target, self.resolver, self._jit_object)
-        generated.note(mappings, target)
-        return AddressSpace(arch, libraries, generated, self._cache)
-
-    def _jit_object(self, packed: bytes) -> Library:
-        library = self._objects.pop(packed, None)
-        if len(self._objects) >= _MAX_JIT_OBJECTS:
-            self._objects.pop(next(iter(self._objects))).close()  # the one longest unused
-        if library is None:
-            library = Library(memory_file(zlib.decompress(packed)), JIT, os.devnull, self.resolver)
-        return self._objects.setdefault(packed, library)
-
-    def _library(self, mapping: Mapping, target: TargetFiles) -> Library | None:
-        if mapping.path == VDSO and VDSO in self._known:
-            return self._known[VDSO]
-        is_file = mapping.has_image and not mapping.is_jitdump
-        stream = target.open_mapped(mapping) if is_file else None
-        if stream is None:
-            return None
-        file = os.fstat(stream.fileno())
-        key: object = file.st_dev, file.st_ino, file.st_mtime_ns, file.st_size
-        if file.st_ino != mapping.inode and mapping.inode:  # a copy, or an overlay's other name
-            key = mapping.inode, mapping.name, file.st_size
-            if mapping.rewritten:
-                key = mapping.name, hashlib.sha256(stream.read()).digest()
-        if mapping.path == VDSO:
-            key = VDSO
-        if key in self._known:
-            stream.close()
-        else:
-            self._known[key] = Library(
-                stream, mapping.name, target.root, self.resolver, self._debug_dirs, self._cache
-            )
-        return self._known[key]

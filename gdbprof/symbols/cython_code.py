@@ -6,7 +6,8 @@ import os
 import re
 from functools import cached_property
 
-from gdbprof.elf.file import ElfFile, SymbolIndex
+from gdbprof.elf.file import ElfFile
+from gdbprof.elf.symbol_index import SymbolIndex
 from gdbprof.model.frames import Frame, Kind, Stage
 from gdbprof.symbols.cython_source import GeneratedSource, Origin, read_generated
 from gdbprof.symbols.names.compiled import Function, cython_function, is_cythons
@@ -96,7 +97,7 @@ class CythonCode:
 
     @cached_property
     def _is_cython_module(self) -> bool:
-        return any("__pyx_" in symbol.name for symbol in self._symbols.symbols)
+        return bool(self._symbols.names_with("__pyx_"))
 
     @cached_property
     def _qualified_names(self) -> set[str]:
@@ -110,12 +111,10 @@ class CythonCode:
     @cached_property
     def _wrappers(self) -> list[str]:
         names = []
-        for symbol in self._symbols.symbols:
-            for name in self._symbols.names_at(symbol):
-                if "__pyx_pw_" in name:
-                    if mangled := _ARGUMENT_TYPES.fullmatch(name):
-                        name = mangled[2][: int(mangled[1])]
-                    names += _WRAPPER.findall(name)
+        for name in self._symbols.names_with("__pyx_pw_"):
+            if mangled := _ARGUMENT_TYPES.fullmatch(name):
+                name = mangled[2][: int(mangled[1])]
+            names += _WRAPPER.findall(name)
         return names
 
     def _wrapped(self, prefix: str) -> str | None:

@@ -11,7 +11,8 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 
-from gdbprof.elf.file import ElfFile, Symbol, SymbolIndex
+from gdbprof.elf.file import ElfFile, Symbol
+from gdbprof.elf.symbol_index import SymbolIndex
 from gdbprof.elf.unwind_index import UnwindIndex
 from gdbprof.model.frames import LOOP_NAMES, Frame, Role
 from gdbprof.symbols.builtins import builtin_names
@@ -108,7 +109,7 @@ class InterpreterCode:
     @cached_property
     def _landmarks(self) -> tuple[list[int], list[bool]]:
         """Where global functions start, and which are CPython's. The program's follow its entry."""
-        marks = {s.address: bool(_API.match(s.name)) for s in self._elf.functions(global_only=True)}
+        marks = {s.address: bool(_API.match(s.name)) for s in self._elf.global_functions()}
         marks[self._elf.entry] = False
         starts = sorted(marks)
         return starts, [marks[start] for start in starts]

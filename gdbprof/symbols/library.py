@@ -6,13 +6,14 @@ import contextlib
 import logging
 import os
 import re
-from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import BinaryIO
 
 from gdbprof.builds.build import is_cpython
-from gdbprof.elf.debug_files import mini_debug_info, open_with_debug_file, without_dwarf
-from gdbprof.elf.file import SymbolIndex
+from gdbprof.elf.copies import without_dwarf
+from gdbprof.elf.debug_files import mini_debug_info, open_with_debug_file
+from gdbprof.elf.symbol_index import SymbolIndex
 from gdbprof.elf.unwind_index import UnwindIndex
 from gdbprof.gdb.resolver import Binary, Call, Resolver, Unanswered
 from gdbprof.gdb.stub import LOW_BITS, FrameState
@@ -43,17 +44,21 @@ class Library:
 
     def __init__(
         self,
-        stream: BinaryIO,
+        stream: BinaryIO | Callable[[], BinaryIO | None],
         path: str,
         root: str,
         resolver: Resolver,
         debug_dirs: Sequence[str] = (),
         cache: bool = True,
     ) -> None:
-        """`path` is the process's name for the file, and `root` leads to the process's `/`."""
+        """`path` is the process's name for the file, and `root` leads to the process's `/`.
+
+        `stream` may be a function that opens it.
+        """
         self.path = clean_text(path)
         self.root = root
         self._stream = stream
+        self._built = 0.0  # when the file was last written
         self._raw_path = path
         self._resolver = resolver
         self._arch = resolver.arch
@@ -66,22 +71,28 @@ class Library:
         self._misleading: set[int] = set()  # addresses whose unwind data is not to be used
 
     def close(self) -> None:
-        self._stream.close()
-        for file in filter(
-            None, [*(self.__dict__.get("binary") or ()), *(self._without_dwarf or ())]
-        ):
+        binaries = [*filter(None, (self.__dict__.get("binary"), self._without_dwarf))]
+        self._resolver.forget(binaries)
+        if not callable(self._stream):
+            self._stream.close()
+        for file in (file for binary in binaries for file in binary if file):
             file.close()
 
     @cached_property
     def binary(self) -> Binary | None:
-        files = open_with_debug_file(self._stream, self._raw_path, self.root, self._debug_dirs)
+        stream = self._stream() if callable(self._stream) else self._stream
+        if stream is None:
+            return None
+        self._stream, self._built = stream, os.fstat(stream.fileno()).st_mtime
+        files = open_with_debug_file(stream, self._raw_path, self.root, self._debug_dirs)
         return Binary(*files) if files and files[0].arch is self._arch else None
 
     @cached_property
     def code(self) -> MachineCode:
         function_at = self._unwind_index.function_at
+        disassemble = partial(self._resolver.disassemble, binary=self._binary)
         return MachineCode(
-            self._binary.elf, self._symbols, self._resolver, function_at, self._is_fragment
+            self._binary.elf, self._symbols, self._plt, disassemble, function_at, self._is_fragment
         )
 
     @property
@@ -106,9 +117,8 @@ class Library:
     @cached_property
     def _naming(self) -> Naming:
         binary = self._binary
-        built = os.fstat(self._stream.fileno()).st_mtime
-        cython = CythonCode(binary.elf, self._symbols, self._raw_path, self.root, built)
-        return Naming(self.path, lambda name: self._resolver.demangle(name), cython)
+        cython = CythonCode(binary.elf, self._symbols, self._raw_path, self.root, self._built)
+        return Naming(self.path, partial(self._resolver.demangle, binary=binary), cython)
 
     @cached_property
     def _interpreter(self) -> InterpreterCode | None:
@@ -277,15 +287,15 @@ class Library:
 
     @cached_property
     def _is_greenlet(self) -> bool:
-        return b"greenlet._C_API" in self._binary.elf.section(".rodata")
+        return self._binary.elf.holds_text(".rodata", b"greenlet._C_API")
 
     @cached_property
     def _is_nuitkas(self) -> bool:
         """Its Python frames tell what its code is doing."""
         elf = self._binary.elf
-        uses_python = self._interpreter or b"\0PyCode_Type\0" in elf.section(".dynstr")
-        names = elf.section(".rodata") if uses_python else b""
-        return b"compiled_frame\0" in names and b"compiled_function\0" in names
+        uses_python = self._interpreter or elf.holds_text(".dynstr", b"\0PyCode_Type\0")
+        names = b"compiled_frame\0", b"compiled_function\0"
+        return bool(uses_python) and all(elf.holds_text(".rodata", name) for name in names)
 
     def _is_fragment(self, function: range) -> bool:
         """A function's cold part begins with that function's frame already built."""
@@ -319,7 +329,7 @@ class Library:
     def _methods(self) -> dict[int, str]:
         """A stripped extension still has the tables by which Python finds its functions."""
         elf = self._binary.elf
-        is_extension = b"\0PyInit_" in elf.section(".dynstr") and not self._interpreter
+        is_extension = elf.holds_text(".dynstr", b"\0PyInit_") and not self._interpreter
         return builtin_names(elf) if is_extension else {}
 
     def _nameless(self, address: int, function: range | None) -> str:

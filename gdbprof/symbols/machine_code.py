@@ -8,9 +8,10 @@ from functools import cached_property
 
 from gdbprof.derivation.blocks import Blocks
 from gdbprof.derivation.rules import Deriver, Function
-from gdbprof.elf.file import ElfFile, SymbolIndex
+from gdbprof.elf.file import ElfFile
 from gdbprof.elf.references import References
-from gdbprof.gdb.resolver import Resolver
+from gdbprof.elf.symbol_index import SymbolIndex
+from gdbprof.model.instructions import Instruction
 from gdbprof.model.rules import Formula
 from gdbprof.symbols.plt import Plt
 
@@ -30,7 +31,8 @@ class MachineCode:
         self,
         elf: ElfFile,
         symbols: SymbolIndex,
-        resolver: Resolver,
+        plt: Plt,
+        disassemble: Callable[[bytes, int], list[tuple[int, int, Instruction]]],
         function_at: Callable[[int], range | None],
         is_fragment: Callable[[range], bool],
     ) -> None:
@@ -39,10 +41,10 @@ class MachineCode:
         self._symbols = symbols
         self._function_at = function_at
         self._is_fragment = is_fragment
-        self._plt = Plt(elf, symbols)
+        self._plt = plt
         self._references = References(elf)
         self._callers: dict[range, frozenset[int] | None] = {}
-        blocks = Blocks(elf.arch, elf.read, resolver.disassemble, self)
+        blocks = Blocks(elf.arch, elf.read, disassemble, self)
         self.deriver = Deriver(blocks, self._entries)
 
     def function_at(self, address: int) -> range | None:
@@ -107,4 +109,4 @@ class MachineCode:
     @cached_property
     def _exported(self) -> list[int]:
         """Those without a size, as in assembly. A local one may be a mere label."""
-        return [each.address for each in self._elf.functions(global_only=True) if not each.size]
+        return [each.address for each in self._elf.global_functions(without_size=True)]

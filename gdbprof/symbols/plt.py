@@ -8,7 +8,8 @@ from __future__ import annotations
 import struct
 from functools import cached_property
 
-from gdbprof.elf.file import ElfFile, SymbolIndex
+from gdbprof.elf.file import ElfFile
+from gdbprof.elf.symbol_index import SymbolIndex
 from gdbprof.model.rules import Rule
 
 _SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import os
 import time
 from collections.abc import Collection, Iterable
@@ -18,11 +19,14 @@ from gdbprof.model.sources import Home
 from gdbprof.targets.linux_process import LinuxProcess
 from gdbprof.targets.mapped_files import open_mapped, root_of
 
+_LONG_MAPS = 64 << 10  # bytes, which take about a third of a millisecond to read
+
 
 class LiveProcess(LinuxProcess):
     def __init__(self, pid: int) -> None:
         self.direct_memory = live_memory(pid)  # `memory` reads this, unless gdb has taken over
         super().__init__(pid, host_architecture(), self.direct_memory)
+        self._starts: tuple[tuple[Mapping, ...], list[int]] = (), []
         self._rewrites = maps.Rewrites(self._started)
 
     def read_file(self, path: str) -> bytes:
@@ -34,6 +38,28 @@ class LiveProcess(LinuxProcess):
 
     def open_mapped(self, mapping: Mapping) -> BinaryIO | None:
         return open_mapped(self._tid, mapping, self.memory)
+
+    @property
+    def has_many_mappings(self) -> bool:
+        return len(self._maps_text) > _LONG_MAPS
+
+    def still_maps(self, addresses: Iterable[int]) -> bool:
+        """Are the libraries that were at these addresses there now? No other is looked at."""
+        mappings = self.mappings
+        if self._starts[0] is not mappings:
+            self._starts = mappings, [mapping.start for mapping in mappings]
+        starts = self._starts[1]
+        if self.arch.signs_return_addresses and starts:
+            addresses = [each % (1 << starts[-1].bit_length()) for each in addresses]
+        hit = {i for a in addresses if (i := bisect.bisect(starts, a)) and a < mappings[i - 1].end}
+        try:
+            return self._stamped(mappings, are_new=False) is mappings and all(
+                os.readlink(f"/proc/{self._tid}/map_files/{m.start:x}-{m.end:x}") == m.path
+                for m in (mappings[index - 1] for index in hit)
+                if m.inode
+            )
+        except OSError:
+            return False
 
     def heap(self) -> Iterable[range]:
         return maps.resident_heap(self._tid)

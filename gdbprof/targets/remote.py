@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gdbprof.arch import Unsupported, of_gdb
-from gdbprof.builds.layout_sources import cache_folder
 from gdbprof.elf.file import memory_file, open_elf, open_regular
 from gdbprof.gdb.link import GdbMemory, Link
-from gdbprof.linux import maps
+from gdbprof.linux import cache, maps
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import clean_text
@@ -103,7 +102,7 @@ class RemoteProcess(LinuxProcess):
         if not head.startswith(b"\x7fELF"):
             return None
         build_id = _build_id(head)
-        cached = [str(cache_folder("binaries") / build_id)] if build_id else []
+        cached = [str(cache.folder("binaries") / build_id)] if build_id else []
         for path in [self._root + mapping.name] * bool(self._root) + cached:
             if _is_same(open_regular(path), head, build_id):
                 return path
@@ -135,7 +134,7 @@ def _is_same(stream: BinaryIO | None, head: bytes, build_id: str | None) -> bool
 
 
 def _store(content: bytes, build_id: str | None) -> str:
-    folder = cache_folder("binaries")
+    folder = cache.folder("binaries")
     path = Path(folder, build_id or hashlib.sha256(content).hexdigest())
     try:
         folder.mkdir(parents=True, exist_ok=True)

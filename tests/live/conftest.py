@@ -15,7 +15,7 @@ from gdbprof.arch import host_architecture
 from gdbprof.linux import syscalls
 from gdbprof.session.options import Options
 from gdbprof.session.session import Session
-from gdbprof.symbols.address_space import Libraries, SymbolOptions
+from gdbprof.symbols.libraries import Libraries, SymbolOptions
 from tests.live import machine
 from tests.live.browsers import browser, mixed, page  # noqa: F401 (fixtures)
 from tests.live.installs import tree, wheel  # noqa: F401 (fixtures)

@@ -5,7 +5,8 @@ import random
 from collections import Counter
 
 from gdbprof.derivation.tracking import distance
-from gdbprof.elf.file import SymbolIndex, open_elf, open_regular
+from gdbprof.elf.file import open_elf, open_regular
+from gdbprof.elf.symbol_index import SymbolIndex
 from gdbprof.elf.unwind_index import UnwindIndex
 from gdbprof.gdb.resolver import Binary, Resolver
 from gdbprof.model.instructions import Flow

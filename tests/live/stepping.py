@@ -11,7 +11,7 @@ from gdbprof.model.samples import State
 from gdbprof.stacks.pairing import settled
 from gdbprof.stacks.plumbing import tidy_merge
 from gdbprof.stacks.unwind import unwind
-from gdbprof.symbols.address_space import Libraries, SymbolOptions
+from gdbprof.symbols.libraries import Libraries, SymbolOptions
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import CopyOptions, TargetReader
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from gdbprof.builds.build import describe, is_cpython
 from gdbprof.elf import rebuilt
 from gdbprof.elf.debug_files import find_debug_file
-from gdbprof.elf.file import SymbolIndex, memory_file, open_elf
+from gdbprof.elf.file import memory_file, open_elf
+from gdbprof.elf.symbol_index import SymbolIndex
 from gdbprof.elf.unwind_index import UnwindIndex
 from gdbprof.model.mappings import Mapping
 from gdbprof.symbols.builtins import builtin_names

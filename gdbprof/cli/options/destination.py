@@ -20,13 +20,23 @@ _SPACE_CHECK = 128 << 10  # bytes, about what an empty recording takes
 class Destination:
     """`-o NAME.gdbprof` asks for the recording alone, unless a format is named too."""
 
-    def __init__(self, pattern: str | None, named_format: str | None) -> None:
+    def __init__(
+        self, pattern: str | None, named_format: str | None, rotates: bool = False
+    ) -> None:
         self.format = format_for(Path(pattern) if pattern else None, named_format)
         rank = job_rank()
         unique = "" if rank is None else "-{host}-{rank}"
-        own_name = f"profile-{time.strftime('%Y%m%d-%H%M%S')}{unique}-{{pid}}"
+        own_name = f"profile-{{time}}{unique}-{{pid}}"
         if pattern is None:
-            pattern = own_name + suffix_of(self.format)
+            pattern = own_name + (SUFFIX if rotates else suffix_of(self.format))
+        if rotates and (
+            named_format or "{time}" not in Path(pattern).name or not pattern.endswith(SUFFIX)
+        ):
+            raise GdbprofError(
+                "--rotate writes recordings, each with the time of its start in its name.",
+                "Use -o 'run-{time}.gdbprof' without -f; `gdbprof report` renders the folder.",
+            )
+        self._started = time.time()
         self._output: str | None = pattern
         if pattern.endswith(SUFFIX):
             self._recording = pattern
@@ -49,8 +59,8 @@ class Destination:
         stem, suffix = _stem(self._output), "" if _is_stream(self._output) else suffix
         return self._expand(stem + suffix + self._output[len(stem) :], pid)
 
-    def recording(self, pid: int) -> Path:
-        return self._expand(self._recording, pid)
+    def recording(self, pid: int, started: float | None = None) -> Path:
+        return self._expand(self._recording, pid, started)
 
     def check(self, pid: int) -> None:
         """Find out now, before anything is started, whether the files can be written."""
@@ -68,8 +78,9 @@ class Destination:
                 except OSError as error:
                     raise CannotWrite(path, error.strerror or str(error)) from None
 
-    def _expand(self, pattern: str, pid: int) -> Path:
-        for name, value in {**self._fields, "pid": str(pid)}.items():
+    def _expand(self, pattern: str, pid: int, started: float | None = None) -> Path:
+        when = time.strftime("%Y%m%d-%H%M%S", time.localtime(started or self._started))
+        for name, value in {**self._fields, "pid": str(pid), "time": when}.items():
             pattern = pattern.replace(f"{{{name}}}", value)
         return Path(pattern)
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 import os
 import platform
 import sys
+from pathlib import Path
 
 import click
 
 from gdbprof.model.errors import GdbprofError
+from gdbprof.output.files import trusted
 from gdbprof.output.text import printable
 from gdbprof.version import VERSION
 
@@ -42,12 +45,21 @@ def _be_verbose(context: click.Context, parameter: click.Parameter, count: int) 
         _add(logging.StreamHandler(sys.stderr), logging.INFO if count == 1 else logging.DEBUG)
 
 
+def _is_planted(path: Path) -> bool:
+    """A terminal is its user's, also under sudo."""
+    return path.lstat().st_uid not in (0, os.geteuid()) and (path.is_symlink() or path.is_file())
+
+
 def _log_to(context: click.Context, parameter: click.Parameter, path: str | None) -> None:
     if path is None or context.resilient_parsing:
         return
     try:
         # Appending lets a job's ranks share a file, and loses nothing if it is the wrong one.
-        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        if os.path.lexists(real := trusted(Path(path))) and _is_planted(real):
+            raise PermissionError(errno.EACCES, "It is another user's")
+        is_descriptor = real.parent.resolve().is_relative_to("/proc")
+        how = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if is_descriptor else os.O_NOFOLLOW)
+        fd = os.open(real, how, 0o600)
     except OSError as error:
         raise GdbprofError(
             f"Cannot write the log {path}: {error.strerror}.",

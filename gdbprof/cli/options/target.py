@@ -103,6 +103,9 @@ def _pid(context: click.Context, parameter: click.Parameter, value: str | None) 
     raise click.BadParameter(f"{value!r} is not one process id, such as 1234.")
 
 
+redact_option = click.option(
+    "--redact", is_flag=True, help="Leave out the arguments of commands, which may hold secrets."
+)
 pid_option = click.option("-p", "--pid", metavar="N", callback=_pid, help="A running process.")
 _REMOTE = (
     click.option(

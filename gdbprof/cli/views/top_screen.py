@@ -117,6 +117,8 @@ class Screen:
         if recording.facts.subprocesses:
             figures["Processes"] = str(len({seen.thread.process.pid for seen in threads}))
         yield Text(", ").join(Text.assemble(f"{k}: ", (v, "bold")) for k, v in figures.items())
+        if early := len(recording.early.times):
+            yield Text(f"gdb is reading libraries: {early:,} samples await native frames", "yellow")
         for note in recording.facts.notes[-2:]:
             yield Text(printable(note), "yellow")
 

@@ -67,6 +67,9 @@ class HeldEngine:
     def get(self, timeout: float) -> Message:
         return self._messages.popleft()
 
+    def waiting(self) -> list[Message]:
+        return []
+
     def tell(self, wish: Wish) -> None:
         """There is nothing to stop."""
 

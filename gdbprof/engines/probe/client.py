@@ -23,12 +23,13 @@ from gdbprof.engines.probe.channel import Channel, Copies, Job, LogLine, Means
 from gdbprof.linux import access, syscalls
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
-from gdbprof.model.snapshots import Ended, Gone, Image, Note, Started, Tick
+from gdbprof.model.snapshots import Ended, Gone, Image, Moment, Note, Started, Tick
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.remote import CONNECTION_LOST, FetchedFiles
 
 MAX_BACKLOG = 48 << 20  # bytes of snapshots; past it the probe skips ticks, and they are counted
-MAX_REPLACEMENTS = 10
+MAX_REPLACEMENTS = 10  # in a row, of probes that each had no time to settle
+_SETTLED = 2.0  # seconds of sampling
 _SPARES = 2  # probes, of about 5 MB each
 _STEP = 0.25  # seconds; patience is counted in steps, so time spent suspended does not use it up
 _PATIENCE = 3.0  # seconds of silence beyond the longest gap between ticks
@@ -71,6 +72,7 @@ class ProbeEngine:
         self._wanted = Wish.RESUME
         self._followed: dict[int, None] = {}
         self._is_abandoned = False
+        self._first_tick: Moment | None = None  # of the present probe
         self._thread = threading.Thread(target=self._serve, name="gdbprof-receiver", daemon=True)
         self._process: subprocess.Popen[bytes] | int  # the latter is a spare's pid
         self._spares: list[socket.socket] = []
@@ -104,6 +106,10 @@ class ProbeEngine:
         if isinstance(message, Exception):
             raise message
         return message
+
+    def waiting(self) -> list[Message]:
+        with self._changed:
+            return [message for message, _ in self._queue if not isinstance(message, Exception)]
 
     def close(self) -> None:
         self._is_abandoned = True
@@ -156,9 +162,13 @@ class ProbeEngine:
 
     def _serve(self) -> None:
         try:
-            for _ in range(MAX_REPLACEMENTS):
+            losses = 0
+            while losses < MAX_REPLACEMENTS:
+                self._first_tick = None
                 if self._receive() or self._is_abandoned:
                     return
+                first, last = self._first_tick, self._job.after
+                losses = 1 if first and last and last.time - first.time > _SETTLED else losses + 1
                 self._end_probe()
                 if self._job.epoch is None:
                     break
@@ -220,6 +230,7 @@ class ProbeEngine:
         elif isinstance(message, Tick):
             if message.moment:
                 self._job = self._job._replace(after=message.moment)
+                self._first_tick = self._first_tick or message.moment
             target = next(iter(self._followed))
             for event in message.events:
                 if isinstance(event, Image):

@@ -17,9 +17,10 @@ from typing import NamedTuple
 from gdbprof.engines.sampler import Copied, Request
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.log import ignored
-from gdbprof.model.memory import PAGE, SPAN, page_runs
+from gdbprof.model.memory import PAGE, SPAN, WORD, page_runs
 from gdbprof.model.snapshots import ThreadContext
 from gdbprof.targets.live import LiveProcess
+from gdbprof.targets.reader import ThreadCopy
 
 _FIRST_COPIES = 16  # of a process; until then it may unload libraries without our knowing
 _MEMORY = 5.0  # seconds for which a plan, and a page in it, outlast their last use
@@ -76,10 +77,17 @@ class Copier:
         return self._replayed is not None
 
     def copy_stopped(self, request: Request, context: ThreadContext) -> Copied:
-        is_pinned = self._pin_mappings(request)
-        return Copied(
-            request, request.reader.copy(context), process_of(request).mappings, is_pinned
-        )
+        process, is_pinned = process_of(request), False
+        if self._may_swap_libraries(request):
+            if process.has_many_mappings and request.attempt == 1:
+                copy = request.reader.copy(context)
+                if process.still_maps(_words_of(copy)):
+                    return Copied(request, copy, process.mappings, is_pinned=False)
+            with ignored(OSError):
+                process.refresh()
+                process.located(request.tid)
+                is_pinned = True
+        return Copied(request, request.reader.copy(context), process.mappings, is_pinned)
 
     def copy_still(self, request: Request, context: ThreadContext, runs: bytes) -> Copied | None:
         """For a thread that is off its CPU, and had that run count then. None if it ran."""
@@ -139,16 +147,20 @@ class Copier:
             memory.end()
             fetched.plan.revise(memory.used - in_chunks, lost)
 
-    def _pin_mappings(self, request: Request) -> bool:
+    def _may_swap_libraries(self, request: Request) -> bool:
         """Where one library can take another's place, only a look during the pause will do."""
         process = process_of(request)
         copies = self._copies[process] = self._copies.get(process, 0) + 1
-        if request.attempt > 1 or process.has_unloaded or copies <= _FIRST_COPIES:
-            with ignored(OSError):
-                process.refresh()
-                process.located(request.tid)
-                return True
-        return False
+        return request.attempt > 1 or process.has_unloaded or copies <= _FIRST_COPIES
+
+
+def _words_of(copy: ThreadCopy) -> set[int]:
+    """Every address of code that unwinding can come upon is among them."""
+    words = set(filter(None, copy.context.registers))
+    for start, content in copy.stacks:
+        aligned = memoryview(content)[-start % WORD :]
+        words.update(aligned[: len(aligned) & -WORD].cast("Q"))
+    return words
 
 
 def _pages_of(extent: range) -> range:

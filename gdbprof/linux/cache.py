@@ -1,0 +1,58 @@
+"""Files that only save time: each is whole or absent, our own, and one of a bounded number."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from gdbprof.elf.file import open_regular
+from gdbprof.model.log import ignored
+
+MAX_BYTES = 64 << 20  # of each kind
+_BLOCK = 4096  # bytes that even the smallest file takes
+
+
+def folder(kind: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "gdbprof", kind)
+
+
+def read(kind: str, name: str) -> bytes | None:
+    """Under sudo the folder may be another user's, whose files are not to be believed."""
+    with ignored(OSError):
+        if stream := open_regular(str(folder(kind) / name)):
+            with stream:
+                if os.fstat(stream.fileno()).st_uid == os.geteuid():
+                    with ignored(OSError):
+                        os.utime(stream.fileno())
+                    return stream.read(MAX_BYTES)
+    return None
+
+
+def write(kind: str, name: str, content: bytes) -> None:
+    """Of two writers the last wins. A full or read-only home only costs time."""
+    place, draft = folder(kind), f".{os.urandom(6).hex()}.tmp"
+    with ignored(OSError):
+        nearest = next(each for each in (place, *place.parents) if each.exists())
+        if not os.geteuid() and nearest.stat().st_uid:
+            return  # its owner could no longer use a folder that root had made
+        place.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(place / draft, "xb", opener=lambda p, how: os.open(p, how, 0o600)) as out:
+                out.write(content)
+            os.replace(place / draft, place / name)
+        finally:
+            (place / draft).unlink(missing_ok=True)
+
+
+def trim(kind: str, limit: int = MAX_BYTES) -> None:
+    """Remove the files that were used longest ago."""
+    files = []
+    with ignored(OSError), os.scandir(folder(kind)) as entries:
+        for entry in entries:
+            with ignored(OSError):
+                if (file := entry.stat(follow_symlinks=False)).st_uid == os.geteuid():
+                    files.append((file.st_mtime_ns, max(file.st_size, _BLOCK), entry.path))
+    for _, size, path in sorted(files, reverse=True):
+        if (limit := limit - size) < 0:
+            with ignored(OSError):
+                os.unlink(path)
