@@ -82,6 +82,7 @@ def main() -> None:
     except OSError as error:
         if error.errno not in _NO_OUTPUT + _NO_FILES:
             raise
+        logging.getLogger(__name__).debug("the cause:", exc_info=True)
         is_output = error.errno in _NO_OUTPUT
         cause = error.strerror or str(error)
         print_error(

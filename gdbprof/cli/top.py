@@ -142,7 +142,7 @@ def _watch(
     display: Display,
     selection: Selection,
 ) -> None:
-    with open_recording(session.path) as recording:
+    with open_recording(session.path, early=True) as recording:
         activity = Activity(recording, selection)
         screen = Screen(activity, display, session.threads)
 

@@ -37,6 +37,7 @@ from gdbprof.model.samples import (
 )
 from gdbprof.model.sources import SourceFile
 from gdbprof.recording import validation
+from gdbprof.recording.claim import is_claimed
 from gdbprof.recording.database import DamagedRecording, Database, Row, integers
 from gdbprof.recording.migration import columns_in, has_table, pieces_from_names
 
@@ -78,14 +79,17 @@ class Merges(NamedTuple):
     verdicts: dict[int, Grade]
 
 
-def open_recording(path: str | os.PathLike[str], redact: bool = False) -> RecordingReader:
+def open_recording(
+    path: str | os.PathLike[str], redact: bool = False, early: bool = False
+) -> RecordingReader:
     """Open a recording, which may still be growing. Use the result in a `with` statement.
 
-    With `redact`, commands are read without their arguments.
+    With `redact`, commands are read without their arguments. Samples that still wait for their
+    native frames are read if nothing writes the file any more, or with `early`.
     """
     database = Database(Path(path))
     try:
-        return RecordingReader(database, redact)
+        return RecordingReader(database, redact, early)
     except BaseException:
         database.close()
         raise
@@ -96,8 +100,8 @@ class RecordingReader:
     sample_count: int
     early: Columns  # the last of them, if they have only their Python frames as yet
 
-    def __init__(self, database: Database, redact: bool = False) -> None:
-        self._redact = redact
+    def __init__(self, database: Database, redact: bool = False, early: bool = False) -> None:
+        self._redact, self._wants_early = redact, early
         self.path = database.path
         self.processes: dict[int, Process] = {}
         self.threads: dict[int, Thread] = {}
@@ -133,6 +137,8 @@ class RecordingReader:
         )
         with self._checking("facts"):
             self.facts = validation.facts(row[:2] for row in rows)
+        if numbers and not self._wants_early and is_claimed(self.path):
+            numbers = None
         with self._checking("early_samples"):
             flat, width = integers(numbers or b""), len(Columns._fields)
             if numbers and (not flat or len(flat) % width):

@@ -8,11 +8,12 @@ import resource
 import threading
 import weakref
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from gdbprof.arch import Architecture
-from gdbprof.elf.file import memory_file, open_regular
+from gdbprof.elf.file import memory_file
 from gdbprof.gdb.resolver import Resolver
 from gdbprof.linux import syscalls
 from gdbprof.model.mappings import VDSO, Mapping
@@ -96,41 +97,32 @@ class Libraries:
         stream = target.open_mapped(mapping) if is_file else None
         if stream is None:
             return None
-        file = os.fstat(stream.fileno())
-        key: object = _identity(stream)
-        if file.st_ino != mapping.inode and mapping.inode:  # a copy, or an overlay's other name
-            key = mapping.inode, mapping.name, file.st_size
-            if mapping.rewritten:
-                key = mapping.name, hashlib.sha256(stream.read()).digest()
-        if mapping.path == VDSO:
-            key = VDSO
-        if key in self._known:
-            stream.close()
-        else:
-            source = stream if self._has_room() else _opened_later(stream)
+        key = _identity(stream, mapping)
+        if key not in self._known:
+            has_room = self._has_room()
+            source = stream if has_room else partial(_open_again, target, mapping, key)
             self._known[key] = Library(
                 source, mapping.name, target.root, self.resolver, self._debug_dirs, self._cache
             )
+            if has_room:
+                return self._known[key]
+        stream.close()
         return self._known[key]
 
 
-def _identity(stream: BinaryIO) -> tuple[int, ...]:
+def _identity(stream: BinaryIO, mapping: Mapping) -> object:
     file = os.fstat(stream.fileno())
-    return file.st_dev, file.st_ino, file.st_mtime_ns, file.st_size
+    if mapping.path == VDSO:
+        return VDSO
+    if file.st_ino == mapping.inode or not mapping.inode:
+        return file.st_dev, file.st_ino, file.st_mtime_ns, file.st_size
+    if mapping.rewritten:
+        return mapping.name, hashlib.sha256(stream.read()).digest()
+    return mapping.inode, mapping.name, file.st_size  # a copy, or an overlay's other name
 
 
-def _opened_later(stream: BinaryIO) -> BinaryIO | Callable[[], BinaryIO | None]:
-    """Gives up the descriptor, if the file has a path here."""
-    path, identity = os.path.realpath(f"/proc/self/fd/{stream.fileno()}"), _identity(stream)
-
-    def reopen() -> BinaryIO | None:
-        if (again := open_regular(path)) and _identity(again) != identity:
-            again.close()
-            return None
-        return again
-
-    if (trial := reopen()) is None:
-        return stream
-    trial.close()
-    stream.close()
-    return reopen
+def _open_again(target: TargetFiles, mapping: Mapping, identity: object) -> BinaryIO | None:
+    if (stream := target.open_mapped(mapping)) and _identity(stream, mapping) != identity:
+        stream.close()
+        return None
+    return stream

@@ -25,7 +25,7 @@ PATIENCE = 90  # seconds; only a failing test waits this long
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_layout_cache(tmp_path_factory):
+def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield

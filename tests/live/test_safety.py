@@ -164,7 +164,8 @@ def test_killing_any_part_harms_nothing(start, attach, tmp_path, victim, number)
     target = start("restless.py")
     temporary = tmp_path / "tmp"
     temporary.mkdir()
-    profiler, recording = attach(target.pid, "-s", env={**os.environ, "TMPDIR": str(temporary)})
+    cold = {"TMPDIR": str(temporary), "XDG_CACHE_HOME": str(tmp_path)}  # so gdb is needed again
+    profiler, recording = attach(target.pid, "-s", env={**os.environ, **cold})
     before = wait_for_stacks(recording, count=random.Random(number).randint(1, 50))
     ours = proc.descendants(profiler.pid)
     if victim == "controller":

@@ -5,6 +5,8 @@ With SHARED, each is first written over that one file, and loaded from there.
 
 import _ctypes
 import ctypes
+import mmap
+import os
 import shutil
 import sys
 
@@ -27,6 +29,8 @@ def py_two():
     return use(sys.argv[2], "c_two")
 
 
+count = int(os.environ.get("MAPPINGS", 0))
+kept = [mmap.mmap(-1, 4096, mmap.MAP_PRIVATE, 1 + 2 * (n % 2)) for n in range(count)]
 assert any(py_one() == py_two() for _ in range(10))
 print("ready", flush=True)
 while True:

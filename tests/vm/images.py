@@ -16,6 +16,7 @@ from typing import NamedTuple
 from tests.live import machine
 
 CPUS = {"arm64": "aarch64", "amd64": "x86_64"}
+_ENDED = "bullseye", "xenial"
 _REVISION = 2  # of the recipe for a root
 _MODULES = ("virtio_pci", "virtio_blk", "virtio_console", "crc32c_generic", "ext4")
 _INIT = """#!/busybox sh
@@ -92,8 +93,10 @@ def _cached(kind, *key, make):
 
 def _unpack(arch, release, packages, folder):
     keys = [f"--keyring={_ubuntu_keys()}"] if release == "xenial" else []
+    # The security archive of a release that has ended loses its files before its index.
+    ended = ['--setup-hook=sed -i /security/d "$1"/etc/apt/sources.list'] * (release in _ENDED)
     _run(
-        *("mmdebstrap", "--quiet", "--variant=extract", f"--architectures={arch}", *keys),
+        *("mmdebstrap", "--quiet", "--variant=extract", f"--architectures={arch}", *keys, *ended),
         *(f"--include={','.join(packages)}", release, folder),
     )
 
