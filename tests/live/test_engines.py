@@ -173,7 +173,7 @@ def test_waiting_for_a_cpu_is_marked_and_can_be_left_out(start, run, gdbprof, la
     waiting = [s.sample for s in profile.stacks_with(*SANDWICH) if s.sample.status.waits_for_cpu]
     assert len(waiting) > 10
     assert {(s.stack[-1].kind, s.stack[-1].name) for s in waiting} == {(Kind.MARKER, WAITING)}
-    assert re.search(r"\d% .*wait.* for a CPU", summary)
+    assert re.search(r"CPU running threads waited for one \d", summary)
     for flags, is_shown in ((), True), (("--cpu",), False):
         folded = gdbprof("report", profile.path, "-f", "raw", "-o", "-", *flags).stdout
         assert (WAITING in folded) == is_shown

@@ -79,10 +79,11 @@ class Channel:
     def unsent(self) -> int:
         return len(self._outgoing)
 
-    def send(self, message: object) -> None:
-        packed = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        self._outgoing += _LENGTH.pack(len(packed))
-        self._outgoing += packed
+    def send(self, *messages: object) -> None:
+        for message in messages:
+            packed = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+            self._outgoing += _LENGTH.pack(len(packed))
+            self._outgoing += packed
         self.flush()
 
     def flush(self) -> None:

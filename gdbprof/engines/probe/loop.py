@@ -28,13 +28,14 @@ from gdbprof.linux import proc, syscalls
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
 from gdbprof.model.mappings import Mapping
-from gdbprof.model.snapshots import Ended, Event, Image, Moment, Started, Tick
+from gdbprof.model.snapshots import Ended, Event, Image, Moment, Snapshot, Started, Tick
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.remote import CONNECTION_LOST, RemoteProcess
 
 MAX_UNSENT = 16 << 20  # bytes; past it the controller is behind, and ticks are skipped
 _LAST_WAIT = 1.0  # seconds for a thread to stop when no other tick will follow
 _TICKS_PER_COLLECTION = 2000
+_BATCH = 0.04  # seconds; waking the controller costs more than unwinding a sample
 
 
 class _Loop:
@@ -47,6 +48,7 @@ class _Loop:
 
         self._remote: RemoteProcess | None = None
         self._pidfd: int | None = None
+        self._batch: list[Tick] = []
         options, pids, keeper = job.options, job.pids, job.keeper
         finder = InterpreterFinder(options.builds)  # a bad layout must start no command
         self._debugger = debugger = (
@@ -135,6 +137,7 @@ class _Loop:
         while self._wait(min(ticker.due, ticker.end)) and (now := time.monotonic()) < ticker.end:
             if self._is_paused:
                 self._holder.release()
+                self._send_batch()
                 ticker.rest(now)
                 continue
             began = self._cost()
@@ -177,7 +180,18 @@ class _Loop:
         for event in tick.events if self._remote else ():
             if isinstance(event, Image):
                 self._send_copies(event.mappings)
-        self._link.send(tick)
+        self._batch.append(tick)
+        first, period = self._batch[0].moment, 1 / self._job.options.rate
+        is_routine = all(isinstance(event, Snapshot) for event in tick.events)
+        if (
+            not (is_routine and first and tick.moment)
+            or tick.moment.time + period > first.time + _BATCH
+        ):
+            self._send_batch()
+
+    def _send_batch(self) -> None:
+        self._link.send(*self._batch)
+        self._batch.clear()
 
     def _send_copies(self, mappings: Sequence[Mapping]) -> None:
         assert self._remote
