@@ -96,11 +96,11 @@ def _register(frame: gdb.Frame, name: str) -> int:
         return 0
 
 
-def has_trap(number: int) -> bool:
-    """Has the thread stopped for a SIGTRAP of its own, and not for an event of ptrace's?"""
+def trap_code(number: int) -> int | None:
+    """The `si_code` of the SIGTRAP for which the thread has stopped, if it has for one."""
     _select(number)
     signal = gdb.parse_and_eval("$_siginfo")
-    return int(signal["si_signo"]) == SIGTRAP and int(signal["si_code"]) in range(-128, 129)
+    return int(signal["si_code"]) if int(signal["si_signo"]) == SIGTRAP else None
 
 
 def memory(pid: int, spans: bytes) -> tuple[list[int], bytes]:
@@ -177,7 +177,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     for call in (
         threads,
         registers,
-        has_trap,
+        trap_code,
         memory,
         remote_file,
         architecture,

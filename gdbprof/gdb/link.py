@@ -56,8 +56,9 @@ class Link:
         pid, tid, values = self._call("registers", number, arch.kernel_registers)[0]
         return pid, tid, values
 
-    def has_trap(self, number: int) -> bool:
-        return bool(self._call("has_trap", number)[0])
+    def trap_code(self, number: int) -> int | None:
+        code: int | None = self._call("trap_code", number)[0]
+        return code
 
     def memory(self, pid: int, spans: bytes) -> list[bytes]:
         """Each of the packed spans, as far as it can be read."""

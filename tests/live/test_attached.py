@@ -309,3 +309,33 @@ def test_the_users_gdb_shows_locals_after_a_crash(in_gdb):
     assert "address = 8  (argument)" in nearest
     assert "word =" not in nearest
     assert "word = 'h\u00e9'" in everything
+
+
+def test_a_stop_within_a_vfork_freezes_nothing(spawn, record, tmp_path):
+    """Much of this program's time is in vfork, while another thread sleeps."""
+    program = (
+        "import os, subprocess, threading\n"
+        "threading.Thread(target=threading.Event().wait, daemon=True).start()\n"
+        "print(flush=True); input()\n"
+        "for _ in range(600): subprocess.run(['true'], check=True)"
+    )
+    target = spawn([machine.python(), "-c", program])
+    target.stdout.readline()
+
+    def begin_once_sampled(seen):
+        if seen.facts.ticks and not target.stdin.closed:
+            target.stdin.write(b"\n")
+            target.stdin.close()
+        return target.poll() is not None
+
+    profile = record(target, begin_once_sampled, engine="gdb", native=False, rate=300)
+    assert target.wait() == 0
+    assert not any("replaced" in note for note in profile.facts.notes)
+
+
+@pytest.mark.x86_64
+def test_a_gdb_that_would_freeze_the_target_is_not_attached(start, gdbprof, layers):
+    target, old = start("sandwich.py", layers), machine.TOOLS / "gdb-10/bin/gdb"
+    done = gdbprof("dump", "--engine", "gdb", "--gdb", old, "-p", target.pid)
+    assert done.returncode == 1 and "needs gdb 12 or later" in done.stderr
+    assert is_untouched(target.pid)

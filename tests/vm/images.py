@@ -16,7 +16,6 @@ from typing import NamedTuple
 from tests.live import machine
 
 CPUS = {"arm64": "aarch64", "amd64": "x86_64"}
-_ENDED = "bullseye", "xenial"
 _REVISION = 2  # of the recipe for a root
 _MODULES = ("virtio_pci", "virtio_blk", "virtio_console", "crc32c_generic", "ext4")
 _INIT = """#!/busybox sh
@@ -77,7 +76,7 @@ DEBIAN_11 = System(
     Root("amd64", "bullseye", "3.11", conda=("python=3.11",)),
     Kernel("amd64", "bullseye", "linux-image-cloud-amd64"),
 )
-OLDEST = System(AMD.root, Kernel("amd64", "xenial", "linux-image-4.8.0-58-generic"))
+OLDEST = System(AMD.root, Kernel("amd64", "xenial", "linux-image-4.15.0-142-generic"))
 TOO_OLD = System(AMD.root, Kernel("amd64", "xenial", "linux-image-4.4.0-21-generic"))
 
 
@@ -94,7 +93,7 @@ def _cached(kind, *key, make):
 def _unpack(arch, release, packages, folder):
     keys = [f"--keyring={_ubuntu_keys()}"] if release == "xenial" else []
     # The security archive of a release that has ended loses its files before its index.
-    ended = ['--setup-hook=sed -i /security/d "$1"/etc/apt/sources.list'] * (release in _ENDED)
+    ended = ['--setup-hook=sed -i /security/d "$1"/etc/apt/sources.list'] * (release == "bullseye")
     _run(
         *("mmdebstrap", "--quiet", "--variant=extract", f"--architectures={arch}", *keys, *ended),
         *(f"--include={','.join(packages)}", release, folder),

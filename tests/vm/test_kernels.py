@@ -132,7 +132,7 @@ def test_hidepid_hides_only_other_users_and_is_named(boot, level):
     ("system", "engine"),
     [
         pytest.param(system, engine, id=f"{name}-{engine}")
-        for name, system in [("6.1", AMD), ("5.10", DEBIAN_11), ("4.8", OLDEST)]
+        for name, system in [("6.1", AMD), ("5.10", DEBIAN_11), ("4.15", OLDEST)]
         for engine in ("perf", "ptrace", "gdb")
     ],
 )
@@ -142,6 +142,9 @@ def test_older_kernels_give_true_stacks_and_shares(boot, system, engine):
     guest.set("kernel.yama.ptrace_scope", 0)
     guest.set("kernel.perf_event_paranoid", 1)
     with guest.started(sandwich(guest)) as pid:
+        if (system, engine) == (DEBIAN_11, "gdb"):
+            assert "needs gdb 12" in refusal(guest, f"dump --engine gdb --pid {pid}")
+            return
         profile = guest.record(f"--engine {engine} --rate 20 -d 2 --pid {pid}")
     assert all(stack.is_exact for stack in profile.stacks_with(*SANDWICH))
     assert profile.stacks[0].sample.thread.process.python.startswith(

@@ -28,6 +28,7 @@ from gdbprof.model.frames import clean_text
 from gdbprof.model.log import ignored
 
 JOB_SIGNALS = ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU")
+OLDEST = 12  # earlier ones lose track of threads in non-stop mode
 _PATIENCE = 30.0  # seconds for an answer
 _FETCHING = 600.0  # likewise, from a remote, which may be sending a large file
 _LAST_STOPS = 1.0  # seconds for interrupts to arrive before a detach
@@ -40,11 +41,15 @@ _SAFETY = (
 _SETTINGS = (
     *("set width 0", "set height 0", "set print thread-events off", "set remotetimeout 10"),
     *("set backtrace past-main on", "set backtrace past-entry on", "set tcp auto-retry off"),
+    "set remote vfork-event-feature-packet off",  # see `resume`; a remote cannot be attached again
     *("handle all nostop noprint pass", "handle SIGINT nostop noprint pass"),
     f"handle {' '.join(JOB_SIGNALS)} stop print pass",
 )
 # With these gdb opens none of the target's files, so attaching and an exec take milliseconds.
 _WITHOUT_SYMBOLS = ("set auto-solib-add off", f"set sysroot {os.devnull}")
+_SWALLOWED = 0.02  # seconds after which one is taken for lost
+_OWN_TRAPS = range(-128, 129)  # values of si_code; higher ones are events of ptrace's
+_VFORK_EVENT = 0x205
 _FIELD = re.compile(r'[,{]?([\w-]+)="([^"]*)"')
 _log = logging.getLogger(__name__)
 
@@ -96,7 +101,13 @@ class Debugger:
 
     def _set_up(self, fd: int, source: int, settings: tuple[str, ...]) -> None:
         try:
-            executable.version(self._console("show version"), self._path)
+            self._version = executable.version(self._console("show version"), self._path)
+            if self._version < (OLDEST,):
+                raise GdbprofError(
+                    f"{self._path} is gdb {self._version[0]}, which can freeze a process that it"
+                    f" attaches to. This needs gdb {OLDEST} or later.",
+                    executable.remedy(),
+                )
             for line in *_SETTINGS, *settings:
                 self._console(line)
             with ignored(CommandFailed):  # not every gdb has it
@@ -196,7 +207,11 @@ class Debugger:
         """An interrupt that is on its way would freeze the process, so those are awaited first."""
         group = self._groups.get(pid)
         deadline = time.monotonic() + _LAST_STOPS
-        while any(self._group_of.get(number) == group for number in self._interrupted):
+        again = time.monotonic()
+        while awaited := [n for n in self._interrupted if self._group_of.get(n) == group]:
+            if time.monotonic() > again + _SWALLOWED:  # gdb's own stops around a vfork can do that
+                self.interrupt(awaited)
+                again = time.monotonic()
             if time.monotonic() > deadline:
                 raise GdbLost("a thread does not stop, so gdb cannot let go of it")
             time.sleep(0.001)
@@ -232,15 +247,19 @@ class Debugger:
             except CommandFailed:  # it has ended
                 self._interrupted.discard(number)
 
-    def resume(self, stop: Stop) -> None:
-        """gdb hides a SIGTRAP that meets an interrupt, and never passes one by itself.
+    def resume(self, stop: Stop) -> bool:
+        """False if only a detach can: before 14, gdb aborts or hangs on a stop within a vfork.
 
-        One at the first stop is the kernel's, for an exec that was under way, and would kill.
+        gdb hides a SIGTRAP that meets an interrupt, and never passes one by itself. One at the
+        first stop is the kernel's, for an exec that was under way, and would kill.
         """
         self._interrupted.discard(stop.number)
         has_trap = stop.signal == "SIGTRAP"
         with ignored(OSError):
-            has_trap |= not stop.signal and self.link.has_trap(stop.number)
+            code = None if stop.signal else self.link.trap_code(stop.number)
+            if code == _VFORK_EVENT and self._version < (14,):
+                return False
+            has_trap |= code in _OWN_TRAPS
         has_trap &= stop.number not in self._unresumed
         self._unresumed.discard(stop.number)
         with ignored(CommandFailed):  # it has ended, or is running
@@ -248,6 +267,11 @@ class Debugger:
                 self._mi(f'-interpreter-exec --thread {stop.number} console "signal SIGTRAP &"')
             else:
                 self._mi(f"-exec-continue --thread {stop.number}")
+        return True
+
+    def pid_of(self, number: int) -> int | None:
+        group = self._group_of.get(number)
+        return next((pid for pid, own in self._groups.items() if own == group), None)
 
     def wait(self, seconds: float) -> None:
         """Take in what gdb has to say, and wait that long for it if no thread has stopped."""

@@ -78,6 +78,7 @@ class GdbHolder:
         self._tell = tell
         self._stops = Stops(debugger, options.idle, tell)
         self._stops.on_job_stop = self._yield_to_job_stop
+        self._stops.on_stuck = self._detach
         self._visitor = cpus.CpuVisitor(self._sleep)
         self._watches: weakref.WeakKeyDictionary[LiveThread, _Watch] = weakref.WeakKeyDictionary()
         self._shows_sleepers: bool | None = None

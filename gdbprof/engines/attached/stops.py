@@ -83,6 +83,7 @@ class Stops:
         self.processes = weakref.WeakValueDictionary()
         self.copier = PagedCopier()
         self.on_job_stop: Callable[[int, str], None] = lambda pid, name: None
+        self.on_stuck: Callable[[int], None] = lambda pid: None  # only a detach will resume it
         self._debugger = debugger
         self._idle = idle
         self._tell = tell
@@ -110,7 +111,9 @@ class Stops:
                     self._tell(CutCall(context.syscall))
                 if asked := self.asked.pop(tid, None):
                     self.outcomes.append(self._copy(asked, context))
-        self._debugger.resume(stop)
+        if not self._debugger.resume(stop) and (stuck := self._debugger.pid_of(stop.number)):
+            self.serve()
+            self.on_stuck(stuck)
         if asked and context and (asked.was_running or context.state is State.RUNNING):
             asked.request.pause += time.monotonic() - asked.since
             with ignored(OSError):
