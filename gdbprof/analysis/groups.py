@@ -93,16 +93,18 @@ class Gatherer:
         kept = python[-1] + 2 if python else len(stack) if is_asleep else _THREAD_ROOT
         on = str(wait["name"]) if wait.get("kind") in _ON_A_DESCRIPTOR else ""
         on = "a pipe" if on.startswith("pipe:") else on
+        text = str(wait.get("text", ""))
+        text += " of a thread" * (wait.get("kind") == "Thread" and bool(wait.get("holders")))
         key = tuple(stack[:kept]), is_main, wait.get("kind") == "file" and on
         if (group := self.gathered.groups.get(key)) is None:
             where = f"`{thread['syscall']}` on {on}" if on else self._where(pairs[:kept])
-            name, text = str(thread["name"]), str(wait.get("text", ""))
+            name = str(thread["name"])
             group = self.gathered.groups[key] = Group(stack, where, is_asleep, is_main, name, text)
         elif group.stack != stack[: len(group.stack)]:
             shared = next(n for n, label in enumerate([*stack, None]) if label != group.stack[n])
             del group.stack[shared:]
         group.is_asleep &= is_asleep
-        group.wait *= group.wait == wait.get("text")
+        group.wait *= group.wait == text
         group.members.append(member)
 
     def _label(self, data: Mapping[str, Any]) -> tuple[Label, Frame]:

@@ -78,6 +78,8 @@ class _Loop:
         self._sampler: Sampler = Sampler(self._holder, options.cache, options.idle)
         if crashes:
             crashes.sampler = self._sampler
+            if job.command:  # it may crash before its interpreter has been looked for
+                crashes.interrupter.seize(pids[0], pids[0])
         self._processes = ProcessSet(options, finder, self._sampler, keeper, job.launched)
         if isinstance(self._holder, GdbHolder):
             self._processes.on_add = self._holder.add
