@@ -2,7 +2,7 @@
 
     python -m benchmarks.cpython_suite PYTHON...
 
-Each recording stays in the current folder, for `gdbprof explain`. docs/merging.md has the results.
+Each recording stays in the current folder, for `gdbprof explain`. docs/evidence.md has the results.
 """
 
 import subprocess

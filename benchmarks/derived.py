@@ -2,7 +2,7 @@
 
     python -m benchmarks.derived [--stripped] ADDRESSES LIBRARY...
 
-With --stripped the symbols are hidden too. docs/native.md has the results.
+With --stripped the symbols are hidden too. docs/evidence.md has the results.
 """
 
 import sys

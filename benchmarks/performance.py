@@ -1,4 +1,4 @@
-"""What gdbprof costs, beside `py-spy record --native`. docs/performance.md has the results.
+"""What gdbprof costs, beside `py-spy record --native`. docs/evidence.md has the results.
 
     python -m benchmarks.performance [pause] [slowdown] [start] [rate] [attached]
                                      [scientific=MINUTES]

@@ -4,7 +4,7 @@
 
 Linux `perf` is an outside witness: it samples each program in a run of its own, and sees only time
 on a CPU. The target must be a Python with frame pointers and `-X perf`, such as conda-forge's 3.15.
-The exit status is 1 if an engine with the cure is more than 2 points off. docs/accuracy.md has the
+The exit status is 1 if an engine with the cure is more than 2 points off. docs/evidence.md has the
 results.
 """
 

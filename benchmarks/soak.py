@@ -3,7 +3,7 @@
     python -m benchmarks.soak [TRIALS [ENGINE]]
 
 The target starts threads and children and takes signals without end. It is sampled at 1,000 Hz
-with its children, so that a kill often falls into a pause. docs/safety.md has the results.
+with its children, so that a kill often falls into a pause. docs/evidence.md has the results.
 """
 
 import contextlib

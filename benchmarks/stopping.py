@@ -2,7 +2,7 @@
 
     python -m benchmarks.stopping
 
-Nothing is copied. docs/performance.md has the results.
+Nothing is copied. docs/evidence.md has the results.
 """
 
 import contextlib

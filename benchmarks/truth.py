@@ -2,7 +2,7 @@
 
     python -m benchmarks.truth [VERSION...]
 
-The program is tests/programs/ladder.py. docs/merging.md has the results.
+The program is tests/programs/ladder.py. docs/evidence.md has the results.
 """
 
 import re

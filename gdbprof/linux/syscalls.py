@@ -99,8 +99,7 @@ def close_all_but(*keep: int) -> None:
                 os.close(fd)
 
 
-def raise_file_limit() -> int:
+def raise_file_limit() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import re
+from collections.abc import Callable
 
 from gdbprof.linux import proc
 from gdbprof.model.samples import State
@@ -31,9 +32,11 @@ class LiveThread:
         self.stack_range: range | None = None  # the addresses of its own stack, once known
         # The registers that a stop showed of its last sleep, and its `sleeps` during that stop.
         self.stopped_sleep: tuple[ThreadContext, int] | None = None
+        self.on_close: Callable[[LiveThread], None] = lambda thread: None
         self._files: dict[str, int] = {}
 
     def close(self) -> None:
+        self.on_close(self)
         while self._files:
             os.close(self._files.popitem()[1])
 

@@ -49,9 +49,10 @@ def trusted(path: Path) -> Path:
             raise PermissionError(errno.EACCES, "It is another user's pipe")
         if not (stat.S_ISLNK(file.st_mode) and _is_ours(file)):
             return path
-        if path.parent.resolve().is_relative_to("/proc") and not path.is_file():
-            return path  # a descriptor, as the shell's `>(...)` gives
-        path = path.parent / path.readlink()
+        following = path.parent / path.readlink()
+        if path.exists() and not (path.is_file() or os.path.lexists(following)):
+            return path  # a descriptor of a pipe without a name, as the shell's `>(...)` gives
+        path = following
     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
 
 

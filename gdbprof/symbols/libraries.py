@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple
 from gdbprof.arch import Architecture
 from gdbprof.elf.file import memory_file
 from gdbprof.gdb.resolver import Resolver
-from gdbprof.linux import syscalls
+from gdbprof.model.log import ignored
 from gdbprof.model.mappings import VDSO, Mapping
 from gdbprof.symbols.address_space import AddressSpace
 from gdbprof.symbols.generated_code import GeneratedCode
@@ -79,8 +79,11 @@ class Libraries:
     def _has_room(self) -> bool:
         """Half of the descriptors are left for debug files, gdb and the recording."""
         wanted = 2 * len(self._known) + 32
-        soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        return wanted < soft or wanted < syscalls.raise_file_limit()
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if soft <= wanted < hard:
+            with ignored(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (min(2 * wanted, hard), hard))
+        return wanted < resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
     def _jit_object(self, packed: bytes) -> Library:
         library = self._objects.pop(packed, None)

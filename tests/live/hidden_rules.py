@@ -12,6 +12,7 @@ from gdbprof.gdb.resolver import Binary, Resolver
 from gdbprof.model.instructions import Flow
 from gdbprof.model.rules import Formula
 from gdbprof.symbols.machine_code import MachineCode
+from gdbprof.symbols.plt import Plt
 
 PER_FUNCTION = 8
 
@@ -76,7 +77,8 @@ def compare(path, count, is_stripped=False):
     elf, outcomes, wrong, seen = open_elf(open_regular(str(path))), Counter(), [], set()
     with contextlib.closing(Resolver(elf.arch, "gdb")) as resolver, contextlib.closing(elf):
         index, symbols = UnwindIndex(elf), SymbolIndex(*[elf] * (not is_stripped))
-        code = MachineCode(elf, symbols, resolver, lambda address: None, lambda function: False)
+        plt, no_unwind_data = Plt(elf, symbols), (lambda address: None, lambda function: False)
+        code = MachineCode(elf, symbols, plt, resolver.disassemble, *no_unwind_data)
         for place in places(elf, index, resolver, random.Random(1)):
             if len(seen) >= count:
                 break

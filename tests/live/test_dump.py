@@ -60,7 +60,7 @@ def test_a_stopped_process_stays_stopped(gdbprof, deep):
     assert os.waitpid(target.pid, os.WUNTRACED | os.WCONTINUED | os.WNOHANG) == (0, 0)
 
 
-@pytest.mark.parametrize("python", ["3.9", "3.15"])
+@pytest.mark.parametrize("python", ["3.9", pytest.param("3.15", marks=pytest.mark.extended)])
 def test_stacks_are_the_same_uncached_in_a_core_and_in_gdbs_backtrace(
     gdbprof, deep, tmp_path, python
 ):

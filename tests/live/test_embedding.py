@@ -110,7 +110,8 @@ def test_two_runtimes_with_one_in_use(
     assert_sandwich(record(target, ["c_leaf"]))
 
 
-@pytest.mark.parametrize("form", ["onedir", pytest.param("onefile", marks=pytest.mark.extended)])
+@pytest.mark.extended
+@pytest.mark.parametrize("form", ["onedir", "onefile"])
 def test_frozen_by_pyinstaller(spawn, record, layers, tmp_path, form):
     def freeze(folder):
         packages = machine.packages(sys.executable, "pyinstaller")

@@ -163,6 +163,19 @@ def test_libraries_that_are_gone_are_closed(start, spawn, plugin, tmp_path):
     assert not Profile(path).facts.notes
 
 
+def test_a_worker_that_has_ended_keeps_no_perf_event(spawn, tmp_path):
+    work = "import os\nfor _ in range(20):\n"
+    work += "    if not os.fork():\n        sum(range(5_000_000))\n        os._exit(0)\n"
+    work += "    os.wait()\nprint('done', flush=True)\ninput()"
+    flags = "--engine", "perf", "--no-native", "-s", "-r", 100, "-o", "run.gdbprof"
+    profiler = spawn([*GDBPROF, "record", *flags, "--", machine.python(), "-c", work])
+    assert profiler.stdout.readline() == b"done\n"
+    (probe,) = descendants_named(profiler.pid, "gdbprof-probe")
+    wait_until(lambda: Path(f"/proc/{probe}/maps").read_text().count("perf_event") <= 2)
+    stacks = wait_for_stacks(tmp_path / "run.gdbprof", "<module>", count=20).stacks
+    assert len({stack.sample.thread.tid for stack in stacks}) > 2
+
+
 def test_a_swapped_library_is_told_apart_among_many_mappings(start, record, tmp_path):
     names = "one", "two"
     both = [

@@ -1,4 +1,4 @@
-"""The recipes of docs/in-your-code.md, as they are written, from an install of the wheel."""
+"""The recipes of the manual, as they are written, from an install of the wheel."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 from tests.live import binaries
 from tests.live.installs import ROOT
 from tests.live.profiles import Profile
+from tests.live.watching import wait_until
 from tests.recordings import raw_counts, report
 
 TESTS = """
@@ -174,3 +175,40 @@ def test_allowing_to_attach_is_cheap_and_harmless_without_yama(shell):
     (recipe,) = blocks("Attaching later, without privilege")
     recipe += "import sys; gdbprof.label; print(sum('gdbprof' in name for name in sys.modules))"
     assert int(shell("python recipe.py", recipe=recipe)) < 10
+
+
+def manual(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+
+
+def example(name):
+    return (ROOT / "examples" / f"{name}.py").read_text()
+
+
+def test_the_tutorial_finds_the_line_and_its_fix_passes_the_gate(shell):
+    before, source, _, after = manual("tutorial.md", "sh")[1:]
+    slow = example("visitors").replace("100_000", "50_000")
+    shell(before, visitors=slow)
+    shares = re.findall(r"([\d.]+)% .* \d+ +(\S.*)", shell(source).partition("def visitors")[2])
+    assert max(shares, key=lambda row: float(row[0]))[1].endswith("if user not in seen:")
+    (change,) = manual("tutorial.md", "diff")
+    old, new = (re.findall(f"^[{sign}](.*)", change, re.M) for sign in "-+")
+    for line, replacement in zip(old, new, strict=True):
+        assert line in slow
+        slow = slow.replace(line, replacement)
+    assert "Not slower" in shell(after, visitors=slow)
+
+
+def test_the_page_on_hangs_shows_what_is_printed(shell, spawn):
+    target = spawn([sys.executable, ROOT / "examples/deadlock.py"])
+    command, lead = manual("hung.md", "sh")[0], manual("hung.md", "text")[0]
+    command = command.replace("1234", str(target.pid))
+    wait_until(lambda: shell(command).startswith(lead))
+
+
+def test_the_page_on_crashes_catches_one_at_the_very_start(shell):
+    """A busy machine may keep the probe from its CPU for all of so short a life."""
+    command = manual("crashed.md", "sh")[0].strip() + " 2>&1"
+    story = r"SIGSEGV, in .*at address 0x7: .*describe \(crash.py:7\)\n +handle = 7"
+    runs = (shell(command, status=139, crash=example("crash")) for _ in range(2))
+    assert any(re.search(story, printed, re.S) for printed in runs)

@@ -53,6 +53,7 @@ def sound(tmp_path_factory):
         run.add([py("main"), c("spin")], 2, evidence=EVIDENCE)
         run.add([py("main"), py("nap")], 1, WORKER, ASLEEP)
         run.writer.add_crashed_thread(1, 1, 1, Crash(100, 100, 11, "a cause", 16, "ret", "spin"))
+        run.writer.add_sample(1.0, 20, 1, 1, 1, is_early=True)
     return path
 
 

@@ -27,8 +27,7 @@ def moment(context: click.Context, parameter: click.Parameter, value: str | None
             return time.fromisoformat(value.zfill(len(value) + (value[1] == ":")))
         if re.match(r"\d{4}-\d\d-\d\d", value):
             return datetime.fromisoformat(value.replace("Z", "+00:00")).astimezone()
-        if not math.isnan(number := float(value)):
-            return number
+        return float(value)
     raise click.BadParameter(f"{value!r} is no time. Give seconds, 14:30, or '2031-01-31 14:30'.")
 
 

@@ -15,9 +15,10 @@ from collections.abc import Iterator
 from gdbprof.engines.sampler import Sampler
 from gdbprof.linux import proc, ptrace
 from gdbprof.linux.threads import LiveThread
+from gdbprof.model.frames import PythonStack, Reason
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import PAGE, Memory, whole_words
-from gdbprof.model.samples import State
+from gdbprof.model.samples import State, Status
 from gdbprof.model.snapshots import Block, Fatal, NativeCopy, Snapshot, ThreadContext
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import TargetReader
@@ -26,6 +27,7 @@ _DUMPING_CORE = {
     *(signal.SIGQUIT, signal.SIGILL, signal.SIGTRAP, signal.SIGABRT, signal.SIGBUS),
     *(signal.SIGFPE, signal.SIGSEGV, signal.SIGSYS, signal.SIGXCPU, signal.SIGXFSZ),
 }
+_TRIES = 3
 _STOPPING = 1.0  # seconds for the threads that run
 _MAX_POINTEES, _POINTEE, _SEARCHED = 2000, 256, 64 << 10  # the last two in bytes
 _log = logging.getLogger(__name__)
@@ -90,14 +92,29 @@ class CrashWatch:
                 if not process.threads[tid].sleep_line():  # a sleeper is left to lie
                     self.interrupter.interrupt(process.pid, tid)
         for tid in first, *others:
-            with ignored(OSError):
-                if context := _context(process, tid, deadline):
-                    reader.prepare(tid)
-                    snapshot = reader.decode(tid, reader.copy(context))
-                    if (native := snapshot.native) and (tid == first or self._with_locals):
-                        native = native._replace(pointees=_pointees(native, process.memory))
-                    name = snapshot.name or process.thread_info(tid).name
-                    yield snapshot._replace(name=name, native=native)
+            copies = (self._copy(reader, tid, tid == first, deadline) for _ in range(_TRIES))
+            with ignored(OSError):  # it has ended
+                snapshot = next(filter(None, copies), None) or _uncopied(reader, tid)
+                yield snapshot._replace(name=snapshot.name or process.thread_info(tid).name)
+
+    def _copy(
+        self, reader: TargetReader, tid: int, is_first: bool, deadline: float
+    ) -> Snapshot | None:
+        process = reader.target
+        assert isinstance(process, LiveProcess)
+        with ignored(OSError):
+            if context := _context(process, tid, deadline):
+                reader.prepare(tid)
+                snapshot = reader.decode(tid, reader.copy(context))
+                if (native := snapshot.native) and (is_first or self._with_locals):
+                    native = native._replace(pointees=_pointees(native, process.memory))
+                return snapshot._replace(native=native)
+        return None
+
+
+def _uncopied(reader: TargetReader, tid: int) -> Snapshot:
+    python = PythonStack(damage=Reason.NOT_COPIED)
+    return Snapshot(reader.target.pid, tid, reader.thread_name(tid), Status(), python, None)
 
 
 def _context(process: LiveProcess, tid: int, deadline: float) -> ThreadContext | None:

@@ -59,7 +59,7 @@ class PerfEvents:
                 self._limit = len(self._open)
                 _log.info("there is room for %d perf events: %s", self._limit, error.strerror)
             else:
-                self._open[thread] = _Open(event, process.program)
+                self._open[thread], thread.on_close = _Open(event, process.program), self.close
                 return True
         return False
 
