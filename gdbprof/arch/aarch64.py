@@ -33,6 +33,7 @@ _SYSCALLS = """
     173:getppid 182:mq_timedsend 183:mq_timedreceive 188:msgrcv 189:msgsnd 192:semtimedop
     193:semop 202:accept 203:connect 206:sendto 207:recvfrom 211:sendmsg 212:recvmsg 214:brk
     215:munmap 216:mremap 220:clone 221:execve 222:mmap 226:mprotect 227:msync 233:madvise
+    279:memfd_create 434:pidfd_open
     241:perf_event_open 242:accept4 243:recvmmsg 260:wait4 269:sendmmsg 278:getrandom
     281:execveat 285:copy_file_range 291:statx 292:io_pgetevents 426:io_uring_enter 435:clone3
     441:epoll_pwait2 449:futex_waitv

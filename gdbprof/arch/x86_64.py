@@ -42,7 +42,7 @@ _SYSCALLS = """
     285:fallocate 288:accept4 295:preadv 296:pwritev 299:recvmmsg 307:sendmmsg 318:getrandom
     326:copy_file_range 332:statx 333:io_pgetevents 426:io_uring_enter 435:clone3
     441:epoll_pwait2 449:futex_waitv 274:get_robust_list
-    110:getppid 278:vmsplice 298:perf_event_open 322:execveat
+    110:getppid 278:vmsplice 298:perf_event_open 319:memfd_create 322:execveat 434:pidfd_open
 """
 
 # With each length of operand, ending where the bytes end.

@@ -6,6 +6,7 @@ table that `struct` reads in a few milliseconds.
 
 from __future__ import annotations
 
+import ctypes
 import os
 import stat
 import struct
@@ -15,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from gdbprof.arch import Architecture, of_elf
+from gdbprof.arch import Architecture, host_architecture, of_elf
 from gdbprof.model.log import log_ignored
 from gdbprof.model.mappings import Mapping
 
@@ -23,6 +24,7 @@ _SYMBOL = struct.Struct("<IBxHQQ")
 _RELOCATION = struct.Struct("<QIIq")
 _FUNCTION_TYPES = (0, 2, 10)  # untyped (assembly), function, indirect function
 _OBJECT_TYPE = 1
+_MFD_CLOEXEC = 1
 _TABLES = (".dynsym", ".dynstr"), (".symtab", ".strtab")
 _BLOCK = 4 << 20  # bytes
 _LONGEST_NAME = 1 << 20
@@ -253,7 +255,12 @@ def open_regular(path: str) -> BinaryIO | None:
 
 
 def memory_file(content: bytes) -> BinaryIO:
-    stream = os.fdopen(os.memfd_create("image"), "w+b")
+    """conda's Pythons are built for an old C library, and lack `os.memfd_create`."""
+    number = ctypes.c_long(host_architecture().syscall_numbers["memfd_create"])
+    fd = ctypes.CDLL(None, use_errno=True).syscall(number, b"image", ctypes.c_long(_MFD_CLOEXEC))
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    stream = os.fdopen(fd, "w+b")
     stream.write(content)
     stream.seek(0)
     return stream

@@ -48,9 +48,17 @@ def sharpen_timers() -> None:
 
 
 def perf_event_open(attributes: bytes, tid: int) -> int:
-    number = host_architecture().syscall_numbers["perf_event_open"]
-    numbers = map(ctypes.c_long, (tid, -1, -1, _PERF_FLAG_FD_CLOEXEC))
-    fd: int = _libc.syscall(ctypes.c_long(number), attributes, *numbers)
+    return _open("perf_event_open", attributes, tid, -1, -1, _PERF_FLAG_FD_CLOEXEC)
+
+
+def pidfd_open(pid: int) -> int:
+    """conda's Pythons lack `os.pidfd_open`."""
+    return _open("pidfd_open", pid, 0)
+
+
+def _open(call: str, *arguments: int | bytes) -> int:
+    values = host_architecture().syscall_numbers[call], *arguments
+    fd: int = _libc.syscall(*(ctypes.c_long(v) if isinstance(v, int) else v for v in values))
     if fd < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return fd

@@ -17,6 +17,7 @@ from gdbprof.linux.perf import SwitchEvent
 from gdbprof.model.log import ignored
 
 OLDEST_KERNEL = 4, 8
+_WHOLE_PERF_REGISTERS = 5, 10  # before, x86-64 gives -1 for those that a callee saves
 
 
 class Denial(NamedTuple):
@@ -26,6 +27,8 @@ class Denial(NamedTuple):
 
 def perf_denial(tid: int | None, with_kernel: bool = False) -> Denial | None:
     """Without a thread, it is tried on the caller."""
+    if host_architecture().uname == "x86_64" and _kernel_version() < _WHOLE_PERF_REGISTERS:
+        return Denial("perf events lack some registers before Linux 5.10", "Use a newer kernel.")
     try:
         SwitchEvent(tid or 0, host_architecture(), with_kernel).close()
     except ProcessLookupError:
@@ -85,7 +88,7 @@ def procfs_denial() -> Denial | None:
 def kernel_denial() -> Denial | None:
     """The probe needs waitid's __WALL, and backward perf rings. gVisor's version means nothing."""
     release = os.uname().release
-    if tuple(map(int, re.findall(r"\d+", release)[:2])) >= OLDEST_KERNEL or procfs_denial():
+    if _kernel_version() >= OLDEST_KERNEL or procfs_denial():
         return None
     return Denial(
         f"this is Linux {release}, and gdbprof needs {'.'.join(map(str, OLDEST_KERNEL))} or later",
@@ -119,6 +122,10 @@ def affinity_denial(tid: int | None) -> Denial | None:
     return Denial(
         "a cpuset keeps gdbprof off the target's CPUs", "Run gdbprof in the target's cpuset."
     )
+
+
+def _kernel_version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
 def _perf_event_paranoid() -> int:

@@ -189,21 +189,14 @@ def test_a_hung_torchrun_job(spawn, gdbprof, tmp_path):
         "import time, torch, torch.distributed as dist\ndist.init_process_group('gloo')\n"
         "if dist.get_rank() == 1:\n    time.sleep(9999)\ndist.all_reduce(torch.ones(1))\n"
     )
-    variables = {"PYTHONPATH": str(machine.packages("3.11", "torch")), "GLOO_SOCKET_IFNAME": "lo"}
+    (site := tmp_path / "site-packages").symlink_to(machine.packages("3.11", "torch"))
+    variables = {"PYTHONPATH": str(site), "GLOO_SOCKET_IFNAME": "lo"}
     launcher = [machine.python(), "-m", "torch.distributed.run", "--nproc-per-node=3"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     job = spawn([*launcher, "job.py", token], env=os.environ | variables | {"SLURM_PROCID": "0"})
     summary = r"2 ranks \(0, 2\) wait in `all_reduce` at job.py:5;.* rank 1 is in `\w*sleep`"
     try:
-        wait_until(
-            lambda: re.match(
-                summary,
-                gdbprof("dump", "--no-native", "--match", token).stdout.replace(
-                    "<module>", "sleep"
-                ),
-            ),
-            300,
-        )
+        wait_until(lambda: re.match(summary, gdbprof("dump", "--match", token).stdout), 200)
     finally:
         job.terminate()  # its workers have sessions of their own
         job.wait()

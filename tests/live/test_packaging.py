@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.live import machine
 from tests.live.binaries import run
 from tests.live.installs import PACKAGES, ROOT
 
@@ -36,8 +37,9 @@ def git_url(tree, tmp_path):
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git_url", marks=pytest.mark.extended)])
 def test_installed_elsewhere_it_records(request, start, layers, tmp_path, source):
+    """In a Python from conda, which lacks some functions of `os`."""
     venv = tmp_path / "venv"
-    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    run(machine.python("3.14"), "-m", "venv", "--without-pip", venv)
     pip = sys.executable, "-m", "pip", "--python", venv / "bin/python"
     run(*pip, "install", "--quiet", "--no-compile", request.getfixturevalue(source))
     target = start("sandwich.py", layers)

@@ -145,13 +145,16 @@ def test_older_kernels_give_true_stacks_and_shares(boot, system, engine):
         if (system, engine) == (DEBIAN_11, "gdb"):
             assert "needs gdb 12" in refusal(guest, f"dump --engine gdb --pid {pid}")
             return
+        if (system, engine) == (OLDEST, "perf"):
+            assert "before Linux 5.10" in refusal(guest, f"dump --engine perf --pid {pid}")
+            return
         profile = guest.record(f"--engine {engine} --rate 20 -d 2 --pid {pid}")
     assert all(stack.is_exact for stack in profile.stacks_with(*SANDWICH))
     assert profile.stacks[0].sample.thread.process.python.startswith(
         "3.9" if system is DEBIAN_11 else "3.11"
     )
     program = "taskset -c 0 python3 /programs/shares.py syscalls"
-    recording = f"taskset -c 1 gdbprof record --engine {engine} --no-native -r 100 -d 10"
+    recording = f"taskset -c 1 gdbprof record --engine {engine} --no-native -r 100 -d 30"
     script = f"""mkfifo {engine}; {program} < {engine} > clock & exec 3> {engine}
         until [ -s clock ]; do sleep 0.01; done
         {recording} -o {engine}.gdbprof --pid $! 3>&-; exec 3>&-; wait; tail -n 1 clock; rm clock"""

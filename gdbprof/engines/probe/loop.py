@@ -123,8 +123,8 @@ class _Loop:
             holder.settle()
         else:
             self._target = self._pids[0]
-            with ignored(OSError, AttributeError):
-                self._pidfd = os.pidfd_open(self._target)
+            with ignored(OSError):
+                self._pidfd = syscalls.pidfd_open(self._target)
             for pid in self._pids:
                 self._processes.add(LiveProcess(pid))
         if not job.launched and job.epoch is None and len(self._pids) < 2:
