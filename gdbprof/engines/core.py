@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import signal
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gdbprof.builds.interpreter import InterpreterFinder, NoLayout
-from gdbprof.engines.engine import Message, OnImage, SamplingOptions, Wish
-from gdbprof.engines.launch import StartedCommand
+from gdbprof.builds.interpreter import NoLayout
+from gdbprof.engines.engine import OnImage, SamplingOptions
+from gdbprof.engines.single_tick import SingleTickEngine
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.snapshots import Ended, Fatal, Moment, Note, Snapshot, Started, Tick
+from gdbprof.model.snapshots import Fatal, Note, Snapshot
 from gdbprof.targets.core import Core
-from gdbprof.targets.reader import TargetReader
 
 _WHOLE_CORE = "Make a whole one, with `ulimit -c unlimited` and enough space."
-_MOMENT = Moment(0, 0.0)
 
 
 class CoreFile(NamedTuple):
@@ -25,20 +22,15 @@ class CoreFile(NamedTuple):
     root: str = ""  # a folder that stands for the process's `/`
 
 
-class CoreEngine:
-    name, why = "core", ""
+class CoreEngine(SingleTickEngine):
+    name = "core"
     stops_threads = False
-    command: StartedCommand | None = None
 
     def __init__(self, file: CoreFile, options: SamplingOptions) -> None:
         self._path = file.path
-        self._finder = InterpreterFinder(options.builds)
         self._core = Core(*file)
-        self._reader = TargetReader(self._core, self._finder, options.copy)
+        super().__init__(self._core, options)
         self._core.known_thread_pointers = self._reader.thread_pointers
-        self._messages: deque[Message] = deque()
-        self.arch = self._core.arch
-        self.is_native = options.copy.native
 
     def begin(self, on_image: OnImage) -> None:
         core = self._core
@@ -47,27 +39,14 @@ class CoreEngine:
         on_image(image := self._reader.image(), core)
         snapshots = list(map(self._snapshot, core.thread_ids()))
         notes = map(Note, self._notes(missing, snapshots))
-        tick = Tick(_MOMENT, 0, [image, *snapshots, *notes, *self._fatal()], [])
-        self._messages += Started(core.pid, 0.0), tick, Ended(0.0, True, None)
-
-    def get(self, timeout: float) -> Message:
-        return self._messages.popleft()
-
-    def waiting(self) -> list[Message]:
-        return []
-
-    def tell(self, wish: Wish) -> None:
-        """There is nothing to stop."""
+        self._yield([image, *snapshots, *notes, *self._fatal()], has_target_ended=True)
 
     def close(self) -> None:
         self._core.close()
 
     def _snapshot(self, tid: int) -> Snapshot:
-        core, reader = self._core, self._reader
-        reader.prepare(tid)
-        snapshot = reader.decode(tid, reader.copy(core.context(tid)))
-        name = snapshot.name or core.thread_info(tid).name
-        return snapshot._replace(name=name, moments=(_MOMENT,))
+        self._reader.prepare(tid)
+        return self._decode(tid, self._reader.copy(self._core.context(tid)))
 
     def _require_interpreter(self, missing: list[str]) -> None:
         found, path = self._reader.find_interpreter(), self._path

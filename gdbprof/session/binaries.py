@@ -84,7 +84,7 @@ class Binaries:
         if elf.arch.name not in self._resolvers:
             resolver = self._resolvers[elf.arch.name] = Resolver(elf.arch, self._options.gdb)
             self._held.callback(resolver.close)
-            resolver.start()
+            resolver.gdb.start()
         return self._resolvers[elf.arch.name]
 
     @cached_property

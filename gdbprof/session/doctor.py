@@ -110,10 +110,10 @@ def _problem(subject: str, error: GdbprofError) -> Finding:
 def _gdb(arch: Architecture, options: Options) -> Finding:
     try:
         with contextlib.closing(Resolver(arch, options.gdb)) as resolver:
-            resolver.start()
+            resolver.gdb.start()
     except GdbprofError as error:
         return _problem("gdb", error)
-    path, (major, minor) = executable.find(options.gdb), resolver.version
+    path, (major, minor) = executable.find(options.gdb), resolver.gdb.version
     return Finding(Severity.OK, "gdb", f"{path} is gdb {major}.{minor}, and its Python works.")
 
 

@@ -143,8 +143,8 @@ class Pipeline:
 
     def _start_gdb(self) -> None:
         if self._own_libraries:
-            self._own_libraries.resolver.use(self.engine.arch)
-            self._own_libraries.resolver.start()
+            self._own_libraries.resolver.gdb.use(self.engine.arch)
+            self._own_libraries.resolver.gdb.start()
 
     def close(self) -> None:
         self._held.close()
@@ -211,7 +211,7 @@ class Pipeline:
 
     @property
     def _is_abandoned(self) -> bool:
-        return self.resolver is not None and self.resolver.is_abandoned
+        return self.resolver is not None and self.resolver.gdb.is_abandoned
 
     def threads(self) -> Iterator[tuple[Thread, Status]]:
         """All that there are now, sampled or not, as the kernel names them. For any thread."""
@@ -226,7 +226,7 @@ class Pipeline:
         """Open the image's files. This asks gdb nothing, so any thread may do it."""
         pid, code = image.process.pid, None
         if self._libraries:
-            self._libraries.resolver.use(self.engine.arch)
+            self._libraries.resolver.gdb.use(self.engine.arch)
             if len(self._earlier) > _MAX_EARLIER:
                 self._earlier.clear()
             code = self._libraries.address_space(image.mappings, target, self._earlier.get(pid))

@@ -177,7 +177,7 @@ class Session:
         """Stop, and wait for gdb no longer: samples that it has not seen get Python frames only."""
         self.stop()
         if self._pipeline.resolver:
-            self._pipeline.resolver.is_abandoned = True
+            self._pipeline.resolver.gdb.is_abandoned = True
 
     def stop_at(self, moment: float) -> None:
         """Later samples do not count. `moment` is by the monotonic clock."""
@@ -204,7 +204,7 @@ class Session:
             region.begin = time.monotonic() - self._epoch
             self.on_begin()
         if pipeline.resolver:
-            pipeline.resolver.while_waiting = commit_if_due
+            pipeline.resolver.gdb.while_waiting = commit_if_due
         try:
             for tick in pipeline.ticks(COMMIT_INTERVAL / 4):
                 if tick:
@@ -263,7 +263,7 @@ class Session:
         exit_code = ended.exit_code
         if self.command and self.command.wait(5.0 if ended.target_has_ended else 0):
             exit_code = self.command.exit_code if self.command.exit_code is not None else exit_code
-        if resolver and resolver.replacements:
+        if resolver and resolver.gdb.replacements:
             notes["gdb was lost and replaced."] = None
         if not self._recorder.has_seen_python:
             notes["No Python interpreter was seen, so all frames are native."] = None

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from gdbprof.arch import Architecture
 from gdbprof.derivation.rules import Deriver
-from gdbprof.gdb.resolver import Unanswered
+from gdbprof.gdb.symbol_gdb import Unanswered
 from gdbprof.model.frames import CodeLocation, Evidence, Frame, Kind, Reason, clean_text
 from gdbprof.model.log import ignored
 from gdbprof.model.mappings import Mapping

@@ -15,8 +15,9 @@ from gdbprof.elf.copies import without_dwarf
 from gdbprof.elf.debug_files import mini_debug_info, open_with_debug_file
 from gdbprof.elf.symbol_index import SymbolIndex
 from gdbprof.elf.unwind_index import UnwindIndex
-from gdbprof.gdb.resolver import Binary, Call, Resolver, Unanswered
+from gdbprof.gdb.resolver import Call, Resolver
 from gdbprof.gdb.stub import LOW_BITS, FrameState
+from gdbprof.gdb.symbol_gdb import Binary, Unanswered
 from gdbprof.model.frames import SIGNAL_HANDLER, CodeLocation, Frame, Kind, Reason, Role, clean_text
 from gdbprof.model.log import ignored
 from gdbprof.model.mappings import VDSO

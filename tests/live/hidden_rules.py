@@ -8,7 +8,8 @@ from gdbprof.derivation.tracking import distance
 from gdbprof.elf.file import open_elf, open_regular
 from gdbprof.elf.symbol_index import SymbolIndex
 from gdbprof.elf.unwind_index import UnwindIndex
-from gdbprof.gdb.resolver import Binary, Resolver
+from gdbprof.gdb.resolver import Resolver
+from gdbprof.gdb.symbol_gdb import Binary
 from gdbprof.model.instructions import Flow
 from gdbprof.model.rules import Formula
 from gdbprof.symbols.machine_code import MachineCode

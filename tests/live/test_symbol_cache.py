@@ -9,7 +9,8 @@ import pytest
 
 from gdbprof.elf.copies import only_unwind_data
 from gdbprof.elf.file import open_elf, open_regular
-from gdbprof.gdb.resolver import Binary, Resolver
+from gdbprof.gdb.resolver import Resolver
+from gdbprof.gdb.symbol_gdb import Binary
 from gdbprof.linux import cache
 from tests.live import machine
 
@@ -25,7 +26,7 @@ def ask(path, name="c_middle", count=1):
         start = elf.find_symbols(name)[name].address
         with contextlib.closing(Resolver(elf.arch, "gdb", cache=True)) as resolver:
             answers = [resolver.describe(Binary(elf, None), start + n) for n in range(count)]
-            return answers, resolver.version != (0, 0)
+            return answers, resolver.gdb.version != (0, 0)
 
 
 def test_a_second_run_needs_no_gdb_for_what_the_first_asked(layers):

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gdbprof.builds.interpreter import InterpreterFinder, NoLayout
+from gdbprof.builds.interpreter import NoLayout
 from gdbprof.engines.attached.stops import PagedCopier, context_of
-from gdbprof.engines.engine import Message, OnImage, SamplingOptions, Wish
-from gdbprof.engines.launch import StartedCommand
+from gdbprof.engines.engine import OnImage, SamplingOptions
 from gdbprof.engines.sampler import Request
+from gdbprof.engines.single_tick import SingleTickEngine
 from gdbprof.gdb.link import GdbMemory, GdbThread, Link
-from gdbprof.model.snapshots import Ended, Event, Moment, Note, Snapshot, Started, Tick
+from gdbprof.model.snapshots import Event, Note, Snapshot
 from gdbprof.targets.linux_process import LinuxProcess
 from gdbprof.targets.live import LiveProcess
-from gdbprof.targets.reader import TargetReader
 from gdbprof.targets.remote import RemoteProcess
-
-_MOMENT = Moment(0, 0.0)
 
 
 class Held(NamedTuple):
@@ -29,10 +25,9 @@ class Held(NamedTuple):
     on_copied: Callable[[], object] = tuple  # gdb may let go then
 
 
-class HeldEngine:
-    name, why = "gdb", ""
+class HeldEngine(SingleTickEngine):
+    name = "gdb"
     stops_threads = True
-    command: StartedCommand | None = None
 
     def __init__(self, held: Held, options: SamplingOptions) -> None:
         pid = held.threads[0].pid
@@ -43,12 +38,8 @@ class HeldEngine:
             self._process = LiveProcess(pid)
             self._process.memory.behind = GdbMemory(held.link, pid)
         self._held = held
-        self._finder = InterpreterFinder(options.builds)
-        self._reader = TargetReader(self._process, self._finder, options.copy)
+        super().__init__(self._process, options)
         self._process.known_thread_pointers = self._reader.thread_pointers
-        self._messages: deque[Message] = deque()
-        self.arch = self._process.arch
-        self.is_native = options.copy.native
 
     def begin(self, on_image: OnImage) -> None:
         process, reader = self._process, self._reader
@@ -61,17 +52,7 @@ class HeldEngine:
         events += (Note(note) for snapshot in snapshots for note in snapshot.notes)
         if found and not found.runtime:
             events.append(Note(str(NoLayout(found.build, self._finder.layout))))
-        tick = Tick(_MOMENT, 0, events, [])
-        self._messages += Started(process.pid, 0.0), tick, Ended(0.0, False, None)
-
-    def get(self, timeout: float) -> Message:
-        return self._messages.popleft()
-
-    def waiting(self) -> list[Message]:
-        return []
-
-    def tell(self, wish: Wish) -> None:
-        """There is nothing to stop."""
+        self._yield(events, has_target_ended=False)
 
     def close(self) -> None:
         self._process.close()
@@ -81,6 +62,4 @@ class HeldEngine:
         *_, kernel = self._held.link.registers(thread.number, process.arch)
         context = context_of(process, tid, kernel)
         reader.prepare(tid)
-        snapshot = reader.decode(tid, PagedCopier().copy(Request(reader, tid, []), context))
-        name = snapshot.name or process.thread_info(tid).name
-        return snapshot._replace(name=name, moments=(_MOMENT,))
+        return self._decode(tid, PagedCopier().copy(Request(reader, tid, []), context))
