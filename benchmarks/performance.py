@@ -1,17 +1,20 @@
 """What gdbprof costs, beside `py-spy record --native`. docs/evidence.md has the results.
 
     python -m benchmarks.performance [pause] [slowdown] [start] [rate] [attached]
-                                     [scientific=MINUTES]
+                                     [staying] [labels] [group] [scientific=MINUTES]
 
 It wants an otherwise idle machine.
 """
 
+import json
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
 import time
+import timeit
 from pathlib import Path
 
 import gdbprof
@@ -129,6 +132,41 @@ def attached(output):
         print(f"{threads} threads, {way}: {kept:.1%} of ticks, {pause:.1f} ms", flush=True)
 
 
+def staying(output):
+    """What `--on-crash` adds to each signal and each new thread."""
+    setup = "import signal, threading; signal.signal(signal.SIGUSR1, lambda *_: None)"
+    events = {
+        "a signal": "signal.raise_signal(signal.SIGUSR1)",
+        "a thread": "each = threading.Thread(); each.start(); each.join()",
+    }
+    watching = targets.PROFILERS["gdbprof"], "record", "--on-crash", "-o", output, "--"
+    for name, event in events.items():
+        for way, prefix in ("alone", ()), ("with --on-crash", watching):
+            command = *prefix, sys.executable, "-m", "timeit", "-s", setup, event
+            done = subprocess.run(command, capture_output=True, text=True, check=True)
+            print(f"{name}, {way}: {done.stdout.splitlines()[0]}", flush=True)
+
+
+def labels(output):
+    block = "with gdbprof.label(request='/users'): pass"
+    runs = timeit.repeat(block, "import gdbprof", number=200_000, repeat=15)
+    print(f"microseconds for a labelled block: {spread([run * 5 for run in runs])}")
+
+
+def group(output, ranks=10_000):
+    with program(WORKLOADS, "nested", 4, 10) as target:
+        command = targets.PROFILERS["gdbprof"], "dump", "--json", "-p", str(target.pid)
+        dump = json.loads(subprocess.check_output(command))
+    with output.open("w") as out:
+        for rank in range(ranks):
+            threads = [thread | {"rank": rank} for thread in dump["threads"]]
+            print(json.dumps(dump | {"host": f"node{rank}", "threads": threads}), file=out)
+    began = time.monotonic()
+    subprocess.run([command[0], "group", output], stdout=subprocess.DEVNULL, check=True)
+    seconds, megabytes = time.monotonic() - began, output.stat().st_size / 1e6
+    print(f"{ranks} ranks of 4 threads, {megabytes:.0f} MB: {seconds:.1f} s")
+
+
 def scientific(output, minutes="10"):
     python = machine.python("3.11")
     site = machine.packages(python, "numpy", "scipy", "pandas")
@@ -160,7 +198,8 @@ def scientific(output, minutes="10"):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (pause, slowdown, start, rate, attached, scientific)}
+    every = pause, slowdown, start, rate, attached, staying, labels, group, scientific
+    parts = {part.__name__: part for part in every}
     with tempfile.TemporaryDirectory() as folder:
         for word in sys.argv[1:] or parts:
             name, *arguments = word.split("=")

@@ -12,10 +12,10 @@ import contextlib
 import ctypes
 import errno
 import os
+import signal
 import struct
 import threading
 import time
-from signal import SIGTRAP
 from typing import NamedTuple
 
 from gdbprof.arch import Architecture
@@ -69,7 +69,10 @@ class Interrupter:
     def seize(self, pid: int, tid: int) -> int:
         """This does not stop it. Returns the number of an error, or zero."""
         if tid != pid and not self._reaper.ident:  # an exec itself reaps the first thread
+            # A SIGCHLD that it took would run the probe's handler in the midst of a copy.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             self._reaper.start()
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._seizing = pid
         failure = _blocking_ptrace(_SEIZE, tid, 0, self._options) and ctypes.get_errno()
         self._seizing = 0
@@ -113,7 +116,8 @@ def next_stop(tid: int = 0) -> Stop | int | None:
         return None
     if event.si_code == os.CLD_TRAPPED:
         is_event, number = divmod(event.si_status, 256)
-        return Stop(event.si_pid, 0 if is_event else number, is_event > 0 and number != SIGTRAP)
+        is_job_stop = is_event > 0 and number != signal.SIGTRAP
+        return Stop(event.si_pid, 0 if is_event else number, is_job_stop)
     with contextlib.suppress(ChildProcessError):  # the reaper was quicker
         os.waitid(os.P_PID, event.si_pid, _EVENTS)  # hands the zombie on to its real parent
     return event.si_pid

@@ -27,7 +27,6 @@ _DUMPING_CORE = {
     *(signal.SIGQUIT, signal.SIGILL, signal.SIGTRAP, signal.SIGABRT, signal.SIGBUS),
     *(signal.SIGFPE, signal.SIGSEGV, signal.SIGSYS, signal.SIGXCPU, signal.SIGXFSZ),
 }
-_TRIES = 3
 _STOPPING = 1.0  # seconds for the threads that run
 _MAX_POINTEES, _POINTEE, _SEARCHED = 2000, 256, 64 << 10  # the last two in bytes
 _log = logging.getLogger(__name__)
@@ -92,9 +91,8 @@ class CrashWatch:
                 if not process.threads[tid].sleep_line():  # a sleeper is left to lie
                     self.interrupter.interrupt(process.pid, tid)
         for tid in first, *others:
-            copies = (self._copy(reader, tid, tid == first, deadline) for _ in range(_TRIES))
             with ignored(OSError):  # it has ended
-                snapshot = next(filter(None, copies), None) or _uncopied(reader, tid)
+                snapshot = self._copy(reader, tid, tid == first, deadline) or _uncopied(reader, tid)
                 yield snapshot._replace(name=snapshot.name or process.thread_info(tid).name)
 
     def _copy(
