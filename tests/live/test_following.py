@@ -162,7 +162,7 @@ def test_threads_and_processes_that_vanish_are_no_errors(start, record):
     for stack in profile.stacks_with("churn"):
         assert stack.holds("<module>", "churn") or not stack.is_exact
     assert len({stack.sample.thread.tid for stack in profile.stacks}) > 5
-    assert profile.facts.notes == ()
+    assert [note for note in profile.facts.notes if "slept over" not in note] == []
 
 
 def test_a_crash_is_noted_and_becomes_the_exit_status(run, tmp_path):

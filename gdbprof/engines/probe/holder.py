@@ -46,7 +46,7 @@ from gdbprof.engines.sampler import (
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.samples import State, Status
-from gdbprof.model.snapshots import Event
+from gdbprof.model.snapshots import Event, Note
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import TargetReader
 
@@ -55,6 +55,11 @@ _PROMPT = 0.0003  # seconds in which a preempted thread comes to its stop
 _POLLING = 0.0003  # seconds, in each round, for a thread to go to sleep again
 _COUNTING, _COUNTING_ROUNDS = 0.002, 5  # likewise, while it must be a certain sleep
 _CLOCK_ERROR = 0.00003  # seconds between the times of two CPUs
+_RESTLESS = 2.0  # seconds of it before the warning
+_SHORT_SLEEPS = Note(
+    "A thread slept over 1,000 times a second. Sampling disturbs sleeps that short, so the shares"
+    " of its lines may be off by more than their ranges say."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -66,7 +71,8 @@ class ProbeHolder:
         tell: Callable[[Event], None],
         crashes: CrashWatch | None = None,
     ) -> None:
-        self._options = options
+        self._options, self._tell = options, tell
+        self._has_warned = False
         self._copier = Copier()
         self._events = PerfEvents(host_architecture(), options.kernel) if means.perf else None
         self._stopper = Stopper(self._copier, tell, crashes) if means.ptrace or crashes else None
@@ -180,6 +186,9 @@ class ProbeHolder:
                 watch = self._watches.get(thread) or self._watches.setdefault(thread, ThreadWatch())
                 watch.count_sleeps(thread)
                 watch.update(thread, time.monotonic())
+                if watch.restless > _RESTLESS and not self._has_warned:
+                    self._has_warned = True
+                    self._tell(_SHORT_SLEEPS)
                 yield Task(request, process, thread, watch)
 
     @contextlib.contextmanager

@@ -54,7 +54,8 @@ class ThreadWatch:
         self.lost = 0.0  # seconds for which the probe has lately had its CPU
         self._updated = self._ran_at = -math.inf
         self._used = self._waited = self._switches = 0
-        self._sleeps = self._sleeps_before_run = -1
+        self.restless = 0.0  # seconds in all in which it slept very often
+        self._sleeps = self._sleeps_before_run = self._sleeps_then = -1
 
     def update(self, thread: LiveThread, now: float) -> None:
         count = thread.run_count()
@@ -66,6 +67,8 @@ class ThreadWatch:
             self.load = (used - self._used) / 1e9 / span
             self.switch_rate = (switches - self._switches) / span
             self.competes = (waited - self._waited - self.lost * 1e9) / 1e9 / span > _COMPETING
+            self.restless += span if self._sleeps - self._sleeps_then > _OFTEN * span else 0
+            self._sleeps_then = self._sleeps
             self._used, self._waited, self._switches = used, waited, switches
             self._updated, self.lost = now, 0.0
 
