@@ -186,10 +186,11 @@ def example(name):
 
 
 def test_the_tutorial_finds_the_line_and_its_fix_passes_the_gate(shell):
-    before, source, _, after = manual("tutorial.md", "sh")[1:]
-    slow = example("visitors").replace("100_000", "50_000")
+    before, source, after = manual("tutorial.md", "sh")[1:]
+    slow = example("visitors").replace("100_000", "60_000")
     shell(before, visitors=slow)
-    shares = re.findall(r"([\d.]+)% .* \d+ +(\S.*)", shell(source).partition("def visitors")[2])
+    listing = shell(source).partition("def visitors")[2].partition("\n\n")[0]
+    shares = re.findall(r"([\d.]+)% .* \d+ +(\S.*)", listing)
     assert max(shares, key=lambda row: float(row[0]))[1].endswith("if user not in seen:")
     (change,) = manual("tutorial.md", "diff")
     old, new = (re.findall(f"^[{sign}](.*)", change, re.M) for sign in "-+")
