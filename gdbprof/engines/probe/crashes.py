@@ -43,13 +43,17 @@ class CrashWatch:
         self._seized: weakref.WeakSet[LiveThread] = weakref.WeakSet()
         self._crashed: weakref.WeakSet[TargetReader] = weakref.WeakSet()
 
+    def expect(self, reader: TargetReader) -> None:
+        """From now on a fatal signal waits until its process has been copied."""
+        self._readers[reader.target.pid] = reader
+
     def watch(self, reader: TargetReader, tid: int) -> None:
         """A thread that it starts is seized from its birth."""
         process = reader.target
         assert isinstance(process, LiveProcess)
         if (thread := process.threads.get(tid)) and thread not in self._seized:
             self._seized.add(thread)
-            self._readers[process.pid] = reader
+            self.expect(reader)
             self.interrupter.seize(process.pid, tid)
 
     def victim(self, stop: ptrace.Stop) -> TargetReader | None:

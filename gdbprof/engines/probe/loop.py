@@ -135,6 +135,7 @@ class _Loop:
     def _sample(self) -> None:
         ticker = self._ticker
         if self._crashes:
+            self._crashes.expect(self._processes.reader(self._target))
             self._update()
         while self._wait(min(ticker.due, ticker.end)) and (now := time.monotonic()) < ticker.end:
             if self._is_paused:

@@ -61,6 +61,9 @@ class ProcessSet:
     def pids(self) -> Collection[int]:
         return self._followed.keys()
 
+    def reader(self, pid: int) -> TargetReader:
+        return self._followed[pid].reader
+
     def threads(self) -> Iterator[tuple[TargetReader, int]]:
         for each in self._followed.values():
             for tid in () if each.is_foreign else each.process.threads:
