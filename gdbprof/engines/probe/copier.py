@@ -9,6 +9,7 @@ through its frames is made on the fetched pages.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
 import weakref
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ from gdbprof.targets.reader import ThreadCopy
 
 _FIRST_COPIES = 16  # of a process; until then it may unload libraries without our knowing
 _MEMORY = 5.0  # seconds for which a plan, and a page in it, outlast their last use
+_FEW_CHUNKS = 16
 _MAX_PAGES, _MAX_RUNS = 8192, 1024
 
 
@@ -37,6 +39,7 @@ class _Plan:
 
     def __init__(self) -> None:
         self.needed_at = time.monotonic()  # when the thread last got away
+        self.chunks: list[range] = []  # of a deep Python stack, for as long as they suffice
         self._used: dict[int, float] = {}
         self._set([])
 
@@ -94,14 +97,20 @@ class Copier:
         process = process_of(request)
         thread = process.located(request.tid)
         if not self._replayed and (fetched := self.fetch(process, thread)):
-            memory, pointer = process.memory, context.thread_pointer
-            extents = [_pages_of(chunk) for chunk in request.reader.frame_chunks(pointer)]
-            chunks = [(each.start, memory.read_some(each.start, len(each))) for each in extents]
+            plan, pointer = fetched.plan, context.thread_pointer
+            # Walking a deep stack's chunks takes long enough for another CPU to take the thread.
+            extents = plan.chunks or list(map(_pages_of, request.reader.frame_chunks(pointer)))
+            plan.chunks = extents if len(extents) > _FEW_CHUNKS else []
+            spans = b"".join(SPAN.pack(each.start, len(each)) for each in extents[:_MAX_RUNS])
+            content = process.memory.behind.gather(spans, sum(map(len, extents[:_MAX_RUNS])))
             if thread.run_count() != runs:
-                fetched.plan.needed_at = time.monotonic()
+                plan.needed_at = time.monotonic()
                 return None
-            with self.replaying(process, fetched._replace(chunks=chunks)):
-                return self.copy_still(request, context, runs)
+            with self.replaying(process, fetched._replace(chunks=_split(content, extents))):
+                copied = self.copy_still(request, context, runs)
+                if process.memory.misses:
+                    plan.chunks = []
+                return copied
         copied = self.copy_stopped(request, context)
         if thread.run_count() == runs:
             return copied
@@ -152,6 +161,13 @@ class Copier:
         process = process_of(request)
         copies = self._copies[process] = self._copies.get(process, 0) + 1
         return request.attempt > 1 or process.has_unloaded or copies <= _FIRST_COPIES
+
+
+def _split(content: bytes, extents: Sequence[range]) -> list[tuple[int, bytes]]:
+    """What was gathered ends early if a stretch has been unmapped."""
+    offsets = itertools.accumulate(map(len, extents), initial=0)
+    pieces = ((e.start, content[at : at + len(e)]) for e, at in zip(extents, offsets, strict=False))
+    return [piece for piece in pieces if piece[1]]
 
 
 def _words_of(copy: ThreadCopy) -> set[int]:
