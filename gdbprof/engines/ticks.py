@@ -89,10 +89,10 @@ class Ticker:
         self._owed = max(min(self._owed + ticks, limit), self._owed)
 
     def _overtaken(self, now: float) -> int:
-        """Skip the ticks that are a whole gap late. Catching up would sample one moment again."""
+        """Skip the ticks that are a period late. Catching up would favour what follows a delay."""
         late = min(now, self.end) - self.due
         ticks = math.ceil(late / self._period) if now >= self.end else int(late / self._period)
-        if ticks < (1 if now >= self.end else self.stride):
+        if ticks < 1:
             return 0
         self.due += ticks * self._period
         self._number += ticks

@@ -64,3 +64,17 @@ def test_a_long_stall_of_our_own_is_counted_and_not_laid_on_one_sample():
     assert ticker.finish(3600.0, 0) == 21
     assert ticker.take_missed() == pytest.approx(72_000, abs=3)
     assert 3600 <= ticker.due < 3600.1
+
+
+def test_samples_that_outlast_their_cpu_time_do_not_favour_what_comes_after():
+    weights = {True: 0, False: 0}
+    for seed in range(100):
+        chance = random.Random(seed)
+        ticker, now, phase = Ticker(200, 0, 6, chance=chance), 0, chance.random()
+        while (now := max(now, ticker.due)) < 6:
+            ticker.begin(now)
+            is_deep = (now + phase) % 0.5 < 0.25
+            took = chance.uniform(0.03, 0.1) if is_deep else 0.002
+            now += took
+            weights[is_deep] += ticker.finish(now, 0.7 * took)
+    assert weights[True] / sum(weights.values()) == pytest.approx(0.5, abs=0.012)
