@@ -268,8 +268,9 @@ class Session:
         if not self._recorder.has_seen_python:
             notes["No Python interpreter was seen, so all frames are native."] = None
         copied, self.failure = self._recorder.copied, ended.failure
-        # A program that lives for a tick or two may just have got away.
-        if not copied[True] and copied[False] > 2 * ended.target_has_ended:
+        # A program that has run for only a few ticks may just have got away.
+        few = max(2, self.facts.ticks // 2) * ended.target_has_ended
+        if not copied[True] and copied[False] > few:
             self.failure = self.failure or NothingCopied()
         if self.failure:
             notes[self.failure.problem] = None

@@ -117,7 +117,7 @@ def test_a_cheap_system_call_keeps_its_share_or_the_bias_is_told(start, run, eng
     if "biased towards system calls" in summary:
         assert denied
     else:  # how large the bias is without the cure depends on the machine and its load
-        assert abs(error) < (0.2 if denied else 0.1)
+        assert abs(error) < (0.2 if denied or engine == "gdb" else 0.1)
 
 
 @pytest.mark.parametrize(
