@@ -24,6 +24,7 @@ from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import ThreadCopy
 
 _FIRST_COPIES = 16  # of a process; until then it may unload libraries without our knowing
+_UNPINNED_ATTEMPTS = 2  # with many mappings; one change to them must not cost a long pause
 _MEMORY = 5.0  # seconds for which a plan, and a page in it, outlast their last use
 _FEW_CHUNKS = 16
 _MAX_PAGES, _MAX_RUNS = 8192, 1024
@@ -82,7 +83,7 @@ class Copier:
     def copy_stopped(self, request: Request, context: ThreadContext) -> Copied:
         process, is_pinned = process_of(request), False
         if self._may_swap_libraries(request):
-            if process.has_many_mappings and request.attempt == 1:
+            if process.has_many_mappings and request.attempt <= _UNPINNED_ATTEMPTS:
                 copy = request.reader.copy(context)
                 if process.still_maps(_words_of(copy)):
                     return Copied(request, copy, process.mappings, is_pinned=False)
