@@ -142,7 +142,8 @@ def test_more_libraries_than_descriptors(start, spawn, plugin, tmp_path, limit):
     spawn([*shell, *GDBPROF, "record", "-r", 100, "-o", "run.gdbprof", "-p", target.pid])
     stacks = wait_for_stacks(tmp_path / "run.gdbprof", "c_one", count=40).matching("c_one")
     assert all(stack.is_exact for stack in stacks)
-    assert len({stack.sample.stack[-1].library for stack in stacks} - {""}) == 2
+    frames = [frame for stack in stacks for frame in stack.sample.stack if frame.name == "c_one"]
+    assert len({frame.library for frame in frames}) == 2
 
 
 def test_libraries_that_are_gone_are_closed(start, spawn, plugin, tmp_path):
