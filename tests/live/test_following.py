@@ -57,6 +57,17 @@ def test_sampling_goes_on_after_exec(run, tmp_path, step, version, engine):
     assert profile.facts.exit_code == 7
 
 
+def test_an_exec_that_swallows_gdbs_interrupt_does_not_end_the_sampling(run, tmp_path):
+    names = "first", "second", "third", "fourth"
+    command = [word for name in names for word in stages(name, "slow-exec")]
+    command[-1:] = "exit", "7"
+    profiler, recording = run("--engine", "gdb", "--no-native", "--", *command)
+    for name in names:
+        wait_for_stacks(recording, name)
+        release(tmp_path, name)
+    assert profiler.wait() == 7
+
+
 SEIZE_DURING_EXEC = """
 import contextlib, os, sys
 from gdbprof.linux import ptrace

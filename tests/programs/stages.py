@@ -1,14 +1,17 @@
 """stages.py NAME STEP...: work in a function called NAME until a file `NAME.go` appears.
 
-Then take the step: `exit N`, `kill N`, `exec ARGV...`, `thread-exec ARGV...`, `run ARGV...`,
+Then take the step: `exit N`, `kill N`, `exec ARGV...` (or `slow-exec`, `thread-exec`, `run`),
 `daemon NAME`, or `children METHOD...`, each child working in a function named after its method.
 """
 
+import mmap
 import multiprocessing
 import os
 import subprocess
 import sys
 import threading
+
+kept = []
 
 
 def work(name):
@@ -35,6 +38,10 @@ def main(name, step, *words):
     elif step == "kill":
         os.kill(os.getpid(), int(words[0]))
     elif step == "exec":
+        os.execvp(words[0], words)
+    elif step == "slow-exec":  # the kernel takes milliseconds to unmap all these
+        flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+        kept.extend(mmap.mmap(-1, 4096, flags) for _ in range(10000))
         os.execvp(words[0], words)
     elif step == "thread-exec":
         threading.Thread(target=os.execvp, args=(words[0], words)).start()

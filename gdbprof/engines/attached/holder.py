@@ -50,6 +50,7 @@ _VISITS = 4  # to a CPU, before a thread that keeps moving is interrupted from a
 _SPIN = 0.002  # seconds for gdb to send one interrupt, while we keep the thread's CPU
 _SELDOM = 40  # wake-ups a second, beside the two that each of our stops causes
 _LATELY = 1.0  # seconds
+_REPEAT = 0.1  # seconds after which an interrupt that has stopped nothing is sent again
 _ATTACHING = 0.2  # seconds for the threads of a process to report their first stop
 _SLEEPERS_STOPPED = Note(
     "This system does not show where a thread sleeps, so gdb had to stop sleeping ones too. A call"
@@ -210,8 +211,8 @@ class GdbHolder:
                     stops.outcomes.append(
                         Uncopied(asked.request, Status(process.thread_info(tid).state))
                     )
-            elif process.program != asked.program:
-                stops.asked[tid] = asked._replace(program=process.program)
+            elif (now := time.monotonic()) > asked.sent + _REPEAT:
+                stops.asked[tid] = asked._replace(sent=now)
                 debugger.interrupt([asked.number])
 
     @contextlib.contextmanager
@@ -337,7 +338,7 @@ class GdbHolder:
                     is_held = look.doing in (Doing.RUNNING, Doing.WAITING)
                     waits = look.doing is Doing.WAITING
                     stops.asked[request.tid] = Asked(
-                        request, number, process.program, now, is_held, waits, is_near
+                        request, number, now, now, is_held, waits, is_near
                     )
                     numbers.append(number)
         self._debugger.interrupt(numbers, _SPIN * is_near)

@@ -28,8 +28,8 @@ _MAX_PAGES = 4096
 class Asked(NamedTuple):
     request: Request
     number: int  # gdb's, for the thread
-    program: int
     since: float
+    sent: float  # the latest interrupt
     was_running: bool  # when it was last looked at, on its own CPU
     waits_for_cpu: bool
     is_preempted: bool
