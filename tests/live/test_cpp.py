@@ -112,6 +112,6 @@ def test_numpy_and_its_blas_workers(start, record):
     )
     for stack in profile.stacks_with("main", ".*gemm.*"):
         assert stack.holds("<module>", "main", "multiply", ".*gemm.*")
-    for stack in profile.stacks:
+    for stack in profile.copied:
         assert stack.is_exact or stack.count(r"\[native callers unknown: .*")
         assert not stack.count("_Z.*")

@@ -82,12 +82,12 @@ def test_waiting_for_a_program_to_load_python(spawn, record, layers, late_host, 
     target = ready(spawn([late_host, SCRIPT, layers], env=environment))
 
     def load_once_sampled(profile):
-        if profile.stacks:
+        if profile.copied:
             target.stdin.close()
         return len(profile.matching("c_leaf")) > 10
 
     profile = record(target, load_once_sampled, wait=True, idle=True)
-    assert profile.stacks[0].holds("host_serve", ".*read.*")
+    assert profile.copied[0].holds("host_serve", ".*read.*")
     assert_sandwich(profile, "host_serve", *SANDWICH)
 
 

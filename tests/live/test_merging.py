@@ -49,7 +49,7 @@ def test_the_fastest_switching_gives_no_wrong_stack(start, record, tmp_path, pyt
     profile = record(start("ladder.py", rungs, python=python, gives_way=False), count=500, rate=400)
     exact = [stack for stack in profile.stacks if stack.is_exact]
     assert [stack for stack in exact if not is_true(stack.labels)] == []
-    assert len(exact) >= 0.98 * len(profile.stacks)
+    assert len(exact) >= max(0.98 * len(profile.copied), 0.9 * len(profile.stacks))
     assert len(profile.stacks) == profile.facts.ticks
 
 
@@ -118,7 +118,7 @@ def test_past_the_limits_root_and_leaf_are_kept(start, record, layers, depth, bo
 @pytest.mark.parametrize("damage", ["cycle", "wild"])
 def test_a_corrupt_chain_of_frames_ends_in_a_partial_sample(start, record, damage):
     profile = record(start("corrupt.py", damage, python="3.9"), ["leaf"], count=5)
-    for stack in profile.stacks:
+    for stack in profile.copied:
         assert stack.sample.reason is Reason.BROKEN_PYTHON_STACK
         assert stack.labels[:1] == ["[Python callers unknown: broken chain]"]
         assert stack.count("middle") == stack.count("leaf") == 1

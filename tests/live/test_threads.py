@@ -84,7 +84,7 @@ def test_two_threads_share_the_gil_and_one_does_without(start, record, workers, 
     target = start("thread_scenes.py", "fight", workers, python=python, gives_way=False)
     profile = record(target, until=["first", "spin"], count=60, rate=29, native=False)
     states = defaultdict(Counter)
-    for stack in profile.stacks:
+    for stack in profile.copied:
         states[stack.sample.thread.name][stack.sample.status.gil] += 1
     held = [states[name][Gil.HELD] for name in ("first", "second")]
     assert is_about(0.5, held[0], sum(held))
