@@ -8,9 +8,11 @@ from playwright.sync_api import expect
 from selenium import webdriver
 from selenium.webdriver.support.wait import WebDriverWait
 
+from gdbprof.analysis.charts import Chart, Series
 from gdbprof.cli.main import gdbprof
 from gdbprof.model.frames import marker
 from gdbprof.model.samples import Process, Thread, Trait
+from gdbprof.output.page import charts
 from tests.live import machine
 from tests.live.browsers import ROW, expect_samples, press, rendered, show
 from tests.recordings import ASLEEP, WORKER, Builder, c, py, recording_of
@@ -194,3 +196,27 @@ def test_diff_writes_a_page(page, tmp_path):
     page.locator("#boxes g", has_text=name).click()
     expect(page.locator("#reset")).to_be_visible()
     assert page.locator("img").count() == 0
+
+
+def test_a_chart_shares_the_time_axis_and_follows_the_process(page, tmp_path, monkeypatch):
+    series = [
+        Series("<b>heap", [0, 2, 4], [1e8, 3e8], pid=100),
+        Series("<b>heap", [0, 4], [2e8], pid=7),
+        Series("files", [0, 4], [5e7], pid=100),
+    ]
+    monkeypatch.setattr(charts, "_CHARTS", [lambda _: [Chart("Memory", "bytes", series)]])
+    with Builder(tmp_path / "run.gdbprof") as run:
+        run.add([py("main")], 80)
+        run.add([py("child")], 80, Thread(Process(7, "python child.py"), 7), tick=0)
+    show(page, run.path)
+    expect(page.locator(".chart .legend li")).to_have_text(["<b>heap", "files"])
+    page.hover(".chart canvas", position={"x": 1000, "y": 30})
+    expect(page.locator("#tooltip b")).to_have_text(["550 MB", "50 MB", "500 MB"])
+    page.mouse.down()
+    page.hover(".chart canvas", position={"x": 100, "y": 30})
+    page.mouse.up()
+    expect(page.locator("#range")).to_contain_text("0.00 s to 3.")
+    page.select_option("#process", label="7 python child.py")
+    expect(page.locator(".chart .legend li")).to_have_text(["<b>heap"])
+    page.hover(".chart canvas", position={"x": 1000, "y": 30})
+    expect(page.locator("#tooltip b")).to_have_text(["200 MB", "200 MB"])

@@ -60,6 +60,7 @@ class Page {
       model.count(filter);
       this.times = lineTimes(model);
       this.timeline.show(menus.lanes, Number(byId("thread").value), filter.range, menus.withOrigin);
+      for (const chart of this.timeline.charts) chart.show(menus.process ? menus.lanes.map((lane) => model.facts.lanes[lane]) : null);
       byId("range").hidden = !filter.range;
       byId("range").textContent = `${view.range.map((time) => seconds(time / 1000)).join(" to ")}  ×`;
       showFigures(model);

@@ -91,7 +91,6 @@ function describeRun({ facts, labels, doubtful }, timeline) {
     timeline.layerOfStatus.includes(LAYERS.indexOf(layer)),
   );
   const stalls = facts.stalls.length ? [["stall", counted(facts.stalls.length, "stall")]] : [];
-  const legend = (keys) => keys.map(([name, words]) => make("li", "", swatch(name), words));
   byId("flame-legend").append(...legend([...kinds, ...doubt]));
   byId("timeline-legend").append(...legend([...kinds, ...states, ...doubt, ...stalls, ["found", "Found"]]));
   byId("mine-legend").append(...legend(DOINGS));

@@ -23,6 +23,8 @@ function swatch(name) {
   return element;
 }
 
+const legend = (keys) => keys.map(([name, words]) => make("li", "", swatch(name), words));
+
 /** Wilson's 95% interval, from sums of weights and of their squares, as analysis/tables.py has it. */
 function interval(weight, squares, counts) {
   const z = 1.959964;

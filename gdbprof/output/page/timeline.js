@@ -17,13 +17,18 @@ class Timeline {
     );
     this.sortByLane();
     this.view = new Viewport(byId("timeline"), () => this.draw());
-    const { canvas, scroller } = this.view;
+    this.listenTo(this.view, (event) => this.explain(event));
+    this.view.scroller.addEventListener("keydown", (event) => this.press(event));
+    this.charts = model.facts.charts.map((chart) => new Chart(chart, this));
+  }
+
+  /** The charts' canvases lie above the timeline's, so no lane is ever found at their points. */
+  listenTo({ canvas }, explain) {
     canvas.addEventListener("pointerdown", (event) => this.grab(event));
-    canvas.addEventListener("pointermove", (event) => this.move(event));
+    canvas.addEventListener("pointermove", (event) => (this.grabbed ? this.drag(event) : explain(event)));
     canvas.addEventListener("pointerup", (event) => this.release(event));
     canvas.addEventListener("pointerleave", (event) => showTooltip(event));
     canvas.addEventListener("pointercancel", (event) => ((this.grabbed = null), showTooltip(event)));
-    scroller.addEventListener("keydown", (event) => this.press(event));
   }
 
   sortByLane() {
@@ -107,7 +112,8 @@ class Timeline {
     });
     pen.globalAlpha = 1;
     this.drawAxis(pen, width);
-    if (this.range) this.drawRange(pen, height);
+    if (this.range) this.drawRange(pen, AXIS, height);
+    for (const chart of this.charts) chart.draw();
   }
 
   stallsOf(lane) {
@@ -155,16 +161,16 @@ class Timeline {
     }
   }
 
-  drawRange(pen, height) {
+  drawRange(pen, top, height) {
     const [from, to] = this.range.map((time) => this.x(time));
     pen.globalAlpha = 0.7;
     pen.fillStyle = colour("card");
-    pen.fillRect(this.left, AXIS, from - this.left, height);
-    pen.fillRect(to, AXIS, this.x(this.model.end) - to, height);
+    pen.fillRect(this.left, top, from - this.left, height);
+    pen.fillRect(to, top, this.x(this.model.end) - to, height);
     pen.globalAlpha = 1;
     pen.strokeStyle = colour("accent");
     pen.lineWidth = 1.5;
-    pen.strokeRect(from, AXIS - 1, to - from, height - AXIS);
+    pen.strokeRect(from, top + 0.5, to - from, height - top - 1);
   }
 
   x(time) {
@@ -184,21 +190,23 @@ class Timeline {
     const { x, y } = this.view.point(event);
     if (x >= this.left) {
       this.grabbed = { x };
-      this.view.canvas.setPointerCapture(event.pointerId);
+      event.target.setPointerCapture(event.pointerId);
     } else if (this.laneAt(y) !== undefined) {
       this.onLane(this.laneAt(y) === this.picked ? -1 : this.laneAt(y));
     }
   }
 
-  move(event) {
+  drag(event) {
+    this.range = [this.timeAt(this.grabbed.x), this.timeAt(this.view.point(event).x)].sort((a, b) => a - b);
+    this.view.redraw();
+    showTooltip(event, this.range.map((time) => seconds(time / 1000)).join(" to "));
+  }
+
+  explain(event) {
     const { x, y } = this.view.point(event);
     const lane = this.laneAt(y);
     this.view.canvas.style.cursor = x < this.left ? "pointer" : "crosshair";
-    if (this.grabbed) {
-      this.range = [this.timeAt(this.grabbed.x), this.timeAt(x)].sort((a, b) => a - b);
-      this.view.redraw();
-      showTooltip(event, this.range.map((time) => seconds(time / 1000)).join(" to "));
-    } else if (lane === undefined) {
+    if (lane === undefined) {
       showTooltip(event);
     } else if (this.stallAt({ x, y })) {
       const { kind, length, where } = this.stallAt({ x, y });

@@ -30,14 +30,14 @@ from gdbprof.analysis.tables import library_of
 from gdbprof.model.frames import Kind
 from gdbprof.model.samples import Gil, Status, Trait, labels_of
 from gdbprof.output import remarks
-from gdbprof.output.page import my_lines
+from gdbprof.output.page import charts, my_lines
 from gdbprof.output.text import printable
 from gdbprof.recording.reader import Grade
 from gdbprof.stacks.reasons import ACCOUNTS
 
 MOST_TIMED = 2_000_000  # samples; of more, equal ones close in time are added up
 _TIME_STEPS = 300  # the slices of time that are then told apart
-_SCRIPTS = ("model", "flame", "timeline", "tables", "source", "menus", "controls")
+_SCRIPTS = ("model", "flame", "charts", "timeline", "tables", "source", "menus", "controls")
 _MOST_STALLS = 1000  # of one recording
 _LATEST = (1 << 31) - 1  # milliseconds
 
@@ -169,6 +169,8 @@ class _Page:
             "title": printable(lane.title),
             "process": printable(f"{source}{lane.process.pid} {lane.process.command}"),
             "origin": printable(source or f"{lane.process.pid}: "),
+            "pid": lane.process.pid,
+            "sources": [printable(lane.source)],
             "python": printable(lane.process.python),
             "period": part.unit,
             "suspended": lane.suspended,
@@ -229,6 +231,7 @@ class _Page:
             ],
             "mine": my_lines.describe(self._mine, list(filter(None, self._spots)), self._profile),
             "stalls": self._stalls,
+            "charts": charts.describe(self._profile, duration),
             "filters": [printable(words) for words in self._profile.filters],
             "byFirstLine": self._profile.display.function,
             "subject": self._selection.subject,
