@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gdbprof.embedded.permission import allow_attach
     from gdbprof.embedded.region import profile
     from gdbprof.engines.engine import Remote
+    from gdbprof.model.causes import Cause
     from gdbprof.model.dumps import Crash, Dump, ThreadDump
     from gdbprof.model.errors import GdbprofError
     from gdbprof.model.frames import Frame, Kind, Quality, Reason
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from gdbprof.model.waits import Cycle, Holder, Wait
 
 __all__ = [
+    "Cause",
     "Comparison",
     "Crash",
     "Cycle",
@@ -65,6 +67,7 @@ _HOMES = {
     "embedded.permission": "allow_attach",
     "embedded.region": "profile",
     "embedded.ipython": "load_ipython_extension",
+    "model.causes": "Cause",
     "model.errors": "GdbprofError",
     "model.frames": "Frame Kind Quality Reason",
     "model.samples": "Gil Process RunFacts Sample State Status Thread",

@@ -63,12 +63,15 @@ class Builder:
         pause=0.0005,
         evidence=None,
         traits=NO_TRAITS,
+        spans=(),
+        cause=None,
+        locks=(),
     ):
         """Add a sample at each of `count` ticks: from `tick` on, or else after the last one."""
         writer = self.writer
         native, python = evidence or (NativeStack(), PythonStack())
         merge = writer.merge_id(Merge(tuple(stack), quality, reason), native, python)
-        ids = writer.thread_id(thread), writer.status_id(status, traits), merge
+        ids = writer.thread_id(thread), writer.status_id(status, traits, spans, cause, locks), merge
         first = self.ticks if tick is None else tick
         for each in range(first, first + count):
             writer.add_sample(each / self.facts.rate, each, *ids, pause)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum, IntFlag
 from typing import NamedTuple
 
+from gdbprof.model.causes import Cause
 from gdbprof.model.frames import Frame, Quality, Reason
 
 
@@ -100,6 +101,7 @@ class Sample:
     pause: float  # seconds that the thread lost to this sample, stopped or preempted
     weight: float = 0.0  # seconds of the thread's or the task's time that it stands for
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    cause: Cause | None = None  # what it waited for, if that is known
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +128,7 @@ class RunFacts:
     children: int = 0  # Python processes of the target's that were not followed
     group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
     piece: int = 0  # the file's number in a run with --rotate, from 1
+    waits: bool = False  # what sleepers waited for was looked up
 
     @property
     def achieved_rate(self) -> float:

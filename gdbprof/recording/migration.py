@@ -18,9 +18,10 @@ _ADDED = {
         "evidence": "'unwind-data'",
         "traits": "0",
         "labels": "NULL",
-    }
+    },
+    3: {"cause": "0", "locks": "NULL"},
 }
-_ADDED_TABLES = {"sources": 2, "crashes": 2, "early_samples": 2}
+_ADDED_TABLES = {"sources": 2, "crashes": 2, "early_samples": 2, "causes": 3}
 _SPLIT = re.compile(r"\.part\.\d+| \[clone \.part\.\d+\]")
 
 

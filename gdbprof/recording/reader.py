@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from gdbprof.model import frames as data
+from gdbprof.model.causes import Cause
 from gdbprof.model.dumps import Crash, Dump, ThreadDump
 from gdbprof.model.frames import Frame, NativeStack, PythonStack, Quality, Reason
 from gdbprof.model.samples import (
@@ -84,8 +85,9 @@ def open_recording(
 ) -> RecordingReader:
     """Open a recording, which may still be growing. Use the result in a `with` statement.
 
-    With `redact`, commands are read without their arguments. Samples that still wait for their
-    native frames are read if nothing writes the file any more, or with `early`.
+    With `redact`, commands are read without their arguments, and waits without their peers and
+    paths. Samples that still wait for their native frames are read if nothing writes the file any
+    more, or with `early`.
     """
     database = Database(Path(path))
     try:
@@ -108,6 +110,9 @@ class RecordingReader:
         self.statuses: dict[int, Status] = {}
         self.traits: dict[int, Trait] = {}  # by the same ids
         self.spans: dict[int, Spans] = {}  # likewise
+        self.causes: dict[int, Cause | None] = {}  # likewise: what it waited for, if that is known
+        self.locks: dict[int, tuple[int, ...]] = {}  # likewise: the addresses of those it held
+        self._causes: dict[int, Cause] = {}
         self.version = database.version
         self._db = database
         self._texts = [""]
@@ -160,6 +165,9 @@ class RecordingReader:
         self._load(
             "statuses", "labels", self.spans, lambda row: validation.spans(*row), last_status
         )
+        self._load("causes", "kind, name, action, address, holder", self._causes, self._cause)
+        self._load("statuses", "cause", self.causes, self._cause_of_status, last_status)
+        self._load("statuses", "locks", self.locks, _locks, last_status)
         self._stacks_loaded = False
 
     @property
@@ -251,6 +259,7 @@ class RecordingReader:
                     pause / 1e6,
                     weight * unit,
                     labels_of(self.spans[status]),
+                    self.causes[status],
                 )
 
     def stack(self, stack_id: int) -> tuple[Frame, ...]:
@@ -364,6 +373,15 @@ class RecordingReader:
             raise ValueError("it refers to a process that does not exist")
         return Thread(self.processes[row[0]], validation.integer(row[1]), validation.text(row[2]))
 
+    def _cause(self, row: Row) -> Cause:
+        kind, name, action = map(validation.text, row[:3])
+        cause = Cause(kind, name, action, validation.address(row[3]), validation.integer(row[4]))
+        return cause.redacted() if self._redact else cause
+
+    def _cause_of_status(self, row: Row) -> Cause | None:
+        validation.check_ids([validation.integer(row[0])], 0, len(self._causes))
+        return self._causes.get(row[0])
+
     def _frame(self, row: Row) -> Frame:
         kind, name, file, line, first_line, library, full_name, inlined, plumbing = row
         return Frame(
@@ -414,6 +432,10 @@ def _status(row: Row) -> Status:
 
 def _traits(row: Row) -> Trait:
     return Trait(validation.integer(row[0]) & sum(Trait))
+
+
+def _locks(row: Row) -> tuple[int, ...]:
+    return () if row[0] is None else tuple(map(int, validation.text(row[0]).split()))
 
 
 def _source(row: Row) -> SourceFile:

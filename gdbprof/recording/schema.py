@@ -6,15 +6,17 @@ stack. Rows are only ever added, and only after the rows that they refer to. The
 """
 
 APPLICATION_ID = 0x47505246  # "GPRF"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SUFFIX = ".gdbprof"
 
 TABLES = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE processes (id INTEGER PRIMARY KEY, pid, command, parent, python, layout);
 CREATE TABLE threads (id INTEGER PRIMARY KEY, process, tid, name);
+CREATE TABLE causes (id INTEGER PRIMARY KEY, kind, name, action, address, holder);
 CREATE TABLE statuses (
-    id INTEGER PRIMARY KEY, state, syscall, gil, collecting, waits_for_cpu, traits, labels
+    id INTEGER PRIMARY KEY, state, syscall, gil, collecting, waits_for_cpu, traits, labels, cause,
+    locks
 );
 CREATE TABLE texts (id INTEGER PRIMARY KEY, text);
 CREATE TABLE frames (

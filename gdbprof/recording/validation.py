@@ -92,7 +92,7 @@ _FACT_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(["ticks", "missed", "cut_calls", "children", "piece"], (int,)),
     **dict.fromkeys(["host", "version", "engine"], (str,)),
     **dict.fromkeys(["rank", "exit_code"], (int, type(None))),
-    **dict.fromkeys(["idle", "native", "subprocesses", "tasks", "complete"], (bool,)),
+    **dict.fromkeys(["idle", "native", "subprocesses", "tasks", "complete", "waits"], (bool,)),
     **dict.fromkeys(["notes", "group_by"], (list,)),
 }
 

@@ -14,6 +14,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from gdbprof.model.causes import Cause
 from gdbprof.model.dumps import Crash
 from gdbprof.model.errors import CannotWrite
 from gdbprof.model.frames import CodeLocation, Frame, Merge, NativeStack, PythonStack, Reason
@@ -59,7 +60,7 @@ def _value(reason: Reason | None) -> str | None:
 class RecordingWriter:
     def __init__(self, path: Path, facts: RunFacts) -> None:
         self.path = path
-        names = "processes threads statuses texts frames stacks sites"
+        names = "processes threads causes statuses texts frames stacks sites"
         names += " native_stacks python_stacks verdicts merges sources crashes"
         self._tables = {name: _Table() for name in names.split()}
         self._frame_ids: dict[Frame, int] = {}
@@ -81,9 +82,20 @@ class RecordingWriter:
         process = self._tables["processes"].id(dataclasses.astuple(thread.process))
         return self._tables["threads"].id((process, thread.tid, thread.name))
 
-    def status_id(self, status: Status, traits: Trait = NO_TRAITS, spans: Spans = ()) -> int:
+    def status_id(
+        self,
+        status: Status,
+        traits: Trait = NO_TRAITS,
+        spans: Spans = (),
+        cause: Cause | None = None,
+        locks: tuple[int, ...] = (),
+    ) -> int:
+        """`cause` is what the thread waits for. `locks` are the addresses of those it holds."""
         row = status.state.value, status.syscall, status.gil.value, *status[3:], int(traits)
-        return self._tables["statuses"].id((*row, json.dumps(spans) if spans else None))
+        labels, held = json.dumps(spans) if spans else None, " ".join(map(str, locks)) or None
+        stored = cause and cause._replace(address=_signed(cause.address))
+        cause_id = self._tables["causes"].id(stored) if stored else 0
+        return self._tables["statuses"].id((*row, labels, cause_id, held))
 
     def add_source(self, source: SourceFile) -> None:
         """It replaces what was said of that file before."""
@@ -148,7 +160,9 @@ class RecordingWriter:
         statuses = {}
         for old, status in recording.statuses.items():
             spans = tuple(each._replace(began=each.began + later) for each in recording.spans[old])
-            statuses[old] = self.status_id(status, recording.traits[old], spans)
+            statuses[old] = self.status_id(
+                status, recording.traits[old], spans, recording.causes[old], recording.locks[old]
+            )
         for source in recording.sources().values():
             self.add_source(source)
         for thread, status_id, merge, crash in recording.crashed_threads():

@@ -9,7 +9,6 @@ from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
 from gdbprof.output.formats import FORMATS, render
 from gdbprof.recording.reader import open_recording
-from gdbprof.recording.schema import FORMAT_VERSION
 from gdbprof.stacks.plumbing import tidy_merge
 
 RECORDINGS = Path(__file__).with_name("recordings")
@@ -18,7 +17,7 @@ CONTENTS = {1: (19, "3.11.2"), 2: (22, "3.11.2")}
 CALLS = [("py_outer", 16), ("c_middle", 13), ("py_callback", 12), ("c_leaf", 9)]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", CONTENTS)
 def test_a_released_format_opens_whole(version, tmp_path):
     path = RECORDINGS / f"format-{version}.gdbprof"
     with open_recording(path) as recording:

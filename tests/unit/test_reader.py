@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
+from gdbprof.model.causes import Cause
 from gdbprof.model.dumps import Crash
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import (
@@ -31,6 +32,7 @@ from gdbprof.recording import writer
 from gdbprof.recording.reader import open_recording
 from tests.recordings import ASLEEP, MAIN, WORKER, Builder, c, mixed_run, py, raw_counts
 
+LOCK = Cause("Lock", "guard", address=2**63 + 16, holder=100)
 SITE = CodeLocation("/srv/ext.so", 0x1234, (c("outer"), c("inner", inlined=True)), Role.LOOP)
 EVIDENCE = (
     NativeStack((NativeFrame(SITE, 2**64 - 64, 2**64 - 16, (7, 2**63)),), Reason.TOO_DEEP, True),
@@ -51,7 +53,7 @@ def sound(tmp_path_factory):
     with Builder(path, notes=("a note",), subprocesses=True) as run:
         run.keep("/srv/app.py", "def main():\n")
         run.add([py("main"), c("spin")], 2, evidence=EVIDENCE)
-        run.add([py("main"), py("nap")], 1, WORKER, ASLEEP)
+        run.add([py("main"), py("nap")], 1, WORKER, ASLEEP, cause=LOCK, locks=(8,))
         run.writer.add_crashed_thread(1, 1, 1, Crash(100, 100, 11, "a cause", 16, "ret", "spin"))
         run.writer.add_sample(1.0, 20, 1, 1, 1, is_early=True)
     return path
@@ -152,12 +154,14 @@ def test_a_stack_stored_under_two_ids_is_added_up(path, monkeypatch):
     ("damage", "words"),
     [
         ("PRAGMA application_id = 1", "not a gdbprof recording"),
-        ("PRAGMA user_version = 3", "Upgrade gdbprof"),
+        ("PRAGMA user_version = 4", "Upgrade gdbprof"),
         ("UPDATE stacks SET parent = id", "does not come before"),
         ("UPDATE native_stacks SET parent = id", "does not come before"),
         ("UPDATE stacks SET frame = 99", "does not exist"),
         ("UPDATE samples SET merge = 99", "does not exist"),
         ("UPDATE samples SET thread = -1", "does not exist"),
+        ("UPDATE statuses SET cause = 99", "does not exist"),
+        ("UPDATE statuses SET locks = 'many'", "in `statuses`"),
         ("UPDATE frames SET name = -1", "does not exist"),
         ("UPDATE samples SET time = 'soon'", "not numbers"),
         ("UPDATE samples SET time = 0.5", "not numbers"),
