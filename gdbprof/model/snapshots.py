@@ -139,6 +139,17 @@ class CutCall(NamedTuple):
         return f"A stop made a call of {self.name} return early."
 
 
+class Handled(NamedTuple):
+    """A signal that could have ended a process, which handled or discarded it."""
+
+    tid: int
+    signal: int
+    code: int | None  # this and the address are as in `Fatal`
+    address: int
+    pc: int  # where it found the thread
+    sp: int
+
+
 class Fatal(NamedTuple):
     """A signal that ends a process."""
 
@@ -148,6 +159,7 @@ class Fatal(NamedTuple):
     code: int | None = None  # si_code: above zero for a fault, and else it was sent
     address: int = 0  # of a fault; or the pid of the sender
     snapshots: tuple[Snapshot, ...] = ()  # of all its threads, unless they come by themselves
+    handled: tuple[Handled, ...] | None = None  # each thread's latest, in order; a core cannot tell
 
 
 Event = Image | Snapshot | Gone | Note | CutCall | Fatal

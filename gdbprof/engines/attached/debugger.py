@@ -23,6 +23,7 @@ from gdbprof.engines.attached.watchdog import Watchdog
 from gdbprof.gdb import executable
 from gdbprof.gdb.link import Link
 from gdbprof.gdb.mi import CommandFailed, Gdb, GdbLost
+from gdbprof.linux import fatal_signals, proc
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import clean_text
 from gdbprof.model.log import ignored
@@ -48,6 +49,8 @@ _SETTINGS = (
 # With these gdb opens none of the target's files, so attaching and an exec take milliseconds.
 _WITHOUT_SYMBOLS = ("set auto-solib-add off", f"set sysroot {os.devnull}")
 _SWALLOWED = 0.02  # seconds after which one is taken for lost
+_FAULTS = [number.name for number in fatal_signals.REPEATED]
+_DYING = 2.0  # seconds in which a process that was let go at its fault is not attached to again
 _OWN_TRAPS = range(-128, 129)  # values of si_code; higher ones are events of ptrace's
 _VFORK_EVENT = 0x205
 _FIELD = re.compile(r'[,{]?([\w-]+)="([^"]*)"')
@@ -77,6 +80,8 @@ class Debugger:
         self._interrupted: set[int] = set()
         self._unresumed: set[int] = set()  # since gdb attached to them
         self._watchdog: Watchdog | None = None
+        self._is_remote = is_remote
+        self._dying_until: dict[int, float] = {}  # by pid
         self._patience = _PATIENCE
         script = resources.files("gdbprof.gdb_scripts").joinpath("serving.py").read_bytes()
         argv = [path, "-nx", "-q", *(word for line in _SAFETY for word in ("-iex", line))]
@@ -146,7 +151,10 @@ class Debugger:
         return pid in self._groups
 
     def attach(self, pid: int) -> None:
-        """Each of its threads comes to a stop. Raises CommandFailed."""
+        """Each of its threads comes to a stop. Raises CommandFailed or OSError."""
+        if time.monotonic() < self._dying_until.get(pid, 0):
+            raise ProcessLookupError(f"process {pid} is dying of a fault")
+        self._heed_faults_of(pid)
         self._watchdog = self._watchdog or Watchdog(self.gdb.pid)
         if not self._free_groups:
             self._mi("-add-inferior")
@@ -190,12 +198,43 @@ class Debugger:
             raise GdbprofError(
                 f"Cannot connect to {target}: {str(error).rstrip('.')}.{said}", remedy
             ) from None
+        self._heed_faults_of(threads[0].pid)
         self._unresumed |= {thread.number for thread in threads}
         reported = {stop.number for stop in self.stops}
         self.stops += (
             Stop(t.number, "") for t in threads if t.is_stopped and t.number not in reported
         )
         return threads[0].pid
+
+    def _status(self, pid: int) -> dict[str, str]:
+        path = f"/proc/{pid}/status"
+        text = self.link.remote_file(path) if self._is_remote else proc.read_file(path)
+        return dict(re.findall(r"^(\w+):\s*(.*)", text.decode(errors="replace"), re.M))
+
+    def _heed_faults_of(self, pid: int) -> None:
+        """A container's first process cannot die of a fault until gdb has let go of it."""
+        with ignored(OSError, LookupError):
+            if fatal_signals.inner_pid(self._status(pid)) == 1:
+                self._console(f"handle {' '.join(_FAULTS)} stop print pass")
+
+    def must_detach_to_die(self, pid: int, stop: Stop) -> bool:
+        """Has a container's first process stopped for a fault that should end it?
+
+        If so, that is taken as its exit code, since gdb will not be there to see it.
+        """
+        if stop.signal not in _FAULTS:
+            return False
+        number = signal.Signals[stop.signal]
+        with ignored(OSError, CommandFailed, LookupError, ValueError):
+            status = self._status(pid)
+            asked = f'-data-evaluate-expression --thread {stop.number} "$_siginfo.si_code"'
+            code = int(_fields(self._mi(asked))["value"])
+            is_first = fatal_signals.inner_pid(status) == 1
+            if is_first and fatal_signals.is_fatal(status, number, code):
+                self.exit_codes[pid] = -number
+                self._dying_until[pid] = time.monotonic() + _DYING
+                return True
+        return False
 
     def _check_processor(self) -> None:
         if self._unknown_processor:

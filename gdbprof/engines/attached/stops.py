@@ -105,6 +105,9 @@ class Stops:
             if stop.signal in JOB_SIGNALS:
                 self.on_job_stop(pid, stop.signal)
                 return
+            if self._debugger.must_detach_to_die(pid, stop):
+                self.on_stuck(pid)
+                return
             if process := self.processes.get(pid):
                 context = context_of(process, tid, kernel)
                 if not stop.signal and context.result == -errno.EINTR:

@@ -18,6 +18,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from gdbprof.linux import access, proc
+from gdbprof.linux.file_kinds import FileKind, kind_of
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import WORD, whole_words
@@ -225,7 +226,7 @@ class CallHistory:
         return is_young and self._current_status().get("NoNewPrivs") != "1"
 
     def _lost_privilege(self) -> bool:
-        program = os.stat(f"/proc/{self._process.pid}/exe")
+        program = kind_of(f"/proc/{self._process.pid}/exe")
         return not _is_capable() and bool(program.st_mode & (stat.S_ISUID | stat.S_ISGID))
 
     def _has_signal(self) -> bool:
@@ -252,8 +253,8 @@ class CallHistory:
             vector, count = struct.unpack("16xQQ", read_some(vector, 32).ljust(32, b"\0"))
         return sum(whole_words(read_some(vector, 2 * WORD * min(count, 1024)))[1::2])
 
-    def _file(self, fd: int) -> os.stat_result:
-        return os.stat(f"/proc/{self._thread.tid}/fd/{fd & 0xFFFFFFFF}")
+    def _file(self, fd: int) -> FileKind:
+        return kind_of(f"/proc/{self._thread.tid}/fd/{fd & 0xFFFFFFFF}")
 
     def _blocks(self, fd: int) -> bool:
         if fd < 0:  # better a false alarm than harm that goes untold

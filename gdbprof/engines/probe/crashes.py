@@ -1,33 +1,32 @@
 """Stay attached to every thread, and copy them all when a signal is about to end their process.
 
-A signal that the program handles is passed on at once: it may be no crash at all. If the handler
-raises it again, as faulthandler's does, the stack then still shows where the fault was.
+A signal that the program handles is passed on at once: it may be no crash at all. Its details are
+kept, because a handler that raises it again, as faulthandler's does, gives it others.
 """
 
 from __future__ import annotations
 
+import bisect
 import logging
-import signal
 import time
 import weakref
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 
+from gdbprof.arch import host_architecture
 from gdbprof.engines.sampler import Sampler
-from gdbprof.linux import proc, ptrace
+from gdbprof.linux import fatal_signals, proc, ptrace
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.frames import PythonStack, Reason
 from gdbprof.model.log import ignored
-from gdbprof.model.memory import PAGE, Memory, whole_words
+from gdbprof.model.memory import PAGE, WORD, Memory, whole_words
 from gdbprof.model.samples import State, Status
-from gdbprof.model.snapshots import Block, Fatal, NativeCopy, Snapshot, ThreadContext
+from gdbprof.model.snapshots import Block, Fatal, Handled, NativeCopy, Snapshot, ThreadContext
 from gdbprof.targets.live import LiveProcess
-from gdbprof.targets.reader import TargetReader
+from gdbprof.targets.reader import MAX_STACK, TargetReader
 
-_DUMPING_CORE = {
-    *(signal.SIGQUIT, signal.SIGILL, signal.SIGTRAP, signal.SIGABRT, signal.SIGBUS),
-    *(signal.SIGFPE, signal.SIGSEGV, signal.SIGSYS, signal.SIGXCPU, signal.SIGXFSZ),
-}
 _STOPPING = 1.0  # seconds for the threads that run
+_MAX_HANDLED, _MAX_HANDLING_THREADS = 4, 1024  # the first is for each thread
 _MAX_POINTEES, _POINTEE, _SEARCHED = 2000, 256, 64 << 10  # the last two in bytes
 _log = logging.getLogger(__name__)
 
@@ -42,6 +41,7 @@ class CrashWatch:
         )
         self._seized: weakref.WeakSet[LiveThread] = weakref.WeakSet()
         self._crashed: weakref.WeakSet[TargetReader] = weakref.WeakSet()
+        self._handled: dict[int, deque[Handled]] = {}  # by tid, the latest thread last
 
     def expect(self, reader: TargetReader) -> None:
         """From now on a fatal signal waits until its process has been copied."""
@@ -57,15 +57,29 @@ class CrashWatch:
             self.interrupter.seize(process.pid, tid)
 
     def victim(self, stop: ptrace.Stop) -> TargetReader | None:
-        """The process that this signal will end."""
-        if stop.signal in _DUMPING_CORE:
+        """The process that this signal will end, unless its crash has been reported."""
+        if stop.signal in fatal_signals.DUMPING_CORE:
             with ignored(OSError, LookupError):
-                status = proc.status(stop.tid)
-                survived = int(status["SigCgt"], 16) | int(status["SigIgn"], 16)
+                status, (code, _) = proc.status(stop.tid), ptrace.signal_details(stop.tid)
                 reader = self._readers[int(status["Tgid"])]
-                if not survived >> stop.signal - 1 & 1 and reader not in self._crashed:
-                    return reader
+                if fatal_signals.is_fatal(status, stop.signal, code):
+                    return None if reader in self._crashed else reader
         return None
+
+    def let_go(self, stop: ptrace.Stop) -> None:
+        """Resume a thread with its signal. It stays seized, unless that would keep it alive."""
+        is_in_the_way = False
+        try:
+            if stop.signal in fatal_signals.DUMPING_CORE:
+                with ignored(OSError, LookupError):
+                    status = proc.status(stop.tid)
+                    code, address = _details(stop.tid, status)
+                    if fatal_signals.is_fatal(status, stop.signal, code):
+                        is_in_the_way = fatal_signals.inner_pid(status) == 1
+                    else:
+                        self._remember(stop, code, address)
+        finally:
+            (ptrace.release if is_in_the_way else ptrace.resume)(stop)
 
     def report(self, reader: TargetReader, stop: ptrace.Stop) -> None:
         """While the thread is held. Whatever goes wrong here, the signal is still passed on."""
@@ -74,26 +88,41 @@ class CrashWatch:
         options, pid = reader.options, reader.target.pid
         reader.options = options._replace(extras=options.extras._replace(locals=self._with_locals))
         try:
-            fatal = Fatal(pid, stop.tid, stop.signal, *ptrace.signal_details(stop.tid))
+            fatal = Fatal(pid, stop.tid, stop.signal, *_details(stop.tid, proc.status(stop.tid)))
             snapshots = tuple(self._snapshots(reader, stop.tid))
+            handled = tuple(each for s in snapshots for each in self._handled.pop(s.tid, ()))
             self.sampler.announce(reader.image())
-            self.sampler.tell(fatal._replace(snapshots=snapshots))
+            self.sampler.tell(fatal._replace(snapshots=snapshots, handled=handled))
         except Exception:
             _log.exception("copying process %d at its crash failed", pid)
         finally:
             reader.options = options
 
+    def _remember(self, stop: ptrace.Stop, code: int | None, address: int) -> None:
+        arch = host_architecture()
+        if (kernel := ptrace.registers(stop.tid, arch)) is None:
+            return
+        pc, sp = (
+            kernel[arch.kernel_registers.index(arch.registers[n])] for n in (arch.pc, arch.sp)
+        )
+        own = self._handled.pop(stop.tid, None) or deque(maxlen=_MAX_HANDLED)
+        own.append(Handled(stop.tid, stop.signal, code, address, pc, sp))
+        self._handled[stop.tid] = own
+        if len(self._handled) > _MAX_HANDLING_THREADS:
+            del self._handled[next(iter(self._handled))]
+
     def _snapshots(self, reader: TargetReader, first: int) -> Iterator[Snapshot]:
-        process, deadline = reader.target, time.monotonic() + _STOPPING
+        process = reader.target
         assert isinstance(process, LiveProcess)
         process.update_threads()
         process.refresh()
-        reader.find_interpreter()
         others = [tid for tid in process.threads if tid != first]
         for tid in others:
             with ignored(OSError):
                 if not process.threads[tid].sleep_line():  # a sleeper is left to lie
                     self.interrupter.interrupt(process.pid, tid)
+        reader.find_interpreter()
+        deadline = time.monotonic() + _STOPPING
         for tid in first, *others:
             with ignored(OSError):  # it has ended
                 snapshot = self._copy(reader, tid, tid == first, deadline) or _uncopied(reader, tid)
@@ -108,10 +137,48 @@ class CrashWatch:
             if context := _context(process, tid, deadline):
                 reader.prepare(tid)
                 snapshot = reader.decode(tid, reader.copy(context))
-                if (native := snapshot.native) and (is_first or self._with_locals):
+                native, handled = snapshot.native, self._handled.get(tid, ())
+                if native and (is_first or handled):
+                    native = _with_overflowed_stack(native, process, context, handled)
+                if native and (is_first or handled or self._with_locals):
                     native = native._replace(pointees=_pointees(native, process.memory))
                 return snapshot._replace(native=native)
         return None
+
+
+def _details(tid: int, status: Mapping[str, str]) -> tuple[int | None, int]:
+    """Like `ptrace.signal_details`, but a signal from the process itself has our pid for it."""
+    code, address = ptrace.signal_details(tid)
+    is_own = code is not None and code <= 0 and address == fatal_signals.inner_pid(status)
+    return code, int(status["Tgid"]) if is_own else address
+
+
+def _with_overflowed_stack(
+    native: NativeCopy, process: LiveProcess, context: ThreadContext, handled: Sequence[Handled]
+) -> NativeCopy:
+    """Add the innermost part of the thread's own stack, if the usual copy has missed it.
+
+    That happens if a large frame has put the stack pointer far beyond the end of the stack, or if
+    a handler runs on an alternate stack while the thread's own is deeper than one copy.
+    """
+    own, memory, first = context.stack_range, process.memory, native.stacks[0]
+    now = context.registers[process.arch.sp] or 0
+    # A handler's frame on the stack holds the stack pointer at which its signal came.
+    saved = (each.sp for each in handled if each.sp.to_bytes(WORD, "little") in first.content)
+    for sp in (now, *saved) if own else ():
+        assert own
+        if any(0 <= sp - start < len(content) for start, content in native.stacks):
+            continue
+        if sp >= own.stop or (sp < own.start and memory.read_some(sp, 1)):
+            continue  # it is on some other stack
+        lowest = max(sp - process.arch.red_zone, own.start)
+        pages = range(lowest & -PAGE, own.stop, PAGE)
+        unreadable = bisect.bisect(pages, False, key=lambda page: bool(memory.read_some(page, 1)))
+        start = max(lowest, pages.start + unreadable * PAGE)
+        if content := memory.read_some(start, min(own.stop - start, MAX_STACK)):
+            stacks = (first,) * bool(first.content) + (Block(start, content),)
+            return native._replace(stacks=stacks, truncated=own.stop - start > MAX_STACK)
+    return native
 
 
 def _uncopied(reader: TargetReader, tid: int) -> Snapshot:

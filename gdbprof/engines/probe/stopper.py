@@ -146,7 +146,7 @@ class Stopper:
                     self._check_call(asked.request, context, stop, can_copy)
             finally:
                 held = time.monotonic() - self._clear_at  # it may take our CPU once released
-                (ptrace.resume if self._crashes else ptrace.release)(stop)
+                (self._crashes.let_go if self._crashes else ptrace.release)(stop)
             if asked and context:
                 asked.request.pause += held
                 with ignored(OSError):
