@@ -6,10 +6,11 @@ Samples are counted by merge, not by what is shown of them, so the display can c
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from gdbprof.analysis.display import Display, Label
+from gdbprof.analysis.display import Display, FileNames, Label
+from gdbprof.analysis.file_names import Files
 from gdbprof.analysis.profile import Part, Profile
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import add_weights, tabulate
@@ -54,6 +55,7 @@ class Activity:
         self._recent: Counter[int] = Counter()
         self._selection = selection
         self._views: dict[Display, tuple[Profile, Part]] = {}
+        self._files, self._file_names, self._frames_read = Files(), FileNames({}, {}), 0
         # The part of `samples` and of `_all` that lacks its native frames as yet.
         self._early: tuple[Counter[int], Counter[int]] = Counter(), Counter()
         self._samples_read = self._final_read = self._ticks_read = 0
@@ -66,6 +68,7 @@ class Activity:
         final = recording.sample_count - len(recording.early.times)
         if (ticks, final) == (self._ticks_read, self._final_read):
             return False
+        self._name_files()
         part = self._view(display)[1]
         self.samples, self._all = self.samples - self._early[0], self._all - self._early[1]
         self._early = Counter(), Counter()
@@ -117,8 +120,18 @@ class Activity:
             seen.thread, seen.status, seen.merge = thread, status, merge
             seen.statuses[status] += weight
 
+    def _name_files(self) -> None:
+        """A file that has just appeared may have the base name of one that is shown already."""
+        if self._frames_read == (count := len(self.recording.tree.frames)):
+            return
+        self._files.add(self.recording, self._frames_read)
+        self._frames_read = count
+        if (names := self._files.names()) != self._file_names:
+            self._file_names, self._views = names, {}
+
     def _view(self, display: Display) -> tuple[Profile, Part]:
         if display not in self._views:
-            profile = Profile([self.recording.path], display, self._selection)
-            self._views[display] = profile, Part(profile, self.recording, "")
+            named = replace(display, file_names=self._file_names)
+            profile = Profile([self.recording.path], named, self._selection)
+            self._views[display] = profile, Part(profile, self.recording, *profile.catalog.entries)
         return self._views[display]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gdbprof.analysis.display import Label
 from gdbprof.analysis.tables import function_of
 from gdbprof.analysis.tree import CallTree
-from gdbprof.model.frames import WAITING_FOR_CPU, Kind
+from gdbprof.model.frames import Kind
 
 
 def outermost_call(tree: CallTree, function: str) -> Callable[[int], int]:
@@ -87,5 +87,4 @@ def commonest_stack(tree: CallTree, counts: Counter[int]) -> tuple[Label, ...]:
 
 def _without_detail(tree: CallTree, node: int) -> list[Label]:
     labels = map(tree.labels.__getitem__, tree.path(node))
-    kept = (label for label in labels if label.name != WAITING_FOR_CPU.name)
-    return [function_of(label) if label.kind is Kind.NATIVE else label for label in kept]
+    return [function_of(label) if label.kind is Kind.NATIVE else label for label in labels]

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gdbprof.analysis.origins import is_nameless, is_system
 from gdbprof.model.frames import Frame, Kind, marker
+
+
+class FileNames(NamedTuple):
+    """The exceptions to `short_file` in one profile, by the paths that frames have."""
+
+    shown: dict[str, str]  # a longer name, for a file whose short name another file has too
+    same: dict[str, str]  # the first path of a file that has several
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +28,7 @@ class Display:
     full_filenames: bool = False
     native: bool = True
     interpreter_frames: bool = False
-    full_names: bool = False  # also undoes the folding of imports and of tasks' names
+    full_names: bool = False  # also undoes the folding of imports, forks and tasks' names
     hide: tuple[str, ...] = ()  # patterns for frames whose time goes to their callers
     root_at: str = ""  # a function at which stacks begin; others are left out
     callers: str = ""  # likewise, but they go on to its callers
@@ -34,6 +41,7 @@ class Display:
     source: bool = False  # with the text of those files
     redact: bool = False  # commands without their arguments
     stall: float = 0.1  # seconds; the shortest that is shown
+    file_names: FileNames | None = field(default=None, compare=False)  # a `Profile` fills it in
 
 
 class Label(NamedTuple):
@@ -96,6 +104,8 @@ def label_of(frame: Frame, display: Display) -> Label:
     if not display.full_filenames:
         file = file.rpartition("/")[2] if frame.kind is Kind.NATIVE else short_file(file)
         library = library.rpartition("/")[2]
+        if display.file_names:
+            file = display.file_names.shown.get(frame.file, file)
     line = frame.first_line if display.function else frame.line
     if display.nolineno or not file or line < 0:
         line = 0

@@ -14,7 +14,8 @@ _INSTALLED = re.compile(
     r"|/(?:[Cc]?[Pp]ython[-\w.]*)/Lib/"
 )
 _LAUNCHER = re.compile(r"/bin/[^/.]+$")  # as pip writes them
-_TYPED = re.compile(r"<(?:stdin|ipython-input-|python-input-)")
+# Typed at a prompt, or defined in a script and sent to a worker by cloudpickle.
+_TYPED = re.compile(r"<(?:stdin|ipython-input-|python-input-|dynamic-code)")
 _SYSTEM_LIBRARY = re.compile(
     r"/(?:usr/(?:local/)?)?(?:lib|lib64|bin|sbin)/|.*/(?:envs/[^/]+|\w*conda\w*|miniforge3?)/lib/"
 )

@@ -10,12 +10,13 @@ from __future__ import annotations
 from array import array
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
 from gdbprof.analysis.display import Display, Label, is_shown, label_of
+from gdbprof.analysis.forks import begins_worker, may_begin_worker
 from gdbprof.analysis.mine import Mine
 from gdbprof.analysis.origins import is_nameless, is_system
 from gdbprof.analysis.profile import Batch, Part, Profile
@@ -33,6 +34,7 @@ class Doing(IntEnum):
     NATIVE = 1
     WAITING = 2
     GIL = 3
+    CPU_WAIT = 4  # runnable, but without a CPU
 
 
 class Spot(NamedTuple):
@@ -50,6 +52,10 @@ class Function(NamedTuple):
     first_line: int
     name: str
     kind: Kind
+
+    def place(self, line: int) -> tuple[str, int, str]:
+        """Identifies a line. A name like `<dynamic-code>` may stand for many files."""
+        return self.file, line, self.name if self.file.startswith("<") else ""
 
 
 @dataclass(slots=True)
@@ -76,6 +82,7 @@ class MyLines:
         self.elsewhere = 0.0  # seconds in which threads ran that worked for none of these lines
         self.mine, self.selection = Mine(display.mine), selection
         self.names = Display(full_names=display.full_names)
+        self._same = display.file_names.same if display.file_names else {}
 
     @property
     def whole(self) -> float:
@@ -83,12 +90,12 @@ class MyLines:
 
     def lines(self) -> list[LineTime]:
         """The hottest first. For lines of C, `own` is part of that of a line of Python."""
-        found: dict[tuple[str, int], LineTime] = {}
+        found: dict[tuple[str, int, str], LineTime] = {}
         for spot, seconds in self.seconds.items():
             chain = []
             for label_id in self.tree.path(spot.node):
                 function, line = self.functions[label_id], self.tree.labels[label_id].line
-                chain.append(found.setdefault((function.file, line), LineTime(function, line)))
+                chain.append(found.setdefault(function.place(line), LineTime(function, line)))
             for each in {id(each): each for each in chain}.values():
                 each.total += seconds
             scripted = [each for each in chain if each.function.kind is not Kind.NATIVE]
@@ -106,6 +113,8 @@ class MyLines:
     def extended(self, node: int, frame: Frame) -> int:
         """A comprehension is part of the function that has it."""
         tree = self.tree
+        if frame.file in self._same:
+            frame = frame._replace(file=self._same[frame.file])
         function = Function(frame.file, frame.first_line, frame.name, frame.kind)
         if node and frame.name in _COMPREHENSIONS:
             outer = self.functions[tree.label_ids[node]]
@@ -124,15 +133,21 @@ class Spotter:
         parents, frame_ids, frames = self._recording.tree
         mine = {i for i, frame in frames.items() if lines.mine.has(frame)}
         scripted = {i for i in mine if frames[i].kind is not Kind.NATIVE}
+        entries = {i for i, frame in frames.items() if may_begin_worker(frame)}
         self._nodes = nodes = array("i", [0])
         for parent, frame_id in zip(parents[1:], frame_ids[1:], strict=True) if mine else ():
-            above = nodes[parent]
+            is_entry = frame_id in entries and begins_worker(self._recording.tree, len(nodes))
+            above = 0 if is_entry else nodes[parent]
             is_kept = frame_id in (mine if above else scripted)
             nodes.append(lines.extended(above, frames[frame_id]) if is_kept else above)
         self.has_lines = any(nodes)
         self._spot = cache(self._find_spot)
         self._yields = cache(self._is_yielding)
         self._native = cache(self._find_native)
+
+    def close(self) -> None:
+        """The caches refer back to it, and would keep the recording until a garbage collection."""
+        del self._spot, self._yields, self._native
 
     def spots(self, batch: Batch) -> Iterator[Spot | None]:
         """None for a sample that has none of the user's lines."""
@@ -186,6 +201,8 @@ class Spotter:
             doing = Doing.NATIVE
         else:
             doing, inside = Doing.PYTHON, ""
+        if status.waits_for_cpu and doing is not Doing.GIL:
+            doing = Doing.CPU_WAIT
         return Spot(node, doing, inside, len(workers) + is_running, is_taken)
 
     def _is_yielding(self, stack: int) -> bool:
@@ -218,10 +235,11 @@ class Spotter:
 
 
 def my_lines(profile: Profile) -> MyLines:
-    display = replace(profile.display, attribute_workers=False, group_by=())
-    lines = MyLines(display, profile.selection)
-    for part in Profile(profile.paths, display, profile.selection.in_any_state).parts():
+    whole = profile.variant(profile.selection.in_any_state, attribute_workers=False, group_by=())
+    lines = MyLines(whole.display, profile.selection)
+    for part in whole.parts():
         spotter = Spotter(lines, part)
         for batch in part.batches() if spotter.has_lines else ():
             spotter.add(batch)
+        spotter.close()
     return lines

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
+from gdbprof.analysis.coverage import Coverage, Ticks
 from gdbprof.analysis.display import Label
 from gdbprof.analysis.profile import Batch, Part, Profile
-from gdbprof.analysis.ranks import Rank, rank_of
+from gdbprof.analysis.ranks import Rank, joined, rank_of
 from gdbprof.analysis.tables import (
     Row,
     add_weights,
@@ -29,20 +32,25 @@ class Overview:
     rows: list[Row] = field(default_factory=list)
     squares: dict[Label, Row] = field(default_factory=dict)  # of the weights, for each row
     counts: dict[Label, Row] = field(default_factory=dict)  # of samples, likewise
+    cpu_waits: dict[Label, Row] = field(default_factory=dict)  # of weights without a CPU, likewise
     ranks: list[Rank] = field(default_factory=list)
     holders: Counter[int] = field(default_factory=Counter)  # for contention: nodes, not rows
     verdicts: Counter[Grade] = field(default_factory=Counter)
     holder_squares: Counter[int] = field(default_factory=Counter)
+    holder_cpu_waits: Counter[int] = field(default_factory=Counter)
     samples: int = 0
     weight: int = 0
     all_squares: int = 0
     seconds: float = 0.0
     spinning: Counter[str] = field(default_factory=Counter)  # the weight of each such marker
-    # Of all samples; statuses by weight:
+    # Of the samples in any state that pass the other filters; statuses by weight:
+    coverage: list[Coverage] = field(default_factory=list)  # for each recording
     statuses: Counter[Status] = field(default_factory=Counter)
     pauses: Counter[int] = field(default_factory=Counter)  # microseconds, without the zeros
+    # Of all samples:
+    all_statuses: Counter[Status] = field(default_factory=Counter)
 
-    def add(self, part: Part, batch: Batch, everything: Columns) -> None:
+    def add(self, part: Part, batch: Batch, scope: Columns, page: Columns | None = None) -> None:
         _, verdict_ids, verdicts = part.recording.merges
         self.samples += len(batch.nodes)
         self.weight += (weight := sum(batch.weights))
@@ -50,11 +58,8 @@ class Overview:
         self.seconds += weight * part.unit
         for verdict, count in Counter(map(verdict_ids.__getitem__, batch.merges)).items():
             self.verdicts[verdicts[verdict]] += count
-        statuses: Counter[int] = Counter()
-        add_weights(statuses, everything.statuses, everything.weights)
-        for status, count in statuses.items():
-            if Trait.BYSTANDER not in part.recording.traits[status]:
-                self.statuses[part.recording.statuses[status]] += count
+        self.statuses += (statuses := _statuses(part, scope))
+        self.all_statuses += statuses if page is None or page is scope else _statuses(part, page)
         running: Counter[tuple[int, int]] = Counter()
         if part.shown.spinning.has_runtimes:
             add_weights(running, zip(batch.merges, batch.statuses, strict=True), batch.weights)
@@ -62,7 +67,23 @@ class Overview:
             spin = part.shown.spinning.marker_for(part.recording.merges.stacks[merge])
             if spin and part.recording.statuses[status].state is State.RUNNING:
                 self.spinning[spin.name] += count
-        self.pauses.update(filter(None, everything.pauses))
+        self.pauses.update(filter(None, scope.pauses))
+
+    @property
+    def duration(self) -> float:
+        """The seconds of the longest run that lie in the selected range of time."""
+        return self._longest(lambda each: each.seconds)
+
+    @property
+    def unsampled(self) -> float:
+        """The seconds that no sample stands for, in the run that lacks the most."""
+        return self._longest(lambda each: each.unsampled)
+
+    def _longest(self, seconds: Callable[[Coverage], float]) -> float:
+        runs: dict[str, float] = {}
+        for each in self.coverage:
+            runs[each.run] = runs.get(each.run, 0.0) + seconds(each)
+        return max(runs.values(), default=0.0)
 
     def interval(self, weight: int, squares: int) -> tuple[float, float]:
         """The 95% interval of the share of some samples, from the sums of their weights."""
@@ -105,41 +126,68 @@ class Overview:
         return 0.0
 
 
+def _statuses(part: Part, samples: Columns) -> Counter[Status]:
+    ids, found = Counter[int](), Counter[Status]()
+    add_weights(ids, samples.statuses, samples.weights)
+    for status, weight in ids.items():
+        if Trait.BYSTANDER not in part.recording.traits[status]:
+            found[part.recording.statuses[status]] += weight
+    return found
+
+
+_latest: WeakKeyDictionary[Profile, Overview] = WeakKeyDictionary()
+
+
+def overview_of(profile: Profile) -> Overview:
+    """The latest survey of this profile, whatever its rows are. It saves reading it again."""
+    return _latest.get(profile) or survey(profile.variant())
+
+
 def survey(profile: Profile, by: str = "function") -> Overview:
     if by == "function" and profile.display.function:
         by = "line"  # lines are then first lines, which tell one `__init__` from another
-    overview = Overview()
-    weights, squares, counts = _Table(), _Table(), _Table()
+    overview = _latest[profile] = Overview()
+    counts, weights, squares, waits = tables = _Table(), _Table(), _Table(), _Table()
+    ranks: dict[str, Rank] = {}
     for part in profile.parts():
         overview.runs.append(part.facts)
         # Rows add up without a common tree. Only contention lists whole stacks.
         if not profile.selection.contention:
             profile.start_afresh()
-        samples: Counter[tuple[int, int]] = Counter()  # by node and weight
-        for batch, everything in part.batches_among_all():
-            overview.add(part, batch, everything)
-            samples.update(zip(batch.nodes, batch.weights, strict=True))
-        by_power = [_sum_powers(samples, power) for power in range(3)]
+        samples: Counter[tuple[int, int, bool]] = Counter()  # by node, weight and CPU wait
+        ticks = Ticks(part, profile.selection)
+        for batch, scope, page in part.batches_in_scope():
+            overview.add(part, batch, scope, page)
+            ticks.add(scope, page)
+            samples.update(zip(batch.nodes, batch.weights, part.cpu_waits(batch), strict=True))
+        overview.coverage.append(ticks.coverage())
+        sums = _sums(samples)
         if profile.selection.contention:
-            overview.holders.update(by_power[1])
-            overview.holder_squares.update(by_power[2])
+            overview.holders.update(sums[1])
+            overview.holder_squares.update(sums[2])
+            overview.holder_cpu_waits.update(sums[3])
             continue
-        rows = tabulate(profile.tree, by_power[1], by)
-        for table, nodes in zip((counts, weights, squares), by_power, strict=True):
-            table.add(rows if nodes == by_power[1] else tabulate(profile.tree, nodes, by))
-        worth = effective_samples(0, 0, by_power[1].total(), by_power[2].total())
-        if profile.display.ranks or not part.facts.piece:
-            overview.ranks.append(rank_of(part.name, part.facts, part.unit, worth, rows))
-    overview.rows = hottest_first(weights.rows.values())
-    overview.squares, overview.counts = squares.rows, counts.rows
+        rows = tabulate(profile.tree, sums[1], by)
+        for table, nodes in zip(tables, sums, strict=True):
+            if nodes:
+                table.add(rows if nodes == sums[1] else tabulate(profile.tree, nodes, by))
+        worth = effective_samples(0, 0, sums[1].total(), sums[2].total())
+        rank = rank_of(part.name, part.facts, part.unit, worth, rows)
+        ranks[part.name] = joined(ranks[part.name], rank) if part.name in ranks else rank
+    overview.rows, overview.ranks = hottest_first(weights.rows.values()), list(ranks.values())
+    overview.squares, overview.counts, overview.cpu_waits = squares.rows, counts.rows, waits.rows
     return overview
 
 
-def _sum_powers(samples: Counter[tuple[int, int]], power: int) -> Counter[int]:
-    """For each node, the sum of its samples' weights to that power."""
-    sums: Counter[int] = Counter()
-    for (node, weight), count in samples.items():
-        sums[node] += count * weight**power
+def _sums(samples: Counter[tuple[int, int, bool]]) -> list[Counter[int]]:
+    """For each node: its samples, their weights, the squares, and the weights without a CPU."""
+    counts, weights, squares, waits = sums = [Counter[int]() for _ in range(4)]
+    for (node, weight, waits_for_cpu), count in samples.items():
+        counts[node] += count
+        weights[node] += count * weight
+        squares[node] += count * weight**2
+        if waits_for_cpu:
+            waits[node] += count * weight
     return sums
 
 

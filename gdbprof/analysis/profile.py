@@ -10,12 +10,14 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gdbprof.analysis.callers import reshaper
+from gdbprof.analysis.catalog import Catalog, Entry
 from gdbprof.analysis.contention import Holders
 from gdbprof.analysis.display import Display, Label
 from gdbprof.analysis.lanes import Lane, Lanes
@@ -24,9 +26,9 @@ from gdbprof.analysis.selection import Selection, matches
 from gdbprof.analysis.shown import ShownStacks
 from gdbprof.analysis.tables import add_weights
 from gdbprof.analysis.tree import CallTree
-from gdbprof.model.frames import Kind
+from gdbprof.model.frames import WAITING_FOR_CPU, Kind
 from gdbprof.model.samples import State, Trait, labels_of
-from gdbprof.recording.reader import Columns, RecordingReader, open_recording
+from gdbprof.recording.reader import Columns, RecordingReader
 
 _WANTED, _UNWANTED = 1, 2
 _NO_HOLDER = Label(Kind.MARKER, "[GIL changing hands, or its holder not sampled]")
@@ -52,13 +54,25 @@ def _clock(unix_time: float) -> str:
 
 
 class Profile:
-    def __init__(self, paths: Sequence[Path], display: Display, selection: Selection) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        display: Display,
+        selection: Selection,
+        catalog: Catalog | None = None,
+    ) -> None:
         self.paths = paths
-        self.display = display
+        self.catalog = catalog or Catalog(paths, display.redact, selection.origin)
+        self.display = replace(display, file_names=display.file_names or self.catalog.file_names)
         self.selection = selection
         self.has_samples = False  # known once its parts have been read
         self.is_weighted = False  # likewise: some sample stands for more than one tick or task
         self.start_afresh()
+
+    def variant(self, selection: Selection | None = None, **display: Any) -> Profile:
+        """The same recordings with another selection, or with some fields of `display` changed."""
+        shown = replace(self.display, **display)
+        return Profile(self.paths, shown, selection or self.selection, self.catalog)
 
     def start_afresh(self) -> None:
         """Drop the tree. Between parts, this keeps memory to what one recording needs."""
@@ -69,10 +83,7 @@ class Profile:
     @property
     def title(self) -> str:
         """The command that was profiled."""
-        with open_recording(self.paths[0], self.display.redact) as recording:
-            first = recording.processes.get(1)
-            title = first.command if first and first.command else self.paths[0].stem
-        return title if len(self.paths) == 1 else f"{title} ({len(self.paths)} recordings)"
+        return self.catalog.title
 
     @property
     def filters(self) -> list[str]:
@@ -96,21 +107,13 @@ class Profile:
 
     def delays(self) -> list[float]:
         """For each part, how long after the first it began, if all are of one job."""
-        runs = [part.facts for part in self.parts()]
-        starts = [run.started for run in runs]
-        together = max(starts) < min(run.started + run.duration for run in runs)
-        together |= all(run.piece for run in runs)
-        return [start - min(starts) if together else 0.0 for start in starts]
+        return [entry.delay for entry in self.catalog.entries]
 
     def parts(self) -> Iterator[Part]:
         """Each part can be read until the next one is asked for."""
-        taken: Counter[str] = Counter()
-        for path in self.paths:
-            with open_recording(path, self.display.redact) as recording:
-                rank = recording.facts.rank
-                name = path.stem if rank is None else f"rank {rank}"
-                taken[name] += 1
-                yield Part(self, recording, f"{name} #{taken[name]}" if taken[name] > 1 else name)
+        for entry in self.catalog.entries:
+            with self.catalog.open(entry.path) as recording:
+                yield Part(self, recording, entry)
 
     def counts(self) -> dict[tuple[Label, ...], Counter[int]]:
         """The weight of each node, apart for each distinct run of root frames."""
@@ -140,9 +143,9 @@ class Profile:
         return rooted, own
 
     def passes_frame_patterns(self, node: int) -> bool:
-        tree, wanted, unwanted = self.tree, self.selection.frame, self.selection.without_frame
-        labels, nodes = self._label_marks, self._node_marks
+        tree, labels, nodes = self.tree, self._label_marks, self._node_marks
         if node >= len(nodes):
+            wanted, unwanted = self.selection.frame_patterns
             for label in tree.labels[len(labels) :]:
                 labels.append(
                     _WANTED * matches(wanted, label.text)
@@ -156,30 +159,45 @@ class Profile:
 class Part:
     """What one recording adds to a profile."""
 
-    def __init__(self, profile: Profile, recording: RecordingReader, name: str) -> None:
+    def __init__(self, profile: Profile, recording: RecordingReader, entry: Entry) -> None:
         self.recording = recording
         self.facts = recording.facts
-        self.unit = recording.unit  # seconds in a weight of one
-        self.name = name
+        self.unit = recording.unit / entry.scale  # seconds in a weight of one, in a batch
+        self.scale = entry.scale  # a batch's weight for each of the recording's own
+        self.name = entry.name  # of its run
+        self.delay = entry.delay  # seconds to add to its times, for the profile's time axis
         self._profile = profile
 
     def batches(self, after: int = 0) -> Iterator[Batch]:
-        for batch, _ in self.batches_among_all(after):
+        for batch, _, _ in self.batches_in_scope(after, wants_scope=False):
             if batch.nodes:
                 yield batch
 
     def batches_among_all(self, after: int = 0) -> Iterator[tuple[Batch, Columns]]:
         """Each batch beside all the samples, selected or not, that it was taken from."""
+        return ((batch, page) for batch, _, page in self.batches_in_scope(after, False))
+
+    def batches_in_scope(
+        self, after: int = 0, wants_scope: bool = True
+    ) -> Iterator[tuple[Batch, Columns, Columns]]:
+        """Each batch, the samples in any state that pass the other filters, and all samples."""
         profile, recording, selection = self._profile, self.recording, self._profile.selection
         lanes = Lanes(recording, self.name, profile.display, selection)
         node_of = self.merge_nodes().__getitem__
         start, end = (seconds * 1e6 for seconds in selection.times_in(self.facts))
+        wants_scope &= selection.is_narrowed
+
+        @cache
+        def takes(status_id: int) -> bool:
+            is_extra = Trait.BYSTANDER in recording.traits[status_id] and not selection.bystanders
+            return not is_extra and selection.takes_status(recording.statuses[status_id])
 
         @cache
         def lane_of(thread: int, status_id: int) -> Lane | None:
             status = recording.statuses[status_id]
-            is_extra = Trait.BYSTANDER in recording.traits[status_id] and not selection.bystanders
-            if is_extra or not selection.takes_status(status):
+            if not (
+                (wants_scope or takes(status_id)) and selection.takes_cpu_wait(status.waits_for_cpu)
+            ):
                 return None
             if selection.labels and not selection.takes_labels(
                 labels_of(recording.spans[status_id])
@@ -196,6 +214,8 @@ class Part:
         keys = self.facts.group_by if display.group_by is None else display.group_by
         group = self._grouper(keys) if keys else None
         for page in recording.columns(after):
+            if self.scale > 1:
+                page = page._replace(weights=[weight * self.scale for weight in page.weights])
             chosen = list(map(lane_of, page.threads, page.statuses))
             merges, nodes = (
                 blame(page, chosen) if blame else (page.merges, map(node_of, page.merges))
@@ -204,7 +224,7 @@ class Part:
             keep: list[Any] = chosen
             if min(page.times) < start or max(page.times) >= end:
                 keep = [k and start <= t < end for k, t in zip(keep, page.times, strict=True)]
-            if selection.frame or selection.without_frame:
+            if any(selection.frame_patterns):
                 passes = profile.passes_frame_patterns
                 keep = [k and passes(node) for k, node in zip(keep, nodes, strict=True)]
             if reshape:
@@ -212,6 +232,10 @@ class Part:
                 keep = [k and node for k, node in zip(keep, nodes, strict=True)]
             if group:
                 nodes = list(map(group, page.statuses, nodes))
+            scope = page
+            if wants_scope:
+                scope = Columns(*(list(compress(column, keep)) for column in page))
+                keep = [k and takes(status) for k, status in zip(keep, page.statuses, strict=True)]
             columns: list[Any] = [
                 page.times,
                 page.ticks,
@@ -226,7 +250,17 @@ class Part:
                 columns = [list(compress(column, keep)) for column in columns]
             profile.has_samples |= any(keep)
             profile.is_weighted |= max(columns[-1], default=1) > 1
-            yield Batch(*columns), page
+            yield Batch(*columns), scope, page
+
+    def cpu_waits(self, batch: Batch) -> Iterator[bool]:
+        """For each sample, whether the thread whose stack it shows was waiting for a CPU."""
+        if not self._profile.selection.contention:
+            statuses = self.recording.statuses
+            waiting = {status for status in set(batch.statuses) if statuses[status].waits_for_cpu}
+            return map(waiting.__contains__, batch.statuses)
+        # The status is the waiter's, and only the stack is the holder's.
+        (_, frame_ids, frames), stacks = self.recording.tree, self.recording.merges.stacks
+        return (frames.get(frame_ids[stacks[merge]]) == WAITING_FOR_CPU for merge in batch.merges)
 
     def _blamer(self, lanes: Lanes) -> _Blame:
         """A function that gives a page's waiters the merges and nodes of the GIL's holders."""

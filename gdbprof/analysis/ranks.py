@@ -14,7 +14,7 @@ from statistics import NormalDist, median
 from typing import NamedTuple
 
 from gdbprof.analysis.display import Label
-from gdbprof.analysis.tables import Row
+from gdbprof.analysis.tables import Row, hottest_first
 from gdbprof.model.frames import Kind
 from gdbprof.model.samples import RunFacts
 
@@ -57,6 +57,17 @@ def rank_of(name: str, facts: RunFacts, unit: float, samples: float, rows: Seque
     return Rank(
         name, facts, unit, samples, sum(row.own for row in rows), {row.label: row for row in kept}
     )
+
+
+def joined(first: Rank, later: Rank) -> Rank:
+    """The files of a rotated run are one rank."""
+    rows = dict(first.rows)
+    for label, own, total in later.rows.values():
+        old = rows.get(label, Row(label, 0, 0))
+        rows[label] = Row(label, old.own + own, old.total + total)
+    samples, weight = first.samples + later.samples, first.weight + later.weight
+    both = rank_of(first.name, first.facts, first.unit, samples, hottest_first(rows.values()))
+    return both._replace(weight=weight)
 
 
 def outliers(ranks: Sequence[Rank]) -> list[Outlier]:

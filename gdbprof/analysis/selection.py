@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gdbprof.model.errors import GdbprofError
+from gdbprof.model.frames import WAITING_FOR_CPU
 from gdbprof.model.samples import Gil, Process, RunFacts, State, Status
 
 _MARKER = re.compile(r"\[[A-Za-z]{3}[^\[\]]*\]")  # a marker's name, and no class of characters
@@ -28,6 +29,9 @@ class Selection:
     end: float = math.inf
     since: float = -math.inf  # Unix time
     until: float = math.inf
+    origin: float | None = (
+        None  # the Unix time of second 0, if a rotated run began before its files
+    )
     frame: str = ""  # only stacks that show a frame like this
     without_frame: str = ""  # and none like this
     labels: tuple[str, ...] = ()  # each is KEY=PATTERN, or a key alone; all must hold
@@ -40,6 +44,26 @@ class Selection:
     @property
     def in_any_state(self) -> Selection:
         return replace(self, idle=True, cpu=False, gil=False, gil_wait=False, bystanders=True)
+
+    @property
+    def is_narrowed(self) -> bool:
+        """True if it leaves out samples for another reason than their state."""
+        named = self.threads, self.processes, self.labels, self.frame, self.without_frame
+        return any(named) or self.has_range
+
+    @property
+    def has_range(self) -> bool:
+        return self.start > 0 or any(map(math.isfinite, (self.end, self.since, self.until)))
+
+    @property
+    def frame_patterns(self) -> tuple[str, str]:
+        """`frame` and `without_frame`, unless they name the state of waiting for a CPU."""
+        wanted, unwanted = self.frame, self.without_frame
+        return wanted * (not _is_cpu_wait(wanted)), unwanted * (not _is_cpu_wait(unwanted))
+
+    def takes_cpu_wait(self, waits_for_cpu: bool) -> bool:
+        """`--frame` and `--without-frame` may name this state as a recording's marker does."""
+        return not _is_cpu_wait(self.without_frame if waits_for_cpu else self.frame)
 
     @property
     def subject(self) -> str:
@@ -95,6 +119,10 @@ def matches(pattern: str, name: str) -> bool:
     if _MARKER.fullmatch(pattern):
         return pattern in name
     return pattern == name or re.search(pattern, name) is not None
+
+
+def _is_cpu_wait(pattern: str) -> bool:
+    return WAITING_FOR_CPU.name.strip("[]") in pattern
 
 
 def _picks(patterns: Sequence[str], number: int, names: Sequence[str]) -> bool:

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Sequence
 
 from gdbprof.analysis.display import Display, is_shown, label_of, short_file, stand_in
+from gdbprof.analysis.forks import FORKED, begins_worker, may_begin_worker
 from gdbprof.analysis.origins import is_importlib, is_system
 from gdbprof.analysis.pools import INFERRED
 from gdbprof.analysis.selection import matches
@@ -28,6 +29,7 @@ class ShownStacks:
         self.spinning = Spinning(recording)
         self._nodes = array("i", [0])  # for each of the recording's stacks
         self._label_ids = [_HIDDEN]  # for each of its frames
+        self._entries: set[int] = set()  # the frames at which a forked worker may begin
         self._merge_nodes = array("i", [0])
         self._importers: dict[int, int] = {}  # for a node of importlib, that of its caller
 
@@ -35,10 +37,15 @@ class ShownStacks:
         """For each of the recording's merges, its node."""
         parents, frame_ids, frames = self._recording.tree
         label_ids, nodes, child = self._label_ids, self._nodes, self._tree.child
-        label_ids += [self._label_id(frames[i]) for i in range(len(label_ids), len(frames) + 1)]
+        new, entries = range(len(label_ids), len(frames) + 1), self._entries
+        label_ids += [self._label_id(frames[i]) for i in new]
+        if not self._display.full_names:
+            entries.update(i for i in new if may_begin_worker(frames[i]))
         done, importers = len(nodes), self._importers
         for parent, frame_id in zip(parents[done:], frame_ids[done:], strict=True):
             label_id, above = label_ids[frame_id], nodes[parent]
+            if frame_id in entries and begins_worker(self._recording.tree, len(nodes)):
+                above = child(0, mark) if (mark := self._label_id(FORKED)) >= 0 else 0
             if label_id == _HIDDEN:
                 nodes.append(above)
             elif label_id == _IMPORTING or above in importers:
@@ -62,7 +69,8 @@ class ShownStacks:
 
     def _label_id(self, frame: Frame) -> int:
         display = self._display
-        if not is_shown(frame, display):
+        # Waiting for a CPU is a state of the innermost function, and no call that it makes.
+        if frame == WAITING_FOR_CPU or not is_shown(frame, display):
             return _HIDDEN
         if is_importlib(frame) and not display.full_names:
             return _IMPORTING
@@ -85,12 +93,12 @@ class ShownStacks:
 
     def _finished(self, node: int, stack: int) -> int:
         """With the marker of a spin, or of a stack of which nothing is shown."""
-        tree, (_, frame_ids, frames) = self._tree, self._recording.tree
+        tree, (parents, frame_ids, frames) = self._tree, self._recording.tree
+        if stack and frames[frame_ids[stack]] == WAITING_FOR_CPU:
+            stack = parents[stack]
         leaf = [frames[frame_ids[stack]]] if stack else []
         if (spin := self.spinning.marker_for(stack)) and (label_id := self._label_id(spin)) >= 0:
-            if not (node and tree.label(node).name == WAITING_FOR_CPU.name):
-                return tree.child(node, label_id)
-            return tree.child(tree.child(tree.parents[node], label_id), tree.label_ids[node])
+            return tree.child(node, label_id)
         if node:
             return node
         is_hidden = any(is_shown(frame, self._display) for frame in leaf)

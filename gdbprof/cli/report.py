@@ -8,16 +8,18 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from gdbprof.analysis.display import Display
-from gdbprof.analysis.overview import survey
+from gdbprof.analysis.overview import overview_of
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import GROUPINGS
-from gdbprof.cli.options.display import display_options, seconds, shaping_options
+from gdbprof.cli.options.display import display_options, shaping_options
+from gdbprof.cli.options.questions import Asked, question_options
 from gdbprof.cli.options.recordings import recordings_in
 from gdbprof.cli.options.target import debug_file_options, redact_option
 from gdbprof.cli.options.times import Moment, moment, within
@@ -25,7 +27,7 @@ from gdbprof.cli.terminal import print_report, show, styled, warn
 from gdbprof.cli.views.dump_text import dump_lines
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.samples import RunFacts
-from gdbprof.output import label_tables, questions, remarks, table
+from gdbprof.output import data, line_tables, remarks, table
 from gdbprof.output.files import writing
 from gdbprof.output.formats import (
     FORMATS,
@@ -35,18 +37,14 @@ from gdbprof.output.formats import (
     suffix_of,
     write_profile,
 )
+from gdbprof.output.question import Question
 from gdbprof.output.spans import Line, Span, plain
 from gdbprof.output.text import printable
 from gdbprof.recording.reader import open_recording
 from gdbprof.session.disassembly import disassembly
 from gdbprof.session.options import Options
 
-_FORMATS_FOR = {
-    "--source": ("table", "html"),
-    "--stalls": ("table", "html"),
-    "--disassemble": ("table",),
-    "--spans": ("table",),
-}
+_ANSWER_FORMATS = ("table", "JSON", "csv")  # they hold the answer to a question, not the stacks
 
 
 @click.command()
@@ -59,28 +57,26 @@ _FORMATS_FOR = {
     type=click.Choice(list(FORMATS)),
     help="By default the ending of -o decides, and without -o a table is printed.",
 )
+@click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON, for a script.")
 @click.option(
     "--by",
     type=click.Choice([*GROUPINGS, "mine"]),
-    help="A table's rows (function); `mine` is your own lines.",
+    help="What a table's rows are: functions by default, or with `mine` your own lines.",
 )
-@click.option("--sort", type=click.Choice(["own", "total"]), default="own", help="Their order.")
+@click.option(
+    "--sort",
+    type=click.Choice(["own", "total"]),
+    default="own",
+    help="Order a table by own or by total time.",
+)
 @click.option(
     "--limit",
     type=click.IntRange(min=0),
     metavar="N",
-    help=f"Their number ({table.DEFAULT_ROWS}); 0 shows all.",
+    help=f"Show N rows of each list ({table.DEFAULT_ROWS} of a table); 0 shows all.",
 )
 @click.option("--contention", is_flag=True, help="Show what held the GIL while others waited.")
-@click.option(
-    "--stalls",
-    metavar="SECONDS",
-    callback=seconds,
-    help="List each time that an event loop did not poll, or the GIL was kept, for this long.",
-)
-@click.option(
-    "--callers", default="", metavar="FUNCTION", help="Show who calls it, and what it calls."
-)
+@question_options
 @click.option(
     "--disassemble", metavar="FUNCTION", help="Show the samples of each of its instructions."
 )
@@ -115,9 +111,6 @@ _FORMATS_FOR = {
     multiple=True,
     help="Put stacks under the value of this label. May be repeated; '' is for none.",
 )
-@click.option(
-    "--spans", is_flag=True, help="Show each label's time, and the slowest labelled spans."
-)
 @click.option("--frame", default="", metavar="PATTERN", help="Count only stacks with such a frame.")
 @click.option("--without-frame", default="", metavar="PATTERN", help="Leave out such stacks.")
 @display_options
@@ -127,12 +120,12 @@ def report(
     recordings: tuple[Path, ...],
     output: Path | None,
     named_format: str | None,
+    as_json: bool,
     by: str | None,
     sort: str,
     limit: int | None,
     contention: bool,
-    stalls: float | None,
-    callers: str,
+    asked: list[Asked],
     disassemble: str | None,
     crash: bool,
     by_rank: bool,
@@ -142,7 +135,6 @@ def report(
     processes: tuple[str, ...],
     labels: tuple[str, ...],
     group_by: tuple[str, ...],
-    spans: bool,
     frame: str,
     without_frame: str,
     display: Display,
@@ -162,6 +154,7 @@ def report(
       gdbprof report run.gdbprof --source -o run.html
       gdbprof report run.gdbprof --stalls 0.1
       gdbprof report run.gdbprof --contention
+      gdbprof report run.gdbprof --by mine --json
       gdbprof report run-*.gdbprof --by-rank -o job.svg
     """
     if contention and (selection.gil or selection.gil_wait or selection.cpu):
@@ -169,15 +162,24 @@ def report(
             "--contention already joins the GIL's waiters with its holders.",
             "Leave out --gil, --gil-wait and --cpu.",
         )
-    format = format_for(output, named_format) if output or named_format else "table"
-    if format != "table" and (by or limit is not None or _given("sort")):
+    if as_json and named_format:
+        raise GdbprofError(f"--json and -f {named_format} are two formats.", "Leave out one.")
+    format = (
+        "JSON"
+        if as_json
+        else format_for(output, named_format)
+        if output or named_format
+        else "table"
+    )
+    is_shaped = bool(by or limit is not None or _given("sort"))
+    if format not in _ANSWER_FORMATS and is_shaped:
         raise GdbprofError(
             f"--by, --sort and --limit shape a table, and the format here is {format}.",
-            "Leave them out, or add -f table.",
+            "Leave them out, or add -f table or --json.",
         )
-    _check_questions(format, display, by, contention, stalls, callers, disassemble, spans)
+    _check_questions(format, display, by, contention, asked, disassemble)
     paths, display = recordings_in(recordings), dataclasses.replace(display, redact=redact)
-    if warning := ending_warning(output, named_format):
+    if warning := ending_warning(output, "JSON" if as_json else named_format):
         warn(warning)
     if crash:
         _put_table(_crashes(paths, display), output, paths)
@@ -199,9 +201,9 @@ def report(
         frame=frame,
         without_frame=without_frame,
     )
-    display = dataclasses.replace(
-        display, ranks=by_rank, callers=callers, stall=stalls or display.stall
-    )
+    values = {each.flag: each.value for each in asked}
+    callers, stall = values.get("--callers", ""), values.get("--stalls", display.stall)
+    display = dataclasses.replace(display, ranks=by_rank, callers=callers, stall=stall)
     if group_by:
         display = dataclasses.replace(display, group_by=tuple(filter(None, group_by)))
     if by == "line":
@@ -209,33 +211,23 @@ def report(
     for lack in _lacks(runs, paths, display, selection):
         _note(lack)
     profile = Profile(paths, display, selection)
-    if format == "table":
-        usual = (
-            5
-            if contention
-            else 10
-            if display.source or spans
-            else 100
-            if stalls
-            else table.DEFAULT_ROWS
-        )
-        rows = usual if limit is None else limit or None
-        if disassemble:
-            lines = disassembly(profile, disassemble, options, is_whole=limit == 0)
-        elif spans:
-            lines = label_tables.report(profile, rows)
-        elif stalls or callers:
-            lines = (questions.of_stalls if stalls else questions.of_callers)(profile, rows)
-        elif display.source or by == "mine":
-            lines = questions.of_my_lines(profile, rows)
-        elif by or limit is not None or _given("sort"):
-            lines = table.report(profile, by or "function", sort, rows)
-        else:
-            lines = table.usual_report(profile)
-        _put_table(list(lines), output, paths)
-    else:
+    if format not in _ANSWER_FORMATS:
         stem = paths[0].stem if len(paths) == 1 else "merged"
         _put_file(profile, runs, format, output or Path(stem + suffix_of(format)))
+    elif disassemble:
+        lines = disassembly(profile, disassemble, options, is_whole=limit == 0)
+        _put_table(list(lines), output, paths)
+    else:
+        question = asked[0].question if asked else _table_question(profile, by, sort, is_shaped)
+        _put_answer(question, profile, format, limit, output)
+
+
+def _table_question(profile: Profile, by: str | None, sort: str, is_shaped: bool) -> Question[Any]:
+    if profile.display.source or by == "mine":
+        return line_tables.question(profile.display.source)
+    if is_shaped and not profile.selection.contention:
+        return table.table_question(by or "function", sort, profile.display.ranks)
+    return table.usual_question(profile)
 
 
 def _check_questions(
@@ -243,31 +235,30 @@ def _check_questions(
     display: Display,
     by: str | None,
     contention: bool,
-    stalls: float | None,
-    callers: str,
+    asked: Sequence[Asked],
     disassemble: str | None,
-    spans: bool,
 ) -> None:
     """A table answers one question, and not every format can answer each."""
-    flags = {
-        "--by": by and not (by == "mine" and display.source),
-        "--contention": contention and not by and format == "table",
-        "--source": display.source and not disassemble,
-        "--stalls": stalls,
-        "--callers": callers,
-        "--disassemble": disassemble,
-        "--spans": spans,
-    }
-    given = [flag for flag, value in flags.items() if value]
-    if format == "table" and len(given) > 1:
-        raise GdbprofError(f"{given[0]} and {given[1]} are two reports.", "Ask for one at a time.")
-    if callers and display.root_at:
+    formats: dict[str, Sequence[str]] = {}  # for each flag that was given, those that can show it
+    if by and not (by == "mine" and display.source):
+        formats["--by"] = _ANSWER_FORMATS
+    if contention and not by and format in _ANSWER_FORMATS:
+        formats["--contention"] = _ANSWER_FORMATS
+    if display.source and not disassemble:
+        formats["--source"] = "table", "JSON", "html"
+    formats |= {each.flag: (*_ANSWER_FORMATS, *each.formats) for each in asked}
+    if disassemble:
+        formats["--disassemble"] = ("table",)
+    if format in _ANSWER_FORMATS and len(formats) > 1:
+        first, second, *_ = formats
+        raise GdbprofError(f"{first} and {second} are two reports.", "Ask for one at a time.")
+    if "--callers" in formats and display.root_at:
         raise GdbprofError("--root-at cuts off what --callers shows.", "Leave out one.")
-    for flag in given:
-        if format not in _FORMATS_FOR.get(flag, FORMATS):
+    for flag, possible in formats.items():
+        if format not in possible:
             raise GdbprofError(
                 f"The format {format} has no place for {flag}.",
-                f"Leave it out, or use the format {' or '.join(_FORMATS_FOR[flag])}.",
+                f"Leave it out, or use the format {' or '.join(possible)}.",
             )
 
 
@@ -313,13 +304,31 @@ def _lacks(
         yield f"{which} made with --no-native, without native frames."
 
 
+def _put_answer(
+    question: Question[Any], profile: Profile, format: str, limit: int | None, output: Path | None
+) -> None:
+    if format == "table":
+        rows = question.limit if limit is None else limit or None
+        _put_table(list(question.lines(profile, rows)), output, profile.paths)
+    else:
+        encode = data.as_json if format == "JSON" else data.as_csv
+        _put_text(encode(question, profile, limit or None), output, profile.paths)
+
+
 def _put_table(lines: Sequence[Line], output: Path | None, paths: Sequence[Path]) -> None:
-    if output is not None:
-        check_output(output, paths)
-        with writing(output) as out:
-            out.write(plain(lines).encode())
+    if output is None:
+        print_report(lines)
+    else:
+        _put_text(plain(lines), output, paths)
+
+
+def _put_text(text: str, output: Path | None, paths: Sequence[Path]) -> None:
+    if output is None:
+        print_report(text.removesuffix("\n"))
         return
-    print_report(lines)
+    check_output(output, paths)
+    with writing(output) as out:
+        out.write(text.encode())
 
 
 def _put_file(profile: Profile, runs: Sequence[RunFacts], format: str, output: Path) -> None:
@@ -327,7 +336,7 @@ def _put_file(profile: Profile, runs: Sequence[RunFacts], format: str, output: P
     for warning in remarks.warnings(runs):
         _note(warning)
     if not profile.has_samples:
-        _note(f"The output is empty. {remarks.why_empty(survey(profile), profile.selection)}")
+        _note(f"The output is empty. {remarks.why_empty(overview_of(profile), profile.selection)}")
     # A name that we chose has to be told, even to a script's log.
     if os.path.isfile(output) and output.parent != Path("/dev"):
         if sys.stderr.isatty():

@@ -24,6 +24,8 @@ class Format(NamedTuple):
     module: str = ""  # below gdbprof.output, if it is not named like the format
 
 
+_NEUTRAL_ENDINGS = (".out", ".dat", ".data", ".tmp", ".profile")
+_LONGEST_ENDING = len(".parquet")  # a longer one, or one with capitals, is part of a name
 DEFAULT_FORMAT = "speedscope"
 FORMATS = {
     "speedscope": Format(
@@ -36,6 +38,7 @@ FORMATS = {
     "chrometrace": Format((".trace.json", ".trace"), "Open it at https://ui.perfetto.dev"),
     "pprof": Format((".pb.gz", ".pprof", ".pprof.gz"), "Run: go tool pprof -http : {}"),
     "table": Format((".table.txt", ".table"), "It is plain text."),
+    "csv": Format((".csv",), "It has a row for each function.", "csv_table"),
 }
 
 
@@ -56,15 +59,20 @@ def format_for(path: Path | None, named: str | None) -> str:
 
 
 def ending_warning(path: Path | None, named: str | None) -> str | None:
-    """For an ending that promises what the file will not be."""
+    """Refuse an ending that promises another kind of file, and warn of one that says nothing."""
     known = (*(end for about in FORMATS.values() for end in about.endings), SUFFIX)
     ending = path.suffix.lower() if path and not named else ""
-    if not path or not ending[1:].isalpha() or path.name.lower().endswith(known):
+    if not path or not ending[1:].isalnum() or path.name.lower().endswith(known):
         return None
-    return (
-        f"Warning: no format ends in {ending}, so {path.name} will hold speedscope's JSON."
-        " For a picture, use .svg or .html."
-    )
+    if ending[1].isdigit():  # a version or a pid
+        return None
+    if ending not in _NEUTRAL_ENDINGS and len(ending) <= _LONGEST_ENDING and path.suffix.islower():
+        usual = ", ".join(about.endings[0] for about in FORMATS.values())
+        raise GdbprofError(
+            f"gdbprof writes no format that ends in {ending}.",
+            f"End the name in one of {usual}; or name a format with -f.",
+        )
+    return f"Warning: no format ends in {ending}, so {path.name} will hold speedscope's JSON."
 
 
 def suffix_of(format: str) -> str:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from statistics import median
+from collections.abc import Iterator, Mapping, Sequence
 
 from gdbprof.analysis.display import Display, Label
-from gdbprof.analysis.profile import Profile
-from gdbprof.analysis.spans import Timed, timed_spans
-from gdbprof.model.errors import GdbprofError
+from gdbprof.analysis.line_shares import label_for
+from gdbprof.analysis.spans import SpanTimes, Timed, span_times
 from gdbprof.model.frames import Kind
-from gdbprof.output.line_tables import label_for
+from gdbprof.output.question import Question
 from gdbprof.output.remarks import plural
 from gdbprof.output.spans import Line, Span, more, named
 from gdbprof.output.text import printable
@@ -18,46 +16,36 @@ from gdbprof.output.text import printable
 _FRAMES = 8
 
 
-def report(profile: Profile, limit: int | None) -> Iterator[Line]:
-    spans = timed_spans(profile, "".join((profile.display.group_by or ())[:1]))
-    if not spans:
-        raise GdbprofError(
-            "No selected sample has such a label.",
-            'Put `with gdbprof.label(request="/users"):` around the work, and record again.',
-        )
-    yield [Span(printable(profile.title), "heading")]
-    yield [
-        Span(f"{plural(len(spans), 'span')} had samples. One shorter than a tick may have none.")
-    ]
-    by_label: dict[str, list[float]] = {}
-    for span in spans:
-        by_label.setdefault(words(span), []).append(span.seconds)
+def _text(answer: SpanTimes, limit: int | None) -> Iterator[Line]:
+    count = plural(len(answer.spans), "span")
+    yield [Span(f"{count} had samples. One shorter than a tick may have none.")]
     yield []
     yield [Span(f"{'seconds':>9} {'spans':>7} {'median':>8} {'longest':>8}  label", "heading")]
-    for label, times in sorted(by_label.items(), key=lambda pair: -sum(pair[1]))[:limit]:
-        yield [
-            Span(
-                f"{sum(times):9,.2f} {len(times):7,} {median(times):8.3f} {times[0]:8.3f}  {label}"
-            )
-        ]
-    yield from more(len(by_label) - (limit or len(by_label)))
+    for each in answer.labels[:limit]:
+        figures = f"{each.seconds:9,.2f} {each.spans:7,} {each.median:8.3f} {each.longest:8.3f}"
+        yield [Span(f"{figures}  {words(each.labels)}")]
+    yield from more(len(answer.labels) - len(answer.labels[:limit]))
     yield []
     yield [Span("The slowest", "heading")]
     earlier: set[tuple[Label, ...]] = set()
-    for span in spans[:limit]:
-        when = f"at {span.start:,.2f} s" + f" of {span.source}" * (len(profile.paths) > 1)
+    for span in answer.spans[:limit]:
+        when = f"at {span.start:,.2f} s" + f" of {span.run}" * (answer.runs > 1)
+        starved = f" (CPU wait {span.cpu_wait:.0%})" * bool(span.cpu_wait)
         yield [
-            Span(f"{span.seconds:8.3f} s  {words(span)}", "heading"),
-            Span(printable(f"  {when}, running {span.running:.0%}"), "dim"),
-            *hottest_line(span, profile.display),
+            Span(f"{span.seconds:8.3f} s  {words(span.labels)}", "heading"),
+            Span(printable(f"  {when}, running {span.running:.0%}{starved}"), "dim"),
+            *([Span(f"  {span.line_share:.0%} in "), *named(span.line)] if span.line else []),
         ]
         if span.stack not in earlier:
             yield from innermost_frames(span.stack, " " * 12)
         earlier.add(span.stack)
 
 
-def words(span: Timed) -> str:
-    return printable(" ".join(f"{key}={value}" for key, value in span.labels))
+QUESTION = Question("spans", span_times, _text, lambda a: a.labels, 10, needs_samples=False)
+
+
+def words(labels: Mapping[str, str]) -> str:
+    return printable(" ".join(f"{key}={value}" for key, value in labels.items()))
 
 
 def hottest_line(span: Timed, display: Display) -> list[Span]:

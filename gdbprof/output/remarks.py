@@ -8,11 +8,11 @@ from gdbprof.analysis.overview import Overview
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.spinning import BLAS_IDLE, OPENMP_BARRIER
 from gdbprof.model.dumps import signal_name
-from gdbprof.model.frames import Quality
 from gdbprof.model.samples import Gil, RunFacts, State
 
 RATE_HELD = 0.95  # the share of ticks that must be delivered
 _MUCH_SPINNING = 0.2
+_MUCH_UNSAMPLED = 0.02  # of the time, and at least a second
 _QUIET = 0.1  # the share of ticks at which some thread runs
 _LESS_SPIN = {
     OPENMP_BARRIER.name: "Try fewer (OMP_NUM_THREADS), or OMP_WAIT_POLICY=passive.",
@@ -28,41 +28,30 @@ def hertz(rate: float) -> str:
     return f"{rate:.0f} Hz" if rate >= 100 else f"{rate:.3g} Hz"
 
 
-def extent(overview: Overview) -> str:
-    runs = overview.runs
-    seconds = max(run.duration for run in runs)
-    if all(run.piece for run in runs):
-        seconds = max(r.started + r.duration for r in runs) - min(run.started for run in runs)
-    text = f"{plural(overview.samples, 'sample')} in {seconds:,.1f} s"
-    if rates := sorted(run.achieved_rate for run in runs if run.ticks):
-        low, high = hertz(rates[0]), hertz(rates[-1])
-        text += f" at {low}" if low == high else f" at {low} to {high}"
-    return f"{text}, from {len(runs)} recordings" if len(runs) > 1 else text
-
-
-def qualities(overview: Overview) -> str:
-    return ", ".join(f"{overview.of_quality(quality):,} {quality.value}" for quality in Quality)
-
-
-def gil_waiting(overview: Overview) -> str | None:
-    if overview.with_gil(Gil.WAITING):
-        return f"threads waited for it {overview.gil_wait_share:.1%} of their active time"
-    if overview.with_gil(Gil.HELD) or overview.with_gil(Gil.NEITHER):
-        return "no thread was seen waiting for it"
-    if overview.with_gil(Gil.ABSENT):
-        return "none: this is a free-threaded build"
-    return None
-
-
-def cpu_waiting(overview: Overview, selection: Selection) -> str | None:
-    if not (share := overview.cpu_wait_share):
-        return None
-    what = "which is left out" if selection.cpu else "which counts here; --cpu leaves it out"
-    return f"running threads waited for one {share:.1%} of the time, {what}"
+def notes(overview: Overview, selection: Selection) -> list[str]:
+    """What a reader must know of the selected samples, and what those suggest."""
+    found = _rate_in_selection(overview) if selection.is_narrowed else _rate(overview.runs)
+    if overview.unsampled >= max(_MUCH_UNSAMPLED * overview.duration, 1):
+        where = ", in the recording that lacks most" * (len(overview.ranks) > 1)
+        found.append(
+            f"{overview.unsampled:,.1f} s of {overview.duration:,.1f} s have no samples{where},"
+            " because gdbprof itself was held up. The seconds below leave that time out."
+        )
+    found += _of_runs(overview.runs)
+    if early := sum(each.early for each in overview.coverage):
+        found.append(
+            f"The last {plural(early, 'sample')} had not been unwound, so only their Python"
+            " frames are shown."
+        )
+    return found + advice(overview)
 
 
 def warnings(runs: Sequence[RunFacts]) -> list[str]:
     """What a reader must know before trusting the profile; each thing once, for many ranks."""
+    return _rate(runs) + _of_runs(runs)
+
+
+def _of_runs(runs: Sequence[RunFacts]) -> list[str]:
     found: dict[str, int] = {}
     for run in runs:
         for text in _warnings(run):
@@ -71,19 +60,32 @@ def warnings(runs: Sequence[RunFacts]) -> list[str]:
         text if len(runs) == 1 else f"{text} ({count} of {len(runs)} recordings)"
         for text, count in found.items()
     ]
-    if slow := [run for run in runs if run.missed and run.achieved_rate < RATE_HELD * run.rate]:
-        worst = min(slow, key=lambda run: run.achieved_rate / run.rate)
-        where = f" in {len(slow)} of {len(runs)} recordings; at worst" if len(runs) > 1 else ":"
-        texts.insert(
-            0,
-            f"The rate of {hertz(worst.rate)} was not held{where} {hertz(worst.achieved_rate)} was"
-            f" achieved, with {worst.missed:,} of {worst.ticks + worst.missed:,} ticks skipped.",
-        )
     if max(run.rate for run in runs) > 1.1 * min(run.rate for run in runs):
-        texts.append(
-            "The recordings differ in rate, so shares of samples give more weight to the faster."
-        )
+        texts.append("The recordings differ in rate, so each sample is weighted by its time.")
     return texts
+
+
+def _rate(runs: Sequence[RunFacts]) -> list[str]:
+    slow = [run for run in runs if run.missed and run.achieved_rate < RATE_HELD * run.rate]
+    if not slow:
+        return []
+    worst = min(slow, key=lambda run: run.achieved_rate / run.rate)
+    where = f" in {len(slow)} of {len(runs)} recordings; at worst" if len(runs) > 1 else ":"
+    return [
+        f"The rate of {hertz(worst.rate)} was not held{where} {hertz(worst.achieved_rate)} was"
+        f" achieved, with {worst.missed:,} of {worst.ticks + worst.missed:,} ticks skipped."
+    ]
+
+
+def _rate_in_selection(overview: Overview) -> list[str]:
+    rates = [(each.achieved, each.asked) for each in overview.coverage if each.achieved]
+    achieved, asked = min(rates, key=lambda pair: pair[0] / pair[1], default=(1.0, 1.0))
+    if achieved >= RATE_HELD * asked:
+        return []
+    return [
+        f"The rate of {hertz(asked)} was not held in this selection:"
+        f" {'at worst ' * (len(rates) > 1)}{hertz(achieved)} was achieved."
+    ]
 
 
 def advice(overview: Overview) -> list[str]:
@@ -95,7 +97,7 @@ def advice(overview: Overview) -> list[str]:
             found.append(
                 f"{share:.0%} of the time is {name}: threads that spin. {_LESS_SPIN[name]}"
             )
-    running = sum(n for status, n in overview.statuses.items() if status.state is State.RUNNING)
+    running = sum(n for status, n in overview.all_statuses.items() if status.state is State.RUNNING)
     is_quiet = running < _QUIET * sum(run.ticks + run.missed for run in overview.runs)
     if overview.samples and is_quiet and (children := _children(overview)):
         found.append(f"The process hardly ran. {children}")
@@ -125,16 +127,16 @@ def _warnings(run: RunFacts) -> list[str]:
 
 def why_empty(overview: Overview, selection: Selection) -> str:
     """Why no sample was selected, and what to try."""
-    statuses = overview.statuses
+    statuses = overview.all_statuses
     waiters = selection.gil_wait or selection.contention
     if selection.gil or waiters:
-        if overview.with_gil(Gil.ABSENT):
+        if any(status.gil is Gil.ABSENT for status in statuses):
             return "This is a free-threaded build, with no GIL to hold or wait for."
         if statuses and all(status.gil is Gil.UNKNOWN for status in statuses):
             return "The recording does not show the state of the GIL."
     if any(map(selection.takes_status, statuses)):
         return "No sample passes the filters on thread, process, time, label and frame."
-    if selection.cpu and overview.cpu_wait_share:
+    if selection.cpu and any(status.waits_for_cpu for status in statuses):
         return "Threads only waited for a CPU: leave out --cpu."
     if statuses and waiters and not selection.gil:
         return "No thread was seen waiting for the GIL."

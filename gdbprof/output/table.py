@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-import heapq
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from statistics import median
-from typing import BinaryIO
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple
 
-from gdbprof.analysis.display import Label
-from gdbprof.analysis.my_lines import my_lines
-from gdbprof.analysis.overview import Overview, survey
+from gdbprof.analysis.hottest import (
+    Amount,
+    Contention,
+    Holder,
+    Hot,
+    Job,
+    RunTotal,
+    Spread,
+    Straggler,
+    Table,
+    contention_of,
+    table_of,
+)
+from gdbprof.analysis.line_shares import LineShares, line_shares
 from gdbprof.analysis.profile import Profile
-from gdbprof.analysis.ranks import FEWEST_RANKS, Outlier, Rank, outliers
-from gdbprof.analysis.tables import Row
-from gdbprof.model.frames import Kind
 from gdbprof.output import line_tables, remarks
+from gdbprof.output.question import Question
 from gdbprof.output.spans import Line, Span, more, named, plain
 from gdbprof.output.text import printable
 
@@ -23,64 +30,57 @@ DEFAULT_ROWS = 25
 _USUAL_LINES, _USUAL_HOLDERS = 10, 5
 _BAR = 10  # cells
 _HOLDER_FRAMES = 8
-_SPREAD_ROWS = 8
+
+
+class Summary(NamedTuple):
+    """The answer when nothing else is asked. The summary of `record` shows its first rows."""
+
+    rows: list[Hot]
+    job: Job | None
+    mine: LineShares
+
+
+def summary_of(profile: Profile) -> Summary:
+    table = table_of(profile)
+    return Summary(table.rows, table.job, line_shares(profile.variant(source=False)))
 
 
 def write(profile: Profile, out: BinaryIO) -> None:
-    out.write(plain(usual_report(profile)).encode())
+    question = usual_question(profile)
+    out.write(plain(question.lines(profile, question.limit)).encode())
 
 
-def report(
-    profile: Profile, by: str = "function", sort: str = "own", limit: int | None = DEFAULT_ROWS
-) -> Iterator[Line]:
-    """`limit` bounds each list; None shows all."""
-    overview = survey(profile, by)
-    yield from heading(profile, overview)
-    if not overview.samples:
-        yield [Span(remarks.why_empty(overview, profile.selection))]
-    elif profile.selection.contention:
-        yield from _holders(profile, overview, limit)
-    else:
-        rows = overview.rows
-        if sort == "total":
-            rows = sorted(rows, key=lambda row: -row.total)
-        yield from _rows(rows, overview, by, limit)
-        if len(overview.ranks) > 1:
-            yield from _spread(overview, by)
-            yield from _out_of_line(overview.ranks, limit)
-            if profile.display.ranks:
-                yield from _each_rank(overview.ranks, by)
+def usual_question(profile: Profile) -> Question[Any]:
+    if profile.selection.contention:
+        return CONTENTION
+    text = partial(_summary, each_run=profile.display.ranks)
+    return Question("summary", summary_of, text, lambda answer: answer.rows, DEFAULT_ROWS)
 
 
-def usual_report(profile: Profile) -> Iterator[Line]:
-    """The functions, and then the user's hottest lines."""
-    yield from report(
-        profile, limit=_USUAL_HOLDERS if profile.selection.contention else DEFAULT_ROWS
-    )
-    if not profile.selection.contention and (lines := my_lines(profile)).seconds:
+def table_question(by: str, sort: str, each_run: bool) -> Question[Table]:
+    answer, text = partial(table_of, by=by, sort=sort), partial(_table, each_run=each_run)
+    return Question("table", answer, text, lambda answer: answer.rows, DEFAULT_ROWS)
+
+
+def _summary(summary: Summary, limit: int | None, each_run: bool) -> Iterator[Line]:
+    yield from _table(Table("function", "own", summary.rows, summary.job), limit, each_run)
+    if summary.mine.lines:
         yield []
-        yield from line_tables.hottest(lines, profile.display, _USUAL_LINES)
+        yield from line_tables.hottest(summary.mine, _USUAL_LINES)
 
 
-def heading(profile: Profile, overview: Overview) -> Iterator[Line]:
-    yield [Span(printable(profile.title), "heading")]
-    yield [Span(f"{remarks.extent(overview)}, of {profile.selection.subject}")]
-    if profile.filters:
-        yield [Span(printable(f"Only {'; '.join(profile.filters)}"))]
-    if overview.samples:
-        yield [Span(f"Stacks: {remarks.qualities(overview)}")]
-    if waiting := remarks.gil_waiting(overview):
-        yield [Span(f"GIL: {waiting}")]
-    if waiting := remarks.cpu_waiting(overview, profile.selection):
-        yield [Span(f"CPU: {waiting}")]
-    for warning in remarks.warnings(overview.runs) + remarks.advice(overview):
-        yield [Span("Note: ", "warning"), Span(printable(warning))]
-    yield []
+def _table(table: Table, limit: int | None, each_run: bool) -> Iterator[Line]:
+    yield from _rows(table, limit)
+    if job := table.job:
+        yield from _spread(job.spread, table.by)
+        if job.stragglers is not None:
+            yield from _stragglers(job.stragglers, len(job.runs), limit)
+        if each_run:
+            yield from _each_run(job.runs, table.by)
 
 
-def _interval(overview: Overview, weight: int, squares: int) -> str:
-    low, high = overview.interval(weight, squares)
-    return f"{100 * low:.1f}-{100 * high:.1f}"
+def _interval(amount: Amount | Holder) -> str:
+    return f"{100 * amount.low:.1f}-{100 * amount.high:.1f}"
 
 
 def _bar(share: float) -> str:
@@ -88,96 +88,88 @@ def _bar(share: float) -> str:
     return ("█" * cells + " ▏▎▍▌▋▊▉"[eighths].strip()).ljust(_BAR)
 
 
-def _rows(rows: Sequence[Row], overview: Overview, by: str, limit: int | None) -> Iterator[Line]:
-    whole = overview.weight
-    columns = f"{'':{_BAR}} {'own':>6} {'95% range':>10} {'samples':>9} {'seconds':>9}"
-    yield [Span(f"{columns}  {'total':>6} {'95% range':>10}  {by}", "heading")]
-    for label, own, total in rows[:limit]:
-        squares, samples = overview.squares[label], overview.counts[label].own
+def _rows(table: Table, limit: int | None) -> Iterator[Line]:
+    """The bar, the samples, the seconds and the CPU wait are of what the rows are sorted by."""
+    is_total = table.sort == "total"
+    has_waits = any(row.own.cpu_wait for row in table.rows)
+    columns = f"{'':{_BAR}} {table.sort:>6} {'95% range':>10} {'samples':>9} {'seconds':>9}"
+    columns += "  CPU wait" * has_waits + f"  {'own' if is_total else 'total':>6}"
+    yield [Span(f"{columns} {'95% range':>10}  {table.by}", "heading")]
+    for label, own, total in table.rows[:limit]:
+        first, second = (total, own) if is_total else (own, total)
+        waits = f"  {first.cpu_wait:8.1%}" * has_waits
         yield [
-            Span(_bar(own / whole), label.kind.value),
-            Span(f" {own / whole:6.1%}"),
-            Span(f" {_interval(overview, own, squares.own):>10}", "dim"),
-            Span(f" {samples:9,} {overview.seconds * own / whole:9,.2f}  {total / whole:6.1%}"),
-            Span(f" {_interval(overview, total, squares.total):>10}  ", "dim"),
+            Span(_bar(first.share), label.kind.value),
+            Span(f" {first.share:6.1%}"),
+            Span(f" {_interval(first):>10}", "dim"),
+            Span(f" {first.samples:9,} {first.seconds:9,.2f}{waits}  {second.share:6.1%}"),
+            Span(f" {_interval(second):>10}  ", "dim"),
             *named(label),
         ]
-    yield from more(len(rows) - len(rows[:limit]))
+    yield from more(len(table.rows) - len(table.rows[:limit]))
 
 
-def _holders(profile: Profile, overview: Overview, limit: int | None) -> Iterator[Line]:
-    tree, whole = profile.tree, overview.weight
-    counts, squares = Counter[tuple[Label, ...]](), Counter[tuple[Label, ...]]()
-    # Native lines would scatter one long call over dozens of rows.
-    labels = [each._replace(line=0) if each.kind is Kind.NATIVE else each for each in tree.labels]
-    for node, count in overview.holders.items():
-        path = tuple(labels[label_id] for label_id in tree.path(node))
-        counts[path] += count
-        squares[path] += overview.holder_squares[node]
-    yield [Span(f"Threads waited {overview.seconds:,.2f} s for the GIL, held by:", "heading")]
-    for (holder, *stack), count in counts.most_common(limit):
+def _holders(contention: Contention, limit: int | None) -> Iterator[Line]:
+    yield [Span(f"Threads waited {contention.seconds:,.2f} s for the GIL, held by:", "heading")]
+    for holder in contention.holders[:limit]:
         yield []
+        starved = f", which waited for a CPU {holder.cpu_wait / holder.share:.0%} of that time"
         yield [
-            Span(f"{overview.seconds * count / whole:9,.2f} s {count / whole:6.1%}", "heading"),
-            Span(f" {_interval(overview, count, squares[(holder, *stack)]):>10}  ", "dim"),
-            *named(holder),
+            Span(f"{holder.seconds:9,.2f} s {holder.share:6.1%}", "heading"),
+            Span(f" {_interval(holder):>10}  ", "dim"),
+            Span(printable(holder.thread), "marker"),
+            Span(starved * bool(holder.cpu_wait)),
         ]
-        for label in reversed(stack[-_HOLDER_FRAMES:]):
+        for label in reversed(holder.stack[-_HOLDER_FRAMES:]):
             yield [Span(" " * 12), *named(label)]
-        if len(stack) > _HOLDER_FRAMES:
-            callers = remarks.plural(len(stack) - _HOLDER_FRAMES, "more caller")
+        if len(holder.stack) > _HOLDER_FRAMES:
+            callers = remarks.plural(len(holder.stack) - _HOLDER_FRAMES, "more caller")
             yield [Span(f"{'':12}… {callers}", "dim")]
-    yield from more(len(counts) - (limit or len(counts)))
+    yield from more(len(contention.holders) - len(contention.holders[:limit]))
 
 
-def _spread(overview: Overview, by: str) -> Iterator[Line]:
-    ranks = [rank for rank in overview.ranks if rank.samples]
-    width = max(len(printable(rank.name)) for rank in ranks)
+CONTENTION = Question(
+    "contention", contention_of, _holders, lambda answer: answer.holders, _USUAL_HOLDERS
+)
+
+
+def _spread(rows: Sequence[Spread], by: str) -> Iterator[Line]:
+    width = max(len(printable(row.highest_in)) for row in rows)
     yield []
     yield [Span("Own share in each recording", "heading")]
     yield [Span(f"{'lowest':>7} {'median':>7} {'highest':>7}  {'in':{width}}  {by}", "heading")]
-    for row in overview.rows[:_SPREAD_ROWS]:
-        shares = [rank.share(row.label, own=True) for rank in ranks]
-        if row.own:
-            highest = printable(ranks[shares.index(max(shares))].name)
-            numbers = f"{min(shares):7.1%} {median(shares):7.1%} {max(shares):7.1%}"
-            yield [Span(f"{numbers}  {highest:{width}}  "), *named(row.label)]
+    for row in rows:
+        numbers = f"{row.lowest:7.1%} {row.median:7.1%} {row.highest:7.1%}"
+        yield [Span(f"{numbers}  {printable(row.highest_in):{width}}  "), *named(row.frame)]
 
 
-def _out_of_line(ranks: Sequence[Rank], limit: int | None) -> Iterator[Line]:
-    if len(ranks) < FEWEST_RANKS:
-        return
-    by_rank: dict[str, list[Outlier]] = {}
-    for outlier in outliers(ranks):
-        by_rank.setdefault(outlier.rank.name, []).append(outlier)
+def _stragglers(stragglers: Sequence[Straggler], runs: int, limit: int | None) -> Iterator[Line]:
     yield []
-    if not by_rank:
-        yield [Span(f"None of the {len(ranks)} recordings is out of line with the rest.")]
+    if not stragglers:
+        yield [Span(f"None of the {runs} recordings is out of line with the rest.")]
         return
-    yield [Span(f"Out of line: {len(by_rank)} of {len(ranks)}", "warning")]
-    for findings in list(by_rank.values())[:limit]:
-        yield [Span(_where(findings[0].rank), "heading")]
-        for _, label, own, value, typical in sorted(findings, key=lambda o: o.value < o.typical):
+    yield [Span(f"Out of line: {len(stragglers)} of {runs}", "warning")]
+    for straggler in stragglers[:limit]:
+        yield [Span(_where(straggler), "heading")]
+        for measure, label, value, typical in straggler.differences:
             if label is None:
                 yield [Span(f"  {value:,.2f} s sampled, against a median of {typical:,.2f} s")]
             else:
-                words = (
-                    f"{value:6.1%} {'own' if own else 'total'}, against a median of {typical:.1%}"
-                )
+                words = f"{value:6.1%} {measure}, against a median of {typical:.1%}"
                 yield [Span(f"  {words}: "), *named(label)]
-    yield from more(len(by_rank) - (limit or len(by_rank)))
+    yield from more(len(stragglers) - len(stragglers[:limit]))
 
 
-def _each_rank(ranks: Sequence[Rank], by: str) -> Iterator[Line]:
-    width = max(len(_where(rank)) for rank in ranks)
+def _each_run(runs: Sequence[RunTotal], by: str) -> Iterator[Line]:
+    width = max(len(_where(run)) for run in runs)
     yield []
     yield [Span(f"{'':{width}} {'samples':>9} {'seconds':>9} {'own':>6}  hottest {by}", "heading")]
-    for rank in sorted(ranks, key=lambda rank: rank.facts.rank or 0):
-        line = [Span(f"{_where(rank):{width}} {rank.samples:9,.0f} {rank.seconds:9,.2f}")]
-        for row in heapq.nlargest(1, rank.rows.values(), key=lambda row: row.own):
-            line += [Span(f" {row.own / rank.weight:6.1%}  "), *named(row.label)]
+    for run in runs:
+        line = [Span(f"{_where(run):{width}} {run.samples:9,} {run.seconds:9,.2f}")]
+        if run.hottest:
+            line += [Span(f" {run.hottest_share:6.1%}  "), *named(run.hottest)]
         yield line
 
 
-def _where(rank: Rank) -> str:
-    return printable(f"{rank.name} on {rank.facts.host}" if rank.facts.host else rank.name)
+def _where(run: RunTotal | Straggler) -> str:
+    return printable(f"{run.name} on {run.host}" if run.host else run.name)

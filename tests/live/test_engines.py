@@ -173,10 +173,10 @@ def test_waiting_for_a_cpu_is_marked_and_can_be_left_out(start, run, gdbprof, la
     waiting = [s.sample for s in profile.stacks_with(*SANDWICH) if s.sample.status.waits_for_cpu]
     assert len(waiting) > 10
     assert {(s.stack[-1].kind, s.stack[-1].name) for s in waiting} == {(Kind.MARKER, WAITING)}
-    assert re.search(r"CPU running threads waited for one \d", summary)
+    assert re.search(r"CPU runnable threads waited for a CPU \d", summary)
     for flags, is_shown in ((), True), (("--cpu",), False):
-        folded = gdbprof("report", profile.path, "-f", "raw", "-o", "-", *flags).stdout
-        assert (WAITING in folded) == is_shown
+        table = gdbprof("report", profile.path, *flags).stdout
+        assert ("CPU wait" in table) == is_shown and WAITING not in table
 
 
 def test_a_crowd_of_threads_needs_few_descriptors(spawn, run):

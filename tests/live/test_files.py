@@ -67,14 +67,16 @@ def test_a_dead_stdout_gets_a_message(gdbprof, run, command, redirection):
 def test_a_dead_stderr_leaves_the_commands_status(gdbprof, redirection):
     shell = "sh", "-c", f'exec "$@" {redirection}', "sh"
     program = "import time; time.sleep(0.5); raise SystemExit(7)"
-    flags = "--no-native", "-d", 0.1, "-o", "a.png"
+    flags = "--no-native", "-d", 0.1, "-o", "a.out"
     assert (
         gdbprof("record", *flags, "--", sys.executable, "-c", program, prefix=shell).returncode == 7
     )
 
 
-def test_an_unknown_ending_gets_a_warning(gdbprof, run):
-    assert "no format ends in .png" in gdbprof("report", run, "-o", "a.png").stderr
+def test_an_ending_that_promises_another_format_is_refused(gdbprof, run):
+    refused = gdbprof("report", run, "-o", "a.png")
+    assert refused.returncode == 1 and "no format that ends in .png" in refused.stderr
+    assert "no format ends in .out" in gdbprof("report", run, "-o", "a.out").stderr
     assert "Warning" not in gdbprof("report", run, "-o", "a.png", "-f", "raw").stderr
 
 

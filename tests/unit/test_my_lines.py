@@ -124,7 +124,7 @@ def test_spinning_is_labelled_in_stripped_runtimes_and_work_is_not(tmp_path):
         run.add([*START, server, kernel], 5)
     leaves = {count: stack.split(";", 2)[2] for stack, count in raw_counts(path).items()}
     assert leaves[50] == "libgomp-a3.so.1+0x1;libgomp-a3.so.1+0x2;[OpenMP barrier]"
-    assert leaves[20].endswith("+0x2;[OpenMP barrier];[waiting for a CPU]")
+    assert leaves[20].endswith("+0x2;[OpenMP barrier]")
     assert leaves[7] == "libopenblas.so.0+0x1;[BLAS idle]"
     assert not any("[" in leaves[count] for count in (10, 1, 5))
     notes = re.findall("Note: (.*): threads that spin", report(path)[0])

@@ -68,7 +68,7 @@ def test_hide_root_at_and_callers(tmp_path):
         "c_solve (ext.c);solve (app.py:20);main (app.py:30)": 116
     }
     printed = report(run, "--callers", "c_solve")[0].partition("Called from")[2]
-    assert re.findall(r"(\S+)%( +)(\w+)", printed) == [
+    assert re.findall(r"(\S+)% +\S+( +)(\w+)", printed) == [
         ("58.0", "  ", "solve"),
         ("58.0", "    ", "main"),
         ("40.0", "  ", "callback"),

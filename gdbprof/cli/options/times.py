@@ -57,7 +57,8 @@ def within(
         raise GdbprofError("Nothing was recorded in that time.", f"The recordings are of {span}.")
     if not since < until:
         raise GdbprofError("--to is not after --from.", "Give the earlier time first.")
-    return dataclasses.replace(selection, since=since, until=until)
+    origin = first if is_rotated else None
+    return dataclasses.replace(selection, since=since, until=until, origin=origin)
 
 
 def _unix(given: Moment, first: float, last: float) -> float:

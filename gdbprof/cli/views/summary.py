@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import shlex
 import sys
@@ -32,51 +31,44 @@ def print_summary(
     why_engine: str = "",
 ) -> None:
     # `record` imports this module before its first sample, and needs these after its last.
-    from gdbprof.analysis.my_lines import my_lines
-    from gdbprof.analysis.overview import survey
     from gdbprof.analysis.profile import Profile
-    from gdbprof.model.frames import WAITING_FOR_CPU, Quality
-    from gdbprof.model.samples import Gil
-    from gdbprof.output import line_tables, remarks
+    from gdbprof.output import header as words
+    from gdbprof.output import line_tables
+    from gdbprof.output.table import summary_of
 
-    # Waiting for a CPU has a line of its own here, and would hide which functions waited.
-    display = dataclasses.replace(display, hide=(*display.hide, WAITING_FOR_CPU.name))
-    overview = survey(profile := Profile([recording], display, selection))
+    summary = summary_of(profile := Profile([recording], display, selection))
+    header, mine = words.header_of(profile), summary.mine
     name = printable(shlex.quote(str(recording)))
     lines = [
-        _line("Sampled", remarks.extent(overview)),
-        _line("Engine", _ENGINES[overview.runs[0].engine]),
+        _line("Sampled", words.extent(header)),
+        _line("Engine", _ENGINES[header.engines[0]]),
     ]
     if why_engine:
         lines.append(_line("", styled(printable(why_engine), "dim")))
-    if overview.samples:
-        doubtful = overview.of_quality(Quality.EXACT) < overview.samples
-        why = f" (why: gdbprof explain {name})" if doubtful else ""
-        lines.append(_line("Stacks", remarks.qualities(overview) + why))
-    if overview.pauses:
-        median, high, longest = (overview.pause_at(q) * 1e3 for q in (0.5, 0.99, 1))
+    if header.samples:
+        why = f" (why: gdbprof explain {name})" * (header.stacks["exact"] < header.samples)
+        lines.append(_line("Stacks", words.qualities(header) + why))
+    if header.pause:
+        median, high, longest = (seconds * 1e3 for seconds in header.pause)
         pauses = f"{median:.2f} ms a sample (median), 99% within {high:.2f}, longest {longest:.2f}"
         lines.append(_line("Pause", pauses))
-    if waiting := remarks.gil_waiting(overview):
-        if overview.with_gil(Gil.WAITING):
+    if waiting := words.gil_waiting(header):
+        if header.gil == "contended":
             waiting += f" (who held it: gdbprof report --contention {name})"
         lines.append(_line("GIL", waiting))
-    if waiting := remarks.cpu_waiting(overview, selection):
+    if waiting := words.cpu_waiting(header):
         lines.append(_line("CPU", waiting))
-    mine = my_lines(profile)
-    table = list(line_tables.rows(mine.hottest()[:HOTTEST], mine.whole, display))
-    for index, spans in enumerate(table if mine.seconds else ()):
+    for index, spans in enumerate(line_tables.rows(mine.lines[:HOTTEST]) if mine.lines else ()):
         lines.append(_line("" if index else "My lines", "".join(styled(*each) for each in spans)))
-    if overview.samples:
-        lines.append(_line("Hottest", styled("   own   total", "dim")))
-    for label, own, total in overview.rows[:HOTTEST]:
-        if own:
-            shares = f"{own / overview.weight:6.1%}  {total / overview.weight:6.1%}"
-            text = styled(_clipped(printable(label.text)), label.kind.value)
-            lines.append(_line("", f"{shares}  {text}"))
-    notes = remarks.warnings(overview.runs) + remarks.advice(overview)
-    if not overview.samples:
-        notes.append(remarks.why_empty(overview, selection))
+    hottest = [row for row in summary.rows[:HOTTEST] if row.own.share]
+    has_waits = any(row.own.cpu_wait for row in hottest)
+    if hottest:
+        lines.append(_line("Hottest", styled(f"   own{'  CPU wait' * has_waits}   total", "dim")))
+    for label, own, total in hottest:
+        shares = f"{own.share:6.1%}" + f"  {own.cpu_wait:8.1%}" * has_waits
+        text = styled(_clipped(printable(label.text)), label.kind.value)
+        lines.append(_line("", f"{shares}  {total.share:6.1%}  {text}"))
+    notes = filter(None, [*header.notes, header.why_empty])
     lines += [_line("Note", printable(note), "warning") for note in notes]
     if output is not None and output != recording:
         lines.append(_line("Wrote", printable(str(output))))

@@ -1,0 +1,74 @@
+"""The flags of `gdbprof report` that each ask a question of their own.
+
+To add a question, declare a `Question` in a module of `gdbprof/output/`, and list it here. It then
+has a header, `--limit`, `--json` and CSV, and cannot be asked together with another.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import click
+
+from gdbprof.cli.options import with_all
+from gdbprof.cli.options.display import seconds
+from gdbprof.output import call_tables, label_tables, stall_list
+from gdbprof.output.question import Question
+
+
+class Asker(NamedTuple):
+    """A question is asked if any of its flags is given."""
+
+    flags: Mapping[str, Mapping[str, Any]]  # each with the keywords of its `click.option`
+    question: Callable[..., Question[Any]]  # gets the values of those flags, in order
+    formats: tuple[str, ...] = ()  # those that can show it, besides text, JSON and CSV
+
+
+_ASKERS = (
+    Asker(
+        {"--callers": {"metavar": "FUNCTION", "help": "Show who calls it, and what it calls."}},
+        call_tables.question,
+        ("speedscope", "html", "flamegraph", "raw", "chrometrace", "pprof"),
+    ),
+    Asker(
+        {
+            "--stalls": {
+                "metavar": "SECONDS",
+                "callback": seconds,
+                "help": "List each time that an event loop did not poll, or the GIL was kept,"
+                " for this long.",
+            }
+        },
+        lambda _: stall_list.QUESTION,
+        ("html",),
+    ),
+    Asker(
+        {"--spans": {"is_flag": True, "help": "Show each label's time, and its slowest spans."}},
+        lambda _: label_tables.QUESTION,
+    ),
+)
+
+
+class Asked(NamedTuple):
+    flag: str
+    value: Any
+    question: Question[Any]
+    formats: tuple[str, ...]
+
+
+def question_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags to a command, whose function gets those that were given as `asked`."""
+
+    @functools.wraps(command)
+    def with_questions(*arguments: Any, **options: Any) -> Any:
+        asked = []
+        for flags, question, formats in _ASKERS:
+            values = {flag: options.pop(flag[2:].replace("-", "_")) for flag in flags}
+            if flag := next(filter(values.get, flags), None):
+                asked.append(Asked(flag, values[flag], question(*values.values()), formats))
+        return command(*arguments, asked=asked, **options)
+
+    flags = (each for asker in _ASKERS for each in asker.flags.items())
+    return with_all([click.option(flag, **keywords) for flag, keywords in flags], with_questions)
