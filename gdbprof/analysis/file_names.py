@@ -12,7 +12,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 
 from gdbprof.analysis.display import FileNames, short_file
 from gdbprof.analysis.mine import Mine
@@ -27,7 +26,7 @@ class _File:
     path: str
     whole: str  # absolute, if the recording knows where a relative path led
     digest: str
-    recordings: set[Path] = field(default_factory=set)
+    recordings: int = 0  # a bit for each that has it
     uses: set[Frame] = field(default_factory=set)  # without lines, and Python's without names
 
     @property
@@ -42,9 +41,11 @@ class _File:
 class Files:
     def __init__(self) -> None:
         self._files: dict[str, _File] = {}
+        self._bit = 1
 
     def add(self, recording: RecordingReader, after: int = 0) -> None:
-        """Take in the files of its frames, from frame number `after` on."""
+        """Take in the files of its frames, or with `after` of the last recording's new frames."""
+        self._bit <<= not after
         sources = recording.sources()
         for frame in islice(recording.tree.frames.values(), after, None):
             if not frame.file:
@@ -53,7 +54,7 @@ class Files:
                 source = sources.get(frame.file)
                 whole, digest = (source.path, source.digest) if source else (frame.file, "")
                 file = self._files[frame.file] = _File(frame.file, _normal(whole), digest)
-            file.recordings.add(recording.path)
+            file.recordings |= self._bit
             name = frame.name if frame.kind is Kind.NATIVE else ""
             use = Frame(frame.kind, name, frame.file, library=frame.library)
             file.uses.add(use._replace(plumbing=True) if frame.plumbing else use)
@@ -114,7 +115,7 @@ def _same_files(files: Sequence[_File], mine: Mine) -> list[list[_File]]:
                 else not (_is_mine(file, mine) or _is_mine(first, mine))
             )
             if any(file.whole == other.whole for other in group) or (
-                is_equal and all(file.recordings.isdisjoint(other.recordings) for other in group)
+                is_equal and not any(file.recordings & other.recordings for other in group)
             ):
                 group.append(file)
                 break

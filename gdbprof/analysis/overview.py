@@ -172,6 +172,8 @@ def survey(profile: Profile, by: str = "function") -> Overview:
             if nodes:
                 table.add(rows if nodes == sums[1] else tabulate(profile.tree, nodes, by))
         worth = effective_samples(0, 0, sums[1].total(), sums[2].total())
+        # The ranks of a large job share one copy of each label.
+        rows = [Row(weights.rows[label].label, own, total) for label, own, total in rows]
         rank = rank_of(part.name, part.facts, part.unit, worth, rows)
         ranks[part.name] = joined(ranks[part.name], rank) if part.name in ranks else rank
     overview.rows, overview.ranks = hottest_first(weights.rows.values()), list(ranks.values())
@@ -199,5 +201,5 @@ class _Table:
         for row in rows:
             old = self.rows.get(row.label)
             self.rows[row.label] = (
-                Row(row.label, old.own + row.own, old.total + row.total) if old else row
+                Row(old.label, old.own + row.own, old.total + row.total) if old else row
             )
