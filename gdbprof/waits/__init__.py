@@ -1,0 +1,1 @@
+"""What threads wait for, and who holds it: for recordings, and for dumps."""

@@ -1,0 +1,154 @@
+"""For a recording: the Python object that a thread is blocked on, and the locks that it holds.
+
+`Locks` knows how the standard library waits. This adds what a long run needs: it reads only the
+few frames that matter, and it notices when a code object's address has become another's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from gdbprof.cpython.code import Code
+from gdbprof.cpython.concurrency.locks import Locks, _is_machinery
+from gdbprof.cpython.frame_contents import FrameContents, LiveFrame
+from gdbprof.cpython.objects import dicts
+from gdbprof.cpython.objects.reader import Objects
+from gdbprof.cpython.runs import Chain, PythonCopy, StateCopy
+from gdbprof.cpython.stack import StackReader
+from gdbprof.model.log import ignored
+from gdbprof.model.memory import WORD, Memory, Unreadable, whole_words
+from gdbprof.model.waits import Awaited
+from gdbprof.waits.object_names import ObjectNames, Scope
+
+_INNERMOST = 12  # frames, among which the wait and the object's name are sought
+_SCOPES = 3  # of them outside the standard library's machinery
+_MAX_REMEMBERED = 20_000
+_STALE_VALUES = 24  # of the innermost frame's stack, among which the lock is sought
+_C_STACK = 2048  # bytes, likewise
+
+
+class Sighting(NamedTuple):
+    """All that must be read while the thread is still in its wait. The name can come later."""
+
+    awaited: Awaited
+    scopes: Sequence[Scope]
+    place: Hashable
+    around: Sequence[int] = ()  # objects of the machinery that the lock may be a part of
+
+
+class AwaitedObjects(Locks):
+    """For one runtime. Methods raise Unreadable."""
+
+    def __init__(self, objects: Objects, stacks: StackReader) -> None:
+        super().__init__(objects, stacks)
+        self.objects, self._stacks = objects, stacks
+        self._object_names = ObjectNames(objects)
+        self._codes: dict[int, Code] = {}  # those that `_contents` may remember something of
+        self._by_key: dict[int, int] = {}  # the lock that each futex last belonged to
+        self._without_with: set[Hashable] = set()  # places that are in no `with` block
+
+    def frames(self, chain: Chain, codes: dict[int, Code], limit: int) -> list[LiveFrame]:
+        """The innermost ones, innermost first."""
+        stacks, known, found = self._stacks, self._codes, list[LiveFrame]()
+        for address in stacks.without_shims(chain)[:limit]:
+            if code := codes.get(stacks.code_of(chain[address])):
+                if known.setdefault(code.address, code) is not code or len(known) > _MAX_REMEMBERED:
+                    self._forget_codes()
+                    return self.frames(chain, codes, limit)
+                found.append(LiveFrame(address, code, chain[address]))
+        return found
+
+    def innermost(self, python: PythonCopy) -> list[LiveFrame]:
+        chain = next((state.chain for state in python.states if state.chain), {})
+        return self.frames(chain, python.codes, _INNERMOST)
+
+    def variables(self, frame: LiveFrame) -> dict[str, int]:
+        return self._contents.variables(frame)
+
+    def sight(
+        self, frames: Sequence[LiveFrame], interpreter: int, futex: int, sp: int, copied: Memory
+    ) -> Sighting | None:
+        """`copied` gives the C stack as it was at the copy."""
+        inner = next((n for n, frame in enumerate(frames) if not _is_machinery(frame)), len(frames))
+        machinery = [(frame.function.name, self.variables(frame)) for frame in frames[:inner]]
+        outside = [frame for frame in frames[inner:] if not _is_machinery(frame)]
+        scopes = self.scopes(outside)
+        own = machinery[0][1] if machinery else scopes[0].variables if scopes else {}
+        # A semaphore is itself the futex. A PyMutex's waiter keeps the address just before it.
+        before = whole_words(copied.read_some(futex - WORD, WORD)) if 0 < futex - sp < 1 << 16 else ()
+        keys = [*filter(None, before), futex]
+        lock = self._find_lock(keys, self._candidates(keys[0], own, frames[:1], sp, copied))
+        awaited = self._signal(machinery, lock, interpreter) or self._lock(lock)
+        if awaited is None:
+            return None
+        around = [each["self"] for _, each in reversed(machinery) if "self" in each]
+        place = self.place(outside[0]) if outside else None
+        return Sighting(awaited, scopes, place, around if awaited.address == lock else ())
+
+    def scopes(self, frames: Sequence[LiveFrame]) -> list[Scope]:
+        return [Scope(frame.function, self.variables(frame)) for frame in frames[:_SCOPES]]
+
+    def name(self, sighting: Sighting, interpreter: int) -> str:
+        awaited, scopes, place, around = sighting
+        names = (
+            self._object_names.name(address, interpreter, scopes, (place, number))
+            for number, address in enumerate((awaited.address, *around))
+        )
+        return awaited.name or next(filter(None, names), "")
+
+    def child(self, frames: Sequence[LiveFrame]) -> int:
+        """The pid of the Popen that is awaited, by whatever means; or zero."""
+        for frame in frames[:2]:
+            if frame.function.name in ("_communicate", "_wait") and frame.function.file.endswith(
+                "/subprocess.py"
+            ):
+                popen = self.variables(frame).get("self", 0)
+                return self.objects.integer(dicts.attribute(self.objects, popen, "pid"))
+        return 0
+
+    def held(self, python: PythonCopy, is_still: bool) -> tuple[int, ...]:
+        """As `claims`. What is read while the thread `is_still` also holds for later samples."""
+        chain: Chain = {}
+        for state in python.states:
+            for frame in self.frames(state.chain, python.codes, len(state.chain)):
+                if (place := self.place(frame)) in self._without_with:
+                    continue
+                with ignored(Unreadable):
+                    if _is_machinery(frame) or any(self._contents.managers(frame)):
+                        chain[frame.address] = frame.raw
+                    elif is_still and len(self._without_with) < _MAX_REMEMBERED:
+                        self._without_with.add(place)
+        return self.claims(PythonCopy([StateCopy(chain, [], None)], python.codes)) if chain else ()
+
+    def place(self, frame: LiveFrame) -> Hashable:
+        return frame.code.address, self._stacks.offset_of(frame.raw, frame.code)
+
+    def _forget_codes(self) -> None:
+        self._codes.clear()
+        self._without_with.clear()
+        self._contents = FrameContents(self.objects, self._stacks)
+
+    def _find_lock(self, keys: Sequence[int], candidates: Iterator[int]) -> int:
+        """A lock counts only if it leads to the very futex on which the thread sleeps."""
+        objects = self.objects
+        for address in candidates:
+            if address > 4096 and not address % WORD and self._kind(address):
+                size, first = objects.type_of(address).size, objects.first_member(address)
+                if any(key == first or 0 < key - address < size for key in keys):
+                    if len(self._by_key) >= _MAX_REMEMBERED:
+                        self._by_key.clear()
+                    self._by_key[keys[0]] = address
+                    return address
+        return 0
+
+    def _candidates(
+        self, key: int, own: dict[str, int], frames: Sequence[LiveFrame], sp: int, copied: Memory
+    ) -> Iterator[int]:
+        """The likeliest first. `own` are the innermost frame's variables."""
+        yield own.get("waiter") or self._by_key.get(key, 0)
+        yield from own.values()
+        for frame in frames:
+            for value in self._contents.values(frame, _STALE_VALUES):
+                yield self._contents.bound_to(value) or value
+        yield from dict.fromkeys(whole_words(copied.read_some(sp, _C_STACK))) if sp else ()
