@@ -39,6 +39,7 @@ class SamplingOptions(NamedTuple):
     kernel: bool = False  # also take the kernel's frames
     on_crash: bool = False  # stay attached, and send all stacks at a fatal signal
     crash_locals: bool = False
+    causes: bool = False  # look up what each sleeper waits for
     copy: CopyOptions = CopyOptions()
     builds: BuildOptions = BuildOptions()
 

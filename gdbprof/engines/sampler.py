@@ -19,6 +19,7 @@ from gdbprof.model.log import ignored
 from gdbprof.model.samples import Gil, Spans, State, Status
 from gdbprof.model.snapshots import Event, Gone, Image, Moment, Note, Snapshot, ThreadContext
 from gdbprof.targets.reader import TargetReader, ThreadCopy
+from gdbprof.waits.lookup import CauseFinder
 
 ATTEMPTS = 4
 _NAME_TICKS = 100  # between looks at the name of a thread that sleeps on
@@ -107,7 +108,10 @@ class _Thread:
 
 
 class Sampler:
-    def __init__(self, holder: Holder, cache: bool = True, idle: bool = True) -> None:
+    def __init__(
+        self, holder: Holder, cache: bool = True, idle: bool = True, causes: bool = False
+    ) -> None:
+        self._causes = CauseFinder() if causes else None
         self._idle = idle
         self._spans: dict[int, Spans] = {}  # by pid
         self._pools: dict[int, float] = {}  # by pid, when a thread without Python last ran
@@ -277,6 +281,12 @@ class Sampler:
                 return []
         elif copy.runtime and not (runs or self._idle):
             self._note_pool(snapshot.pid, moment)
+        if self._causes:
+            snapshot, outdated = self._causes.look_up(
+                reader, copy, snapshot, signature, request.moments
+            )
+            for other in filter(None, map(self._threads[snapshot.pid].get, outdated)):
+                other.signature = None
         self._events += map(Note, snapshot.notes)
         self._send(
             request, snapshot._replace(name=self._name(reader, tid, snapshot.name), kernel=kernel)

@@ -28,7 +28,7 @@ def sockets_of(pid: int) -> dict[int, Socket]:
     found = {}
     for protocol in "tcp", "tcp6", "udp", "udp6":
         for row in _rows(pid, protocol):
-            local, remote = map(_address, row[1:3])
+            local, remote = map(address_of, row[1:3])
             found[int(row[9])] = Socket(protocol.rstrip("6").upper(), local, remote)
     by_ends = {each[:3]: inode for inode, each in found.items()}
     found = {
@@ -64,7 +64,7 @@ def _rows(pid: int, table: str) -> Iterator[list[str]]:
         yield from map(str.split, lines[1:])
 
 
-def _address(field: str) -> str:
+def address_of(field: str) -> str:
     digits, _, port = field.partition(":")
     if not int(port, 16):
         return ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from gdbprof.model.causes import Cause
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Frame, PythonStack, Reason
 from gdbprof.model.mappings import Mapping
@@ -72,6 +73,8 @@ class Suspended(NamedTuple):
     frames: tuple[Frame, ...]
     stands_for: int = 1  # more than itself, where a random few were chosen of many
     spans: Spans = ()
+    address: int = 0  # of a task
+    cause: Cause | None = None  # what it awaits
 
 
 class Turns(NamedTuple):
@@ -105,6 +108,8 @@ class Snapshot(NamedTuple):
     has_run: bool = True  # since its last snapshot, or maybe so
     spans: Spans = ()
     blockage: Blockage | None = None  # for a dump
+    cause: Cause | None = None  # for a recording: what it waits for
+    locks: tuple[int, ...] = ()  # likewise: those that it holds, once others have waited for any
 
     @property
     def was_copied(self) -> bool:

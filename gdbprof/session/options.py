@@ -37,12 +37,13 @@ class Options:
     source: bool = False  # keep the text of the user's own files in the recording
     mine: tuple[str, ...] = ()  # patterns for those files
     waits: bool = False  # read what each thread of a dump waits for
+    causes: bool = True  # with `idle`, record what each sleeper waits for
     on_crash: bool = False  # stay attached, and take the stacks at a fatal signal
     stall: float | None = None  # seconds without progress, after which the user is told
     is_region: bool = False  # the target has asked for this itself, and will say when to stop
     cells: tuple[Sequence[str], ...] = ()  # of a notebook: the file, name and text of each
     group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
-    redact: bool = False  # leave the arguments out of commands
+    redact: bool = False  # leave out the arguments of commands, and the peers and paths of waits
 
     @property
     def builds(self) -> BuildOptions:
@@ -64,6 +65,7 @@ class Options:
             idle=idle or self.stall is not None,
             on_crash=self.on_crash,
             crash_locals=self.locals,
+            causes=self.idle and self.causes and not once,
             subprocesses=self.subprocesses,
             wait=self.wait,
             cache=self.cache,

@@ -5,10 +5,12 @@ from __future__ import annotations
 import copy
 import logging
 from collections import Counter
+from functools import lru_cache
 from typing import NamedTuple
 
 from gdbprof.analysis.mine import Mine
 from gdbprof.engines.sampler import is_wanted
+from gdbprof.model.causes import Cause
 from gdbprof.model.dumps import Dump
 from gdbprof.model.frames import NativeStack, PythonStack, Quality, Reason, Run
 from gdbprof.model.samples import NO_TRAITS, Spans, State, Status, Trait
@@ -25,6 +27,7 @@ from gdbprof.session.thread_dumps import crashed, source_lines, thread_dump
 from gdbprof.stacks.plumbing import tidy_merge
 
 _MAX_CACHED_FRAMES = 60_000
+_MAX_VARIABLES = 4096  # addresses of native locks whose symbols are remembered
 _MAX_WEIGHTS = 100_000  # a snapshot may come many ticks after the first that it stands for
 _log = logging.getLogger(__name__)
 
@@ -59,6 +62,7 @@ class Recorder:
         self.progress = Progress(options.stall, options.rate) if options.stall else None
         self.crashes: list[Dump] = []  # with the values of variables, which are not stored
         self._pipeline = pipeline
+        self._variable_at = lru_cache(_MAX_VARIABLES)(pipeline.variable_at)
         self._stacks: Pipeline | PythonOnly = pipeline
         self._last: dict[int, _Last] = {}  # by tid
         self.qualities: Counter[Quality] = Counter()
@@ -101,6 +105,7 @@ class Recorder:
                 due += self._take(event)
             elif isinstance(event, Image):
                 self._stacks.load(event)
+                self._variable_at.cache_clear()
                 self.has_seen_python |= bool(event.process.python)
             elif isinstance(event, Gone):
                 self._forget(event)
@@ -173,19 +178,35 @@ class Recorder:
         home, last = self._stacks.home(snapshot.pid), self._last.get(snapshot.tid)
         merge, quality = self._merge(unwound.native, unwound.python, status.collecting, home)
         counted = None if snapshot.is_bystander else quality
+        waits = self._shown(snapshot.pid, snapshot.cause), snapshot.locks
         first, repeated = (
             [
                 _Stored(
-                    thread, writer.status_id(status, _traits(snapshot, old), spans), merge, counted
+                    thread,
+                    writer.status_id(status, _traits(snapshot, old), spans, *waits),
+                    merge,
+                    counted,
                 )
             ]
             for old in (last.snapshot.turns if last else Turns(), snapshot.turns)
         )
-        for frames, count, spans in snapshot.suspended:
+        for frames, count, spans, _, cause in snapshot.suspended:
             merged = self._merge(NativeStack(), PythonStack((Run(0, frames),)), False, home)
-            waiting = writer.status_id(Status(State.SUSPENDED), spans=self._since_start(spans))
+            waiting = writer.status_id(
+                Status(State.SUSPENDED),
+                spans=self._since_start(spans),
+                cause=self._shown(snapshot.pid, cause),
+            )
             first.append(_Stored(thread, waiting, *merged, count))
         return first, repeated + first[1:]
+
+    def _shown(self, pid: int, cause: Cause | None) -> Cause | None:
+        """A native lock is named here, since only the controller has the libraries' symbols."""
+        if cause and cause.kind in ("mutex", "futex"):
+            is_final = self._stacks is self._pipeline
+            name = self._variable_at(pid, cause.address) if is_final else ""
+            cause = cause._replace(name=name, address=cause.address * (cause.kind == "mutex"))
+        return cause.redacted() if cause and self._options.redact else cause
 
     def _since_start(self, spans: Spans) -> Spans:
         start = self._epoch + round(self._origin.time * 1e6)

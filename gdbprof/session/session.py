@@ -99,6 +99,7 @@ class Session:
                 rank=self._rank(),
                 version=VERSION,
                 idle=options.idle,
+                waits=options.idle and options.causes,
                 native=pipeline.engine.is_native,
                 subprocesses=options.subprocesses,
                 tasks=options.tasks,

@@ -35,6 +35,7 @@ _FUTEX_WAIT, _FUTEX_COMMAND, _FUTEX_PRIVATE = 0, 0x7F, 0x80
 _CONTENDED = 2  # the value of a mutex that has waiters, in glibc
 _MUTEX_OWNER = 8  # bytes into a pthread_mutex_t
 _P_PID = 1
+_TIMED = (*calls.SLEEPS, *calls.POLLS)
 _MAX_POLLED = 4  # descriptors of one poll that are looked up
 _TASK_FRAMES = 12
 _MAX_REMEMBERED = 10_000
@@ -169,9 +170,8 @@ class _Lookup:
             return self._mutex(context.futex, given) or self._object(context.futex)
         if call in ("wait4", "waitid"):
             return self._child(_integer(given[0] if call == "wait4" else given[1]), given, call)
-        if call in (*calls.SLEEPS, *calls.POLLS) and self._objects and self._python:
-            if pid := self._objects.child(self._objects.innermost(self._python.first)):
-                return self._child(pid, given, call)
+        if call in _TIMED and (pid := self._awaited_popen()):
+            return self._child(pid, given, call)
         if call in calls.SLEEPS:
             return Cause("timer")
         if call in ACTIONS:
@@ -189,6 +189,14 @@ class _Lookup:
             return Cause("poll")
         polled = [(fd, "write" if writes else "read") for fd, writes in blockage.polled]
         return self._descriptors(polled, memory.is_as_copied)
+
+    def _awaited_popen(self) -> int:
+        """`subprocess` waits for a child by polling its pipes, or by sleeping and asking again."""
+        objects, python, runs = self._objects, self._python, self._snapshot.python.runs
+        innermost = (frame for run in runs[-2:] for frame in run.frames[-2:])
+        if objects and python and any(f.file.endswith("/subprocess.py") for f in innermost):
+            return objects.child(objects.innermost(python.first))
+        return 0
 
     def _descriptors(self, wanted: Sequence[tuple[int, str]], is_copied: bool) -> Cause | None:
         """`is_copied` says that their numbers come from the copy."""

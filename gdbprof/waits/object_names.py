@@ -60,7 +60,9 @@ class ObjectNames(Names):
         if local and now < self._in_locals.get((wanted, place), 0):
             return local
         files = dict.fromkeys([*(scope.function.file for scope in scopes), ""])
-        modules = list(dict.fromkeys(filter(None, (self._module_of(interpreter, f) for f in files))))
+        modules = list(
+            dict.fromkeys(filter(None, (self._module_of(interpreter, f) for f in files)))
+        )
         owners = itertools.chain(modules, self._variables(scopes, modules, wanted))
         if name := self._search(owners, wanted):
             return name

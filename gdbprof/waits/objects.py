@@ -6,7 +6,7 @@ few frames that matter, and it notices when a code object's address has become a
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gdbprof.cpython.code import Code
@@ -76,7 +76,9 @@ class AwaitedObjects(Locks):
         scopes = self.scopes(outside)
         own = machinery[0][1] if machinery else scopes[0].variables if scopes else {}
         # A semaphore is itself the futex. A PyMutex's waiter keeps the address just before it.
-        before = whole_words(copied.read_some(futex - WORD, WORD)) if 0 < futex - sp < 1 << 16 else ()
+        before = (
+            whole_words(copied.read_some(futex - WORD, WORD)) if 0 < futex - sp < 1 << 16 else ()
+        )
         keys = [*filter(None, before), futex]
         lock = self._find_lock(keys, self._candidates(keys[0], own, frames[:1], sp, copied))
         awaited = self._signal(machinery, lock, interpreter) or self._lock(lock)
@@ -143,7 +145,7 @@ class AwaitedObjects(Locks):
         return 0
 
     def _candidates(
-        self, key: int, own: dict[str, int], frames: Sequence[LiveFrame], sp: int, copied: Memory
+        self, key: int, own: Mapping[str, int], frames: Sequence[LiveFrame], sp: int, copied: Memory
     ) -> Iterator[int]:
         """The likeliest first. `own` are the innermost frame's variables."""
         yield own.get("waiter") or self._by_key.get(key, 0)

@@ -16,6 +16,7 @@ ORDER = [
     *(
         "derivation",
         "symbols",
+        "waits",
         "engines",
         "recording",
         "analysis",

@@ -45,6 +45,7 @@ class TaskWeaver:
                 (*self._heading(task, is_running=False), *self._own[task]),
                 weights.get(task, 1),
                 spans_in(self._copy.tasks[task].context),
+                task,
             )
             for task in waiting
         ]

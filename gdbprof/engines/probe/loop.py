@@ -75,7 +75,7 @@ class _Loop:
             if debugger
             else ProbeHolder(job.means, options, tell, crashes)
         )
-        self._sampler: Sampler = Sampler(self._holder, options.cache, options.idle)
+        self._sampler: Sampler = Sampler(self._holder, options.cache, options.idle, options.causes)
         if crashes:
             crashes.sampler = self._sampler
             if job.command:  # it may crash before its interpreter has been looked for
