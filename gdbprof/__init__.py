@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gdbprof.comparison.findings import Comparison, Verdict
     from gdbprof.comparison.judgement import compare
     from gdbprof.embedded.labels import label
+    from gdbprof.embedded.middleware import ASGIMiddleware, WSGIMiddleware
     from gdbprof.embedded.permission import allow_attach
     from gdbprof.embedded.region import profile
     from gdbprof.engines.engine import Remote
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from gdbprof.model.waits import Cycle, Holder, Wait
 
 __all__ = [
+    "ASGIMiddleware",
     "Cause",
     "Comparison",
     "Crash",
@@ -51,6 +53,7 @@ __all__ = [
     "ThreadDump",
     "Variable",
     "Verdict",
+    "WSGIMiddleware",
     "Wait",
     "__version__",
     "allow_attach",
@@ -64,6 +67,7 @@ __all__ = [
 ]
 _HOMES = {
     "embedded.labels": "label",
+    "embedded.middleware": "ASGIMiddleware WSGIMiddleware",
     "embedded.permission": "allow_attach",
     "embedded.region": "profile",
     "embedded.ipython": "load_ipython_extension",

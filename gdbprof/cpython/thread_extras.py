@@ -145,7 +145,8 @@ class ThreadExtras:
                 tree += weaver.tree([*parents, *(each for run in runs for each in run)])
             else:
                 parents, runs = weaver.weave(parents), [weaver.weave(run) for run in runs]
-                suspended += weaver.suspended(self.labels.of_context)
+                state = python.states[0].address if python.states else 0
+                suspended += weaver.suspended(partial(self.labels.of_context, state=state))
         if copy.greenlets:
             greenlets = weaving.suspended_greenlets(copy.greenlets, decode)
             if options.as_tree:

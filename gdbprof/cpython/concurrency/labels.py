@@ -7,7 +7,9 @@ a further node. A context has few variables, so the whole trie is searched and n
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from gdbprof.cpython.concurrency.ray_labels import RayLabels, ray_modules
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import Objects
@@ -21,45 +23,97 @@ MODULE = "gdbprof.embedded.labels"
 MAX_NESTING, MAX_PAIRS, MAX_TEXT = 16, 16, 300
 _STATE_WORDS = 48  # among which a thread state has its context
 _MAX_NODES, _BRANCHES = 200, 32
+_MAX_THREADS = 10_000
+_MAX_ENTERED = 32  # contexts that a thread is in at once; each one's first member is the one before
 _CONTEXT = "_contextvars.Context", "Context"
+
+
+class _Label(NamedTuple):
+    span: Span
+    origin: int  # the context in which it was set; zero if unknown, or once its block has been left
+
+
+class _Modules(NamedTuple):
+    ours: int = 0
+    variable: int = 0  # the key of the labels in a context
+    threads_inherit: bool = False  # a new thread gets a copy of its starter's context
+    ray: tuple[int, int] | None = None
 
 
 class Labels:
     def __init__(self, objects: Objects, cache: bool) -> None:
         self._objects = objects
-        self._modules = Memo(objects, _module, cache)
+        self._modules = Memo(objects, _modules, cache)
         self._shared = Memo(objects, _of_process, cache)
-        self._spans = Memo(objects, _spans, cache)
+        self._nested = Memo(objects, _nested, cache)
+        self._ray = RayLabels(objects, cache)
         self._context_at = 0
-        self._module = self._variable = 0
+        self._found = _Modules()
+        self._births: dict[int, tuple[int, Sequence[Span]]] = {}  # by thread state
 
     def prepare(self, states: Sequence[ThreadState]) -> None:
         with ignored(Unreadable):
             for state in states[-1:]:
-                self._module, self._variable = self._modules.get(state.interpreter)
-            for state in states if self._variable and not self._context_at else ():
+                self._found = self._modules.get(state.interpreter)
+            for state in states if self._found.variable and not self._context_at else ():
                 head = self._objects.memory.read_some(state.address, WORD * _STATE_WORDS)
                 for index, word in enumerate(whole_words(head)):
                     if any(self._objects.is_a(word, name) for name in _CONTEXT):
                         self._context_at = WORD * index
+            if self._found.ray:  # so that the pause need only confirm it
+                self._ray.read(*self._found.ray)
 
     def of_process(self) -> Spans:
-        with ignored(Unreadable):
-            return self._shared.get(self._module) if self._variable else ()
-        return ()
+        found, spans = self._found, tuple[Span, ...]()
+        if found.ray:
+            with ignored(Unreadable):
+                spans += self._ray.read(*found.ray)
+        if found.variable:
+            with ignored(Unreadable):
+                spans += self._shared.get(found.ours)
+        return spans
 
     def of_thread(self, states: Sequence[ThreadState]) -> Spans:
         """While it holds still."""
         with ignored(Unreadable):
-            for state in states[:1] if self._context_at and self._variable else ():
-                return self.of_context(self._objects.word(state.address + self._context_at))
+            if states and self._context_at and self._found.variable:
+                state = states[0].address
+                context = self._objects.word(state + self._context_at)
+                if self._found.threads_inherit:
+                    self._note_birth(state, context)
+                return self.of_context(context, state)
         return self.of_process()
 
-    def of_context(self, context: int) -> Spans:
+    def of_context(self, context: int, state: int) -> Spans:
+        """`state` is that of the thread which is in the context, or has the task that owns it.
+
+        Labels that the thread has only because it was started under them are left out. But a
+        context that it has entered since may have been handed to it on purpose, as by
+        `asyncio.to_thread`. There such a label counts for as long as its block has not been left.
+        """
         with ignored(Unreadable):
-            if context and self._variable and (value := self._value_in(context)):
-                return self.of_process() + self._spans.get(value)
+            base, born_with = self._births.get(state, (0, ()))
+            return self.of_process() + tuple(
+                span
+                for span, origin in self._labels_in(context)
+                if span not in born_with or (origin and context != base)
+            )
         return self.of_process()
+
+    def _note_birth(self, state: int, context: int) -> None:
+        """Find the thread's first context, and the labels in it that were set in another."""
+        for _ in range(_MAX_ENTERED):
+            if not (context and (previous := self._objects.first_member(context))):
+                break
+            context = previous
+        if len(self._births) >= _MAX_THREADS:
+            self._births.clear()
+        labels = self._labels_in(context)
+        self._births[state] = context, [span for span, origin in labels if origin != context]
+
+    def _labels_in(self, context: int) -> Sequence[_Label]:
+        value = context and self._found.variable and self._value_in(context)
+        return self._nested.get(value) if value else ()
 
     def _value_in(self, context: int) -> int:
         objects, body = self._objects, self._objects.at["object.body"]
@@ -73,31 +127,43 @@ class Labels:
             count = min(objects.field(node, "object.size"), 2 * _BRANCHES)
             words = objects.words(node + body + 2 * WORD, count)
             for key, value in zip(words[::2], words[1::2], strict=False):
-                if key == self._variable:
+                if key == self._found.variable:
                     return value
                 nodes += [value] * (not key)
         return 0
 
 
-def _module(objects: Objects, interpreter: int) -> tuple[int, int]:
-    module = dicts.module(objects, interpreter, MODULE)
-    return module, module and dicts.attribute(objects, module, "of_context")
+def _modules(objects: Objects, interpreter: int) -> _Modules:
+    ours = dicts.module(objects, interpreter, MODULE)
+    variable = ours and dicts.attribute(objects, ours, "of_context")
+    flag = ours and dicts.attribute(objects, ours, "threads_inherit")
+    return _Modules(
+        ours, variable, bool(flag and objects.integer(flag)), ray_modules(objects, interpreter)
+    )
 
 
 def _of_process(objects: Objects, module: int) -> Spans:
-    return _spans(objects, dicts.attribute(objects, module, "of_process"))
+    labels = _nested(objects, dicts.attribute(objects, module, "of_process"))
+    return tuple(each.span for each in labels)
 
 
-def _spans(objects: Objects, label: int) -> Spans:
-    found: list[Span] = []
-    while objects.is_a(label, "tuple") and len(found) < MAX_NESTING:
-        if len(parts := objects.items(label, 3)) != 3:
+def _nested(objects: Objects, label: int) -> Sequence[_Label]:
+    """A label and those around it, the outermost first."""
+    found: list[_Label] = []
+    for _ in range(MAX_NESTING):
+        if not objects.is_a(label, "tuple") or len(parts := objects.items(label, 4)) < 3:
             break
         pairs = dicts.pairs(objects, parts[0], MAX_PAIRS)
-        texts = tuple((_text(objects, key), _text(objects, value)) for key, value in pairs)
-        found.append(Span(texts, objects.integer(parts[1])))
+        if texts := tuple((_text(objects, key), _text(objects, value)) for key, value in pairs):
+            origin = _origin(objects, parts[3]) if len(parts) == 4 else 0
+            found.append(_Label(Span(texts, objects.integer(parts[1])), origin))
         label = parts[2]
-    return tuple(reversed(found))
+    return found[::-1]
+
+
+def _origin(objects: Objects, tokens: int) -> int:
+    """A token's first member is its context."""
+    return next(map(objects.first_member, objects.items(tokens, 1)), 0)
 
 
 def _text(objects: Objects, value: int) -> str:
