@@ -129,6 +129,7 @@ class RunFacts:
     group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
     piece: int = 0  # the file's number in a run with --rotate, from 1
     waits: bool = False  # what sleepers waited for was looked up
+    memory: bool = False  # stacks were also sampled where memory grew
 
     @property
     def achieved_rate(self) -> float:

@@ -22,6 +22,7 @@ _ADDED = {
     3: {"cause": "0", "locks": "NULL"},
 }
 _ADDED_TABLES = {"sources": 2, "crashes": 2, "early_samples": 2, "causes": 3}
+_ADDED_TABLES |= dict.fromkeys(["memory", "touches", "releases"], 3)
 _SPLIT = re.compile(r"\.part\.\d+| \[clone \.part\.\d+\]")
 
 

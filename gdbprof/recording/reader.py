@@ -23,6 +23,7 @@ from gdbprof.model import frames as data
 from gdbprof.model.causes import Cause
 from gdbprof.model.dumps import Crash, Dump, ThreadDump
 from gdbprof.model.frames import Frame, NativeStack, PythonStack, Quality, Reason
+from gdbprof.model.growth import Release, Resident
 from gdbprof.model.samples import (
     Gil,
     Process,
@@ -37,7 +38,7 @@ from gdbprof.model.samples import (
     redacted,
 )
 from gdbprof.model.sources import SourceFile
-from gdbprof.recording import validation
+from gdbprof.recording import growth, validation
 from gdbprof.recording.claim import is_claimed
 from gdbprof.recording.database import DamagedRecording, Database, Row, integers
 from gdbprof.recording.migration import columns_in, has_table, pieces_from_names
@@ -151,6 +152,7 @@ class RecordingReader:
             self.early = Columns(*(flat[column::width] for column in range(width)))
             self.sample_count = max(validation.integer(last), 0) + len(self.early.times)
         # A row comes after those that it refers to, so fix the ends from the referring side.
+        self._last_touch = self._db.last("touches")
         last_thread = self._db.last("threads")
         self._load(
             "processes", "pid, command, parent, python, layout", self.processes, self._process
@@ -210,6 +212,22 @@ class RecordingReader:
         rows: dict[int, SourceFile] = {}
         self._load("sources", "file, path, digest, text", rows, _source)
         return {source.file: source for source in rows.values()}
+
+    def readings(self) -> list[Resident]:
+        """The resident memory of each process, whenever that had changed."""
+        return self._memory_rows("memory", growth.reading)
+
+    def touches(self) -> list[growth.StoredTouch]:
+        """The stacks that `record --memory` sampled."""
+        found = self._memory_rows("touches", growth.touch, self._last_touch)
+        lasts = len(self.threads), len(self.statuses), len(self.merges.stacks) - 1
+        with self._checking("touches"):
+            for ids, last in zip(zip(*found, strict=True), lasts, strict=False):
+                validation.check_ids(ids, 1, last)
+        return found
+
+    def releases(self) -> list[Release]:
+        return self._memory_rows("releases", growth.release)
 
     def crashed_threads(self) -> list[tuple[int, int, int, Crash | None]]:
         """The ids of each one's thread, status and merge, and the crash if it got the signal."""
@@ -341,6 +359,13 @@ class RecordingReader:
         with self._checking(table):
             for page in self._db.pages(table, columns, len(into), last):
                 into.update(enumerate(map(decode, page), len(into) + 1))
+
+    def _memory_rows(
+        self, table: str, decode: Callable[[Row], T], last: int | None = None
+    ) -> list[T]:
+        rows: dict[int, T] = {}
+        self._load(table, growth.COLUMNS[table], rows, decode, last)
+        return list(rows.values())
 
     def _row(self, table: str, columns: str, row_id: object) -> Row:
         sql = f"SELECT {columns_in(self.version, columns)} FROM {table} WHERE rowid = ?"

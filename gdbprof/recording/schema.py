@@ -35,6 +35,11 @@ CREATE TABLE merges (
 );
 CREATE TABLE sources (id INTEGER PRIMARY KEY, file, path, digest, text);
 CREATE TABLE crashes (id INTEGER PRIMARY KEY, thread, status, merge, crash);
+CREATE TABLE memory (time, pid, anonymous, file, shared, swapped, peak, inherited);
+CREATE TABLE touches (
+    time, thread, status, merge, timing, anonymous, mapped, faulted, address, page
+);
+CREATE TABLE releases (time, pid, address, since);
 CREATE TABLE samples (time, tick, thread, status, merge, pause, weight);
 CREATE TABLE early_samples (time, tick, thread, status, merge, pause, weight);
 """

@@ -93,6 +93,7 @@ _FACT_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(["host", "version", "engine"], (str,)),
     **dict.fromkeys(["rank", "exit_code"], (int, type(None))),
     **dict.fromkeys(["idle", "native", "subprocesses", "tasks", "complete", "waits"], (bool,)),
+    "memory": (bool,),
     **dict.fromkeys(["notes", "group_by"], (list,)),
 }
 

@@ -20,6 +20,7 @@ from gdbprof.model.errors import CannotWrite
 from gdbprof.model.frames import CodeLocation, Frame, Merge, NativeStack, PythonStack, Reason
 from gdbprof.model.samples import NO_TRAITS, RunFacts, Spans, Status, Thread, Trait
 from gdbprof.model.sources import SourceFile
+from gdbprof.recording import growth
 from gdbprof.recording.claim import claim
 from gdbprof.recording.database import connect
 from gdbprof.recording.reader import RecordingReader
@@ -66,6 +67,7 @@ class RecordingWriter:
         self._frame_ids: dict[Frame, int] = {}
         self._samples: list[Row] = []
         self._early: list[Row] = []
+        self._memory: dict[str, list[Row]] = {table: [] for table in growth.COLUMNS}
         self._outdated = 0  # early samples that are to be deleted
         with self._writing():
             self._claim = claim(path)
@@ -147,6 +149,11 @@ class RecordingWriter:
         row = round(time * 1e6), tick, thread, status, merge, round(pause * 1e6), weight
         (self._early if is_early else self._samples).append(row)
 
+    def add_memory(self, record: growth.MemoryRecord, delay: float = 0.0) -> None:
+        """`delay` is added to its times. A touch's ids are ones that this writer gave."""
+        table, row = growth.encode(record, delay)
+        self._memory[table].append(row)
+
     def drop_early(self, count: int) -> None:
         """The oldest early samples, whose final ones have been added."""
         self._outdated += count
@@ -167,6 +174,13 @@ class RecordingWriter:
             self.add_source(source)
         for thread, status_id, merge, crash in recording.crashed_threads():
             self.add_crashed_thread(threads[thread], statuses[status_id], merge_id(merge), crash)
+        for thread, status_id, merge, touch in recording.touches():
+            ids = threads[thread], statuses[status_id], merge_id(merge)
+            self.add_memory(growth.StoredTouch(*ids, touch), delay)
+        for reading in recording.readings():
+            self.add_memory(reading, delay)
+        for release in recording.releases():
+            self.add_memory(release, delay)
         for page in recording.columns():
             for time, tick, thread, status_id, merge, *rest in zip(*page, strict=True):
                 ids = threads[thread], statuses[status_id], merge_id(merge)
@@ -176,7 +190,7 @@ class RecordingWriter:
     def commit(self, facts: RunFacts) -> None:
         """Store what was added. If a reader holds the file, it waits for the next commit."""
         batches = {name: table.new for name, table in self._tables.items()}
-        batches |= {"samples": self._samples, "early_samples": self._early}
+        batches |= {"samples": self._samples, "early_samples": self._early} | self._memory
         with self._writing():
             self._db.execute(f"PRAGMA busy_timeout = {30_000 if facts.complete else 200}")
             try:

@@ -27,8 +27,10 @@ from gdbprof.model.frames import (
     Role,
     Run,
 )
+from gdbprof.model.growth import Release, Resident, Timing, Touch
 from gdbprof.output.formats import FORMATS, render
 from gdbprof.recording import writer
+from gdbprof.recording.growth import StoredTouch
 from gdbprof.recording.reader import open_recording
 from tests.recordings import ASLEEP, MAIN, WORKER, Builder, c, mixed_run, py, raw_counts
 
@@ -55,6 +57,9 @@ def sound(tmp_path_factory):
         run.add([py("main"), c("spin")], 2, evidence=EVIDENCE)
         run.add([py("main"), py("nap")], 1, WORKER, ASLEEP, cause=LOCK, locks=(8,))
         run.writer.add_crashed_thread(1, 1, 1, Crash(100, 100, 11, "a cause", 16, "ret", "spin"))
+        run.writer.add_memory(Resident(0.0, 100, 8192, 4096))
+        run.writer.add_memory(StoredTouch(1, 1, 1, Touch(0.1, Timing.AT_FAULT, 12288, 0, 4096, 64)))
+        run.writer.add_memory(Release(0.2, 100, 64, 0.1))
         run.writer.add_sample(1.0, 20, 1, 1, 1, is_early=True)
     return path
 
@@ -63,6 +68,7 @@ def read_all(path):
     with open_recording(path) as recording:
         evidence = [recording.evidence(merge) for merge, *_ in recording.merge_counts()]
         recording.crashes()
+        recording.readings(), recording.touches(), recording.releases()
         return list(recording.samples()), evidence
 
 
@@ -162,6 +168,8 @@ def test_a_stack_stored_under_two_ids_is_added_up(path, monkeypatch):
         ("UPDATE samples SET thread = -1", "does not exist"),
         ("UPDATE statuses SET cause = 99", "does not exist"),
         ("UPDATE statuses SET locks = 'many'", "in `statuses`"),
+        ("UPDATE touches SET merge = 99", "does not exist"),
+        ("UPDATE memory SET anonymous = -1", "out of range"),
         ("UPDATE frames SET name = -1", "does not exist"),
         ("UPDATE samples SET time = 'soon'", "not numbers"),
         ("UPDATE samples SET time = 0.5", "not numbers"),
