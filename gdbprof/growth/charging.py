@@ -60,7 +60,8 @@ class Charger:
             has_before = rise.time - touches[before].time <= _ADJACENT
         has_after = after < len(touches) and not rise.is_undone
         if has_after and self._is_growing(after):
-            first = round(size * self._share(before, after)) if has_before else 0
+            is_shared = has_before and not rise.follows_fall
+            first = round(size * self._share(before, after)) if is_shared else 0
             return [c for c in (Charge(before, first), Charge(after, size - first)) if c.size]
         if has_before:
             return [Charge(before, size)]

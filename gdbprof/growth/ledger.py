@@ -1,4 +1,4 @@
-"""One process's growth as blocks of bytes, each with its stack and the times at which it was freed."""
+"""One process's growth as blocks of bytes, each with its stack and the times it was freed at."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from gdbprof.growth.account import RECENT, Account, Backing, Block, Certainty, Freed
 from gdbprof.growth.charging import Charger
-from gdbprof.growth.movements import Fall, Rise, Sampled, copies, level, movements
+from gdbprof.growth.movements import Fall, Rise, Sampled, copies, in_order, level, movements
 from gdbprof.model.growth import Page, Release, Resident, Timing, Touch
 
 _LOOK_AHEAD = 64  # touches after a fall that may show where the freed memory was
@@ -26,12 +26,11 @@ class Ledger:
         self.blocks: list[Block] = []
         self._freed: list[Freed] = []
         copied = copies(readings, touches)
-        first = min([*readings[:1], *touches[:1]], key=lambda each: each.time, default=None)
+        first = in_order(readings[:1], touches[:1])
         for backing in (Backing.ANONYMOUS, Backing.MAPPED) if first else ():
-            assert first
             moves = list(movements(readings, touches, copied, backing))
             charger = Charger(touches, places, (each for each in moves if isinstance(each, Rise)))
-            account = Account(level(first, backing), releases)
+            account = Account(level(first[0], backing), releases)
             for move in moves:
                 if isinstance(move, Fall):
                     account.fall(move.time, move.size, self._faults_after(move))
@@ -45,7 +44,9 @@ class Ledger:
         account = Account(0, releases)
         for index, size in enumerate(copied):
             if size:
-                account.grow(self._sampled(Sampled(touches[index].time, size, index), Backing.COPIED))
+                account.grow(
+                    self._sampled(Sampled(touches[index].time, size, index), Backing.COPIED)
+                )
         self._close(account)
         self.blocks.sort(key=lambda block: block.time)
 
@@ -91,7 +92,9 @@ class Ledger:
             if index in (rise.next_touch - 1, rise.next_touch):
                 assert index is not None
                 touch = self._touches[index]
-                address = touch.address * ((touch.page is Page.MAPPED) == (backing is Backing.MAPPED))
+                address = touch.address * (
+                    (touch.page is Page.MAPPED) == (backing is Backing.MAPPED)
+                )
             yield Block(rise.time, size, index, backing, certainty, address)
 
     def _faults_after(self, fall: Fall) -> Iterator[range]:

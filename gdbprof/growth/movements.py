@@ -8,7 +8,6 @@ and what it lacks was freed.
 from __future__ import annotations
 
 import bisect
-import heapq
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -36,6 +35,7 @@ class Rise(NamedTuple):
     size: int
     next_touch: int  # the index of the first touch that is not earlier; it may be past the last
     is_undone: bool = False  # the size fell again before that touch
+    follows_fall: bool = False  # the size had fallen since the touch before
 
 
 class Fall(NamedTuple):
@@ -45,6 +45,11 @@ class Fall(NamedTuple):
 
 
 Movement = Sampled | Rise | Fall
+
+
+def in_order(readings: Sequence[Resident], touches: Sequence[Touch]) -> list[Resident | Touch]:
+    found: list[Resident | Touch] = [*readings, *touches]
+    return sorted(found, key=lambda each: each.time)
 
 
 def level(seen: Resident | Touch, backing: Backing) -> int:
@@ -59,7 +64,8 @@ def movements(
     """Both lists are of one process, in the order of time. `copied` is from `copies`."""
     noise = _NOISE if any(touch.timing.is_of_fault for touch in touches) else 0
     resident, unexplained, index, band, time = None, 0, 0, noise, 0.0
-    for seen in heapq.merge(readings, touches, key=lambda each: each.time):
+    has_fallen = False
+    for seen in in_order(readings, touches):
         now, sampled = level(seen, backing), 0
         if resident is None:
             resident = now
@@ -73,14 +79,14 @@ def movements(
         time, unexplained = seen.time, unexplained + change
         if unexplained < -band:
             yield Fall(time, -unexplained, index)
-            unexplained = 0
+            unexplained, has_fallen = 0, True
         if isinstance(seen, Touch):
             if unexplained > band:
-                yield Rise(time, unexplained, index)
+                yield Rise(time, unexplained, index, follows_fall=has_fallen)
                 unexplained = 0
             if sampled:
                 yield Sampled(time, sampled, index)
-            index += 1
+            index, has_fallen = index + 1, False
     if unexplained > band:
         yield Rise(time, unexplained, index)
 

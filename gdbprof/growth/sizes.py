@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from gdbprof.model.frames import Kind
@@ -50,7 +51,7 @@ def size_of(readings: Sequence[Resident], start: float = 0.0, end: float = math.
     highest = max(within, key=lambda each: each.total)
     peak, when = highest.total, highest.time
     # The kernel's own mark shows a peak between two readings, if that was a new record.
-    for before, after in zip(within, within[1:], strict=False):
+    for before, after in pairwise(within):
         if after.peak > max(before.peak, peak):
             peak, when = after.peak, after.time
     return Size(within[0].pid, within[0], within[-1], peak, max(when, start))

@@ -26,7 +26,11 @@ ESTIMATED, LATER = marker("estimated"), marker("grew shortly before this")
 COPIED, MAPPED = marker("copy-on-write"), marker("file or shared memory")
 UNSEEN = marker("no stack was sampled")
 _BACKING_MARKERS = {Backing.ANONYMOUS: (), Backing.COPIED: (COPIED,), Backing.MAPPED: (MAPPED,)}
-_CERTAINTY_MARKERS = {Certainty.EXACT: (), Certainty.ESTIMATED: (ESTIMATED,), Certainty.LATER: (LATER,)}
+_CERTAINTY_MARKERS = {
+    Certainty.EXACT: (),
+    Certainty.ESTIMATED: (ESTIMATED,),
+    Certainty.LATER: (LATER,),
+}
 
 
 class _Growth(NamedTuple):
