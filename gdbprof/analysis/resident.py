@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from gdbprof.analysis.catalog import Entry
 from gdbprof.analysis.charts import Chart, Series
-from gdbprof.analysis.profile import Part, Profile
-from gdbprof.growth.sizes import Size, readings_by_process, shutdowns, size_of
+from gdbprof.analysis.profile import Profile
+from gdbprof.growth.sizes import readings_by_process, shutdowns, size_of
 from gdbprof.model.growth import Resident
 from gdbprof.model.samples import Process
-from gdbprof.recording.reader import open_recording
+from gdbprof.recording.reader import RecordingReader
 
 _HINT = (
     "The resident set size. With several processes the sizes are added up, so pages that they share"
@@ -18,49 +20,68 @@ _HINT = (
 
 
 class ProcessSize(NamedTuple):
-    process: Process
-    source: str  # names its recording
-    size: Size  # up to its shutdown, if it exited
+    """A process's resident set size within the selected time, in bytes."""
+
+    pid: int
+    command: str
+    recording: str
+    first: int
+    last: int  # before its shutdown, if it exited
+    peak: int
+    peak_time: float  # seconds on the profile's time axis
+    swapped: int  # at the time of `last`
 
 
 def charts(profile: Profile) -> list[Chart]:
     series = []
-    for delay, part in zip(profile.delays(), profile.parts(), strict=True):
-        for process, readings in _selected(profile, part):
-            times = [delay + each.time for each in readings]
-            times.append(max(times[-1], delay + part.facts.duration))
+    for entry, recording in _recordings(profile):
+        for process, readings in _selected(profile, recording):
+            times = [entry.delay + each.time for each in readings]
+            times.append(max(times[-1], entry.delay + recording.facts.duration))
             for name in "anonymous", "file", "shared":
                 values = [getattr(each, name) for each in readings]
-                series.append(Series(name, times, values, process.pid, source=part.name))
+                series.append(Series(name, times, values, process.pid, source=entry.name))
     return [Chart("Resident memory", "bytes", series, _HINT)]
 
 
 def process_sizes(profile: Profile) -> list[ProcessSize]:
     """The one that rose most comes first. A process that spans a rotated run's files is one."""
-    found: dict[tuple[object, ...], ProcessSize] = {}
-    for delay, part in zip(profile.delays(), profile.parts(), strict=True):
-        start, end = profile.selection.times_in(part.facts)
-        selected = _selected(profile, part)
-        with open_recording(part.recording.path) as by_time:
-            ends = shutdowns(by_time, readings_by_process(by_time))
-        for process, readings in selected:
+    found: dict[tuple[int, str], ProcessSize] = {}
+    for entry, recording in _recordings(profile):
+        start, end = profile.selection.times_in(recording.facts)
+        ends = shutdowns(recording, readings_by_process(recording))
+        for process, readings in _selected(profile, recording):
             whole = size_of(readings, start, end)
             if whole is None:
                 continue
-            until = size_of(readings, start, min(end, ends.get(process.pid, end))) or whole
-            size = whole._replace(last=until.last, peak_time=whole.peak_time + delay)
-            key = process.pid, part.facts.host if part.facts.piece else part.name
-            if earlier := found.get(key):
-                top = max(earlier.size, size, key=lambda each: each.peak)
-                size = top._replace(first=earlier.size.first, last=size.last)
-            found[key] = ProcessSize(process, part.name, size)
-    return sorted(found.values(), key=lambda each: each.size.first.total - each.size.peak)
+            last = (size_of(readings, start, min(end, ends.get(process.pid, end))) or whole).last
+            size = ProcessSize(
+                process.pid,
+                process.command,
+                entry.name,
+                whole.first.total,
+                last.total,
+                whole.peak,
+                whole.peak_time + entry.delay,
+                last.swapped,
+            )
+            if earlier := found.get(key := (process.pid, entry.name)):
+                top = max(earlier, size, key=lambda each: each.peak)
+                size = size._replace(first=earlier.first, peak=top.peak, peak_time=top.peak_time)
+            found[key] = size
+    return sorted(found.values(), key=lambda each: each.first - each.peak)
 
 
-def _selected(profile: Profile, part: Part) -> list[tuple[Process, list[Resident]]]:
-    known = {each.pid: each for each in part.recording.processes.values()}
+def _recordings(profile: Profile) -> Iterator[tuple[Entry, RecordingReader]]:
+    for entry in sorted(profile.catalog.entries, key=lambda entry: entry.delay):
+        with profile.catalog.open(entry.path) as recording:
+            yield entry, recording
+
+
+def _selected(profile: Profile, recording: RecordingReader) -> list[tuple[Process, list[Resident]]]:
+    known = {each.pid: each for each in recording.processes.values()}
     found = (
         (known.get(pid) or Process(pid, ""), readings)
-        for pid, readings in readings_by_process(part.recording).items()
+        for pid, readings in readings_by_process(recording).items()
     )
     return [pair for pair in found if profile.selection.takes_process(pair[0])]

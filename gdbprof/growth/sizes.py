@@ -11,28 +11,16 @@ from gdbprof.model.frames import Kind
 from gdbprof.model.growth import Resident
 from gdbprof.recording.reader import RecordingReader
 
-_MARKED_BYTES, _MARKED_SHARE = 100_000_000, 0.2  # growth is marked when it exceeds both
 _LONGEST_GAP = 1.5  # periods between two ticks
 
 
 class Size(NamedTuple):
     """One process's resident memory over a stretch of time, in bytes."""
 
-    pid: int
     first: Resident
     last: Resident
     peak: int
     peak_time: float
-
-    @property
-    def growth(self) -> int:
-        return self.last.total - self.first.total
-
-    @property
-    def is_marked(self) -> bool:
-        """True if it rose so far above its first size that a summary should say so."""
-        rise = self.peak - self.first.total
-        return rise >= max(_MARKED_BYTES, _MARKED_SHARE * self.first.total)
 
 
 def readings_by_process(recording: RecordingReader) -> dict[int, list[Resident]]:
@@ -54,7 +42,7 @@ def size_of(readings: Sequence[Resident], start: float = 0.0, end: float = math.
     for before, after in pairwise(within):
         if after.peak > max(before.peak, peak):
             peak, when = after.peak, after.time
-    return Size(within[0].pid, within[0], within[-1], peak, max(when, start))
+    return Size(within[0], within[-1], peak, max(when, start))
 
 
 def shutdowns(recording: RecordingReader, readings: dict[int, list[Resident]]) -> dict[int, float]:

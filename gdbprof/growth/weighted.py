@@ -25,6 +25,7 @@ from gdbprof.recording.reader import Columns, Grade, RecordingReader, open_recor
 ESTIMATED, LATER = marker("estimated"), marker("grew shortly before this")
 COPIED, MAPPED = marker("copy-on-write"), marker("file or shared memory")
 UNSEEN = marker("no stack was sampled")
+MARKERS = (ESTIMATED, LATER, COPIED, MAPPED)
 _BACKING_MARKERS = {Backing.ANONYMOUS: (), Backing.COPIED: (COPIED,), Backing.MAPPED: (MAPPED,)}
 _CERTAINTY_MARKERS = {
     Certainty.EXACT: (),

@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gdbprof.analysis.resident import ProcessSize
-from gdbprof.growth.sizes import Size
 from gdbprof.model.growth import size_text
 
-_NOTABLE_PEAK = 1.1  # times the last size
+_MARKED_BYTES, _MARKED_SHARE = 100_000_000, 0.2  # a rise is marked when it exceeds both
+_NOTABLE = 0.1  # of the resident size, for a peak above it or for swap
 
 
-def course(size: Size) -> str:
+def course(size: ProcessSize) -> str:
     """Such as `from 31 MB to 820 MB, with a peak of 1.2 GB at 4.5 s`."""
-    text = f"from {size_text(size.first.total)} to {size_text(size.last.total)}"
-    if size.peak > _NOTABLE_PEAK * max(size.first.total, size.last.total):
+    text = f"from {size_text(size.first)} to {size_text(size.last)}"
+    if size.peak > (1 + _NOTABLE) * max(size.first, size.last):
         text += f", with a peak of {size_text(size.peak)} at {size.peak_time:,.1f} s"
-    if size.last.swapped > (_NOTABLE_PEAK - 1) * size.last.total:
-        text += f", and {size_text(size.last.swapped)} more in swap"
+    if size.swapped > _NOTABLE * size.last:
+        text += f", and {size_text(size.swapped)} more in swap"
     return text
 
 
 def marked_growth(sizes: Sequence[ProcessSize]) -> str | None:
     """None unless the resident memory of some process rose markedly."""
-    marked = [each.size for each in sizes if each.size.is_marked]
+    marked = [s for s in sizes if s.peak - s.first >= max(_MARKED_BYTES, _MARKED_SHARE * s.first)]
     if not marked:
         return None
     whose = f" of process {marked[0].pid}" if len(sizes) > 1 else ""
