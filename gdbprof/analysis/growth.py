@@ -146,7 +146,9 @@ def growth_of(profile: Profile, by: str = "", sort: str = "own") -> Growth:
         lack = f"{function.file} {lack}." if lack else ""
         functions.append(Source(label, round(listing.seconds), lack, lines))
     rows = [RowGrowth(*row) for row in tabulate(plain.tree, by_node, by)] if by else []
-    rows.sort(key=lambda row: (-row.total, -row.bytes) if sort == "total" else (-row.bytes, -row.total))
+    rows.sort(
+        key=lambda row: (-row.total, -row.bytes) if sort == "total" else (-row.bytes, -row.total)
+    )
     stacks = [StackGrowth(each.bytes, each.parts, list(stack)) for stack, each in by_stack.items()]
     return Growth(
         selection.memory,

@@ -26,6 +26,7 @@ from gdbprof.analysis.selection import Selection, matches
 from gdbprof.analysis.shown import ShownStacks
 from gdbprof.analysis.tables import add_weights
 from gdbprof.analysis.tree import CallTree
+from gdbprof.growth.weighted import open_by_bytes
 from gdbprof.model.frames import WAITING_FOR_CPU, Kind
 from gdbprof.model.samples import State, Trait, labels_of
 from gdbprof.recording.reader import Columns, RecordingReader
@@ -111,9 +112,14 @@ class Profile:
 
     def parts(self) -> Iterator[Part]:
         """Each part can be read until the next one is asked for."""
+        measure, times_in = self.selection.memory, self.selection.times_in
         for entry in self.catalog.entries:
-            with self.catalog.open(entry.path) as recording:
-                yield Part(self, recording, entry)
+            if measure:
+                with open_by_bytes(entry.path, self.display.redact, measure, times_in) as weighted:
+                    yield Part(self, weighted, entry._replace(scale=1))
+            else:
+                with self.catalog.open(entry.path) as recording:
+                    yield Part(self, recording, entry)
 
     def counts(self) -> dict[tuple[Label, ...], Counter[int]]:
         """The weight of each node, apart for each distinct run of root frames."""

@@ -12,6 +12,12 @@ from gdbprof.model.frames import WAITING_FOR_CPU
 from gdbprof.model.samples import Gil, Process, RunFacts, State, Status
 
 _MARKER = re.compile(r"\[[A-Za-z]{3}[^\[\]]*\]")  # a marker's name, and no class of characters
+# The ways to count the growth of memory, each with its words.
+MEASURES = {
+    "end": "still resident at the end",
+    "peak": "resident at the peak",
+    "touched": "touched in all",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +42,7 @@ class Selection:
     without_frame: str = ""  # and none like this
     labels: tuple[str, ...] = ()  # each is KEY=PATTERN, or a key alone; all must hold
     bystanders: bool = False  # also the sleepers that were sampled only to explain other things
+    memory: str = ""  # one of MEASURES, to weigh stacks in bytes of growth and not in time
 
     def __post_init__(self) -> None:
         check_patterns([*self.threads, *self.processes, self.frame, self.without_frame])
@@ -44,6 +51,11 @@ class Selection:
     @property
     def in_any_state(self) -> Selection:
         return replace(self, idle=True, cpu=False, gil=False, gil_wait=False, bystanders=True)
+
+    @property
+    def of_memory(self) -> Selection:
+        """The same threads and times, weighed by the memory that is still resident at the end."""
+        return replace(self.in_any_state, memory="end")
 
     @property
     def is_narrowed(self) -> bool:
@@ -68,6 +80,8 @@ class Selection:
     @property
     def subject(self) -> str:
         """What the samples are of, in words."""
+        if self.memory:
+            return f"new memory {MEASURES[self.memory]}"
         if self.contention:
             return "GIL waits, charged to the holder"
         if self.gil or self.gil_wait:

@@ -6,7 +6,7 @@ import dataclasses
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ import click
 from click.core import ParameterSource
 
 from gdbprof.analysis.display import Display
-from gdbprof.analysis.overview import overview_of
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import GROUPINGS
@@ -27,7 +26,7 @@ from gdbprof.cli.terminal import print_report, show, styled, warn
 from gdbprof.cli.views.dump_text import dump_lines
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.samples import RunFacts
-from gdbprof.output import data, line_tables, remarks, table
+from gdbprof.output import data, growth, line_tables, remarks, table
 from gdbprof.output.files import writing
 from gdbprof.output.formats import (
     FORMATS,
@@ -37,6 +36,7 @@ from gdbprof.output.formats import (
     suffix_of,
     write_profile,
 )
+from gdbprof.output.header import header_of
 from gdbprof.output.question import Question
 from gdbprof.output.spans import Line, Span, plain
 from gdbprof.output.text import printable
@@ -76,6 +76,14 @@ _ANSWER_FORMATS = ("table", "JSON", "csv")  # they hold the answer to a question
     help=f"Show N rows of each list ({table.DEFAULT_ROWS} of a table); 0 shows all.",
 )
 @click.option("--contention", is_flag=True, help="Show what held the GIL while others waited.")
+@click.option(
+    "--memory",
+    is_flag=True,
+    help="Show which lines made memory grow, counting what is still resident at the end."
+    " It needs `record --memory`.",
+)
+@click.option("--peak", is_flag=True, help="With --memory, count what was resident at the peak.")
+@click.option("--touched", is_flag=True, help="With --memory, also count what was freed again.")
 @question_options
 @click.option(
     "--disassemble", metavar="FUNCTION", help="Show the samples of each of its instructions."
@@ -125,6 +133,9 @@ def report(
     sort: str,
     limit: int | None,
     contention: bool,
+    memory: bool,
+    peak: bool,
+    touched: bool,
     asked: list[Asked],
     disassemble: str | None,
     crash: bool,
@@ -154,6 +165,7 @@ def report(
       gdbprof report run.gdbprof --source -o run.html
       gdbprof report run.gdbprof --stalls 0.1
       gdbprof report run.gdbprof --contention
+      gdbprof report run.gdbprof --memory
       gdbprof report run.gdbprof --by mine --json
       gdbprof report run-*.gdbprof --by-rank -o job.svg
     """
@@ -178,6 +190,10 @@ def report(
             "Leave them out, or add -f table or --json.",
         )
     _check_questions(format, display, by, contention, asked, disassemble)
+    measure = "peak" if peak else "touched" if touched else "end" * memory
+    if measure:
+        others = {"--contention": contention, "--disassemble": disassemble, "--crash": crash}
+        _check_memory(peak and touched, format, selection, asked, others)
     paths, display = recordings_in(recordings), dataclasses.replace(display, redact=redact)
     if warning := ending_warning(output, "JSON" if as_json else named_format):
         warn(warning)
@@ -196,6 +212,7 @@ def report(
         selection,
         idle=selection.idle if _given("idle") else all(run.idle for run in runs),
         contention=contention,
+        memory=measure,
         processes=processes,
         labels=labels,
         frame=frame,
@@ -223,6 +240,8 @@ def report(
 
 
 def _table_question(profile: Profile, by: str | None, sort: str, is_shaped: bool) -> Question[Any]:
+    if profile.selection.memory:
+        return growth.question(by or ("function" if _given("sort") else None), sort)
     if profile.display.source or by == "mine":
         return line_tables.question(profile.display.source)
     if is_shaped and not profile.selection.contention:
@@ -260,6 +279,23 @@ def _check_questions(
                 f"The format {format} has no place for {flag}.",
                 f"Leave it out, or use the format {' or '.join(possible)}.",
             )
+
+
+def _check_memory(
+    has_two_measures: bool,
+    format: str,
+    selection: Selection,
+    asked: Sequence[Asked],
+    others: Mapping[str, object],
+) -> None:
+    """`others` has the values of further flags that are about time, by flag."""
+    if has_two_measures:
+        raise GdbprofError("--peak and --touched are two ways to count.", "Leave out one.")
+    states = {"--gil": selection.gil, "--gil-wait": selection.gil_wait, "--cpu": selection.cpu}
+    flags = [flag for flag, value in {**others, **states}.items() if value]
+    flags += [e.flag for e in asked if e.flag != "--callers" or format in _ANSWER_FORMATS]
+    if flags:
+        raise GdbprofError(f"--memory and {flags[0]} are two reports.", "Ask for one at a time.")
 
 
 def _crashes(paths: Sequence[Path], display: Display) -> list[Line]:
@@ -336,7 +372,7 @@ def _put_file(profile: Profile, runs: Sequence[RunFacts], format: str, output: P
     for warning in remarks.warnings(runs):
         _note(warning)
     if not profile.has_samples:
-        _note(f"The output is empty. {remarks.why_empty(overview_of(profile), profile.selection)}")
+        _note(f"The output is empty. {header_of(profile).why_empty}")
     # A name that we chose has to be told, even to a script's log.
     if os.path.isfile(output) and output.parent != Path("/dev"):
         if sys.stderr.isatty():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gdbprof.model.causes import Cause
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Frame, PythonStack, Reason
+from gdbprof.model.growth import Release, Resident, Touch
 from gdbprof.model.mappings import Mapping
 from gdbprof.model.samples import Process, Spans, State, Status
 from gdbprof.model.waits import Blockage
@@ -167,7 +168,15 @@ class Fatal(NamedTuple):
     handled: tuple[Handled, ...] | None = None  # each thread's latest, in order; a core cannot tell
 
 
-Event = Image | Snapshot | Gone | Note | CutCall | Fatal
+class Touched(NamedTuple):
+    """A thread that was sampled because it made memory grow, and not because a tick was due."""
+
+    snapshot: Snapshot
+    touch: Touch
+
+
+Routine = Snapshot | Resident | Touched | Release  # events that can wait for a few more ticks
+Event = Routine | Image | Gone | Note | CutCall | Fatal
 
 
 class Tick(NamedTuple):

@@ -15,6 +15,7 @@ from typing import BinaryIO
 from gdbprof.analysis.lanes import Lane
 from gdbprof.analysis.profile import Part, Profile
 from gdbprof.analysis.tree import CallTree
+from gdbprof.output import memory_trace
 from gdbprof.output.text import printable
 from gdbprof.output.timeline import Track, side_by_side, tracks
 
@@ -35,7 +36,8 @@ class _Ids:
 
 def write(profile: Profile, out: BinaryIO) -> None:
     out.write(b'{"displayTimeUnit": "ms", "traceEvents": [')
-    events, separator = _events(profile), "\n"
+    events = memory_trace.events(profile) if profile.selection.memory else _events(profile)
+    separator = "\n"
     while chunk := list(islice(events, 256)):
         out.write((separator + ",\n".join(chunk)).encode())
         separator = ",\n"

@@ -12,6 +12,7 @@ from gdbprof.analysis.display import Label
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.tree import CallTree
 from gdbprof.model.frames import Kind
+from gdbprof.model.growth import size_text
 from gdbprof.output import remarks
 from gdbprof.output.text import printable
 
@@ -36,6 +37,8 @@ def write(profile: Profile, out: BinaryIO) -> None:
     tree, counts = profile.rooted_counts()
     noun = "weighted sample" if profile.is_weighted else "sample"
     subtitle = f"{remarks.plural(sum(counts.values()), noun)} of {profile.selection.subject}"
+    if profile.selection.memory:
+        noun, subtitle = "byte", f"{size_text(counts.total())} of {profile.selection.subject}"
     subtitle = "; only ".join([subtitle, *profile.filters])
     out.write(draw(tree, counts, title=profile.title, subtitle=subtitle, noun=noun).encode())
 
@@ -60,7 +63,8 @@ def draw(
     whole = totals[0] or 1
 
     def share(node: int) -> str:
-        return f"{remarks.plural(totals[node], noun)}, {totals[node] / whole:.2%}"
+        amount = size_text(totals[node]) if noun == "byte" else remarks.plural(totals[node], noun)
+        return f"{amount}, {totals[node] / whole:.2%}"
 
     boxes, rows = [], 0
     for node, depth, start in _layout(tree, totals):

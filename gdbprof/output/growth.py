@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from gdbprof.analysis.growth import Growth, LineGrowth, Parts, Source, growth_of
+from gdbprof.analysis.selection import MEASURES
 from gdbprof.model.growth import size_text
 from gdbprof.output.label_tables import innermost_frames
 from gdbprof.output.question import Question
@@ -21,11 +22,6 @@ ESTIMATE = (
     "This is an estimate. No page faults were sampled, so each rise in RSS is charged to the stacks"
     " seen around it, and each fall is taken from the newest growth."
 )
-_MEASURE_WORDS = {
-    "end": "still resident at the end",
-    "peak": "resident at the peak",
-    "touched": "touched in all",
-}
 _PART_WORDS = ("estimated", "seen only afterwards", "copy-on-write", "file or shared")
 _NOTABLE = 0.05  # of a row's bytes, for one of its parts to be named
 _ROWS, _STACKS, _PROCESSES = 15, 5, 5
@@ -73,7 +69,7 @@ def _extent(growth: Growth, limit: int | None) -> Iterator[Line]:
         yield [Span(f"RSS{whose} went {course(each)}.")]
     yield from more(len(growth.processes) - len(growth.processes[:limit]))
     others = (
-        f"{size_text(size)} {_MEASURE_WORDS[measure]}" + f" (--{measure})" * (measure != "end")
+        f"{size_text(size)} {MEASURES[measure]}" + f" (--{measure})" * (measure != "end")
         for measure, size in growth.measures.items()
         if measure != growth.measure
     )
@@ -90,7 +86,7 @@ def _extent(growth: Growth, limit: int | None) -> Iterator[Line]:
 
 
 def amount_of(growth: Growth) -> str:
-    return f"{size_text(growth.bytes)} of new memory {_MEASURE_WORDS[growth.measure]}"
+    return f"{size_text(growth.bytes)} of new memory {MEASURES[growth.measure]}"
 
 
 def _my_lines(growth: Growth, limit: int | None) -> Iterator[Line]:
@@ -125,7 +121,10 @@ def _stacks(growth: Growth, limit: int | None) -> Iterator[Line]:
 
 def _annotated(function: Source, growth: Growth) -> Iterator[Line]:
     yield []
-    yield [*named(function.frame), Span(f": {size_text(function.bytes)} in its own lines", "heading")]
+    yield [
+        *named(function.frame),
+        Span(f": {size_text(function.bytes)} in its own lines", "heading"),
+    ]
     if function.lack:
         yield [Span(f"  {printable(function.lack)}", "warning")]
     yield [Span(heading := f"{'total':>8} {'own':>8} {'line':>5}", "dim")]

@@ -49,7 +49,7 @@ def header_of(profile: Profile) -> Header:
     overview, selection = overview_of(profile), profile.selection
     rates = [each.achieved for each in overview.coverage if each.achieved]
     states = {Gil.WAITING: "contended", Gil.HELD: "free", Gil.NEITHER: "free", Gil.ABSENT: "absent"}
-    return Header(
+    header = Header(
         title=profile.title,
         recordings=[str(path) for path in profile.paths],
         subject=selection.subject,
@@ -68,6 +68,16 @@ def header_of(profile: Profile) -> Header:
         engines=sorted({run.engine for run in overview.runs}),
         notes=remarks.notes(overview, selection),
         why_empty="" if overview.samples else remarks.why_empty(overview, selection),
+    )
+    if not selection.memory:
+        return header
+    # The samples are blocks of memory, so the figures about time and the GIL do not apply.
+    notes = remarks.warnings(overview.runs)
+    if len(overview.runs) > 1 and selection.memory != "touched":
+        notes.append(f"Each recording is counted at its own {selection.memory}.")
+    why_empty = "" if header.samples else f"There is no {selection.subject} in this selection."
+    return header._replace(
+        seconds=0.0, unsampled=0.0, rate=None, gil="unknown", notes=notes, why_empty=why_empty
     )
 
 

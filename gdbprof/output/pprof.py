@@ -74,12 +74,13 @@ class _Writer:
         self._is_wall = (
             (selection.idle and not selection.cpu) or selection.gil_wait or selection.contention
         )
+        self._memory = selection.memory
         self._strings = {"": 0}
         self._tail = profile_message()()
 
     def add(self, part: Part) -> None:
         facts, tail = part.facts, self._tail
-        tail.period = tail.period or _nanoseconds(part.unit)
+        tail.period = 1 if self._memory else tail.period or _nanoseconds(part.unit)
         tail.time_nanos = min(tail.time_nanos or _LARGEST, _nanoseconds(facts.started))
         tail.duration_nanos = max(tail.duration_nanos, _nanoseconds(facts.duration))
         counts: Counter[tuple[Lane, int, int, int]] = Counter()
@@ -93,8 +94,11 @@ class _Writer:
     def finish(self) -> None:
         tail, text = self._tail, self._string
         tail.sample_type.add(type=text("samples"), unit=text("count"))
-        for clock in ["wall"] if self._is_wall else ["cpu", "running"]:  # the last is shown first
-            tail.sample_type.add(type=text(clock), unit=text("nanoseconds"))
+        kinds, unit = ["wall"] if self._is_wall else ["cpu", "running"], "nanoseconds"
+        if self._memory:  # named as in Go's heap profiles
+            kinds, unit = ["alloc_space" if self._memory == "touched" else "inuse_space"], "bytes"
+        for kind in kinds:  # the last is shown first
+            tail.sample_type.add(type=text(kind), unit=text(unit))
         tail.period_type.CopyFrom(tail.sample_type[1])
         mappings = {"python": 1}  # pprof takes the first for the program
         functions: dict[Label, int] = {}
@@ -137,7 +141,8 @@ class _Writer:
             sample.location_id.extend(locations + roots)
             time = _nanoseconds(count * weight * period)
             on_cpu = [0 if statuses[status].waits_for_cpu else time] * (not self._is_wall)
-            sample.value.extend((count, *on_cpu, time))
+            size = min(count * weight, _LARGEST)
+            sample.value.extend((count, size) if self._memory else (count, *on_cpu, time))
             if written % _PIECE == 0 or written == len(counts):
                 self._out.write(piece.SerializeToString())
                 piece = message()

@@ -33,6 +33,7 @@ def write(profile: Profile, out: BinaryIO) -> None:
     head = {"$schema": SCHEMA, "exporter": "gdbprof", "name": printable(profile.paths[0].stem)}
     out.write(f'{json.dumps(head)[:-1]}, "profiles": ['.encode())
     sizes: list[int] = []
+    unit = "bytes" if profile.selection.memory else "seconds"
     for part in profile.parts():
         for lane, (_, _, nodes, weights) in tracks(part).items():
             out.write(b",\n" if sizes else b"\n")
@@ -41,9 +42,9 @@ def write(profile: Profile, out: BinaryIO) -> None:
             runs = _sums(nodes, weights) if lane.suspended else _runs(nodes, weights)
             prefix = "".join(index(root) + "," for root in lane.roots)
             name = _name(lane, part, several=len(profile.paths) > 1)
-            _write_profile(out, name, runs, prefix, spelled, part.unit)
+            _write_profile(out, name, runs, prefix, spelled, part.unit, unit)
     if not sizes:  # the viewer takes a file without profiles for one of another format
-        _write_profile(out, "no samples", [], "", spelled, 0.0)
+        _write_profile(out, "no samples", [], "", spelled, 0.0, unit)
     busiest = sizes.index(max(sizes)) if sizes else 0
     shared = json.dumps({"frames": [_frame(label) for label in frames]})
     out.write(f'],\n"activeProfileIndex": {busiest},\n"shared": {shared}}}\n'.encode())
@@ -67,8 +68,9 @@ def _write_profile(
     prefix: str,
     spelled: Callable[[int], str],
     period: float,
+    unit: str,
 ) -> None:
-    head = {"type": "sampled", "name": name, "unit": "seconds", "startValue": 0}
+    head = {"type": "sampled", "name": name, "unit": unit, "startValue": 0}
     out.write(f'{json.dumps(head)[:-1]}, "samples": ['.encode())
     counts: list[int] = []
     runs = iter(runs)

@@ -13,11 +13,25 @@ from gdbprof.engines.sampler import is_wanted
 from gdbprof.model.causes import Cause
 from gdbprof.model.dumps import Dump
 from gdbprof.model.frames import NativeStack, PythonStack, Quality, Reason, Run
+from gdbprof.model.growth import Release, Resident
 from gdbprof.model.samples import NO_TRAITS, Spans, State, Status, Trait
-from gdbprof.model.snapshots import CutCall, Fatal, Gone, Image, Moment, Note, Snapshot, Tick, Turns
+from gdbprof.model.snapshots import (
+    CutCall,
+    Fatal,
+    Gone,
+    Image,
+    Moment,
+    Note,
+    Snapshot,
+    Tick,
+    Touched,
+    Turns,
+)
 from gdbprof.model.sources import Home
 from gdbprof.output.crashes import headline
+from gdbprof.recording.growth import StoredTouch
 from gdbprof.recording.writer import RecordingWriter
+from gdbprof.session.growth import MemoryLog
 from gdbprof.session.options import Options
 from gdbprof.session.pipeline import Pipeline, PythonOnly, Unwound
 from gdbprof.session.progress import Progress
@@ -69,6 +83,7 @@ class Recorder:
         self._weights: dict[int, int] = {}  # of recent ticks that stand for more than themselves
         self.has_seen_python = False
         self.copied: Counter[bool] = Counter()  # snapshots, by whether their thread could be
+        self._memory = MemoryLog()
         self.write_to(writer, Moment(0, 0.0))
 
     def write_to(self, writer: RecordingWriter, origin: Moment) -> None:
@@ -76,6 +91,7 @@ class Recorder:
         self._writer, self._origin, options = writer, origin, self._options
         self.notes = dict.fromkeys(self._pipeline.notes)
         self.cut_calls = 0
+        self._memory.write_to(writer, origin.time)
         self._merges: dict[tuple[NativeStack, PythonStack, bool], tuple[int, Quality]] = {}
         self._cached_frames = 0
         mine = Mine(options.mine)
@@ -103,6 +119,10 @@ class Recorder:
         for event in tick.events:
             if isinstance(event, Snapshot):
                 due += self._take(event)
+            elif isinstance(event, Resident | Release):
+                self._memory.add(event, is_early=self._stacks is not self._pipeline)
+            elif isinstance(event, Touched) and self._stacks is self._pipeline:
+                self._store_touch(event)
             elif isinstance(event, Image):
                 self._stacks.load(event)
                 self._variable_at.cache_clear()
@@ -211,6 +231,14 @@ class Recorder:
     def _since_start(self, spans: Spans) -> Spans:
         start = self._epoch + round(self._origin.time * 1e6)
         return tuple(span._replace(began=span.began // 1000 % (1 << 50) - start) for span in spans)
+
+    def _store_touch(self, touched: Touched) -> None:
+        """The thread counts as running, whatever it had gone on to do when it was copied."""
+        snapshot, writer = touched.snapshot._replace(status=Status()), self._writer
+        thread, status, native, python = self._pipeline.unwind(snapshot)
+        merge, _ = self._merge(native, python, False, self._pipeline.home(snapshot.pid))
+        status_id = writer.status_id(status, spans=self._since_start(snapshot.spans))
+        self._memory.add(StoredTouch(writer.thread_id(thread), status_id, merge, touched.touch))
 
     def _store_crash(self, fatal: Fatal) -> None:
         pipeline, writer, threads, crash = self._pipeline, self._writer, [], None

@@ -19,6 +19,7 @@ ORDER = [
         "waits",
         "engines",
         "recording",
+        "growth",
         "analysis",
         "output",
         "session",
@@ -79,7 +80,7 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 def test_reading_a_profile_needs_no_target():
-    edges = edges_from("recording", "analysis", "output", "comparison")
+    edges = edges_from("recording", "growth", "analysis", "output", "comparison")
     assert [(a, b) for a, b in edges if room(b) in LIVE and ".crosscheck." not in a] == []
 
 

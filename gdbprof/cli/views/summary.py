@@ -6,12 +6,16 @@ import os
 import shlex
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
 from gdbprof.cli.terminal import show, styled
 from gdbprof.output.formats import FORMATS
 from gdbprof.output.text import printable
+
+if TYPE_CHECKING:
+    from gdbprof.analysis.profile import Profile
 
 HOTTEST = 5
 _ENGINES = {
@@ -68,6 +72,7 @@ def print_summary(
         shares = f"{own.share:6.1%}" + f"  {own.cpu_wait:8.1%}" * has_waits
         text = styled(_clipped(printable(label.text)), label.kind.value)
         lines.append(_line("", f"{shares}  {total.share:6.1%}  {text}"))
+    lines += _memory_lines(profile, name)
     notes = filter(None, [*header.notes, header.why_empty])
     lines += [_line("Note", printable(note), "warning") for note in notes]
     if output is not None and output != recording:
@@ -78,6 +83,26 @@ def print_summary(
     views = f"gdbprof report {name}{' --source' * bool(mine.seconds)}"
     lines.append(_line("Recording", f"{name} (other views: {views})"))
     show("\n".join(lines), sys.stderr)
+
+
+def _memory_lines(profile: Profile, name: str) -> list[str]:
+    from gdbprof.analysis.growth import growth_of
+    from gdbprof.analysis.resident import process_sizes
+    from gdbprof.output import growth as words
+    from gdbprof.output.resident import marked_growth
+
+    with profile.catalog.open(profile.paths[0]) as recording:
+        has_stacks = recording.facts.memory
+    if not has_stacks:
+        marked = marked_growth(process_sizes(profile))
+        return [_line("Memory", f"{marked} (which lines: gdbprof record --memory)")] * bool(marked)
+    growth = growth_of(profile.variant(profile.selection.of_memory))
+    texts = [marked] if (marked := marked_growth(growth.processes)) else []
+    how = "estimated; " * growth.is_estimate
+    texts.append(f"{words.amount_of(growth)} ({how}more: gdbprof report --memory {name})")
+    rows = words.rows(growth.lines[:HOTTEST], growth)
+    texts += ["".join(styled(*each) for each in spans) for spans in rows]
+    return [_line("" if index else "Memory", text) for index, text in enumerate(texts)]
 
 
 def _line(heading: str, text: str, style: str = "heading") -> str:

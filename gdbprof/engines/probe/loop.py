@@ -21,6 +21,7 @@ from gdbprof.engines.probe.channel import Channel, Copies, Job, LogLine
 from gdbprof.engines.probe.crashes import CrashWatch
 from gdbprof.engines.probe.holder import ProbeHolder
 from gdbprof.engines.probe.process_set import ProcessSet
+from gdbprof.engines.probe.resident import ResidentMeter
 from gdbprof.engines.sampler import Sampler
 from gdbprof.engines.ticks import Ticker
 from gdbprof.gdb.mi import GdbLost
@@ -28,7 +29,7 @@ from gdbprof.linux import proc, syscalls
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
 from gdbprof.model.mappings import Mapping
-from gdbprof.model.snapshots import Ended, Event, Image, Moment, Snapshot, Started, Tick
+from gdbprof.model.snapshots import Ended, Event, Image, Moment, Routine, Started, Tick
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.remote import CONNECTION_LOST, RemoteProcess
 
@@ -92,6 +93,7 @@ class _Loop:
             self._find_target()
             epoch = self._epoch = time.monotonic() if job.epoch is None else job.epoch
             ticker = self._ticker = Ticker(job.options.rate, epoch, job.options.duration, job.after)
+            self._meter = ResidentMeter(epoch, self._sampler.tell)
             remote = self._remote
             host, arch = (remote.host, remote.arch.gdb_name) if remote else ("", "")
             self._link.send(Started(self._target, epoch, host, arch, self._keeper))
@@ -101,6 +103,7 @@ class _Loop:
                 ticker.close(ended)
             failure = self._why_disconnected()
             self._sampler.finish(time.monotonic() + _LAST_WAIT)
+            self._measure(is_last=True)
             self._send(Tick(None, ticker.take_missed(), *self._sampler.take_events()))
         finally:
             with ignored(GdbLost):
@@ -185,7 +188,7 @@ class _Loop:
                 self._send_copies(event.mappings)
         self._batch.append(tick)
         first, period = self._batch[0].moment, 1 / self._job.options.rate
-        is_routine = all(isinstance(event, Snapshot) for event in tick.events)
+        is_routine = all(isinstance(event, Routine) for event in tick.events)
         if (
             not (is_routine and first and tick.moment)
             or tick.moment.time + period > first.time + _BATCH
@@ -219,10 +222,15 @@ class _Loop:
         )
         weight = ticker.finish(time.monotonic(), self._cost() - began)
         with self._holder.busy():
+            self._measure()
             self._send(Tick(moment, ticker.take_missed(), *sampler.take_events(), weight))
             if moment.tick >= self._next_collection:
                 self._next_collection = moment.tick + _TICKS_PER_COLLECTION
                 gc.collect()
+
+    def _measure(self, is_last: bool = False) -> None:
+        if not (self._remote or self._job.options.once):
+            self._meter.measure(self._processes.pids, is_last)
 
     def _wait(self, until: float) -> bool:
         """False if the run is to end."""
