@@ -25,6 +25,7 @@ COMMANDS = (
     "top",
     "dump",
     "group",
+    "heap",
     "explain",
     "diff",
     "compare",

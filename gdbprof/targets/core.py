@@ -233,6 +233,10 @@ class Core:
         first = next(each for each in self._mapped if each.path == mapping.path)
         return self._read_stored(first.start, 4)
 
+    def stored(self) -> list[range]:
+        """The memory that the core itself holds."""
+        return [range(load.start, load.start + load.stored) for load in self._loads]
+
     def heap(self) -> list[range]:
         return [
             range(load.start, load.start + load.stored)

@@ -16,6 +16,7 @@ ORDER = [
     *(
         "derivation",
         "symbols",
+        "heap",
         "waits",
         "engines",
         "recording",

@@ -1,0 +1,167 @@
+"""Take a census of a heap, and set it against the memory that the process has."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator
+
+from gdbprof.cpython.objects.reader import Objects
+from gdbprof.cpython.objects.types import Types
+from gdbprof.cpython.runtime import Runtime
+from gdbprof.heap.answer import Arenas, Census, Change
+from gdbprof.heap.holders import Tables
+from gdbprof.heap.pages import Pages, Regions
+from gdbprof.heap.pools import Pool, find_pools, unmarked_objects
+from gdbprof.heap.roots import Roots
+from gdbprof.heap.subject import Resident, Subject
+from gdbprof.heap.walk import Walk
+from gdbprof.model.errors import GdbprofError
+from gdbprof.model.memory import WORD, Unreadable
+
+OLDEST, NEWEST = (3, 9), (3, 15)
+_NEEDED = (
+    *("interpreter.modules", "object.body", "thread.size", "frame.locals", "function.code"),
+    *("type.size", "type.base", "type.members", "type.dict_offset", "type.shared_keys"),
+    *("tuple.items", "list.items", "set.mask", "set.table", "builtin.self", "code.flags"),
+    *("dict.keys", "dict.values", "keys.count", "keys.indices", "frame_object.line"),
+)
+_LEAST_CACHE = 16 << 20  # bytes of the target's pages; a larger target gets a fifth of its size
+_WORTH_SAYING = 20_000_000  # bytes
+
+
+def take_census(
+    subject: Subject,
+    holders: str | None = None,
+    limit: int = 20,
+    on_progress: Callable[[int, int], None] = lambda done, expected: None,
+) -> Census:
+    """`holders` names the type whose paths are wanted, and is empty for those of every type.
+
+    `on_progress` gets the objects so far and an estimate of all of them, which may be zero.
+    """
+    runtime = _runtime(subject)
+    memory, layout = subject.memory, runtime.layout
+    run_counts, resident = subject.run_counts(), subject.resident()
+    objects = Objects(Types(memory, layout), runtime.stacks.strings)
+    try:
+        roots = Roots(runtime, objects)
+    except Unreadable:
+        raise GdbprofError(
+            f"Python is not running in process {subject.pid}: it has no modules.",
+            "Try again once it has started.",
+        ) from None
+    pools = find_pools(memory, layout, subject.anonymous)
+    expected = sum(pool.used for pool in pools if pool.has_objects)
+    cache = max(sum(map(len, subject.anonymous)) // 5, _LEAST_CACHE)
+    pages = Pages(memory, Regions(subject.writable), cache)
+
+    walk = Walk(
+        objects, pages, roots, pools, holders is not None, lambda n: on_progress(n, expected)
+    )
+    walk.from_roots()
+    in_pools = (unmarked_objects(pool, pages, walk.kinds, walk.marks) for pool in pools)
+    walk.from_unreached(itertools.chain(roots.tracked(pages), *in_pools))
+
+    tables = Tables(walk, objects)
+    types = tables.types()
+    census = Census(
+        pid=subject.pid,
+        command=subject.command,
+        python=str(subject.interpreter.build),
+        resident_bytes=resident.total if resident else None,
+        anonymous_bytes=resident.anonymous if resident else None,
+        count=sum(row.count for row in types),
+        bytes=sum(row.bytes for row in types),
+        arenas=_arenas(pools, runtime),
+        change=Change(True, 0, walk.lost, 0),
+        findings=(),
+        notes=(*subject.notes, *_notes(runtime, pools, resident)),
+        types=types,
+        holders=None if holders is None else tables.holders(holders, limit),
+        variables=tables.variables(limit) if holders == "" else None,
+    )
+    if None in run_counts.values() or subject.run_counts() != run_counts:
+        census = dataclasses.replace(census, change=_change(subject, pools, resident, walk.lost))
+    if not memory.read_some(roots.metatype, WORD):
+        raise GdbprofError(
+            f"Process {subject.pid} ended or ran another program while its heap was read.",
+            "Try again earlier in its run, or read a core of it with --core FILE.",
+        )
+    return dataclasses.replace(census, findings=tuple(findings(census)))
+
+
+def _runtime(subject: Subject) -> Runtime:
+    build, runtime = subject.interpreter.build, subject.interpreter.runtime
+    assert runtime is not None
+    if not OLDEST <= build.version[:2] <= NEWEST:
+        raise GdbprofError(
+            f"Cannot read the heap of Python {build}.",
+            "`gdbprof heap` reads {}.{} to {}.{}.".format(*OLDEST, *NEWEST)
+            + " `gdbprof record --memory` shows which lines make a process grow.",
+        )
+    if lacking := [field for field in _NEEDED if field not in runtime.layout]:
+        raise GdbprofError(
+            f"Cannot read the heap of Python {build}: its layout lacks {', '.join(lacking)}.",
+            "Install its debug symbols, or make a layout with `gdbprof layout PYTHON -o FILE`.",
+        )
+    return runtime
+
+
+def _arenas(pools: list[Pool], runtime: Runtime) -> Arenas | None:
+    allocator = "mimalloc" if runtime.layout.free_threaded else "pymalloc"
+    used = sum(pool.used * pool.block_size for pool in pools)
+    return Arenas(allocator, sum(pool.size for pool in pools), used) if pools else None
+
+
+def _change(subject: Subject, pools: list[Pool], resident: Resident | None, lost: int) -> Change:
+    later = find_pools(subject.memory, _runtime(subject).layout, subject.resident_ranges())
+    before, after = ({pool.start: pool.used for pool in each} for each in (pools, later))
+    blocks = sum(abs(after.get(at, 0) - before.get(at, 0)) for at in before.keys() | after.keys())
+    now = subject.resident()
+    return Change(False, blocks, lost, now.total - resident.total if now and resident else 0)
+
+
+def _notes(runtime: Runtime, pools: list[Pool], resident: Resident | None) -> Iterator[str]:
+    if not pools and runtime.layout.free_threaded:
+        yield (
+            "This build's allocator cannot be read, so only objects that a module or a frame"
+            " reaches are counted."
+        )
+    elif not pools:
+        yield (
+            "This process does not use pymalloc, as under PYTHONMALLOC=malloc. Strings, numbers and"
+            " other untracked objects that only native code holds are not counted, and free space"
+            " is not known."
+        )
+    if resident and resident.swapped >= _WORTH_SAYING:
+        yield (
+            "Part of this process is in swap. Objects there were read back in, except those that"
+            " only native code holds, which may not be counted."
+        )
+
+
+def findings(census: Census) -> Iterator[str]:
+    """What the numbers say about where the memory is."""
+    arenas, anonymous = census.arenas, census.anonymous_bytes
+    free = arenas.bytes - arenas.used_bytes if arenas else 0
+    if arenas and free >= _WORTH_SAYING and free > arenas.used_bytes:
+        yield (
+            f"Python's arenas are mostly empty: {free / arenas.bytes:.0%} of them is free. An arena"
+            " goes back to the system only when its last object is freed, so a few survivors of a"
+            " peak keep it. New objects will reuse this space."
+        )
+    if anonymous is None:
+        return
+    other = anonymous - census.bytes - free
+    if other >= _WORTH_SAYING and other > anonymous / 2:
+        yield (
+            f"Most of this memory is not Python objects: {other / anonymous:.0%} of the anonymous"
+            " memory is held by native code, or was freed and is kept by malloc."
+            " `gdbprof record --memory` shows the lines that touch it first."
+        )
+    elif census.bytes - anonymous >= _WORTH_SAYING:
+        yield (
+            "The objects are larger than the resident memory. A buffer counts at its full size,"
+            " but takes memory only where it has been written to."
+        )
