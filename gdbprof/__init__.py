@@ -12,7 +12,7 @@ from gdbprof.version import VERSION as __version__
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
-    from gdbprof.api import Recording, dump, dump_core, open_recording, record
+    from gdbprof.api import Recording, dump, dump_core, is_mine, open_recording, record
     from gdbprof.comparison.findings import Comparison, Verdict
     from gdbprof.comparison.judgement import compare
     from gdbprof.embedded.labels import label
@@ -60,6 +60,7 @@ __all__ = [
     "compare",
     "dump",
     "dump_core",
+    "is_mine",
     "label",
     "open_recording",
     "profile",
@@ -79,7 +80,7 @@ _HOMES = {
     "model.waits": "Cycle Holder Wait",
     "model.dumps": "Crash Dump ThreadDump",
     "engines.engine": "Remote",
-    "api": "Recording dump dump_core open_recording record",
+    "api": "Recording dump dump_core is_mine open_recording record",
     "comparison.findings": "Comparison Verdict",
     "comparison.judgement": "compare",
 }

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
+from gdbprof.analysis.mine import Mine
 from gdbprof.engines.core import CoreFile
 from gdbprof.engines.engine import Remote
 from gdbprof.model.dumps import Dump
+from gdbprof.model.frames import Frame
 from gdbprof.model.samples import RunFacts, Sample
 from gdbprof.recording import reader
 from gdbprof.session.dump import examine
@@ -123,6 +126,14 @@ class Recording:
     def samples(self) -> Iterator[Sample]:
         """Every sample, read from the file as it is needed."""
         return self._reader.samples()
+
+
+def is_mine(frame: Frame, *patterns: str) -> bool:
+    """True if reports count the frame as your own code. Patterns work as those of `--mine` do."""
+    return _mine(patterns).has(frame)
+
+
+_mine = lru_cache(maxsize=16)(Mine)
 
 
 def open_recording(path: PathLike) -> Recording:

@@ -79,7 +79,12 @@ class Case:
         chance, writer, drawn = self._chance, RecordingWriter(path, facts), []
         first, second = Process(100, "python app.py"), Process(200, "python app.py")
         threads = Thread(first, 100, "main"), Thread(first, 101, "worker"), Thread(second, 200, "x")
-        stacks = [chance.choices(list(FILES), k=chance.randint(1, 5)) for _ in range(12)]
+        # Each begins in Python, or it would be taken for a pool's. One passes every filter.
+        python = [frame for frame in FILES if frame.kind is Kind.PYTHON]
+        stacks = [python] + [
+            [chance.choice(python), *chance.choices(list(FILES), k=chance.randrange(5))]
+            for _ in range(11)
+        ]
         tick, ticks, due = 0, 0, round(SECONDS * facts.rate)
         while tick < due:
             weight, time = min(chance.choice([1, 1, 1, 2, 5]), due - tick), tick / facts.rate + 1e-3

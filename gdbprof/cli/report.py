@@ -23,6 +23,7 @@ from gdbprof.cli.options.recordings import recordings_in
 from gdbprof.cli.options.target import debug_file_options, redact_option
 from gdbprof.cli.options.times import Moment, moment, within
 from gdbprof.cli.terminal import print_report, show, styled, warn
+from gdbprof.cli.views.dump_data import dump_data
 from gdbprof.cli.views.dump_text import dump_lines
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.samples import RunFacts
@@ -38,7 +39,7 @@ from gdbprof.output.formats import (
 )
 from gdbprof.output.header import header_of
 from gdbprof.output.question import Question
-from gdbprof.output.spans import Line, Span, plain
+from gdbprof.output.spans import Line, plain
 from gdbprof.output.text import printable
 from gdbprof.recording.reader import open_recording
 from gdbprof.session.disassembly import disassembly
@@ -194,11 +195,13 @@ def report(
     if measure:
         others = {"--contention": contention, "--disassemble": disassemble, "--crash": crash}
         _check_memory(peak and touched, format, selection, asked, others)
+    if crash and format == "csv":
+        raise GdbprofError("The format csv has no place for --crash.", "Use --json.")
     paths, display = recordings_in(recordings), dataclasses.replace(display, redact=redact)
     if warning := ending_warning(output, "JSON" if as_json else named_format):
         warn(warning)
     if crash:
-        _put_table(_crashes(paths, display), output, paths)
+        _put_text(_crashes(paths, display, options, as_json), output, paths)
         return
     runs = [_facts(path) for path in paths]
     selection = within(selection, start, end, runs)
@@ -298,15 +301,17 @@ def _check_memory(
         raise GdbprofError(f"--memory and {flags[0]} are two reports.", "Ask for one at a time.")
 
 
-def _crashes(paths: Sequence[Path], display: Display) -> list[Line]:
-    lines: list[str] = []
+def _crashes(paths: Sequence[Path], display: Display, options: Options, as_json: bool) -> str:
+    crashes = []
     for path in paths:
         with open_recording(path, display.redact) as recording:
-            for each in recording.crashes():
-                lines += [*[""] * bool(lines), *dump_lines(each, display)]
-    if not lines:
+            crashes += recording.crashes()
+    if not crashes:
         raise GdbprofError("No crash was recorded.", "Record with --on-crash.")
-    return [[Span(click.unstyle(line))] for line in lines]
+    if as_json:
+        dumps = [dump_data(each, display, options) for each in crashes]
+        return data.json_document("crash", None, {"crashes": dumps})
+    return "\n".join(click.unstyle("\n".join(dump_lines(each, display))) + "\n" for each in crashes)
 
 
 def _given(parameter: str) -> bool:

@@ -74,13 +74,13 @@ def as_json(question: Question[Any], profile: Profile, limit: int | None) -> str
     """`limit` bounds the answer's outermost lists."""
     profile = question.about(profile)
     answer, encoder = question.answer(profile), Encoder(profile)
-    document = {
-        "version": JSON_VERSION,
-        "gdbprof": VERSION,
-        "question": question.name,
-        "header": encoder.encode(header_of(profile)),
-        "answer": encoder.encode(answer, limit),
-    }
+    header = encoder.encode(header_of(profile))
+    return json_document(question.name, header, encoder.encode(answer, limit))
+
+
+def json_document(question: str, header: object, answer: object) -> str:
+    versions = {"version": JSON_VERSION, "gdbprof": VERSION}
+    document = versions | {"question": question, "header": header, "answer": answer}
     return json.dumps(document, indent=1) + "\n"
 
 

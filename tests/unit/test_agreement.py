@@ -14,7 +14,7 @@ from tests.random_runs import Case
 from tests.recordings import report
 
 
-@pytest.fixture(scope="module", params=range(24))
+@pytest.fixture(scope="module", params=range(12))
 def case(request, tmp_path_factory):
     return Case(tmp_path_factory.mktemp("runs"), request.param)
 

@@ -89,7 +89,9 @@ def test_top_tells_namesakes_apart_when_the_second_appears(tmp_path):
             run.add([py("index", 2, "/srv/store/views.py")], 40)
             run.commit()
             activity.update(Display())
-            usage = {each.label.file: each.own_seconds for each in activity.usage(Display(), "line")}
+            usage = {
+                each.label.file: each.own_seconds for each in activity.usage(Display(), "line")
+            }
     assert usage == {"blog/views.py": 1, "store/views.py": 2}
 
 
