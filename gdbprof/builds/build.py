@@ -47,6 +47,11 @@ def is_cpython(elf: ElfFile) -> bool:
     return ".PyRuntime" in elf.sections or bool(elf.find_symbols("PyInterpreterState_Head"))
 
 
+def has_marks_of_cpython(elf: ElfFile) -> bool:
+    """Quicker than `is_cpython` on a large library, but also true of some that only use CPython."""
+    return ".PyRuntime" in elf.sections or elf.holds_text(".dynstr", b"PyInterpreterState_Head\0")
+
+
 def describe(elf: ElfFile, debug_file: ElfFile | None, path: str) -> Build | None:
     """None if the file does not say which version it is, or where its state is kept."""
     symbols = {}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from gdbprof.builds import layout_sources
-from gdbprof.builds.build import Build, describe, is_cpython
+from gdbprof.builds.build import Build, describe, has_marks_of_cpython, is_cpython
 from gdbprof.cpython import checks
 from gdbprof.cpython.layout import Layout, Origin
 from gdbprof.cpython.runtime import Runtime
@@ -27,6 +27,7 @@ _FITS = {
     None: "is chosen, though no Python frame is there to check it against",
     False: "does not fit the live objects",
 }
+_LEAST_CODE = 512 << 10  # bytes; any CPython has more in one mapping
 _log = logging.getLogger(__name__)
 
 
@@ -87,6 +88,7 @@ class InterpreterFinder:
         self._cache = options.cache
         self._say = functools.cache(functools.partial(_log.info, "%s"))  # each thing once
         self._builds: dict[tuple[int, str], Build | None] = {}
+        self._has_marks: dict[tuple[int, str], bool] = {}
 
     def find(
         self,
@@ -98,19 +100,40 @@ class InterpreterFinder:
         """Of several mapped runtimes, the one that has Python frames, else one that is started."""
         files = [mapping for mapping in mappings if mapping.has_image and mapping.path != VDSO]
         files.sort(key=lambda m: not is_named_python(m))
-        found: list[Interpreter] = []
+        # One file may have several executable mappings, as after BOLT, and may be loaded twice.
+        loaded: dict[tuple[Build, int], Interpreter] = {}
         for mapping in files:
-            if any(each.proven for each in found) and not is_named_python(mapping):
-                break
+            if any(e.proven for e in loaded.values()) and not self.may_be_python(
+                mapping, open_file
+            ):
+                continue
             build = self._build(mapping, open_file, root)
-            if build and (bias := build.elf.bias(mapping)) is not None:
-                found.append(self._try_layouts(build, mapping, bias, memory))
+            bias = build.elf.bias(mapping) if build else None
+            if build and bias is not None and (build, bias) not in loaded:
+                loaded[build, bias] = self._try_layouts(build, mapping, bias, memory)
+        found = list(loaded.values())
         is_on_musl = any("musl" in mapping.path for mapping in files)
         for runtime in filter(None, (each.runtime for each in found)):
             runtime.is_on_musl = is_on_musl
         best = max(found, key=_promise, default=None)
         others = (each.runtime for each in found if each is not best and each.runtime)
         return best and best._replace(others=tuple(others))
+
+    def may_be_python(
+        self, mapping: Mapping, open_file: Callable[[Mapping], BinaryIO | None]
+    ) -> bool:
+        """A quick look, for a further copy of CPython. It may have been loaded under any name."""
+        if is_named_python(mapping):
+            return True
+        if mapping.end - mapping.start < _LEAST_CODE or mapping.is_generated:
+            return False
+        key = mapping.inode, mapping.name
+        if key not in self._has_marks and (stream := open_file(mapping)):
+            elf = open_elf(stream)
+            self._has_marks[key] = elf is not None and has_marks_of_cpython(elf)
+            if elf:
+                elf.close()
+        return self._has_marks.get(key, False)
 
     def _build(
         self, mapping: Mapping, open_file: Callable[[Mapping], BinaryIO | None], root: str

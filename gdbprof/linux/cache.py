@@ -1,7 +1,12 @@
-"""Files that only save time: each is whole or absent, our own, and one of a bounded number."""
+"""Files that only save time: each is intact or absent, our own, and one of a bounded number.
+
+A file ends with a checksum of its name and its content, since a flipped bit in an offset or a rule
+would give wrong stacks that look right.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -9,6 +14,7 @@ from gdbprof.elf.file import open_regular
 from gdbprof.model.log import ignored
 
 MAX_BYTES = 64 << 20  # of each kind
+_CHECKSUM = 16  # bytes
 _BLOCK = 4096  # bytes that even the smallest file takes
 
 
@@ -24,7 +30,9 @@ def read(kind: str, name: str) -> bytes | None:
                 if os.fstat(stream.fileno()).st_uid == os.geteuid():
                     with ignored(OSError):
                         os.utime(stream.fileno())
-                    return stream.read(MAX_BYTES)
+                    stored = stream.read(MAX_BYTES)
+                    content = stored[:-_CHECKSUM]
+                    return content if stored[-_CHECKSUM:] == _checksum(name, content) else None
     return None
 
 
@@ -38,10 +46,37 @@ def write(kind: str, name: str, content: bytes) -> None:
         place.mkdir(parents=True, exist_ok=True)
         try:
             with open(place / draft, "xb", opener=lambda p, how: os.open(p, how, 0o600)) as out:
-                out.write(content)
+                out.write(content + _checksum(name, content))
             os.replace(place / draft, place / name)
         finally:
             (place / draft).unlink(missing_ok=True)
+
+
+def seal(kind: str, name: str) -> None:
+    """Keep the checksum of a file that other programs read, and that so cannot end with it."""
+    if digest := _digest_of(folder(kind) / name):
+        write(kind, f"{name}.checksum", digest)
+
+
+def is_intact(kind: str, name: str) -> bool:
+    """Is the file as it was when it was sealed?"""
+    sealed = read(kind, f"{name}.checksum")
+    return sealed is not None and sealed == _digest_of(folder(kind) / name)
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(os.fsencode(name) + b"\0" + content).digest()[:_CHECKSUM]
+
+
+def _digest_of(path: Path) -> bytes | None:
+    with ignored(OSError):
+        if stream := open_regular(str(path)):
+            digest = hashlib.sha256()
+            with stream:
+                while block := stream.read(1 << 20):
+                    digest.update(block)
+            return digest.digest()
+    return None
 
 
 def trim(kind: str, limit: int = MAX_BYTES) -> None:

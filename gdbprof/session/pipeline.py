@@ -14,12 +14,12 @@ from gdbprof.engines.engine import Remote
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import WAITING_FOR_CPU, NativeStack, PythonStack, Reason, Role
 from gdbprof.model.log import ignored
-from gdbprof.model.samples import Process, Status, Thread, redacted
+from gdbprof.model.samples import Gil, Process, Status, Thread, redacted
 from gdbprof.model.snapshots import Ended, Image, Snapshot, Started, Tick
 from gdbprof.model.sources import Home
 from gdbprof.session.native_frames import NativeFrames
 from gdbprof.session.options import Options
-from gdbprof.stacks.pairing import settled
+from gdbprof.stacks.pairing import settled, unclaimed
 from gdbprof.stacks.unwind import unwind
 from gdbprof.symbols.address_space import AddressSpace
 from gdbprof.symbols.libraries import Libraries
@@ -200,6 +200,8 @@ class Pipeline:
                 code.generated.registered = snapshot.native.registered
                 native = unwind(snapshot.native, code, python)
                 python = settled(python, native)
+                if snapshot.status.gil not in (Gil.HELD, Gil.ABSENT):
+                    python = unclaimed(python, native)
         except GdbprofError:
             raise
         except Exception:

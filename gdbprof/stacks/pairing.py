@@ -55,6 +55,16 @@ def settled(python: PythonStack, native: NativeStack) -> PythonStack:
     return python._replace(damage=None, is_unbegun=False) if has_called else python
 
 
+def unclaimed(python: PythonStack, native: NativeStack) -> PythonStack:
+    """For a thread that does not hold the GIL of the Python that is being read.
+
+    A loop without Python frames is then not in its prologue, but is some other Python's.
+    """
+    if python.runs or python.damage or not loops_of(native) or pair(native, python).orphans:
+        return python
+    return python._replace(damage=Reason.NO_THREAD_STATE)
+
+
 def anchors_fit(native: NativeStack, python: PythonStack) -> bool:
     """Does a whole native stack have the frame of each run?"""
     doubt = pair(native, python).doubt

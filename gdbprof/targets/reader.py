@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gdbprof.builds.interpreter import Interpreter, InterpreterFinder, is_named_python
+from gdbprof.builds.interpreter import Interpreter, InterpreterFinder
 from gdbprof.cpython.runtime import Runtime
 from gdbprof.cpython.thread_extras import Extras, ExtrasCopy, ExtrasOptions
 from gdbprof.linux.calls import blockage_of
@@ -79,11 +79,7 @@ class TargetReader:
         target, found, now = self.target, self.interpreter, time.monotonic()
         mappings = target.mappings
         if mappings is not self._searched:
-            if (
-                found
-                and found.proven
-                and _copies(mappings, found) == _copies(self._searched, found)
-            ):
+            if found and found.proven and self._copies(mappings) == self._copies(self._searched):
                 self._searched = mappings
                 return found
         elif (
@@ -96,6 +92,11 @@ class TargetReader:
             better = better._replace(runtime=found.runtime, proven=found.proven or better.proven)
         self._interpreter, self._program = better, target.program
         return better
+
+    def _copies(self, mappings: Sequence[Mapping]) -> list[tuple[object, ...]]:
+        """The mappings that are, or may be, CPython."""
+        own, open_file = self.interpreter and self.interpreter.mapping[:4], self.target.open_mapped
+        return [m[:4] for m in mappings if m[:4] == own or self._finder.may_be_python(m, open_file)]
 
     def image(self) -> Image:
         """The same object for as long as nothing in it changes."""
@@ -285,8 +286,3 @@ class TargetReader:
             if content := self.target.memory.read_some(start, end - start):
                 break
         return Block(start, content)
-
-
-def _copies(mappings: Sequence[Mapping], found: Interpreter) -> list[tuple[object, ...]]:
-    """The mappings that are, or may be, CPython."""
-    return [m[:4] for m in mappings if is_named_python(m) or m[:4] == found.mapping[:4]]

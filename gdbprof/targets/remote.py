@@ -102,10 +102,10 @@ class RemoteProcess(LinuxProcess):
         if not head.startswith(b"\x7fELF"):
             return None
         build_id = _build_id(head)
-        cached = [str(cache.folder("binaries") / build_id)] if build_id else []
-        for path in [self._root + mapping.name] * bool(self._root) + cached:
-            if _is_same(open_regular(path), head, build_id):
-                return path
+        if self._root and _is_same(open_regular(self._root + mapping.name), head, build_id):
+            return self._root + mapping.name
+        if build_id and cache.is_intact("binaries", build_id):
+            return str(cache.folder("binaries") / build_id)
         mapped = f"/proc/{self._tid}/map_files/{mapping.start:x}-{mapping.end:x}"
         for path in mapped, f"/proc/{self._tid}/root{mapping.name}":
             with ignored(OSError):
@@ -146,6 +146,7 @@ def _store(content: bytes, build_id: str | None) -> str:
             f"Cannot keep the remote program's files in {folder}: {error.strerror}.",
             "Set XDG_CACHE_HOME to a writable folder with some space.",
         ) from None
+    cache.seal("binaries", path.name)
     return str(path)
 
 
