@@ -58,6 +58,7 @@ class Architecture(ABC):
     tid_in_descriptor: tuple[int, ...]
 
     fault_address_at: int  # in the frame that the kernel makes for a signal's handler
+    page_fault: tuple[int, int] | None = None  # a word there, and its value after a page fault
     entry_rule: Rule  # at a function's first instruction
 
     @cached_property

@@ -128,6 +128,7 @@ class _X86_64(Architecture):
     tid_in_descriptor = (0x2D0, 0x30)  # glibc, musl
 
     fault_address_at = _SIGNAL_CONTEXT_AT + 22 * WORD  # cr2
+    page_fault = _SIGNAL_CONTEXT_AT + 20 * WORD, 14  # trapno
     entry_rule = _after_pushes(0)
 
     def __init__(self) -> None:

@@ -46,7 +46,9 @@ class CoreEngine(SingleTickEngine):
 
     def _snapshot(self, tid: int) -> Snapshot:
         self._reader.prepare(tid)
-        return self._decode(tid, self._reader.copy(self._core.context(tid)))
+        snapshot = self._decode(tid, self._reader.copy(self._core.context(tid)))
+        native = snapshot.native and snapshot.native._replace(has_crashed=any(self._fatal()))
+        return snapshot._replace(native=native)
 
     def _require_interpreter(self, missing: list[str]) -> None:
         found, path = self._reader.find_interpreter(), self._path

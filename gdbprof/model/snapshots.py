@@ -49,6 +49,7 @@ class NativeCopy(NamedTuple):
     truncated: bool  # the stack goes on beyond the copy
     registered: tuple[Registered, ...] = ()  # the objects whose code may be on it
     pointees: tuple[Block, ...] = ()  # what its words point to, if the process is about to die
+    has_crashed: bool = False  # so its mappings are final, and the thread may be outside all code
 
 
 class Variable(NamedTuple):

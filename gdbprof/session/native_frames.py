@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import signal
+import dataclasses
+import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 from gdbprof.analysis.display import Display, frame_label
 from gdbprof.analysis.origins import is_system
@@ -11,22 +13,16 @@ from gdbprof.gdb.stub import FrameState
 from gdbprof.model.dumps import Crash
 from gdbprof.model.frames import Frame, Kind, NativeStack
 from gdbprof.model.memory import WORD, Memory
-from gdbprof.model.snapshots import Fatal, Snapshot, Variable
+from gdbprof.model.snapshots import Snapshot, Variable
+from gdbprof.session.crash_causes import Site
 from gdbprof.stacks.unwind import frame_states
 from gdbprof.symbols.address_space import AddressSpace
 
 MAX_FRAMES = 60  # the innermost of a thread that get their variables
 _CYTHON = "__pyx_v_"
-_CAUSES: dict[tuple[int, int | None], str] = {
-    (signal.SIGSEGV, 1): "nothing is mapped there",
-    (signal.SIGSEGV, 2): "that access is not permitted there",
-    (signal.SIGBUS, 1): "it is misaligned",
-    (signal.SIGBUS, 2): "a mapped file has been cut short, or its disk is full",
-    (signal.SIGFPE, 1): "an integer was divided by zero",
-}
-_FAULTS = (signal.SIGSEGV, signal.SIGBUS)
-_SI_KERNEL = 0x80  # a general protection fault, which has no address
-_NEAR_STACK = 64 << 10  # bytes
+# The C library's functions that send a signal, and how many frames of its own may lie below one.
+_RAISING = re.compile(r"(?:__GI_)?_*(?:raise|gsignal|abort|t?g?kill|pthread_kill\w*)")
+_RAISING_DEPTH = 3
 _LONGEST_FRAME = 1 << 20
 
 
@@ -63,37 +59,53 @@ class NativeFrames:
         ]
 
     @property
-    def faulting(self) -> int:
-        """The frame that got the signal. A handler, such as faulthandler's, may raise it again."""
-        interrupted = [n for n, (_, (_, is_so)) in enumerate(self._frames) if is_so]
-        return interrupted[-1] if interrupted else 0
+    def sites(self) -> list[Site]:
+        """The frames that signals have interrupted, leaf first."""
+        return [self._site(depth) for depth, (_, (_, is_so)) in enumerate(self._frames) if is_so]
 
-    def crash(self, fatal: Fatal) -> Crash:
-        number, code, index = fatal.signal, fatal.code, self.faulting
-        address = fatal.address if code and 0 < code < _SI_KERNEL and number in _FAULTS else None
-        cause = _CAUSES.get((number, code), "")
-        if index and number in _FAULTS:
-            at = self._frames[index - 1][0].sp + self._code.arch.fault_address_at
-            address, cause = int.from_bytes(self._read(at, WORD), "little"), ""
-        elif code is not None and code <= 0 and fatal.address != fatal.pid and not index:
-            cause = f"sent by process {fatal.address}" if fatal.address else ""
-        if not self._frames:
-            return Crash(
-                fatal.pid, fatal.tid, number, cause or "it has jumped to where no code is", address
-            )
-        frame, (registers, _) = self._frames[index]
-        if address is not None and abs(address - frame.sp) < _NEAR_STACK:
-            cause = "the stack has overflowed"
-        located = self._code.locate(registers[self._code.arch.pc] or 0)
-        is_fault = bool(index or code is None or code > 0) and number != signal.SIGABRT
-        instruction = located[0].instruction(located[1]) if located and is_fault else ""
-        callers = (f for each, _ in self._frames[index:] for f in reversed(each.location.frames))
-        site = frame.location.frames[-1]
+    def culprit(self, site: Site) -> int:
+        """The depth of the frame to blame: where there is no code, that is the caller's."""
+        return site.depth + (site.is_wild and site.depth + 1 < len(self._frames))
+
+    def located(self, crash: Crash, site: Site, is_fault: bool) -> Crash:
+        """The crash with its function, and with its instruction if that has caused it."""
+        frames = [each for each, _ in self._frames[self.culprit(site) :]]
+        call = frames[0].location.frames[-1]
         if not is_fault:  # `abort` and `raise` say nothing
-            site = next((f for f in callers if not is_system(f.library)), site)
-        return Crash(
-            fatal.pid, fatal.tid, number, cause, address, instruction, frame_label(site, Display())
+            callers = (f for each in frames for f in reversed(each.location.frames))
+            call = next((f for f in callers if not is_system(f.library)), call)
+        found = self._code.locate(site.pc) if is_fault else None
+        instruction = found[0].instruction(found[1]) if found else ""
+        is_unknown = site.is_wild and self.culprit(site) == site.depth
+        place = "" if is_unknown else frame_label(call, Display())
+        return dataclasses.replace(crash, instruction=instruction, place=place)
+
+    def _site(self, depth: int) -> Site:
+        frame, (registers, _) = self._frames[depth]
+        pc, near = registers[self._code.arch.pc] or 0, self._frames[depth : depth + _RAISING_DEPTH]
+        in_libc = takewhile(lambda at: is_system(at.library), (f.location for f, _ in near))
+        return Site(
+            depth,
+            pc,
+            frame.sp,
+            frame.cfa,
+            is_raising=any(_RAISING.fullmatch(f.name) for at in in_libc for f in at.frames),
+            is_wild=self._code.entry(pc) is None,
+            is_off_stack=not any(0 <= frame.sp - at < len(data) for at, data in self._copy.stacks),
+            saved_address=self._saved_address(self._frames[depth - 1][0].sp) if depth else None,
         )
+
+    def _saved_address(self, signal_frame: int) -> int | None:
+        """The kernel stores an address for every signal: zero, until the thread has had a fault."""
+        arch = self._code.arch
+        address = self._word(signal_frame + arch.fault_address_at)
+        if arch.page_fault is None:
+            return address or None
+        at, number = arch.page_fault
+        return address if self._word(signal_frame + at) == number else None
+
+    def _word(self, address: int) -> int:
+        return int.from_bytes(self._read(address, WORD), "little")
 
     def _variables(self, index: int) -> list[list[Variable]]:
         _, (registers, interrupted) = self._frames[index]

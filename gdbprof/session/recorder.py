@@ -37,12 +37,13 @@ from gdbprof.session.pipeline import Pipeline, PythonOnly, Unwound
 from gdbprof.session.progress import Progress
 from gdbprof.session.region import Region
 from gdbprof.session.source_files import SourceFiles
-from gdbprof.session.thread_dumps import crashed, source_lines, thread_dump
+from gdbprof.session.thread_dumps import crashed, source_lines, thread_dump, with_its_first_thread
 from gdbprof.stacks.plumbing import tidy_merge
 
 _MAX_CACHED_FRAMES = 60_000
 _MAX_VARIABLES = 4096  # addresses of native locks whose symbols are remembered
 _MAX_WEIGHTS = 100_000  # a snapshot may come many ticks after the first that it stands for
+_MAX_WARNINGS = 40  # that are carried from file to file: the first and the latest
 _log = logging.getLogger(__name__)
 
 
@@ -84,12 +85,13 @@ class Recorder:
         self.has_seen_python = False
         self.copied: Counter[bool] = Counter()  # snapshots, by whether their thread could be
         self._memory = MemoryLog()
+        self._warnings: dict[str, None] = {}  # an engine may give one just once for the whole run
         self.write_to(writer, Moment(0, 0.0))
 
     def write_to(self, writer: RecordingWriter, origin: Moment) -> None:
         """Go on in this file, whose ticks and times count from `origin`."""
         self._writer, self._origin, options = writer, origin, self._options
-        self.notes = dict.fromkeys(self._pipeline.notes)
+        self.notes = dict.fromkeys([*self._pipeline.notes, *self._warnings])
         self.cut_calls = 0
         self._memory.write_to(writer, origin.time)
         self._merges: dict[tuple[NativeStack, PythonStack, bool], tuple[int, Quality]] = {}
@@ -107,6 +109,7 @@ class Recorder:
         ahead._stacks = self._pipeline.python_only(is_within_tick)
         ahead._last, ahead._merges, ahead._cached_frames = dict(self._last), {}, 0
         ahead.qualities, ahead.copied, ahead.notes, ahead.progress = Counter(), Counter(), {}, None
+        ahead._warnings = {}
         return ahead
 
     def add(self, tick: Tick) -> int:
@@ -132,10 +135,10 @@ class Recorder:
             elif isinstance(event, Fatal) and self._stacks is self._pipeline:
                 self._store_crash(event)
             elif isinstance(event, Note):
-                self.notes[event.text] = None
+                self._warn(event.text)
             elif isinstance(event, CutCall):
                 self.cut_calls += 1
-                self.notes[event.note] = None
+                self._warn(event.note)
         if tick.moment:
             lasts = filter(None, map(self._last.get, tick.unmoved))
             due += [(last.repeated, tick.moment, 0.0) for last in lasts]
@@ -145,6 +148,12 @@ class Recorder:
         """With the present file."""
         for source in self._sources.written_since():
             self._writer.add_source(source)
+
+    def _warn(self, text: str) -> None:
+        """In this file, and in those that follow it."""
+        self.notes[text] = self._warnings[text] = None
+        if len(self._warnings) > _MAX_WARNINGS:  # most of so many are of processes that have ended
+            del self._warnings[list(self._warnings)[_MAX_WARNINGS // 2]]
 
     def _take(self, snapshot: Snapshot) -> list[tuple[list[_Stored], Moment, float]]:
         if self._options.stall and not self._options.idle:  # it has asked for sleepers
@@ -242,6 +251,7 @@ class Recorder:
 
     def _store_crash(self, fatal: Fatal) -> None:
         pipeline, writer, threads, crash = self._pipeline, self._writer, [], None
+        fatal = with_its_first_thread(pipeline, fatal)
         for snapshot in fatal.snapshots:
             unwound, own = pipeline.unwind(snapshot), None
             thread, status, native, python = unwound

@@ -10,6 +10,12 @@ from gdbprof.model.dumps import Crash, ThreadDump
 from gdbprof.model.frames import Frame, Kind, Reason
 from gdbprof.model.snapshots import Fatal, Snapshot, Variable
 from gdbprof.model.sources import Home
+from gdbprof.session.crash_causes import (
+    describe,
+    find_origin,
+    may_be_from_another_thread,
+    proven_origin,
+)
 from gdbprof.session.pipeline import Pipeline, Unwound
 from gdbprof.session.source_files import SourceFiles
 from gdbprof.stacks.merge import gap
@@ -34,11 +40,28 @@ def crashed(
 ) -> tuple[Crash, ThreadDump]:
     """The frame that faulted gets its arguments, even if no locals were asked for."""
     compiled = pipeline.native_frames(snapshot, unwound.native)
-    if compiled is None:
-        address = fatal.address if fatal.code and fatal.code > 0 else None
-        return Crash(fatal.pid, fatal.tid, fatal.signal, address=address), dump
-    pairs = zip(dump.locals, compiled.variables(dump.stack, only=compiled.faulting), strict=True)
-    return compiled.crash(fatal), dataclasses.replace(dump, locals=tuple(a or b for a, b in pairs))
+    sites, is_whole = (compiled.sites, not unwound.native.cut) if compiled else ([], False)
+    origin = find_origin(fatal, sites, is_whole)
+    crash = describe(fatal, origin)
+    if compiled is None or origin.site is None:
+        return crash, dump
+    arguments = compiled.variables(dump.stack, only=compiled.culprit(origin.site))
+    variables = tuple(a or b for a, b in zip(dump.locals, arguments, strict=True))
+    crash = compiled.located(crash, origin.site, origin.is_fault)
+    return crash, dataclasses.replace(dump, locals=variables)
+
+
+def with_its_first_thread(pipeline: Pipeline, fatal: Fatal) -> Fatal:
+    """As a signal to the thread in which the crash began, whose snapshot then comes first."""
+    handlers = {each.tid for each in fatal.handled or () if each.signal == fatal.signal}
+    for snapshot in fatal.snapshots if may_be_from_another_thread(fatal) else ():
+        if snapshot.tid in handlers:
+            compiled = pipeline.native_frames(snapshot, pipeline.unwind(snapshot).native)
+            own = fatal._replace(tid=snapshot.tid)
+            if compiled and proven_origin(own, compiled.sites):
+                others = (each for each in fatal.snapshots if each is not snapshot)
+                return own._replace(snapshots=(snapshot, *others))
+    return fatal
 
 
 def source_lines(

@@ -13,6 +13,7 @@ from typing import Protocol
 from gdbprof.arch import Architecture
 from gdbprof.model.frames import (
     SIGNAL_HANDLER,
+    CodeLocation,
     Evidence,
     Frame,
     Kind,
@@ -105,6 +106,7 @@ class _Walk:
         self._arch = code.arch
         self._stack = _Stack(copy.stacks)
         self._truncated = copy.truncated
+        self._has_crashed = copy.has_crashed
         self._python = python
         self._registers: Registers = list(copy.registers)
         self._tried = tried
@@ -135,6 +137,8 @@ class _Walk:
             # A return address can lie past the end of its function; step back into the call.
             address = pc if interrupted else pc - 1
             entry = find(address)
+            if entry is None and interrupted and self._has_crashed:
+                entry = self._outside_code(pc, sp)
             if entry is None:
                 return Reason.BROKEN_NATIVE_STACK if pc or interrupted or self.doubt else None
             location, rule, obstacle = entry
@@ -193,6 +197,16 @@ class _Walk:
                 frames[-1] = NativeFrame(frames[-1].location, sp, cfa, tuple(sorted(held)))
             elif not interrupted:  # what lies between two stacks belongs to no frame
                 frames[-1] = NativeFrame(frames[-1].location, sp, cfa)
+
+    def _outside_code(self, pc: int, sp: int) -> UnwindEntry:
+        """A call through a bad pointer faults before anything runs, as at a function's entry.
+
+        A return to a bad address does not, and its stack pointer tells the two apart on x86-64.
+        """
+        arch, frame = self._arch, Frame(Kind.NATIVE, f"<no code at {pc:#x}>")
+        location = CodeLocation("", 0, (frame,), evidence=Evidence.FROM_ENTRY)
+        rule = None if (sp + arch.pushed) % arch.call_alignment else arch.entry_rule
+        return UnwindEntry(location, rule, Reason.BROKEN_NATIVE_STACK)
 
     def _lost(self) -> Reason:
         return Reason.TOO_DEEP if self._truncated else Reason.BROKEN_NATIVE_STACK

@@ -227,8 +227,8 @@ class Debugger:
         number = signal.Signals[stop.signal]
         with ignored(OSError, CommandFailed, LookupError, ValueError):
             status = self._status(pid)
-            asked = f'-data-evaluate-expression --thread {stop.number} "$_siginfo.si_code"'
-            code = int(_fields(self._mi(asked))["value"])
+            asked = f'-interpreter-exec --thread {stop.number} console "output $_siginfo.si_code"'
+            code = int(self._mi(asked))
             is_first = fatal_signals.inner_pid(status) == 1
             if is_first and fatal_signals.is_fatal(status, number, code):
                 self.exit_codes[pid] = -number

@@ -142,7 +142,7 @@ class CrashWatch:
                     native = _with_overflowed_stack(native, process, context, handled)
                 if native and (is_first or handled or self._with_locals):
                     native = native._replace(pointees=_pointees(native, process.memory))
-                return snapshot._replace(native=native)
+                return snapshot._replace(native=native and native._replace(has_crashed=True))
         return None
 
 
