@@ -140,6 +140,20 @@ def diving():
     return deep(0.004)
 
 
+def periodic(period=0.01):
+    """A sampler whose ticks are evenly spaced meets the same few phases in every cycle."""
+
+    def part_early():
+        while perf_counter() % period < 0.3 * period:
+            pass
+
+    def part_late():
+        while perf_counter() % period >= 0.3 * period:
+            pass
+
+    return lambda: timed(part_early, part_late)
+
+
 def gil():
     def part_first():
         count(100000)
