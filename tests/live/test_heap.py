@@ -122,7 +122,7 @@ def test_counts_sizes_and_holders_are_the_programs_own(hoard, python, allocator)
         ("<garbage>", "garbage"),
     ]
     sees_leaks = allocator != "malloc"
-    assert (counts["range"] - tracked["range"] >= COUNT) == sees_leaks == (not census.notes)
+    assert (counts["range"] - tracked.get("range", 0) >= COUNT) == sees_leaks == (not census.notes)
 
 
 @pytest.mark.parametrize("python", ["3.9", "python3.11", "3.14t", "3.15"])
