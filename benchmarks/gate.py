@@ -1,48 +1,69 @@
 """How often `diff --fail-if-slower` fails a program that is the same, and one that is slower.
 
-    python -m benchmarks.gate [RUNS]
+    python -m benchmarks.gate FOLDER [PAIRS]
 
-All runs are real, and are made in turns. Each verdict is on neighbouring runs, so verdicts share
-runs. docs/evidence.md has the results.
+Each call adds PAIRS real pairs of runs to the folder, for each recipe and each kind of change, and
+then judges all that the folder holds. A verdict is on a random choice of those pairs, so verdicts
+share runs. docs/evidence.md has the results.
 """
 
+import os
+import random
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-import gdbprof
 from benchmarks.targets import PROFILERS
+from gdbprof.comparison.gate import timed_runs
+from gdbprof.comparison.gate_statistics import growth_of
 
 WORK = "import json\nfor _ in range({}): json.loads(json.dumps(list(range(1000))))"
-SIDES = {"before": 4000, "same": 4000, "slower": 5000}
+BEFORE, AFTER = 4000, {"same": 4000, "slower": 5000}
+RECIPES = {"together": "together on one CPU, `--cpu`", "turns": "in turns, wall time"}
+LIMIT, VERDICTS = 0.10, 2000
 
 
-def fails(folder, side, runs, percent):
-    numbers = "[" + "".join(chr(ord("A") + run) for run in runs) + "]"
-    sides = (str(folder / f"{name}-{numbers}.gdbprof") for name in ("before", side))
-    command = [PROFILERS["gdbprof"], "diff", "--fail-if-slower", str(percent), *sides]
-    status = subprocess.run(command, stdout=subprocess.DEVNULL).returncode
-    assert status in (0, 3)
-    return status == 3
+def start(path, work, recipe):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pin = ["taskset", "-c", str(max(os.sched_getaffinity(0)))] * (recipe == "together")
+    command = [PROFILERS["gdbprof"], "record", "--rate", "100", "--no-native", "-o", path, "--"]
+    program = [*pin, sys.executable, "-c", WORK.format(work)]
+    return subprocess.Popen([*command, *program], stderr=subprocess.DEVNULL)
 
 
-def measure(count, folder):
-    for run in range(count):
-        for name, work in SIDES.items():
-            path = folder / f"{name}-{chr(ord('A') + run)}.gdbprof"
-            gdbprof.record([sys.executable, "-c", WORK.format(work)], path, rate=100)
-    print("| runs a side | limit | the same: failed | 25% more work: failed |")
-    for size in 1, 3, 5:
-        windows = [range(first, first + size) for first in range(count - size + 1)]
-        for percent in 5, 10:
-            failed = [
-                f"{sum(fails(folder, side, runs, percent) for runs in windows)} of {len(windows)}"
-                for side in ("same", "slower")
-            ]
-            print(f"| {size} | {percent}% | {' | '.join(failed)} |", flush=True)
+def add_pair(folder, recipe, work):
+    name = f"{len(list(folder.glob('after/*.gdbprof'))):04}.gdbprof"
+    first = start(folder / "before" / name, BEFORE, recipe)
+    if recipe == "turns":
+        first.wait()
+    second = start(folder / "after" / name, work, recipe)
+    assert (first.wait(), second.wait()) == (0, 0)
+
+
+def pairs_in(folder, recipe):
+    sides = (sorted(folder.glob(f"{side}/*.gdbprof")) for side in ("before", "after"))
+    return list(zip(*timed_runs(*sides, cpu=recipe == "together")[1:], strict=True))
+
+
+def failure_rate(pairs, size):
+    draw = random.Random(size)
+    choices = (zip(*draw.sample(pairs, size), strict=True) for _ in range(VERDICTS))
+    return sum(growth_of(*sides).exceeds(LIMIT) for sides in choices) / VERDICTS
+
+
+def main(folder, count):
+    for _ in range(count):
+        for recipe in RECIPES:
+            for change, work in AFTER.items():
+                add_pair(folder / recipe / change, recipe, work)
+    print("| recipe | pairs | false alarms | 25% more work is caught |")
+    for recipe, words in RECIPES.items():
+        kinds = [pairs_in(folder / recipe / change, recipe) for change in AFTER]
+        most = min(map(len, kinds))
+        for size in (each for each in (3, 5, 8, 12) if 2 * each <= most):
+            rates = " | ".join(f"{failure_rate(pairs, size):.1%}" for pairs in kinds)
+            print(f"| {words} | {size} of {most} | {rates} |")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
-        measure(min(int(sys.argv[1]) if sys.argv[1:] else 24, 26), Path(name))
+    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 30)

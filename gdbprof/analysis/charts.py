@@ -17,11 +17,11 @@ class Series(NamedTuple):
     ink: str = ""  # a colour of page.css, such as "python"; by default the next unused one
     source: str = ""  # the name of its recording, where two hosts may have one pid
 
-    def means(self, end: float, count: int) -> list[float]:
-        """The mean value in each of `count` equal slices of the time from 0 to `end`."""
-        means, scale = [0.0] * count, count / end if end > 0 else 0.0
-        for (start, stop), value in zip(pairwise(self.times), self.values, strict=True):
-            left, right = max(start * scale, 0.0), min(stop * scale, count)
+    def means(self, start: float, end: float, count: int) -> list[float]:
+        """The mean value in each of `count` equal slices of the time from `start` to `end`."""
+        means, scale = [0.0] * count, count / (end - start) if end > start else 0.0
+        for (since, until), value in zip(pairwise(self.times), self.values, strict=True):
+            left, right = max((since - start) * scale, 0.0), min((until - start) * scale, count)
             index = int(left)
             while value and left < right and index < right:
                 means[index] += value * (min(right, index + 1) - max(left, index))

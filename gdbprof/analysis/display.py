@@ -41,6 +41,7 @@ class Display:
     source: bool = False  # with the text of those files
     redact: bool = False  # commands without their arguments
     stall: float = 0.1  # seconds; the shortest that is shown
+    cell: str = ""  # the name of the notebook's cell that was profiled
     file_names: FileNames | None = field(default=None, compare=False)  # a `Profile` fills it in
 
 

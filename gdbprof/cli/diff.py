@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import glob
 import json
 import math
@@ -11,12 +12,14 @@ from pathlib import Path
 
 import click
 
+from gdbprof.analysis.selection import check_patterns
 from gdbprof.cli.options.compare import EXIT_STATUS, Criteria, verdict_options
 from gdbprof.cli.options.recordings import recordings_in
 from gdbprof.cli.terminal import print_report, show
-from gdbprof.comparison import diff_page, diff_report, gate_report
-from gdbprof.comparison.alignment import align
-from gdbprof.comparison.gate import gate
+from gdbprof.comparison import diff_graph, diff_page, diff_report, gate_report
+from gdbprof.comparison.alignment import Alignment, align
+from gdbprof.comparison.diff_changes import change_of, on_cpu
+from gdbprof.comparison.gate import Gate, gate
 from gdbprof.comparison.judgement import judge
 from gdbprof.comparison.readers.detect import read_profile
 from gdbprof.comparison.report import as_json
@@ -26,6 +29,7 @@ from gdbprof.output.files import writing
 from gdbprof.output.text import printable
 
 SLOWER = 3  # an exit status
+_NAMES = ("BEFORE", "AFTER")
 _PAGE = (".html", ".htm")
 
 
@@ -52,13 +56,26 @@ def _percent(context: click.Context, parameter: click.Parameter, value: str | No
     "most",
     metavar="PERCENT",
     callback=_percent,
-    help="Compare seconds, and exit with 3 if they have grown by more than this.",
+    help="Exit with 3 if the time has grown by more than this, and by more than noise.",
 )
 @click.option(
-    "--frame", default="", metavar="PATTERN", help="With it: time only stacks with such a frame."
+    "--frame",
+    default="",
+    metavar="PATTERN",
+    help="With --fail-if-slower, time only the stacks that have such a frame.",
 )
-@click.option("--cpu", is_flag=True, help="With it: count only time on a CPU.")
-@click.option("--markdown", is_flag=True, help="With it: print a table for a pull request.")
+@click.option(
+    "--cpu", is_flag=True, help="Count only time on a CPU, which a busy machine disturbs less."
+)
+@click.option(
+    "--mine",
+    multiple=True,
+    metavar="PATTERN",
+    help="The files that are your own code, if it is installed. May be repeated.",
+)
+@click.option(
+    "--markdown", is_flag=True, help="With --fail-if-slower, print a table for a pull request."
+)
 @click.option(
     "--check",
     is_flag=True,
@@ -72,14 +89,16 @@ def diff(
     most: float | None,
     frame: str,
     cpu: bool,
+    mine: tuple[str, ...],
     markdown: bool,
     check: bool,
     criteria: Criteria,
 ) -> None:
     """Show what changed between two profiles, and what is only noise.
 
-    It compares shares, in every format that `compare` reads. --fail-if-slower compares the seconds
-    of recordings; each side may then be a folder of runs, or a quoted pattern for them.
+    It gives both run times, and the functions and lines that gained or lost the most seconds. It
+    reads every format that `compare` reads. --fail-if-slower is a gate for CI; each side may then
+    be a folder of recordings, or a quoted pattern for them.
 
     \b
     Examples:
@@ -87,49 +106,60 @@ def diff(
       gdbprof diff before.gdbprof after.gdbprof -o change.html
       gdbprof diff --fail-if-slower 10 main/ branch/
     """
+    check_patterns(mine)
     if most is not None:
         if check or output or (markdown and criteria.json):
             raise click.UsageError("--fail-if-slower takes neither --check nor -o, and one format.")
-        sys.exit(_gate(before, after, most, frame, cpu, markdown, criteria))
-    if frame or cpu or markdown:
-        raise click.UsageError("--frame, --cpu and --markdown go with --fail-if-slower.")
+        verdict = gate(_runs(before), _runs(after), most, frame, cpu, mine)
+        _print_gate(verdict, markdown, criteria)
+        sys.exit(SLOWER if verdict.fails else 0)
+    if frame or markdown:
+        raise click.UsageError("--frame and --markdown go with --fail-if-slower.")
     to_stdout = str(output) in ("-", "/dev/stdout")
     if to_stdout and criteria.json:
         raise click.UsageError("The flame graph and --json cannot both go to stdout.")
     if output:
         _check_output(output, (before, after))
-    alignment = align(read_profile(before), read_profile(after), ("BEFORE", "AFTER"))
+    alignment = _aligned(before, after, cpu)
     found = judge(alignment, criteria.margin, criteria.tolerance)
+    change = change_of(alignment, found, mine, cpu)
     if output:
         with writing(output) as out:
-            is_page = output.suffix.lower() in _PAGE
-            drawn = diff_page.page(alignment, found) if is_page else diff_report.draw(alignment)
-            out.write(drawn.encode())
-    if not to_stdout:
-        print_report(as_json(found) if criteria.json else diff_report.report(found, criteria.limit))
-        if sys.stderr.isatty() and not criteria.json:
+            if output.suffix.lower() in _PAGE:
+                out.write(diff_page.page(alignment, found, change))
+            else:
+                out.write(diff_graph.draw(alignment, diff_report.headline(change)).encode())
+    if criteria.json:
+        print_report(as_json(found, change=dataclasses.asdict(change)))
+    elif not to_stdout:
+        print_report(diff_report.report(change, found, criteria.limit))
+        if sys.stderr.isatty():
             wrote = f"Wrote {output}. Open it in a browser."
             show(printable(wrote if output else "For a page, add -o diff.html."), sys.stderr)
     sys.exit(EXIT_STATUS[found.verdict] if check else 0)
 
 
-def _gate(
-    before: Path,
-    after: Path,
-    most: float,
-    frame: str,
-    cpu: bool,
-    markdown: bool,
-    criteria: Criteria,
-) -> int:
-    found = gate(_runs(before), _runs(after), most, frame, cpu)
-    if criteria.json:
-        print_report(json.dumps(gate_report.data(found), indent=2))
-    else:
-        print_report(
-            (gate_report.markdown if markdown else gate_report.report)(found, criteria.limit)
+def _aligned(before: Path, after: Path, cpu: bool) -> Alignment:
+    profiles = [read_profile(path) for path in (before, after)]
+    if not cpu:
+        return align(profiles[0], profiles[1], _NAMES)
+    if foreign := [profile.source for profile in profiles if profile.format != "gdbprof"]:
+        raise GdbprofError(
+            f"{foreign[0]} does not say when its threads waited for a CPU.",
+            "Leave out --cpu, or give two recordings of gdbprof's.",
         )
-    return SLOWER if found.fails else 0
+    alignment = align(on_cpu(profiles[0]), on_cpu(profiles[1]), _NAMES)
+    alignment.notes[0] = "Both count threads on a CPU."
+    return alignment
+
+
+def _print_gate(verdict: Gate, markdown: bool, criteria: Criteria) -> None:
+    if criteria.json:
+        print_report(json.dumps(gate_report.data(verdict), indent=2))
+    elif markdown:
+        print_report(gate_report.markdown(verdict, criteria.limit))
+    else:
+        print_report(gate_report.report(verdict, criteria.limit))
 
 
 def _runs(side: Path) -> list[Path]:

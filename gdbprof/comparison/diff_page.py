@@ -1,66 +1,97 @@
-"""What changed between two profiles, as one page: the verdict, the flame graph and the table."""
+"""What changed between two profiles, as one page. Its script is `output/page/diff.js`."""
 
 from __future__ import annotations
 
-import base64
-import hashlib
-import re
-from collections.abc import Sequence
-from html import escape
-from importlib import resources
+import dataclasses
 
+from gdbprof.analysis.tree import CallTree
 from gdbprof.comparison import diff_report
 from gdbprof.comparison import report as text
 from gdbprof.comparison.alignment import Alignment
-from gdbprof.comparison.findings import Comparison, Difference, FunctionShares
-from gdbprof.output.spans import Line
+from gdbprof.comparison.diff_changes import Change, Scale
+from gdbprof.comparison.diff_lines import MyFunction
+from gdbprof.comparison.findings import Comparison, Function
+from gdbprof.comparison.profiles import Totals
+from gdbprof.output import flamegraph
+from gdbprof.output.page import document
+from gdbprof.output.spans import plain
 from gdbprof.output.text import printable
 
-_ROWS = 200
+_SCRIPTS = ("elements", "flame", "tables", "diff")
+_BOX_SIGMAS = 3.5  # there are more boxes than functions, so a box needs more evidence
 
 
-def page(alignment: Alignment, comparison: Comparison) -> str:
-    graph = diff_report.draw(alignment).partition("?>")[2]
-    script = re.search(r"<script><!\[CDATA\[(.*)\]\]></script>", graph, re.S)
-    assert script
-    rows = sorted(comparison.functions, key=lambda row: not text.has_changed(row))[:_ROWS]
-    own = resources.files(__package__) / "diff_page.html"
-    return own.read_text("utf-8").format(
-        title=_text(f"{alignment.a.profile.source} → {alignment.b.profile.source}"),
-        style=(resources.files("gdbprof.output.page") / "page.css").read_text("utf-8"),
-        digest=base64.b64encode(hashlib.sha256(script[1].encode()).digest()).decode(),
-        verdict=_paragraphs([diff_report.conclusion(comparison)]),
-        graph=graph,
-        rows="\n".join(_row(row, comparison) for row in rows),
-        notes=_paragraphs([*text.heading(comparison), *text.findings(comparison, None)]),
-    )
+def page(alignment: Alignment, comparison: Comparison, change: Change) -> bytes:
+    scale = Scale(alignment)
+    indexes = {function: index for index, function in enumerate(alignment.functions)}
+    notes = [*text.heading(comparison), diff_report.conclusion(comparison)]
+    facts = {
+        "headline": diff_report.headline(change),
+        "remarks": list(diff_report.remarks(change)),
+        "unit": change.unit,
+        "runs": [dataclasses.asdict(run) for run in (change.before, change.after)],
+        "functions": [_function(function) for function in alignment.functions],
+        "rows": [
+            {**dataclasses.asdict(row), "function": indexes[row.function]}
+            for row in change.functions
+        ],
+        "mine": [_my_function(row) for row in change.mine],
+        "boxes": _boxes(alignment, scale),
+        "notes": plain([*notes, *text.findings(comparison, None)]),
+    }
+    title = f"{alignment.a.profile.source} → {alignment.b.profile.source}"
+    start, end = document.around("diff", _SCRIPTS, title)
+    return start + document.facts(facts) + end
 
 
-def _paragraphs(lines: Sequence[Line]) -> str:
-    def span(words: str, style: str) -> str:
-        return f"<b>{_text(words)}</b>" if style in ("heading", "warning") else _text(words)
-
-    lines = [[each._replace(text=each.text.replace(" (*)", "")) for each in line] for line in lines]
-    return "".join(f"<p>{''.join(span(*each) for each in line)}</p>" for line in lines if line)
+def _function(function: Function) -> dict[str, str]:
+    kind = "native" if function.native else "python"
+    return {"kind": kind, "name": printable(function.name), "place": printable(function.file)}
 
 
-def _row(row: FunctionShares, comparison: Comparison) -> str:
-    a, b, seconds = comparison.a.seconds, comparison.b.seconds, ""
-    if a is not None and b is not None:
-        seconds = f"{row.total.a.value * a:.2f} → {row.total.b.value * b:.2f}"
-    name = f'<span class="name">{_text(row.function.name)}</span>'
-    place = f'<span class="place">{_text(row.function.file)}</span>'
-    cells = f'{_cell(row.own)}{_cell(row.total)}<td class="inside">{seconds}</td>'
-    return f"<tr><td>{name}{place}</td>{cells}</tr>"
+def _my_function(row: MyFunction) -> dict[str, object]:
+    lines = [
+        {
+            "name": diff_report.line_name(line),
+            "before": line.before,
+            "after": line.after,
+            "text": printable(line.text),
+        }
+        for line in row.lines
+    ]
+    return {
+        "item": _function(row.function),
+        "before": row.before,
+        "after": row.after,
+        "lines": lines,
+    }
 
 
-def _cell(difference: Difference) -> str:
-    change = difference.change
-    kind = "steady" if not difference.significant else "grew" if change.value > 0 else "shrank"
-    shares = f'<span class="range">{difference.a.value:.1%} → {difference.b.value:.1%}</span>'
-    interval = f"95% range: {100 * change.low:+.1f} to {100 * change.high:+.1f} points"
-    return f'<td title="{interval}"><b class="{kind}">{100 * change.value:+.1f}</b> {shares}</td>'
-
-
-def _text(words: str) -> str:
-    return escape(printable(words))
+def _boxes(alignment: Alignment, scale: Scale) -> list[tuple[int, int, float, float, bool]]:
+    """The root first. Each has its parent, its function, both amounts, and whether it changed."""
+    tree = CallTree()
+    weights: list[dict[int, float]] = []
+    for side in alignment.a, alignment.b:
+        weights.append({})
+        for path, sums in side.paths.items():
+            node = 0
+            for function in path:
+                node = tree.child(node, function)
+            weights[-1][node] = sums.weight
+    totals = [[own.get(node, 0.0) for node in range(len(tree))] for own in weights]
+    for total in totals:
+        for node in range(len(tree) - 1, 0, -1):
+            total[tree.parents[node]] += total[node]
+    boxes: list[tuple[int, int, float, float, bool]] = []
+    places = {0: -1}
+    for node, pair in enumerate(zip(*totals, strict=True)):
+        if node and all(
+            w <= flamegraph.NARROWEST * t[0] for w, t in zip(pair, totals, strict=True)
+        ):
+            continue
+        before, after = scale.amounts(Totals(weight=pair[0]), Totals(weight=pair[1]))
+        is_real = scale.exceeds_noise(before, after, _BOX_SIGMAS)
+        parent, function = places[tree.parents[node]], tree.label_ids[node]
+        places[node] = len(boxes)
+        boxes.append((parent, function, float(f"{before:.6g}"), float(f"{after:.6g}"), is_real))
+    return boxes

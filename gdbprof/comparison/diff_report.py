@@ -1,137 +1,162 @@
-"""What changed between two profiles: a table, and a flame graph in which only change has colour."""
+"""What changed between two profiles, as text: the run times first, and then where the time went."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from gdbprof.analysis.display import Label
-from gdbprof.analysis.tree import CallTree
 from gdbprof.comparison import report as text
-from gdbprof.comparison.alignment import Aligned, Alignment, Path
-from gdbprof.comparison.findings import Comparison, Difference, FunctionShares, Verdict
-from gdbprof.comparison.hypothesis_tests import HypothesisTests
-from gdbprof.comparison.profiles import Totals
-from gdbprof.comparison.tally import Measure
-from gdbprof.model.frames import Kind
-from gdbprof.output import flamegraph
+from gdbprof.comparison.diff_changes import Change, FunctionChange
+from gdbprof.comparison.diff_lines import MyFunction, MyLine
+from gdbprof.comparison.findings import Comparison, Verdict
 from gdbprof.output.remarks import plural
 from gdbprof.output.spans import Line, Span
+from gdbprof.output.text import printable
 
-_GREW = ("#f9c9c0", "#f4a092", "#ee7663")
-_SHRANK = ("#c3dcf7", "#98c2f0", "#69a5e8")
-_NOISE = "#dedede"
-_STEPS = (0.03, 0.10)  # the changes of share at which the colour deepens
-_GRAIN = 1_000_000  # the graph's widths are whole numbers
+_MY_FUNCTIONS = 5  # or `limit`, if that is less
+_AS_A_FACTOR = 1.5  # a larger ratio is told as so many times
+_MUCH = 0.3  # of a change in time, for a part of it that deserves a remark
+_NOTICEABLE = 0.1  # of the time before
+_COLUMNS = f"{'before':>9} {'after':>9} {'change':>9}"
 
 
-def report(comparison: Comparison, limit: int | None) -> Iterator[Line]:
-    yield from text.heading(comparison)
-    changed = [row for row in comparison.functions if text.has_changed(row)]
-    steady = [row for row in comparison.functions if not text.has_changed(row)]
-    for title, rows in ("Changed", changed), ("Within the noise", steady):
-        if rows:
-            yield []
-            yield [Span(title, "heading")]
-            yield [Span(_columns(comparison), "heading")]
-            yield from (_row(row, comparison) for row in rows[:limit])
-            yield from text.more_rows(len(rows) - len(rows[:limit]))
-    yield [Span("Each range is for its row alone; * allows for the number of rows.", "dim")]
+def report(change: Change, comparison: Comparison, limit: int | None) -> Iterator[Line]:
+    yield [Span(headline(change), "heading")]
+    yield from ([Span(remark)] for remark in remarks(change))
+    if change.mine:
+        yield []
+        yield [
+            Span(
+                "My functions, in seconds, each with all that it calls outside your code", "heading"
+            )
+        ]
+        yield [Span(_COLUMNS, "dim")]
+        shown = change.mine[: limit and min(limit, _MY_FUNCTIONS)]
+        for function in shown:
+            yield from _my_function(function)
+        yield from text.more_rows(len(change.mine) - len(shown))
+    yield []
+    yield from _functions(change, limit)
     yield from text.findings(comparison, limit)
     yield []
+    yield from text.heading(comparison)
     yield conclusion(comparison)
 
 
+def headline(change: Change) -> str:
+    before, after = change.before, change.after
+    if change.counts == "cpu":
+        return _times("The time on a CPU was", before.sampled or 0.0, after.sampled or 0.0)
+    if before.ended and after.ended and before.duration and after.duration:
+        return _times("The run took", before.duration, after.duration)
+    if before.sampled is not None and after.sampled is not None:
+        return _times("The sampled time was", before.sampled, after.sampled)
+    return "These files do not both give seconds, so only shares are compared."
+
+
+def _times(subject: str, before: float, after: float) -> str:
+    times = f"{subject} {before:,.2f} s before and {after:,.2f} s after"
+    if not (before and after):
+        return f"{times}."
+    if after >= _AS_A_FACTOR * before:
+        return f"{times}: {after / before:,.1f} times as long."
+    if before >= _AS_A_FACTOR * after:
+        return f"{times}: {before / after:,.1f} times as fast."
+    return f"{times}: {after / before - 1:+.1%}."
+
+
+def remarks(change: Change) -> Iterator[str]:
+    """What a reader must know before putting the difference in time down to the change."""
+    before, after = change.before, change.after
+    if before.sampled is None or after.sampled is None:
+        return
+    grown = after.sampled - before.sampled
+    if before.duration and after.duration:
+        longer = after.duration - before.duration
+        is_noticeable = abs(longer) > _NOTICEABLE * before.duration
+        if is_noticeable and not (before.ended and after.ended):
+            yield (
+                f"The recordings last {before.duration:,.1f} s and {after.duration:,.1f} s, and the"
+                " program's end is not in both. Seconds compare only if they cover the same work."
+            )
+        elif is_noticeable and grown / longer < _MUCH and change.counts == "running":
+            yield (
+                f"The sampled time changed by only {grown:+,.2f} s, so the rest is in waits."
+                " To see which, record both runs with --idle."
+            )
+    if before.cpu_wait is not None and after.cpu_wait is not None:
+        waited = after.cpu_wait - before.cpu_wait
+        if abs(waited) > max(_MUCH * abs(grown), _NOTICEABLE * before.sampled):
+            yield (
+                f"Threads waited for a CPU for {before.cpu_wait:,.2f} s before and"
+                f" {after.cpu_wait:,.2f} s after. That time is included; --cpu excludes it."
+            )
+
+
 def conclusion(comparison: Comparison) -> Line:
+    """The verdict that --check acts on."""
     if comparison.verdict is Verdict.DISAGREE:
         changed = sum(map(text.has_changed, comparison.functions))
-        count = f"{plural(changed, 'function')} changed share (*)."
-        words = " Where one share falls the others rise, even if their seconds stay the same."
-        return [Span("Changed.", "heading"), Span(f" {count}{words}" if changed else "")]
+        count = f" Beyond chance: {plural(changed, 'function')}." if changed else ""
+        return [Span("The shares changed.", "heading"), Span(count)]
     if comparison.verdict is Verdict.AGREE:
-        return [Span("No change. ", "heading"), Span(text.likeness(comparison))]
-    return [Span("Too few samples. ", "heading"), Span(text.shortfall(comparison))]
+        return [Span("The shares did not change. ", "heading"), Span(text.likeness(comparison))]
+    title = "Too few samples to tell whether the shares changed. "
+    return [Span(title, "heading"), Span(text.shortfall(comparison))]
 
 
-def _is_timed(comparison: Comparison) -> bool:
-    return comparison.a.seconds is not None and comparison.b.seconds is not None
+def _my_function(row: MyFunction) -> Iterator[Line]:
+    yield [*_amounts(row.before, row.after, "seconds", True), *text.function_name(row.function)]
+    for line in row.lines:
+        cells = [
+            f"{'':9}" if each is None else f"{each:9,.2f}" for each in (line.before, line.after)
+        ]
+        known = line.before is not None and line.after is not None
+        cells.append(f"{(line.after or 0) - (line.before or 0):+9,.2f}" if known else f"{'':9}")
+        source = Span(f"  {printable(line.text)}".rstrip())
+        yield [Span(f"{' '.join(cells)}    {line_name(line)}", "dim"), source]
 
 
-def _columns(comparison: Comparison) -> str:
-    seconds = f"{'own seconds':>17}  " if _is_timed(comparison) else ""
-    own, total = (f"{kind:>16} {'points':>7} {'95% range':>14}  " for kind in ("own", "total"))
-    return f"{own}{seconds}{total}function"
+def line_name(line: MyLine) -> str:
+    if not line.line_after:
+        return f"line {line.line_before} before"
+    if not line.line_before:
+        return f"line {line.line_after} after"
+    moved = f" (was {line.line_before})" * (line.line_before != line.line_after)
+    return f"line {line.line_after}{moved}"
 
 
-def _row(row: FunctionShares, comparison: Comparison) -> Line:
-    seconds = ""
-    if _is_timed(comparison):
-        before = row.own.a.value * (comparison.a.seconds or 0)
-        after = row.own.b.value * (comparison.b.seconds or 0)
-        seconds = f"{before:7.2f} ->{after:7.2f}  "
-    return [*_cells(row.own), Span(seconds), *_cells(row.total), *text.function_name(row.function)]
+def _functions(change: Change, limit: int | None) -> Iterator[Line]:
+    rows: Sequence[FunctionChange] = change.leading[:limit] if limit else change.functions
+    if rows:
+        unit = "seconds" if change.unit == "seconds" else "shares"
+        yield [Span(f"All functions, in {unit}, each with all that it calls", "heading")]
+        yield [Span(f"{_COLUMNS}  {'own change':>10}", "dim")]
+    else:
+        yield [Span("No function changed by more than the noise of sampling.")]
+    for row in rows:
+        own = Span(f"{_difference(row.own_after - row.own_before, change.unit):>10}  ", "dim")
+        amounts = _amounts(row.before, row.after, change.unit, row.significant)
+        yield [*amounts, own, *text.function_name(row.function)]
+    if rows:
+        yield [Span("* is a change that the noise of sampling does not explain.", "dim")]
+    counts = {
+        "with smaller changes": len(change.leading) - len(rows),
+        "that only call these": sum(row.significant and row.passes_on for row in change.functions),
+        "within the noise": sum(not row.significant for row in change.functions),
+    }
+    if (
+        limit
+        and rows
+        and (left := [f"{count:,} {words}" for words, count in counts.items() if count])
+    ):
+        yield [Span(f"Not shown: {', '.join(left)} (--limit 0 shows all)", "dim")]
 
 
-def _cells(difference: Difference) -> Iterator[Span]:
-    shift, is_real = difference.change, difference.significant
-    yield Span(f"{difference.a.value:6.1%} -> {difference.b.value:6.1%} ")
-    yield Span(f"{100 * shift.value:+6.1f}{'*' if is_real else ' '}", "warning" if is_real else "")
-    yield Span(f" {_range(difference):>14}  ", "dim")
+def _amounts(before: float, after: float, unit: str, is_real: bool) -> list[Span]:
+    style = "9,.2f" if unit == "seconds" else "9.1%"
+    difference = f"{_difference(after - before, unit):>9}{'*' if is_real else ' '} "
+    return [Span(f"{before:{style}} {after:{style}} "), Span(difference, "heading" * is_real)]
 
 
-def _range(difference: Difference) -> str:
-    return f"{100 * difference.change.low:+.1f} to {100 * difference.change.high:+.1f}"
-
-
-def draw(alignment: Alignment) -> str:
-    """Widths are those after. Each box is a test of its own, corrected for the number of boxes."""
-    tree = CallTree()
-    labels = [
-        tree.label_id(Label(Kind.NATIVE if each.native else Kind.PYTHON, each.name, each.file))
-        for each in alignment.functions
-    ]
-
-    def nodes(path: Path) -> Path:
-        found = [0]
-        for function in path:
-            found.append(tree.child(found[-1], labels[function]))
-        return tuple(found[1:])
-
-    def by_node(side: Aligned) -> Aligned:
-        paths: dict[Path, Totals] = {nodes(path): sums for path, sums in side.paths.items()}
-        return Aligned(side.name, side.profile, paths)
-
-    before, after = by_node(alignment.a), by_node(alignment.b)
-    trial = HypothesisTests(Alignment(before, after, [], []))
-    whole = trial.b.whole.weight
-    counts = {path[-1]: round(_GRAIN * sums.weight / whole) for path, sums in after.paths.items()}
-
-    def fill(node: int) -> str:
-        difference = trial.difference(Measure("total", node))
-        if not difference.significant:
-            return _NOISE
-        shift = difference.change.value
-        return (_GREW if shift > 0 else _SHRANK)[sum(abs(shift) >= step for step in _STEPS)]
-
-    def detail(node: int) -> str:
-        if not node:
-            return f"{trial.a.whole.count:,.0f} samples before, {trial.b.whole.count:,.0f} after"
-        found = trial.difference(Measure("total", node))
-        return (
-            f"{found.a.value:.1%} before, {found.b.value:.1%} after: {_range(found)} points,"
-            f" {'a change' if found.significant else 'within the noise'}"
-        )
-
-    ends = (Measure("total", path[-1]) for path in before.paths)
-    gone = sum(trial.a.share(end._replace(kind="own")) for end in ends if not trial.b.weight(end))
-    subtitle = "Widths are the shares after."
-    if gone >= 0.005:
-        subtitle += f" {gone:.1%} of the time before was in stacks that are gone, and is not drawn."
-    return flamegraph.draw(
-        tree,
-        counts,
-        title=f"{before.profile.source} → {after.profile.source}",
-        subtitle=subtitle,
-        legend=(("grew", _GREW[-1]), ("shrank", _SHRANK[-1]), ("within the noise", _NOISE)),
-        fill=fill,
-        detail=detail,
-    )
+def _difference(amount: float, unit: str) -> str:
+    return f"{amount:+,.2f}" if unit == "seconds" else f"{100 * amount:+.1f}"

@@ -1,4 +1,4 @@
-"""Has a program got slower? This is about seconds, where the rest of a comparison is about shares.
+"""Has a program got slower? This times its runs, and `gate_statistics` judges the times.
 
 It has if its time has grown by more than a limit, and by more than the noise can explain. With one
 run on each side only the noise of sampling is known. With more, so is that between runs.
@@ -6,137 +6,114 @@ run on each side only the noise of sampling is known. With more, so is that betw
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from statistics import fmean
-from typing import NamedTuple
 
-from gdbprof.analysis.display import Display, Label
-from gdbprof.analysis.my_lines import my_lines
+from gdbprof.analysis.display import Display
 from gdbprof.analysis.overview import survey
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.selection import Selection
-from gdbprof.analysis.tables import function_of
+from gdbprof.comparison.diff_lines import MyFunction, my_functions
+from gdbprof.comparison.gate_statistics import Growth, Run, growth_of
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.frames import WAITING_FOR_CPU
 from gdbprof.model.samples import RunFacts
-from gdbprof.output.line_tables import label_for
 from gdbprof.recording.reader import open_recording
-
-# Student's t, one-sided at 95%, for so many degrees of freedom or more.
-_T = {1: 6.314, 2: 2.920, 3: 2.353, 4: 2.132, 5: 2.015, 6: 1.943, 8: 1.860, 12: 1.782, 20: 1.725}
-_Z = 2.326  # at 99%, since the noise between runs is then left out
-
-
-class Run(NamedTuple):
-    seconds: float
-    variance: float  # of `seconds`, from sampling
-
-
-class Growth(NamedTuple):
-    line: Label
-    before: float  # seconds in a run
-    after: float
 
 
 @dataclass(frozen=True, slots=True)
 class Gate:
-    subject: str  # what was timed
+    subject: str  # what was timed, as the subject of a sentence
     before: Sequence[Run]
     after: Sequence[Run]
     limit: float  # as a fraction
-    least_growth: float  # seconds that the noise cannot explain
-    lines: Sequence[Growth] = ()
-
-    @property
-    def means(self) -> tuple[float, float]:
-        return fmean(run.seconds for run in self.before), fmean(run.seconds for run in self.after)
-
-    @property
-    def is_over(self) -> bool:
-        before, after = self.means
-        return after > before * (1 + self.limit)
+    growth: Growth
+    functions: Sequence[MyFunction] = ()  # those that grew, the most first
+    warnings: Sequence[str] = ()
 
     @property
     def fails(self) -> bool:
-        return self.is_over and self.least_growth > 0
-
-
-def least_growth(before: Sequence[Run], after: Sequence[Run]) -> float:
-    """The lower end of a one-sided interval for the growth of the mean, in seconds."""
-    sides = before, after
-    means = [fmean(run.seconds for run in side) for side in sides]
-    noise = _Z * math.sqrt(sum(sum(run.variance for run in s) / len(s) ** 2 for s in sides))
-    if freedom := len(before) + len(after) - 2:
-        pairs = zip(sides, means, strict=True)
-        pooled = sum((run.seconds - mean) ** 2 for side, mean in pairs for run in side) / freedom
-        t = _T[max(each for each in _T if each <= freedom)]
-        noise = max(noise, t * math.sqrt(pooled * (1 / len(before) + 1 / len(after))))
-    return means[1] - means[0] - noise
+        return self.growth.exceeds(self.limit)
 
 
 def gate(
-    before: Sequence[Path], after: Sequence[Path], limit: float, frame: str = "", cpu: bool = False
+    before: Sequence[Path],
+    after: Sequence[Path],
+    limit: float,
+    frame: str = "",
+    cpu: bool = False,
+    mine: Sequence[str] = (),
 ) -> Gate:
-    facts = {path: _facts(path) for path in (*before, *after)}
+    subject, old, new = timed_runs(before, after, frame, cpu)
+    facts = [facts_of(path) for path in (*before, *after)]
+    selection = _selection(facts, frame, cpu)
+    functions = my_functions(before, after, selection, mine, or_all=True)
+    grown = [each for each in functions if each.after > each.before]
+    warnings = [*_failures(before, "before"), *_failures(after, "after")]
+    if not cpu and _overlap(facts):
+        warnings.append(
+            "Some of these runs were made at the same time. If they shared a CPU, each has the"
+            " other's work in its time; --cpu leaves that out."
+        )
+    return Gate(subject, old, new, limit, growth_of(old, new), grown, warnings)
+
+
+def timed_runs(
+    before: Sequence[Path], after: Sequence[Path], frame: str = "", cpu: bool = False
+) -> tuple[str, list[Run], list[Run]]:
+    """What is timed, in words, and its time in each run before and after."""
+    facts = {path: facts_of(path) for path in (*before, *after)}
     if unfinished := [path for path, run in facts.items() if not run.complete]:
         raise GdbprofError(f"{unfinished[0]} is unfinished, so it has no time.", "Record it again.")
-    idle = all(run.idle for run in facts.values()) and not cpu
-    selection = Selection(idle=idle, cpu=cpu, frame=frame)
+    selection = _selection(list(facts.values()), frame, cpu)
     is_elapsed = not (frame or cpu) and all(run.exit_code is not None for run in facts.values())
-    runs = [
+    old, new = (
         [_elapsed(facts[path]) if is_elapsed else _sampled(path, selection) for path in side]
         for side in (before, after)
-    ]
-    if not any(run.seconds for side in runs for run in side):
+    )
+    if not any(run.seconds for run in (*old, *new)):
         what = f"a frame like {frame!r}" if frame else "any time"
         raise GdbprofError(f"No recording has {what}.", "See what `gdbprof report` shows of one.")
-    subject = "The run" if is_elapsed else f"The time of {selection.subject}"
-    subject += f" in {frame}" * bool(frame)
-    grown = _grown(_by_line(before, selection), _by_line(after, selection))
-    return Gate(subject, runs[0], runs[1], limit, least_growth(*runs), grown)
+    subject = "The run" if is_elapsed else selection.subject[0].upper() + selection.subject[1:]
+    return subject + f" in {frame}" * bool(frame), old, new
 
 
-def _facts(path: Path) -> RunFacts:
+def facts_of(path: Path) -> RunFacts:
     with open_recording(path) as recording:
         return recording.facts
 
 
+def _selection(facts: Sequence[RunFacts], frame: str, cpu: bool) -> Selection:
+    return Selection(idle=all(run.idle for run in facts) and not cpu, cpu=cpu, frame=frame)
+
+
 def _elapsed(facts: RunFacts) -> Run:
-    return Run(facts.duration, facts.period**2)
+    return Run(facts.duration, facts.period**2, facts.started)
 
 
 def _sampled(path: Path, selection: Selection) -> Run:
     """As if samples came at random, which overstates the noise of a large share."""
     overview = survey(Profile([path], Display(group_by=()), selection))
-    unit = overview.seconds / overview.weight if overview.weight else overview.runs[0].period
-    return Run(overview.seconds, max(overview.all_squares, 1) * unit**2)
+    (facts,) = overview.runs
+    unit = overview.seconds / overview.weight if overview.weight else facts.period
+    return Run(overview.seconds, max(overview.all_squares, 1) * unit**2, facts.started)
 
 
-def _by_line(paths: Sequence[Path], selection: Selection) -> dict[Label, float]:
-    """The user's lines, or all if none is theirs."""
-    display = Display(hide=(WAITING_FOR_CPU.name,), group_by=())
-    profile = Profile(paths, display, selection)
-    seconds = {
-        label_for(e.function, e.line, display): e.seconds for e in my_lines(profile).hottest()
-    }
-    if not seconds and (overview := survey(profile, "line")).weight:
-        seconds = {row.label: overview.seconds * row.own / overview.weight for row in overview.rows}
-    return {line: each / len(paths) for line, each in seconds.items()}
-
-
-def _grown(before: dict[Label, float], after: dict[Label, float]) -> list[Growth]:
-    """An edit moves lines, so functions are compared, each under the line that grew most."""
-    functions: dict[Label, list[Label]] = {}
-    for line in {**before, **after}:
-        functions.setdefault(function_of(line), []).append(line)
-    found = [
-        Growth(
-            max(lines, key=lambda line: after.get(line, 0) - before.get(line, 0)),
-            *(sum(side.get(line, 0) for line in lines) for side in (before, after)),
-        )
-        for lines in functions.values()
+def _failures(paths: Sequence[Path], side: str) -> list[str]:
+    """A program that fails early looks fast."""
+    failed = [path for path in paths if facts_of(path).exit_code]
+    if not failed:
+        return []
+    return [
+        f"The program failed in {len(failed)} of the {len(paths)} runs {side}, first in"
+        f" {failed[0]}, so it may not have done all its work."
     ]
-    return sorted((g for g in found if g.after > g.before), key=lambda g: g.before - g.after)
+
+
+def _overlap(facts: Sequence[RunFacts]) -> bool:
+    runs = sorted({run for run in facts if run.started}, key=lambda run: run.started)
+    return any(
+        first.host == second.host and second.started < first.started + first.duration / 2
+        for first, second in pairwise(runs)
+    )

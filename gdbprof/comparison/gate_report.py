@@ -6,88 +6,138 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gdbprof.comparison.gate import Gate, Growth
+from gdbprof.analysis.display import Label
+from gdbprof.comparison.diff_lines import MyFunction
+from gdbprof.comparison.gate import Gate
+from gdbprof.comparison.gate_statistics import MOST_RUNS, pairs_of
+from gdbprof.model.frames import Kind
 from gdbprof.output.remarks import plural
 from gdbprof.output.spans import Line, Span, named
 from gdbprof.output.text import printable
 
 _NOTICEABLE = 0.02  # of the time before
-
-
-def verdict(gate: Gate) -> Line:
-    before, after = gate.means
-    change = f"{after / before - 1:+.1%}" if before else "new"
-    title = "Slower." if gate.fails else "Undecided." if gate.is_over else "Not slower."
-    text = f" {gate.subject} took {before:,.2f} s before and {after:,.2f} s after ({change});"
-    text += f" the limit is {100 * gate.limit:g}%."
-    text += " The noise could explain that: add runs, or make them longer." * (
-        title == "Undecided."
-    )
-    return [Span(title, "warning" if gate.is_over else "heading"), Span(printable(text))]
+_TITLES = {"slower": "Slower.", "undecided": "Undecided.", "not-slower": "Not slower."}
 
 
 def report(gate: Gate, limit: int | None) -> Iterator[Line]:
-    yield verdict(gate)
+    style = "heading" if _verdict(gate) == "not-slower" else "warning"
+    yield [Span(_TITLES[_verdict(gate)], style), Span(printable(f" {_times(gate)}"))]
     yield [Span(_noise(gate), "dim")]
-    if rows := _rows(gate, limit):
+    if advice := _advice(gate):
+        yield [Span(advice)]
+    for warning in gate.warnings:
+        yield [Span("Note: ", "warning"), Span(printable(warning))]
+    if rows := _rows(gate)[:limit]:
         yield []
-        yield [
-            Span(
-                f"{'before':>9} {'after':>9} {'seconds':>9}  where",
-                "heading",
-            )
-        ]
-        for line, before, after in rows:
-            yield [Span(f"{before:9,.2f} {after:9,.2f} {after - before:+9,.2f}  "), *named(line)]
+        yield [Span(f"{'before':>9} {'after':>9} {'seconds':>9}  where", "heading")]
+        for row in rows:
+            figures = f"{row.before:9,.2f} {row.after:9,.2f} {row.after - row.before:+9,.2f}  "
+            yield [Span(figures), *named(_place(row))]
 
 
 def markdown(gate: Gate, limit: int | None) -> str:
-    title, text = verdict(gate)
-    lines = [f"**{title.text}**{_escaped(text.text)}", "", _noise(gate)]
-    if rows := _rows(gate, limit):
-        lines += [
-            "",
-            "| where | before | after | change |",
-            "|---|--:|--:|--:|",
+    paragraphs = [f"**{_TITLES[_verdict(gate)]}** {_escaped(_times(gate))}", _noise(gate)]
+    paragraphs += filter(None, [_advice(gate), *map(_escaped, gate.warnings)])
+    if rows := _rows(gate)[:limit]:
+        table = ["| where | before | after | change |", "|---|--:|--:|--:|"]
+        table += [
+            f"| {_escaped(_place(row).text)} | {row.before:,.2f} s | {row.after:,.2f} s |"
+            f" {row.after - row.before:+,.2f} s |"
+            for row in rows
         ]
-        lines += [
-            f"| {_escaped(printable(line.text))} | {old:,.2f} s | {new:,.2f} s |"
-            f" {new - old:+,.2f} s |"
-            for line, old, new in rows
-        ]
-    return "\n".join(lines)
+        paragraphs.append("\n".join(table))
+    return "\n\n".join(paragraphs)
 
 
 def data(gate: Gate) -> dict[str, Any]:
+    growth = gate.growth
+    low, high = growth.bounds or (None, None)
     return {
-        "verdict": "slower" if gate.fails else "undecided" if gate.is_over else "not-slower",
+        "verdict": _verdict(gate),
         "subject": gate.subject,
         "limit": gate.limit,
         "before": [run.seconds for run in gate.before],
         "after": [run.seconds for run in gate.after],
+        "change": {"value": growth.change, "low": low, "high": high},
+        "paired": growth.is_paired,
+        "more_runs": growth.more_runs(gate.limit),
+        "warnings": list(gate.warnings),
         "lines": [
-            {"name": line.name, "file": line.file, "line": line.line, "before": old, "after": new}
-            for line, old, new in _rows(gate, None)
+            {
+                "name": row.function.name,
+                "file": row.function.file,
+                "line": _place(row).line,
+                "before": row.before,
+                "after": row.after,
+            }
+            for row in _rows(gate)
         ],
     }
 
 
-def _rows(gate: Gate, limit: int | None) -> list[Growth]:
-    return [row for row in gate.lines if row.after - row.before > _NOTICEABLE * gate.means[0]][
-        :limit
-    ]
+def _verdict(gate: Gate) -> str:
+    if gate.fails:
+        return "slower"
+    return "undecided" if gate.growth.is_over(gate.limit) else "not-slower"
+
+
+def _times(gate: Gate) -> str:
+    growth = gate.growth
+    change = "new" if growth.change is None else f"{growth.change:+.1%}"
+    return (
+        f"{gate.subject} took {growth.before:,.2f} s before and {growth.after:,.2f} s after"
+        f" ({change}); the limit is {100 * gate.limit:g}%."
+    )
 
 
 def _noise(gate: Gate) -> str:
-    if len(gate.before) == len(gate.after) == 1:
+    growth = gate.growth
+    if growth.runs == (1, 1):
         return "With one run a side, the noise between runs is not known. Give folders of runs."
     spans = (
         f"{plural(len(side), 'run')} of {min(side).seconds:,.2f} to {max(side).seconds:,.2f} s"
         for side in (gate.before, gate.after)
     )
-    return "Before: {}. After: {}.".format(*spans)
+    text = "Before: {}. After: {}.".format(*spans)
+    if bounds := growth.bounds:
+        method = "Compared pair by pair, the" if growth.is_paired else "The"
+        text += f" {method} change is {bounds[0]:+.1%} to {bounds[1]:+.1%} (90% interval)."
+    if not pairs_of(gate.before, gate.after):
+        text += " The runs were not made in pairs, so a drift in the machine's speed counts as a"
+        text += " change. Alternate the two sides."
+    return text
+
+
+def _advice(gate: Gate) -> str:
+    growth, more = gate.growth, gate.growth.more_runs(gate.limit)
+    if more == 0:
+        return ""
+    is_over = growth.is_over(gate.limit)
+    doubt = "could explain that growth" if is_over else "could hide a growth beyond the limit"
+    if more:
+        runs = f"{plural(more, 'more pair')} of runs" if growth.is_paired else ""
+        runs = runs or f"{plural(more, 'more run')} a side"
+        return f"The noise {doubt}. About {runs} would decide."
+    if growth.runs == (1, 1):
+        return f"The noise of sampling {doubt}. Make the runs longer."
+    return (
+        f"The noise {doubt}, and {MOST_RUNS} more runs a side would not decide."
+        " Make the runs longer, or use a quieter machine."
+    )
+
+
+def _rows(gate: Gate) -> list[MyFunction]:
+    least = _NOTICEABLE * gate.growth.before
+    return [row for row in gate.functions if row.after - row.before > least]
+
+
+def _place(row: MyFunction) -> Label:
+    """A function that grew, with the line that has most to do with it."""
+    line = next((each.line_after for each in row.lines if each.line_after), 0)
+    kind = Kind.NATIVE if row.function.native else Kind.PYTHON
+    return Label(kind, row.function.name, row.function.file, line)
 
 
 def _escaped(text: str) -> str:
     """A name must not become a link, a mention, markup or the end of a cell."""
-    return re.sub(r"[\\`*_\[\]<>|&~#$!@]", lambda found: f"&#{ord(found[0])};", text)
+    return re.sub(r"[\\`*_\[\]<>|&~#$!@]", lambda found: f"&#{ord(found[0])};", printable(text))

@@ -6,6 +6,7 @@ import argparse
 import ast
 import html
 import linecache
+import re
 import shlex
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ from gdbprof.embedded.reports import report
 from gdbprof.model.errors import GdbprofError
 
 _HEIGHT = 860  # pixels
+_UNTRUSTED = "To see the flame graph and the source, trust this notebook or run the cell again."
 _KERNEL = (
     r"\((?:IPython/|ipykernel|tornado/|traitlets/|prompt_toolkit/|<frozen runpy>|<?ipython>?:"
     r"|asyncio/(?:base_)?events\.py)|^(?:context_run|task_(?:step|wakeup)\w*|TaskStep\w+) "
@@ -39,9 +41,14 @@ class Page:
         return self._table
 
     def _repr_html_(self) -> str:
+        """In an untrusted notebook Jupyter removes the frame and the style, so the table shows."""
         style = f"width: 100%; height: {_HEIGHT}px; border: 0; resize: vertical"
-        frame = f'<iframe title="gdbprof" sandbox="allow-scripts" style="{style}"'
-        return f'<div>{frame} srcdoc="{html.escape(self._markup)}"></iframe></div>'
+        frame = f'<iframe class="gdbprof" title="gdbprof" sandbox="allow-scripts" style="{style}"'
+        return (
+            f'<div>{frame} srcdoc="{html.escape(self._markup)}"></iframe>'
+            f"<pre>{html.escape(self._table)}\n{_UNTRUSTED}</pre>"
+            "<style>iframe.gdbprof + pre { display: none }</style></div>"
+        )
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -49,10 +56,10 @@ def load_ipython_extension(shell: Any) -> None:
         """Profile a cell or a statement, and show the page with its source.
 
         %%gdbprof [-r RATE] [--idle] [--no-native] [--async] [-s] [-o FILE.html]
-        %gdbprof STATEMENT
+        %gdbprof [the same flags] STATEMENT
         """
         try:
-            return _run(shell, "", line) if cell is None else _run(shell, line, "\n" + cell)
+            return _run(shell, *_split(line)) if cell is None else _run(shell, line, "\n" + cell)
         except GdbprofError as error:
             from IPython.core.error import UsageError
 
@@ -61,26 +68,42 @@ def load_ipython_extension(shell: Any) -> None:
     shell.register_magic_function(gdbprof, "line_cell")
 
 
+def _split(line: str) -> tuple[str, str]:
+    """The flags, and the statement after them, which is not split as a shell would split it."""
+    flag = r"""(?:-[ro]|--rate|--output)\s+(?:"[^"]*"|'[^']*'|\S+)|--[a-z]\S*|-[is]+|-r\d\S*"""
+    flags = re.match(rf"\s*(?:(?:{flag})(?:\s+|$))*", line)
+    assert flags
+    if not line[flags.end() :].strip():
+        raise GdbprofError(
+            "%gdbprof needs a statement to profile.", "For a whole cell, begin it with %%gdbprof."
+        )
+    return flags[0], line[flags.end() :]
+
+
 def _run(shell: Any, flags: str, text: str) -> Any:
     """`text` has the lines where the user sees them."""
-    given = vars(_parser().parse_args(shlex.split(flags)))
+    try:
+        given = vars(_parser().parse_args(shlex.split(flags)))
+    except ValueError as error:
+        raise GdbprofError(f"The flags cannot be read: {error}.", "Close the quote.") from None
     code = "\n" * (len(text) - len(text.lstrip("\n"))) + shell.transform_cell(text.lstrip("\n"))
     number = len(shell.history_manager.input_hist_raw) - 1
     file = shell.compile.cache(code, number, raw_code=text)
-    _compiled[file] = "%gdbprof in " * (not text.startswith("\n")) + f"Cell In[{number}]"
+    name = _compiled[file] = "%gdbprof in " * (not text.startswith("\n")) + f"Cell In[{number}]"
     tree = shell.transform_ast(shell.compile.ast_parse(code, file))
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     body = shell.compile(tree, file, "exec")
     value = shell.compile(ast.Expression(last.value), file, "eval") if last else None
     with tempfile.TemporaryDirectory(prefix="gdbprof-") as folder:
         run = profile(given.pop("output") or Path(folder, "cell.html"), source=True, **given)
-        with_settings(run, cells=_cells(shell), display={"hide": [_KERNEL]}).start()
+        with_settings(run, cells=_cells(shell), display={"hide": [_KERNEL], "cell": name}).start()
         try:
             exec(body, shell.user_global_ns, shell.user_ns)
-            return eval(value, shell.user_global_ns, shell.user_ns) if value else None
+            result = eval(value, shell.user_global_ns, shell.user_ns) if value else None
         finally:
             run.stop()
-            _show(run)
+            _show(run, name, given["idle"])
+    return None if shell.displayhook.semicolon_at_end_of_expression(code) else result
 
 
 def _parser() -> _Parser:
@@ -105,11 +128,12 @@ def _cells(shell: Any) -> list[tuple[str, str, str]]:
     return found
 
 
-def _show(run: profile) -> None:
+def _show(run: profile, name: str, idle: bool) -> None:
     from IPython.display import display
 
     assert run.recording
-    table = report([run.recording], "--by", "mine", "--limit", "5")
+    table = report([run.recording], "--by", "mine", "--limit", "5", *["--idle"] * idle)
+    table = name + "\n" + table.partition("\n")[2]  # in place of the kernel's command line
     is_page = run.output and run.output.suffix in (".html", ".htm")
     if run.output and is_page:
         display(Page(run.output.read_text("utf-8"), table))

@@ -62,8 +62,9 @@ function search(query) {
   let matched = 0;
   let covered = 0;
   for (const box of boxes.slice(1)) {
-    const names = [box.name, box.name.replace(/ \([^()]*\)$/, "")];
-    const found = Boolean(query && box.isCall) && names.some((name) => name.includes(query) || pattern?.test(name));
+    const names = [box.name, box.name.replace(/:\d+\)$/, ")"), box.name.replace(/ \([^()]*\)$/, "")];
+    // A process's frame has its whole command line, which nearly any search would find.
+    const found = Boolean(query) && (box.isCall ? names.some((name) => name.includes(query) || pattern?.test(name)) : box.name === query.trim());
     box.group.classList.toggle("found", found);
     if (found && box.start >= covered) {
       matched += box.size;

@@ -1,6 +1,5 @@
 """The page's lines, source, callers and stalls, its URL, and its widths in two browsers."""
 
-import re
 import shutil
 
 import pytest
@@ -9,7 +8,6 @@ from selenium import webdriver
 from selenium.webdriver.support.wait import WebDriverWait
 
 from gdbprof.analysis.charts import Chart, Series
-from gdbprof.cli.main import gdbprof
 from gdbprof.model.frames import marker
 from gdbprof.model.samples import Process, Thread, Trait
 from gdbprof.output.page import charts
@@ -76,7 +74,7 @@ def test_each_width_in_firefox(wordy, tmp_path):
                 )
             )
             rows[0].click()
-            assert firefox.find_element("id", "matched").text.endswith("in 33.3% of samples")
+            assert firefox.find_element("id", "matched").text.endswith("33.3% own, 33.3% total")
             assert firefox.execute_script(f"return ({FAULTS})()") == []
 
 
@@ -85,12 +83,14 @@ def test_my_lines_lead_to_their_source_which_stays_text(page, mixed):
     expect(page.locator("#source-section")).to_be_hidden()
     show(page, mixed, "--source")
     expect(page.locator("#mine tbody tr").nth(1)).to_have_text("27.3%app.py:40archivedeflate 67%")
-    expect(page.locator("#source .hottest")).to_have_text("36.4%15    return x * x  # the hottest")
+    expect(page.locator("#source .hottest")).to_have_text(
+        "36.4%36.4%15    return x * x  # the hottest"
+    )
     page.click("#flame", position={"x": 50, "y": 2.5 * ROW})
     expect(page.locator("#source-name")).to_have_text("solve (app.py)")
     page.click("#mine tr:has-text('app.py:10')")
     expect(page.locator("#source [aria-current] .s").nth(1)).to_have_text("</script><img src=x>")
-    expect(page.locator("#matched")).to_have_text("app.py:10 in 15.0% of samples")
+    expect(page.locator("#matched")).to_have_text("app.py:10: 13.6% own, 13.6% total")
     assert page.locator("img").count() == 0
 
 
@@ -180,22 +180,6 @@ def test_namesakes_filters_the_busiest_thread_and_stalls(page, tmp_path):
     page.hover("#timeline", position={"x": 600, "y": 30})
     expect(page.locator("#tooltip")).to_contain_text("The event loop did not poll for 2.00 s")
     assert "only stacks with run" in rendered(run.path, ".svg", "--frame", "run").read_text()
-
-
-def test_diff_writes_a_page(page, tmp_path):
-    name = "<img src=x>"
-    runs = [
-        recording_of(tmp_path / f"{n}.gdbprof", {(py("main"), py(name)): n, (py("main"),): 500})
-        for n in (100, 500)
-    ]
-    with pytest.raises(SystemExit):
-        gdbprof(["diff", *map(str, runs), "-o", str(tmp_path / "diff.html")])
-    page.goto((tmp_path / "diff.html").as_uri())
-    expect(page.locator("#verdict")).to_contain_text("Changed.")
-    expect(page.locator("#functions tr", has_text=name)).to_contain_text(re.compile(r"\+33.3"))
-    page.locator("#boxes g", has_text=name).click()
-    expect(page.locator("#reset")).to_be_visible()
-    assert page.locator("img").count() == 0
 
 
 def test_a_chart_shares_the_time_axis_and_follows_the_process(page, tmp_path, monkeypatch):

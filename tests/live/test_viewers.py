@@ -152,7 +152,7 @@ def test_a_job_too_large_for_exact_times_keeps_its_totals(page, tmp_path, monkey
     runs = [mixed_run(tmp_path / f"{rank}.gdbprof", rank=rank) for rank in range(3)]
     show(page, *runs, "--by-rank")
     expect_samples(page, 600)
-    page.select_option("#process", label="rank 2: 100 python app.py")
+    page.select_option("#run", label="rank 2")
     page.focus("#flame")
     press(page, "ArrowDown")
     expect(page.locator("#details")).to_contain_text(re.compile("rank 2 .*200 samples"))

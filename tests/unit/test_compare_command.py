@@ -77,11 +77,10 @@ def test_the_json_keeps_its_shape(gdbprof):
 
 def test_diff_separates_change_from_noise(gdbprof):
     result = gdbprof("diff", "before", "after")
-    changed, noise = result.stdout.split("Within the noise")
-    assert "35.0% ->  15.0%  -20.0*" in changed
-    assert "35.00 ->  15.00" in changed
-    assert "render" in noise
-    assert "render" not in changed
+    assert result.stdout.startswith("The sampled time was 100.00 s before and 100.00 s after")
+    assert "60.00     40.00    -20.00*     -20.00  Parser.parse" in result.stdout
+    assert "render" not in result.stdout and "within the noise" in result.stdout
+    assert "render" in gdbprof("diff", "--limit", "0", "before", "after").stdout
     assert (result.returncode, result.stderr) == (0, "")
     assert gdbprof("diff", "--check", "before", "after").returncode == 3
 

@@ -1,6 +1,6 @@
 // Stacked charts above the timeline, on its time axis. A drag across one picks a range there too.
 
-const CHART = 76; // pixels
+const CHART = 60; // pixels
 const CHART_INKS = 8; // --series-1 and so on
 const UNITS = {
   threads: {
@@ -14,15 +14,6 @@ const UNITS = {
     mark: sizeInWords,
   },
 };
-
-function byteUnit(bytes) {
-  return 1000 ** Math.min(4, Math.floor(Math.log10(Math.max(bytes, 1)) / 3));
-}
-
-function sizeInWords(bytes) {
-  const unit = byteUnit(bytes);
-  return `${Number((bytes / unit).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][Math.round(Math.log10(unit) / 3)]}`;
-}
 
 function roundedUp(value) {
   const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
@@ -46,8 +37,8 @@ class Chart {
   /** Add up the series of one process, or of all. `lanes` are those of the process, if one is picked. */
   show(lanes) {
     const { chart, unit } = this;
-    const isOf = ({ pid, source }) => lanes.some((lane) => lane.pid === pid && (!source || lane.sources.includes(source)));
-    const series = chart.series.filter((each) => !lanes || !each.pid || isOf(each));
+    const isOf = ({ pid, source }) => lanes.some((lane) => (!pid || lane.pid === pid) && (!source || lane.source === source));
+    const series = chart.series.filter((each) => !lanes || isOf(each));
     const slices = chart.series[0].values.length;
     this.layers = chart.layers.map(() => new Float64Array(slices));
     for (const { layer, values } of series) values.forEach((value, slice) => (this.layers[layer][slice] += value));
@@ -63,7 +54,7 @@ class Chart {
   valuesAt(bin) {
     const { model, count } = this.timeline;
     const slices = this.layers[0].length;
-    const scale = (slices * model.end) / (1000 * model.facts.duration) / count;
+    const scale = (slices * (model.end - model.start)) / (1000 * (model.facts.end - model.facts.start)) / count;
     const [from, to] = [bin * scale, Math.min(slices, (bin + 1) * scale)];
     return this.layers.map((layer) => {
       let sum = 0;

@@ -16,16 +16,16 @@ _SLICES = 600
 _MOST_SERIES = 400  # beyond this, processes are added together and cannot be picked
 
 
-def describe(profile: Profile, duration: float) -> list[dict[str, object]]:
+def describe(profile: Profile, start: float, end: float) -> list[dict[str, object]]:
     charts = (chart for find in _CHARTS for chart in find(profile))
     return [
-        _describe(chart, duration)
+        _describe(chart, start, end)
         for chart in charts
         if any(any(series.values) for series in chart.series)
     ]
 
 
-def _describe(chart: Chart, duration: float) -> dict[str, object]:
+def _describe(chart: Chart, start: float, end: float) -> dict[str, object]:
     by_process = len({(each.name, each.pid, each.source) for each in chart.series}) <= _MOST_SERIES
     inks: dict[str, str] = {}
     sums: dict[tuple[str, int, str], list[float]] = {}
@@ -34,7 +34,7 @@ def _describe(chart: Chart, duration: float) -> dict[str, object]:
             inks.setdefault(series.name, series.ink)
             key = (series.name, series.pid, series.source) if by_process else (series.name, 0, "")
             before = sums.get(key, [0.0] * _SLICES)
-            sums[key] = list(map(add, before, series.means(duration, _SLICES)))
+            sums[key] = list(map(add, before, series.means(start, end, _SLICES)))
     names = list(inks)
     return {
         "title": printable(chart.title),

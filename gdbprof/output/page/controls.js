@@ -1,12 +1,13 @@
 // All that a reader can choose is one `view`, which is kept in the URL. The page is drawn from it.
 
-// `function`, `library`, `line` and `focus` are indexes of groups, and `source` that of a listing.
+// `function`, `library`, `line` and `focus` are indexes of groups, `mine` that of one of my lines,
+// and `source` that of a listing.
 const FIRST_VIEW = {
-  ...{ process: -1, thread: -1, label: -1, state: 0, quality: -1, range: [] },
+  ...{ run: -1, process: -1, thread: -1, label: -1, state: 0, quality: -1, range: [] },
   ...{ invert: 0, lines: 0, focus: -1, zoom: [] },
-  ...{ search: "", function: -1, library: -1, line: -1, libraries: 0, source: -1 },
+  ...{ search: "", function: -1, library: -1, line: -1, mine: -1, libraries: 0, source: -1 },
 };
-const UNPICKED = { function: -1, library: -1, line: -1 };
+const UNPICKED = { function: -1, library: -1, line: -1, mine: -1 };
 
 function viewInUrl() {
   const given = new URLSearchParams(location.hash.slice(1));
@@ -25,14 +26,15 @@ class Page {
   constructor(model) {
     this.model = model;
     this.menus = new Menus(model);
-    const setRange = (range) => this.go({ range: range?.map(Math.round) ?? [] });
-    this.flame = new Flame(model, (zoom, label) => this.go({ zoom, ...this.sourceOf(model.labels[label]) }));
-    this.timeline = new Timeline(model, setRange, (thread) => this.go({ thread }));
-    this.source = new SourcePane(model, (row) => this.pickMine(row));
-    this.mine = new MyLines((row) => this.pickMine(row));
-    this.functions = new Table(byId("functions"), ["own", "total"], (row) => this.pickGroup(row));
-    this.lines = new Table(byId("lines"), ["own"], ({ group }) => this.pickLine(group));
-    [this.callers, this.callees] = ["callers", "callees"].map((id) => new Table(byId(id), ["total"], ({ item }) => this.pickFunction(item.label)));
+    const setRange = (range) => this.narrow({ range: range?.map(Math.round) ?? [] });
+    this.flame = new StackFlame(model, (zoom, label) => this.go({ zoom, ...this.sourceOf(model.labels[label]) }));
+    this.timeline = new Timeline(model, setRange, (thread) => this.narrow({ thread }));
+    this.source = new SourcePane(model, (row) => this.pickMine(row), (source) => this.go({ source }));
+    this.ranks = new Ranks(model, ({ group }) => this.narrow({ run: group === this.view.run ? -1 : group, process: -1, thread: -1 }));
+    this.mine = new Table(byId("mine"), (row) => this.pickMine(row));
+    this.functions = new Table(byId("functions"), (row) => this.pickGroup(row));
+    this.lines = new Table(byId("lines"), ({ group }) => this.pickLine(group));
+    [this.callers, this.callees] = ["callers", "callees"].map((id) => new Table(byId(id), ({ item }) => this.pickFunction(item.label)));
     describeRun(model, this.timeline);
     this.listen();
     this.show(viewInUrl());
@@ -46,7 +48,13 @@ class Page {
     } catch {
       // Inside a notebook the page has no URL of its own.
     }
-    this.show(view);
+    keepingFocus(() => this.show(view));
+  }
+
+  /** Choose other samples. The source then follows them, unless a function or a line is picked. */
+  narrow(changes) {
+    const isPicked = Object.keys(UNPICKED).some((key) => this.view[key] >= 0);
+    this.go(isPicked ? changes : { ...changes, source: -1 });
   }
 
   show(view) {
@@ -54,16 +62,16 @@ class Page {
     const before = this.view;
     const has = (...keys) => !before || keys.some((key) => String(view[key]) !== String(before[key]));
     this.view = view;
-    const isRecounted = has("process", "thread", "label", "state", "quality", "range");
+    const isRecounted = has("run", "process", "thread", "label", "state", "quality", "range");
     if (isRecounted) {
       const filter = menus.choose(view);
       model.count(filter);
       this.times = lineTimes(model);
       this.timeline.show(menus.lanes, Number(byId("thread").value), filter.range, menus.withOrigin);
-      for (const chart of this.timeline.charts) chart.show(menus.process ? menus.lanes.map((lane) => model.facts.lanes[lane]) : null);
+      for (const chart of this.timeline.charts) chart.show(menus.run || menus.process ? menus.lanes.map((lane) => model.facts.lanes[lane]) : null);
       byId("range").hidden = !filter.range;
       byId("range").textContent = `${view.range.map((time) => seconds(time / 1000)).join(" to ")}  ×`;
-      showFigures(model);
+      showFigures(figuresOf(model));
       showVerdicts(model);
     }
     if (isRecounted || has("invert", "lines", "focus", "zoom")) {
@@ -76,7 +84,7 @@ class Page {
       byId(id).setAttribute("aria-pressed", Boolean(view[key]));
     }
     if (byId("search").value !== view.search) byId("search").value = view.search;
-    if (has("search", "function", "library", "line")) this.timeline.forget();
+    if (has("search", "function", "library", "line", "mine")) this.timeline.forget();
     flame.view.redraw();
     this.showTables();
   }
@@ -98,70 +106,59 @@ class Page {
   }
 
   pickLine(group) {
-    this.go({ line: group === this.view.line ? -1 : group, ...this.sourceOf(this.model.lines.items[group]) });
+    this.go({ mine: -1, line: group === this.view.line ? -1 : group, ...this.sourceOf(this.model.lines.items[group]) });
   }
 
-  pickMine({ item }) {
-    const found = this.model.lines.items.findIndex(({ file, line }) => file === item.file && line === item.line);
-    this.go({ ...UNPICKED, line: found === this.view.line ? -1 : found, ...this.sourceOf(item) });
+  pickMine({ item, group }) {
+    this.go({ ...UNPICKED, mine: group === this.view.mine ? -1 : group, ...this.sourceOf(item) });
   }
 
-  /** A function that is zoomed into stays the subject when the graph is drawn another way. */
-  redrawAs(changes) {
+  /** A function that is zoomed into stays the subject when the graph is drawn another way, and
+      drawing it the first way again brings the zoom back. */
+  toggle(key) {
     const { zoomed } = this.flame;
+    const graphOf = ({ invert, lines, focus, zoom }) => ({ invert, lines, focus, zoom });
+    const [now, last] = [graphOf(this.view), this.toggled];
     const isFunction = zoomed.parent && !zoomed.item.isRoot;
-    this.go({ ...changes, zoom: [], focus: isFunction ? this.model.functions.of[zoomed.item.label] : this.view.focus });
+    const focus = isFunction ? this.model.functions.of[zoomed.item.label] : now.focus;
+    const isUndone = last?.key === key && urlOf(last.to) === urlOf(now);
+    this.toggled = { key, from: now, to: isUndone ? last.from : { ...now, [key]: Number(!now[key]), zoom: [], focus } };
+    this.go(this.toggled.to);
   }
 
   listen() {
     const on = (id, type, action) => byId(id).addEventListener(type, action);
-    on("process", "change", () => this.go({ process: Number(byId("process").value), thread: -1 }));
-    for (const id of ["thread", "label", "state", "quality"]) on(id, "change", () => this.go({ [id]: Number(byId(id).value) }));
-    on("range", "click", () => this.go({ range: [] }));
+    on("run", "change", () => this.narrow({ run: Number(byId("run").value), process: -1, thread: -1 }));
+    on("process", "change", () => this.narrow({ process: Number(byId("process").value), thread: -1 }));
+    for (const id of ["thread", "label", "state", "quality"]) on(id, "change", () => this.narrow({ [id]: Number(byId(id).value) }));
+    on("range", "click", () => this.narrow({ range: [] }));
     on("reset", "click", () => this.go({ zoom: [], focus: -1 }));
     on("unpick", "click", () => this.go(UNPICKED));
     on("search", "input", () => this.go({ ...UNPICKED, search: byId("search").value }, Boolean(this.view.search)));
-    on("help", "click", () => byId("keys").showModal());
-    on("theme", "click", () => this.setDark(document.documentElement.dataset.theme !== "dark"));
-    on("invert", "click", () => this.redrawAs({ invert: Number(!this.view.invert) }));
-    on("by-line", "click", () => this.redrawAs({ lines: Number(!this.view.lines) }));
+    on("invert", "click", () => this.toggle("invert"));
+    on("by-line", "click", () => this.toggle("lines"));
     on("by-library", "click", () => this.go({ libraries: Number(!this.view.libraries) }));
     for (const [id, invert] of [["draw-callers", 1], ["draw-callees", 0]]) {
       on(id, "click", () => {
         this.go({ invert, focus: this.view.function, zoom: [] });
-        byId("flame").scrollIntoView({ block: "nearest" });
+        byId("flame").focus({ preventScroll: true });
+        this.flame.reveal();
       });
     }
-    prefersDark.addEventListener("change", () => this.setDark(prefersDark.matches));
-    addEventListener("keydown", (event) => this.press(event));
     addEventListener("popstate", () => this.show(viewInUrl()));
-    addEventListener("scroll", (event) => showTooltip(event));
+    const redraw = () => [this.flame, this.timeline].forEach(({ view }) => view.redraw());
+    listenForKeys({ i: "invert", l: "by-line" }, { redraw, stepBack: () => this.stepBack() });
   }
 
-  press(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey || byId("keys").open) return;
-    const button = { i: "invert", l: "by-line", t: "theme", "?": "help" }[event.key.toLowerCase()];
-    if (event.key === "Escape") this.stepBack();
-    else if (event.target === byId("search") && event.key === "Enter") byId("flame").focus();
-    else if (event.target.matches("input, select")) return;
-    else if (event.key === "/") byId("search").select();
-    else if (button) byId(button).click();
-    else return;
-    event.preventDefault();
-  }
-
+  /** Escape undoes one choice at a time, the narrowest first. */
   stepBack() {
+    const isChosen = (key) => String(this.view[key]) !== String(FIRST_VIEW[key]);
+    const filter = ["range", "thread", "label", "process", "run"].find(isChosen);
     if (this.model.found || document.activeElement === byId("search")) {
-      byId("search").blur();
+      if (document.activeElement === byId("search")) byId("flame").focus({ preventScroll: true });
       this.go({ ...UNPICKED, search: "" });
     } else if (!byId("reset").hidden) byId("reset").click();
-    else this.go({ range: [] });
-  }
-
-  setDark(dark) {
-    setTheme(dark);
-    this.flame.view.redraw();
-    this.timeline.view.redraw();
+    else if (filter) this.narrow({ [filter]: FIRST_VIEW[filter] });
   }
 
   showTables() {
@@ -169,32 +166,50 @@ class Page {
     const { counts, functions, libraries, lines } = model;
     const isIn = (groups, group) => groups.items[group] && { item: groups.items[group], test: (_, label) => groups.of[label] === group };
     const [within, line] = [isIn(functions, view.function) ?? isIn(libraries, view.library), isIn(lines, view.line)];
+    const mine = this.times.times[view.mine];
     const rowsOf = (groups, test) => {
       model.search(test);
       const found = model.foundGroups(groups);
       return model.rows(groups).filter((row) => !found || found[row.group]);
     };
     const typed = textTest(view.search);
+    const isRootFound = typed && model.labels.some((label) => label.isRoot && typed(label));
+    const listed = isRootFound ? null : typed;
+    const pickedLine = mine?.item ?? line?.item;
+    const columns = shareColumns(model, this.functions, ["own", "total"], view.libraries ? "Library" : "Function");
     byId("groups-heading").textContent = view.libraries ? "Libraries" : "Functions";
-    this.functions.show(rowsOf(view.libraries ? libraries : functions, typed), counts, view.libraries ? "Library" : "Function", within?.item);
-    this.showLines(rowsOf(lines, within?.test ?? typed), within?.item, line?.item);
+    this.functions.show(columns, rowsOf(view.libraries ? libraries : functions, listed), isRowOf(within?.item));
+    this.showLines(rowsOf(lines, within?.test ?? listed), within?.item, pickedLine);
     this.showNeighbours();
-    const hottest = this.times.times.filter((row) => row.own && row.item.kind !== "native");
-    this.mine.show(hottest, this.times.sum, "Line", line?.item);
-    this.source.show(view.source >= 0 ? view.source : this.source.listings.findIndex((each) => each.isScript), this.times, line?.item);
+    const hottest = this.times.times.filter((row) => row.own && row.item.kind !== "native").sort((a, b) => b.own - a.own);
+    this.mine.show(myColumns(model, hottest, this.times.sum), hottest, isRowOf(pickedLine));
+    this.source.show(view.source, this.times, pickedLine);
+    this.ranks.show(view.run);
     const picked = line ?? within;
-    model.search(picked?.test ?? typed);
+    model.search(mine ? this.framesOf(mine.item) : (picked?.test ?? typed));
     const subject = picked ? clipped(line ? line.item.place : within.item.name, 30) : "found";
-    byId("matched").textContent = model.found ? `${subject} in ${percent(model.foundSamples() / (counts.weight || 1))} of samples` : "";
-    byId("unpick").hidden = !picked;
+    const found = model.found ? `${subject} in ${percent(model.foundSamples() / (counts.weight || 1))} of ${model.isMemory ? "memory" : "samples"}` : "";
+    const [own, total] = ["own", "total"].map((key) => percent((mine?.[key] ?? 0) / (this.times.sum || 1)));
+    byId("matched").textContent = mine ? `${clipped(mine.item.place, 30)}: ${own} own, ${total} total` : found;
+    byId("unpick").hidden = !(picked || mine);
+  }
+
+  /** A test for the frames of one of my lines. Where frames have no lines, its function's stand for it. */
+  framesOf(item) {
+    const { byFirstLine } = this.model.facts;
+    const isInFunction = (label) => lastName(label) === lastName(item);
+    const isAtLine = (label) => label.line === item.line && (!item.file.startsWith("<") || isInFunction(label));
+    return (label) => label.file === item.file && (label.line && !byFirstLine ? isAtLine(label) : isInFunction(label));
   }
 
   /** Within one function, the lines that call others matter as much as those that work. */
   showLines(rows, within, picked) {
-    const { counts, facts } = this.model;
-    const columns = within ? ["own", "total"] : ["own"];
-    if (columns.length !== this.lines.columns.length) Object.assign(this.lines, { columns, order: columns.at(-1) });
-    this.lines.show(rows.filter((row) => row.item.line && !facts.byFirstLine && (within || row.own)), counts, "Line", picked);
+    const { model, lines } = this;
+    const { counts, facts } = model;
+    if (Boolean(within) !== this.wasWithin) lines.order = within ? "Total" : "Own";
+    this.wasWithin = Boolean(within);
+    const columns = shareColumns(model, lines, within ? ["own", "total"] : ["own"], "Line");
+    lines.show(columns, rows.filter((row) => row.item.line && !facts.byFirstLine && (within || row.own)), isRowOf(picked));
     const lineless = rows.reduce((sum, row) => sum + (row.item.line ? 0 : row.own), 0);
     const hints = [within ? `in ${clipped(within.name, 50)}` : "Pick a function to see its lines"];
     if (lineless) hints.push(`${percent(lineless / counts.weight)} is in code without line numbers`);
@@ -209,30 +224,15 @@ class Page {
     const [callers, callees] = model.neighbours(view.function);
     byId("callers-heading").textContent = `Callers of ${clipped(item.name, 40)}`;
     byId("callees-heading").textContent = `Called by ${clipped(item.name, 40)}`;
-    this.callers.show(callers, model.counts, "Caller");
-    this.callees.show(callees, model.counts, "Function");
+    this.callers.show(shareColumns(model, this.callers, ["total"], "Caller"), callers);
+    this.callees.show(shareColumns(model, this.callees, ["total"], "Function"), callees);
   }
 }
 
-/** What stands in square brackets is a marker's name, and no class of characters. */
-function textTest(query) {
-  if (!query) return null;
-  const lower = query.toLowerCase();
-  let pattern = null;
-  try {
-    pattern = /^\[[a-z]{3}[^[\]]*\]$/i.test(query) ? null : new RegExp(query, "i");
-  } catch {
-    // Then it is plain text, such as `operator[`.
-  }
-  return ({ name, text }) => Boolean(pattern?.test(text) || pattern?.test(name)) || text.toLowerCase().includes(lower);
+function isRowOf(picked) {
+  return ({ item }) => item.name === picked?.name && item.place === picked.place;
 }
 
-function setTheme(dark) {
-  document.documentElement.dataset.theme = dark ? "dark" : "light";
-}
-
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-setTheme(prefersDark.matches);
 Model.load().then(
   (model) => {
     new Page(model);

@@ -1,18 +1,16 @@
-// The flame graph. A box's children are worked out only when it is wide enough to show them and
-// their row is in view, so the cost of a picture does not grow with the number of stacks.
+// A flame graph on a canvas: its drawing, zoom, tooltip and keys. Only the rows in view are drawn.
+//
+// A subclass sets `root` and `deepest`, and gives a box's `children`, its colour (`inkOf`), its
+// `figures` in words, and the `foundGroups` of a search. A box has an `item` that names it, a
+// `group`, a `parent`, a `depth`, and a `start` and a `total` that place it.
 
 const ROW = 21;
 const THINNEST = 0.7; // pixels
-const KIND_NAMES = { python: "Python", cython: "Cython", native: "Native", marker: "Marker" };
 const ALL = { kind: "marker", name: "all", place: "" };
 
 class Flame {
-  constructor(model, onZoom) {
-    this.model = model;
-    this.onZoom = onZoom;
-    this.inverted = false;
-    this.byLine = false;
-    this.focus = -1; // a function, from which all stacks are drawn
+  constructor(choose) {
+    this.choose = choose;
     this.drawn = [];
     this.view = new Viewport(byId("flame"), () => this.draw());
     const { canvas, scroller } = this.view;
@@ -24,91 +22,15 @@ class Flame {
     scroller.addEventListener("blur", () => this.view.redraw());
   }
 
-  /** Start again from the model's counts, and zoom as far along a path of groups as it goes. */
-  rebuild(path) {
-    const { model } = this;
-    const { own, total, doubt } = model.counts;
-    this.groups = this.byLine ? model.lines : model.functions;
-    // `nodes` are the model's nodes that a box stands for; inverted, `leaves` are where each began.
-    this.root = { item: ALL, depth: 0, start: 0, total: total[0], own: 0, doubt: doubt[0], squares: model.counts.squares[0], nodes: [0] };
-    this.deepest = 0;
-    const leaves = [];
-    for (let node = 1; node < own.length; node++) {
-      if (!own[node]) continue;
-      leaves.push(node);
-      this.deepest = Math.max(this.deepest, model.depth[node]);
-    }
-    if (!this.zoomed) this.fit(leaves);
-    const { ownDoubt, ownSquares, squares } = model.counts;
-    this.weights = this.focus < 0 ? [own, ownDoubt, ownSquares] : [total, doubt, squares];
-    if (this.focus >= 0) {
-      const nodes = model.entries(this.focus);
-      const [sum, doubts, sumOfSquares] = this.weights.map((each) => nodes.reduce((sum, node) => sum + each[node], 0));
-      const item = { kind: "marker", name: this.inverted ? "callers of" : "all calls of", place: model.functions.items[this.focus].name };
-      Object.assign(this.root, { item, nodes, leaves: nodes, total: sum, doubt: doubts, squares: sumOfSquares });
-    } else if (this.inverted) Object.assign(this.root, { nodes: leaves, leaves });
-    let box = this.root;
-    for (const group of path) {
-      const child = this.children(box).find((child) => child.group === group);
-      if (!child) break;
-      box = child;
-    }
-    this.zoom(box);
-  }
-
-  /** Be as tall as most stacks are deep. A few deep ones, such as imports, are scrolled to. */
-  fit(leaves) {
-    const { depth, counts } = this.model;
-    const atDepth = new Float64Array(this.deepest + 1);
-    for (const leaf of leaves) atDepth[depth[leaf]] += counts.own[leaf];
-    let rows = 0;
-    for (let left = 0.97 * counts.weight; left > 0; ) left -= atDepth[rows++];
-    this.view.scroller.style.maxHeight = `min(66vh, ${Math.max(rows + 1.5, 12) * ROW}px)`;
-  }
-
-  children(box) {
-    if (box.children) return box.children;
-    const { parent, label, firstChild, nextSibling, counts } = this.model;
-    const found = new Map();
-    const childFor = (node) => {
-      const group = this.groups.of[label[node]];
-      let child = found.get(group);
-      if (!child) {
-        child = { item: this.groups.items[group], group, parent: box, depth: box.depth + 1 };
-        found.set(group, Object.assign(child, { start: 0, total: 0, own: 0, doubt: 0, squares: 0, nodes: [], leaves: [] }));
-      }
-      child.nodes.push(node);
-      return child;
-    };
-    for (let i = 0; i < box.nodes.length; i++) {
-      if (this.inverted) {
-        const [node, leaf] = [box.depth ? parent[box.nodes[i]] : box.nodes[i], box.leaves[i]];
-        if (!node) continue;
-        const child = childFor(node);
-        child.leaves.push(leaf);
-        child.total += this.weights[0][leaf];
-        child.doubt += this.weights[1][leaf];
-        child.squares += this.weights[2][leaf];
-        continue;
-      }
-      const isEntry = this.focus >= 0 && !box.depth;
-      for (let node = isEntry ? box.nodes[i] : firstChild[box.nodes[i]]; node; node = isEntry ? 0 : nextSibling[node]) {
-        if (!counts.total[node]) continue;
-        const child = childFor(node);
-        child.total += counts.total[node];
-        child.own += counts.own[node];
-        child.doubt += counts.doubt[node];
-        child.squares += counts.squares[node];
-      }
-    }
-    box.nodes = box.leaves = null;
-    box.children = [...found.values()].sort((a, b) => b.total - a.total || a.group - b.group);
+  /** Give a box its children, the widest first. */
+  arrange(box, children) {
+    box.children = children.sort((a, b) => b.total - a.total || a.group - b.group);
     let { start } = box;
-    for (const child of box.children) {
+    for (const child of children) {
       child.start = start;
       start += child.total;
     }
-    return box.children;
+    return children;
   }
 
   lineage(box) {
@@ -121,10 +43,6 @@ class Flame {
     this.zoomed = box;
     this.hovered = null;
     this.moveTo(box);
-  }
-
-  choose(box) {
-    this.onZoom(this.lineage(box).slice(1).map(({ group }) => group), box.item.label);
   }
 
   moveTo(box) {
@@ -161,9 +79,9 @@ class Flame {
   }
 
   paint(pen) {
-    const names = [...Object.keys(KIND_NAMES), "box-ink", "ink", "found", "accent", "well"];
-    const inks = Object.fromEntries(names.map((name) => [name, colour(name)]));
-    const found = this.model.foundGroups(this.groups);
+    const inks = {};
+    const inkNamed = (name) => (inks[name] ??= colour(name));
+    const found = this.foundGroups();
     const hatch = hatching(pen);
     const keyed = this.view.scroller.matches(":focus-visible") ? this.cursor : null;
     pen.font = `12px ${colour("mono")}`;
@@ -173,7 +91,7 @@ class Flame {
       const inner = width > 3 ? width - 1 : width;
       const faded = found ? !found[box.group] : box.depth < this.zoomed.depth;
       pen.globalAlpha = faded ? 0.35 : 1;
-      pen.fillStyle = inks[box.crowd ? "well" : box.item.kind];
+      pen.fillStyle = inkNamed(box.crowd ? "well" : this.inkOf(box));
       pen.beginPath();
       pen.roundRect(x, y, inner, ROW - 1, inner > 8 ? 3 : 0);
       pen.fill();
@@ -188,7 +106,7 @@ class Flame {
         const { name, place } = box.item;
         const ink = faded ? 0.6 : 1;
         pen.globalAlpha = ink;
-        pen.fillStyle = inks["box-ink"];
+        pen.fillStyle = inkNamed("box-ink");
         pen.fillText(clipped(name, room), x + 5, y + ROW / 2, inner - 6);
         const left = room - name.length - 1;
         if (place && left >= Math.min(place.length, 8)) {
@@ -201,7 +119,7 @@ class Flame {
       if (outline) {
         pen.globalAlpha = 1;
         pen.lineWidth = Math.min(inner, 1.5);
-        pen.strokeStyle = inks[outline];
+        pen.strokeStyle = inkNamed(outline);
         pen.stroke();
       }
     }
@@ -226,18 +144,6 @@ class Flame {
     showTooltip(event, make("p", "name", swatch(kind), clipped(name, 600)), make("p", "place", place), ...facts);
   }
 
-  figures(box) {
-    const { counts } = this.model;
-    const { weight, sampled } = counts;
-    if (!weight) return ["no sample passes these filters"];
-    const time = seconds((sampled * box.total) / weight);
-    const range = box.total < weight ? ` (${interval(box.total, box.squares, counts)})` : "";
-    const facts = [`${percent(box.total / weight)}${range}, ${counted(box.total, counts.noun)}, ${time}`];
-    if (box.own) facts.push(`${percent(box.own / weight)} in the function itself`);
-    if (box.doubt) facts.push(`${whole(box.doubt)} not merged exactly`);
-    return facts;
-  }
-
   describe(box) {
     const { name, place } = box.item;
     const title = make("b", "", clipped(name, 100));
@@ -260,11 +166,13 @@ class Flame {
     else if (event.key === "Backspace") this.choose(zoomed.parent ?? zoomed);
     else return;
     event.preventDefault();
+    this.reveal();
   }
-}
 
-function clipped(text, room) {
-  return text.length <= room ? text : `${text.slice(0, room - 1)}…`;
+  /** Bring the graph into the window, with its buttons and its line of details. */
+  reveal() {
+    this.view.scroller.closest("section").scrollIntoView({ block: "nearest" });
+  }
 }
 
 function hatching(pen) {

@@ -3,11 +3,12 @@
 class Menus {
   constructor(model) {
     this.model = model;
-    const { lanes, statuses, subject } = model.facts;
+    const { lanes, statuses, subject, runs } = model.facts;
     this.busiest = this.busiestFirst();
     this.processes = [...new Set(lanes.map((lane) => lane.process))];
-    fill("process", this.processes.map((name, i) => [name, i]), `All (${this.processes.length})`);
-    byId("process").parentElement.hidden = this.processes.length < 2;
+    fill("run", runs.map(({ name }, i) => [name, i]), `All (${runs.length})`);
+    byId("run").parentElement.hidden = runs.length < 2;
+    byId("process").parentElement.hidden = this.processes.length <= new Set(lanes.map((lane) => lane.source)).size;
     this.labels = [...new Set(statuses.flatMap((status) => status.labels))].sort();
     fill("label", this.labels.map((name, i) => [name, i]), `Any (${this.labels.length})`);
     byId("label").parentElement.hidden = !this.labels.length;
@@ -29,6 +30,7 @@ class Menus {
     ].filter(([, test]) => asked.some(test));
     this.states.unshift([subject[0].toUpperCase() + subject.slice(1), (status) => status.selected]);
     fill("state", this.states.map(([name], i) => [name, i]));
+    byId("state").parentElement.hidden = model.isMemory;
     fill("quality", [["Exact only", 0], ["Doubtful only", 1]], "Any quality");
     byId("quality").parentElement.hidden = !model.doubtful.includes(true);
   }
@@ -43,16 +45,19 @@ class Menus {
 
   /** Set the menus to a view's choices, and give the filter that they make. */
   choose(view) {
-    const { lanes, statuses } = this.model.facts;
-    const process = this.processes[view.process];
-    if (!this.lanes || process !== this.process) {
-      this.process = process;
-      this.lanes = this.busiest.filter((i) => !process || lanes[i].process === process);
-      this.withOrigin = !process && this.processes.length > 1;
+    const { lanes, statuses, runs } = this.model.facts;
+    const [run, process] = [runs[view.run]?.name, this.processes[view.process]];
+    if (!this.lanes || run !== this.run || process !== this.process) {
+      Object.assign(this, { run, process });
+      const ofRun = this.busiest.filter((i) => !run || lanes[i].source === run);
+      const processes = new Set(ofRun.map((i) => lanes[i].process));
+      fill("process", this.processes.map((name, i) => [name, i]).filter(([name]) => processes.has(name)), `All (${processes.size})`);
+      this.lanes = ofRun.filter((i) => !processes.has(process) || lanes[i].process === process);
+      this.withOrigin = !processes.has(process) && processes.size > 1;
       const name = (i) => (this.withOrigin ? lanes[i].origin : "") + lanes[i].title;
       fill("thread", this.lanes.map((i) => [name(i), i]), `All (${this.lanes.length})`);
     }
-    const [, lane, state, quality, label] = ["process", "thread", "state", "quality", "label"].map((id) => {
+    const [, , lane, state, quality, label] = ["run", "process", "thread", "state", "quality", "label"].map((id) => {
       byId(id).value = view[id];
       if (byId(id).selectedIndex < 0) byId(id).selectedIndex = 0;
       return Number(byId(id).value);
@@ -76,36 +81,47 @@ function fill(id, choices, everything) {
   for (const [name, value] of all) byId(id).append(new Option(clipped(name, 100), value));
 }
 
-function describeRun({ facts, labels, doubtful }, timeline) {
+function describeRun({ facts, labels, doubtful, isMemory }, timeline) {
   const pythons = [...new Set(facts.lanes.map((lane) => lane.python))].filter(Boolean);
   const hosts = facts.hosts.length > 2 ? [`${facts.hosts.length} hosts`] : facts.hosts;
   const when = new Date(1000 * facts.started).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const about = [...pythons.map((version) => `Python ${version}`), ...hosts, facts.started && when];
-  byId("about").textContent = [...about, `${seconds(facts.duration)} at ${facts.rate}`].filter(Boolean).join(" · ");
+  const extent = seconds(facts.duration) + (facts.rate && !isMemory ? ` at ${facts.rate}` : "");
+  byId("about").textContent = [...about, extent].filter(Boolean).join(" · ");
   const filters = facts.filters.length ? [`This is not the whole run. It has only ${facts.filters.join("; ")}.`] : [];
   byId("warnings").append(...[...filters, ...facts.warnings].map((text) => make("li", "", text)));
   const present = new Set(labels.filter((label) => !label.isRoot).map((label) => label.kind));
   const kinds = Object.entries(KIND_NAMES).filter(([kind]) => present.has(kind));
   const doubt = doubtful.includes(true) ? [["doubt", "Doubtful merge"]] : [];
-  const states = [["waiting", "Waiting for the GIL"], ["asleep", "Asleep"]].filter(([layer]) =>
+  const states = [["cpu-wait", "Waiting for a CPU"], ["waiting", "Waiting for the GIL"], ["asleep", "Asleep"]].filter(([layer]) =>
     timeline.layerOfStatus.includes(LAYERS.indexOf(layer)),
   );
   const stalls = facts.stalls.length ? [["stall", counted(facts.stalls.length, "stall")]] : [];
+  const doings = new Set(facts.mine.spots.map(([, doing]) => doing));
   byId("flame-legend").append(...legend([...kinds, ...doubt]));
   byId("timeline-legend").append(...legend([...kinds, ...states, ...doubt, ...stalls, ["found", "Found"]]));
-  byId("mine-legend").append(...legend(DOINGS));
+  byId("mine-legend").append(...legend(DOINGS.filter((_, doing) => doings.has(doing))));
   byId("mine-section").hidden = !facts.mine.spots.length;
+  document.body.classList.toggle("in-notebook", Boolean(facts.cell));
+  if (!isMemory) return;
+  byId("mine-hint").textContent = "Each has the memory of all that it calls outside your code";
+  byId("ranges-hint").hidden = true;
 }
 
-function showFigures({ facts, counts }) {
-  const figures = [[counts.samples === 1 ? "sample" : "samples", whole(counts.samples)], ["thread time", seconds(counts.sampled)]];
+/** The figures of the selection. Those of waits are of its threads in any state, as in the terminal. */
+function figuresOf({ facts, counts, amount, isMemory }) {
+  const weightOf = (test) => facts.statuses.reduce((sum, status, i) => sum + (!status.bystander && test(status) ? counts.byStatus[i] : 0), 0);
+  const isRunning = ({ state }) => state === "running";
+  const wantsGil = ({ state, gil }) => gil === "waiting" && state !== "suspended";
+  const figures = [[counts.samples === 1 ? "sample" : "samples", whole(counts.samples)], [isMemory ? "memory" : "thread time", amount(counts.sampled)]];
   // Rounded down, so that 100% means every sample.
   const exact = Math.floor(1000 * (1 - counts.doubtful / counts.samples)) / 1000;
   if (counts.samples) figures.push(["merged exactly", percent(exact)]);
-  if (facts.gilWait) figures.push(["GIL wait, whole run", percent(facts.gilWait)]);
-  if (facts.cpuWait >= 0.001) figures.push(["CPU wait, whole run", percent(facts.cpuWait)]);
+  if (isMemory) return figures;
+  const gilWait = weightOf(wantsGil) / weightOf((status) => isRunning(status) || status.gil === "waiting");
+  const cpuWait = weightOf((status) => isRunning(status) && status.waits_for_cpu) / weightOf(isRunning);
+  if (gilWait) figures.push(["GIL wait", percent(gilWait)]);
+  if (cpuWait >= 0.001) figures.push(["CPU wait", percent(cpuWait)]);
   if (facts.pause) figures.push(["pause a sample", `${(1000 * facts.pause).toFixed(2)} ms`]);
-  figures.push(["engine", facts.engines.join(", ")]);
-  const tiles = figures.map(([name, value]) => make("div", "", make("dt", "", name), make("dd", "", value)));
-  byId("figures").replaceChildren(...tiles);
+  return [...figures, ["engine", facts.engines.join(", ")]];
 }

@@ -1,29 +1,5 @@
 // The page's data, and what is counted from it. A node is a stack; 0 is the empty one, and a
 // parent's number is below its children's. Nothing recurses: stacks can be 100,000 frames deep.
-"use strict";
-
-const byId = (id) => document.getElementById(id);
-const whole = (number) => number.toLocaleString("en-US");
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
-const seconds = (time) => `${time >= 100 ? whole(Math.round(time)) : time.toFixed(time < 10 ? 2 : 1)} s`;
-const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
-const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-
-/** An element whose string children are text, never markup. */
-function make(tag, className, ...children) {
-  const element = document.createElement(tag);
-  if (className) element.className = className;
-  element.append(...children);
-  return element;
-}
-
-function swatch(name) {
-  const element = make("i", `swatch ${name}`);
-  if (name !== "doubt") element.style.background = `var(--${name})`;
-  return element;
-}
-
-const legend = (keys) => keys.map(([name, words]) => make("li", "", swatch(name), words));
 
 /** Wilson's 95% interval, from sums of weights and of their squares, as analysis/tables.py has it. */
 function interval(weight, squares, counts) {
@@ -89,8 +65,7 @@ class Model {
     const { texts } = facts;
     this.labels = facts.labels.map(([kind, name, file, line, libraryKind, library]) => {
       const place = line ? `${texts[file]}:${line}` : texts[file];
-      const text = place ? `${texts[name]} (${place})` : texts[name];
-      return { kind, name: texts[name], file: texts[file], line, place, text, libraryKind, library };
+      return { kind, name: texts[name], file: texts[file], line, place, libraryKind, library };
     });
     for (const { roots } of facts.lanes) for (const root of roots) this.labels[root].isRoot = true;
     this.lines = grouping(this.labels, (label) => label);
@@ -98,7 +73,10 @@ class Model {
     this.libraries = grouping(this.labels, (label) => ({ kind: label.libraryKind, name: texts[label.library], place: "" }));
     this.doubtful = facts.verdicts.map(({ quality }) => quality !== "exact");
     const period = facts.lanes.reduce((most, lane) => Math.max(most, lane.period), 0.001);
-    this.end = Math.max(1000 * facts.duration, time.reduce((a, b) => Math.max(a, b), 0) + 1000 * period);
+    this.isMemory = facts.unit === "bytes"; // a weight times its lane's period is then bytes
+    this.amount = this.isMemory ? sizeInWords : seconds;
+    const last = time.reduce((a, b) => Math.max(a, b), 0) + (this.isMemory ? 1 : 1000 * period);
+    [this.start, this.end] = [1000 * facts.start, Math.max(1000 * facts.end, 1000 * facts.start + 1, last)];
     if (facts.lanes.some(({ roots }) => roots.length)) this.graftRoots();
     this.firstChild = new Int32Array(this.parent.length);
     this.nextSibling = new Int32Array(this.parent.length);
@@ -149,18 +127,22 @@ class Model {
     const bySpot = new Float64Array(spots.length);
     const [from, to] = range ?? [0, Infinity];
     const periods = Float64Array.from(this.facts.lanes, (lane) => lane.period);
-    const [own, ownDoubt, ownSquares] = [0, 1, 2].map(() => new Float64Array(this.parent.length));
+    const waitsForCpu = Uint8Array.from(this.facts.statuses, (status) => status.cpuWait);
+    const byStatus = new Float64Array(statuses.length); // whatever the choice of state
+    const [own, ownDoubt, ownSquares, ownCpuWait] = [0, 1, 2, 3].map(() => new Float64Array(this.parent.length));
     const byVerdict = new Int32Array(verdicts.length);
     let [samples, doubtful, sampled] = [0, 0, 0];
     for (let i = 0; i < time.length; i++) {
       if (!lanes[lane[i]] || !labelled[status[i]] || !verdicts[verdict[i]] || time[i] < from || time[i] >= to) continue;
       const all = count[i] * weight[i];
+      byStatus[status[i]] += all;
       if (spot[i] && (hasState ? statuses[status[i]] : spots[spot[i] - 1][4])) {
         bySpot[spot[i] - 1] += all * periods[lane[i]];
       }
       if (!statuses[status[i]]) continue;
       own[node[i]] += all;
       ownSquares[node[i]] += all * weight[i];
+      if (waitsForCpu[status[i]]) ownCpuWait[node[i]] += all;
       if (this.doubtful[verdict[i]]) {
         ownDoubt[node[i]] += all;
         doubtful += count[i];
@@ -172,27 +154,42 @@ class Model {
     const total = own.slice();
     const doubt = ownDoubt.slice();
     const squares = ownSquares.slice();
+    const cpuWait = ownCpuWait.slice();
     for (let node = own.length - 1; node > 0; node--) {
+      cpuWait[this.parent[node]] += cpuWait[node];
       total[this.parent[node]] += total[node];
       doubt[this.parent[node]] += doubt[node];
       squares[this.parent[node]] += squares[node];
     }
-    const noun = total[0] === samples ? "sample" : "weighted sample";
-    this.counts = { own, ownDoubt, ownSquares, total, doubt, squares, byVerdict, bySpot, rows: new Map() };
-    Object.assign(this.counts, { weight: total[0], samples, doubtful, sampled, noun });
+    this.counts = { own, ownDoubt, ownSquares, ownCpuWait, total, doubt, squares, cpuWait, rows: new Map() };
+    Object.assign(this.counts, { weight: total[0], samples, doubtful, sampled, byStatus, byVerdict, bySpot });
+  }
+
+  /** A weight in words: its seconds or bytes, and its samples if all samples weigh the same. */
+  size(weight) {
+    const { counts } = this;
+    const amount = this.amount((counts.sampled * weight) / counts.weight);
+    return counts.weight === counts.samples && !this.isMemory ? `${counted(weight, "sample")}, ${amount}` : amount;
+  }
+
+  /** The 95% interval of a weight's share. Memory is not sampled at random, so it has none. */
+  range(weight, squares) {
+    return this.isMemory ? "" : interval(weight, squares, this.counts);
   }
 
   /** Each group's own and total weight. A recursive function counts once in a sample. */
   rows(groups) {
-    const { own, total, ownSquares, squares, rows } = this.counts;
+    const { own, total, ownSquares, squares, ownCpuWait, cpuWait, rows } = this.counts;
     if (rows.has(groups)) return rows.get(groups);
     const { parent, label, firstChild, nextSibling } = this;
-    const [owns, totals, ofOwn, ofTotal, onPath] = [0, 1, 2, 3, 4].map(() => new Float64Array(groups.items.length));
+    const [owns, totals, ofOwn, ofTotal, ownWaits, waits, onPath] = [0, 1, 2, 3, 4, 5, 6].map(() => new Float64Array(groups.items.length));
     for (let node = firstChild[0]; node; ) {
       const group = groups.of[label[node]];
       owns[group] += own[node];
       ofOwn[group] += ownSquares[node];
+      ownWaits[group] += ownCpuWait[node];
       if (onPath[group]++ === 0) {
+        waits[group] += cpuWait[node];
         totals[group] += total[node];
         ofTotal[group] += squares[node];
       }
@@ -208,6 +205,8 @@ class Model {
       group,
       own: owns[group],
       total: totals[group],
+      cpuWait: ownWaits[group],
+      totalCpuWait: waits[group],
       squares: { own: ofOwn[group], total: ofTotal[group] },
     }));
     rows.set(groups, all.filter((row) => row.total && !row.item.isRoot));
@@ -229,21 +228,22 @@ class Model {
   /** Rows for a function's callers, by line, and for its callees. A sample counts once in each. */
   neighbours(group) {
     const { parent, label, functions, lines, counts } = this;
-    const add = (rows, groups, node, weight, squares) => {
+    const add = (rows, groups, node, weight, squares, cpuWait) => {
       const group = groups.of[label[node]];
-      if (!rows.has(group)) rows.set(group, { item: groups.items[group], group, total: 0, squares: { total: 0 } });
+      if (!rows.has(group)) rows.set(group, { item: groups.items[group], group, total: 0, totalCpuWait: 0, squares: { total: 0 } });
       rows.get(group).total += weight;
+      rows.get(group).totalCpuWait += cpuWait;
       rows.get(group).squares.total += squares;
     };
     const [callers, callees] = [new Map(), new Map()];
     for (const node of this.entries(group)) {
-      if (parent[node]) add(callers, lines, parent[node], counts.total[node], counts.squares[node]);
+      if (parent[node]) add(callers, lines, parent[node], counts.total[node], counts.squares[node], counts.cpuWait[node]);
     }
     const callee = new Int32Array(parent.length); // the node below a stack's last call of the function
     for (let node = 1; node < parent.length; node++) {
       if (functions.of[label[node]] === group) continue;
       callee[node] = parent[node] && functions.of[label[parent[node]]] === group ? node : callee[parent[node]];
-      if (callee[node] && counts.own[node]) add(callees, functions, callee[node], counts.own[node], counts.ownSquares[node]);
+      if (callee[node] && counts.own[node]) add(callees, functions, callee[node], counts.own[node], counts.ownSquares[node], counts.ownCpuWait[node]);
     }
     return [callers, callees].map((rows) => [...rows.values()].filter((row) => !row.item.isRoot));
   }
@@ -252,7 +252,7 @@ class Model {
   search(test) {
     this.found = null;
     if (!test) return;
-    const labels = Uint8Array.from(this.labels, (label, i) => !label.isRoot && test(label, i));
+    const labels = Uint8Array.from(this.labels, (label, i) => test(label, i));
     const nodes = new Uint8Array(this.parent.length);
     for (let node = 1; node < nodes.length; node++) {
       nodes[node] = nodes[this.parent[node]] | labels[this.label[node]];
@@ -271,55 +271,4 @@ class Model {
   foundSamples() {
     return this.counts.own.reduce((sum, own, node) => sum + own * this.found.nodes[node], 0);
   }
-}
-
-/** A canvas that fills the visible part of a scrolling box, however tall its contents are. */
-class Viewport {
-  constructor(scroller, draw) {
-    this.scroller = scroller;
-    this.canvas = scroller.querySelector("canvas");
-    this.draw = draw;
-    scroller.addEventListener("scroll", () => this.redraw());
-    new ResizeObserver(() => this.redraw()).observe(scroller);
-  }
-
-  redraw() {
-    this.pending ??= requestAnimationFrame(() => {
-      this.pending = null;
-      this.draw();
-    });
-  }
-
-  begin(contentHeight) {
-    const { scroller, canvas } = this;
-    canvas.parentElement.style.height = `${contentHeight}px`;
-    const [width, height] = [scroller.clientWidth, scroller.clientHeight];
-    canvas.style.height = `${height}px`;
-    canvas.width = Math.round(width * devicePixelRatio);
-    canvas.height = Math.round(height * devicePixelRatio);
-    const pen = canvas.getContext("2d");
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    pen.textBaseline = "middle";
-    return { pen, width, height, top: scroller.scrollTop };
-  }
-
-  point(event) {
-    const { left, top } = this.canvas.getBoundingClientRect();
-    return { x: event.clientX - left, y: event.clientY - top };
-  }
-
-  reveal(top, bottom) {
-    const { scroller } = this;
-    scroller.scrollTop = Math.min(top, Math.max(scroller.scrollTop, bottom - scroller.clientHeight));
-  }
-}
-
-function showTooltip(event, ...lines) {
-  const tooltip = byId("tooltip");
-  tooltip.hidden = !lines.length || (event.pointerType === "touch" && !event.buttons);
-  if (tooltip.hidden) return;
-  tooltip.replaceChildren(...lines);
-  const below = event.clientY + 18 + tooltip.offsetHeight < innerHeight;
-  tooltip.style.left = `${Math.max(4, Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 24))}px`;
-  tooltip.style.top = `${below ? event.clientY + 18 : event.clientY - tooltip.offsetHeight - 10}px`;
 }

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
+from gdbprof.analysis.line_shares import label_for
 from gdbprof.analysis.listings import Listing, Texts, listings
 from gdbprof.analysis.my_lines import MyLines, Spot
 from gdbprof.analysis.profile import Profile
 from gdbprof.model.frames import Kind
-from gdbprof.output.line_tables import label_for
 from gdbprof.output.text import printable
 
 MOST_LISTINGS = 500
@@ -31,20 +31,24 @@ def describe(lines: MyLines, spots: Sequence[Spot], profile: Profile) -> dict[st
     every.tree, every.functions = lines.tree, lines.functions
     every.seconds = {spot: lines.seconds.get(spot, 1e-9) for spot in spots}
     times, display = every.lines(), profile.display
-    index = {(each.function.file, each.line): number for number, each in enumerate(times)}
+    index = {each.function.place(each.line): number for number, each in enumerate(times)}
     found = listings(times, Texts(profile.paths))[:MOST_LISTINGS] if display.source else []
     highlighted = cache(_highlighted)
 
     def chain(spot: Spot) -> list[int]:
-        labels = (lines.tree.labels[label_id] for label_id in lines.tree.path(spot.node))
-        places = [index[label.file, label.line] for label in labels]
+        ids, labels = lines.tree.path(spot.node), lines.tree.labels
+        places = [index[lines.functions[each].place(labels[each].line)] for each in ids]
         return list(dict.fromkeys(reversed(places)))[::-1]
 
     def rows(listing: Listing) -> list[object]:
         file = listing.function.file
         tokens = highlighted(file, tuple(listing.file_lines)) if listing.numbers else []
         return [
-            (n, index.get((file, n), -1), tokens[n - 1] if 0 < n <= len(tokens) else [])
+            (
+                n,
+                index.get(listing.function.place(n), -1),
+                tokens[n - 1] if 0 < n <= len(tokens) else [],
+            )
             for n in listing.numbers or sorted(listing.times)
         ]
 

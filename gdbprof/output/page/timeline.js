@@ -4,16 +4,17 @@ const LANE = 26;
 const AXIS = 20;
 const BIN = 4; // pixels
 // From the bottom of a strip up. The last two are marks, not part of the pile.
-const LAYERS = ["python", "cython", "native", "marker", "waiting", "asleep", "doubt", "found"];
-const [WAITING, ASLEEP, DOUBT, FOUND] = [4, 5, 6, 7];
+const LAYERS = ["python", "cython", "native", "marker", "cpu-wait", "waiting", "asleep", "doubt", "found"];
+const [NO_CPU, WAITING, ASLEEP, DOUBT, FOUND] = [4, 5, 6, 7, 8];
+const LETTER = 6.8; // pixels, in the name of a thread
 
 class Timeline {
   constructor(model, onRange, onLane) {
     Object.assign(this, { model, onRange, onLane, shown: [], range: null, picked: -1 });
     this.binned = new Map();
     this.layerOfLabel = Uint8Array.from(model.labels, ({ kind }) => LAYERS.indexOf(kind));
-    this.layerOfStatus = model.facts.statuses.map(({ state, gil }) =>
-      gil === "waiting" ? WAITING : state === "running" ? 0 : ASLEEP,
+    this.layerOfStatus = model.facts.statuses.map(({ state, gil, waits_for_cpu }) =>
+      gil === "waiting" ? WAITING : waits_for_cpu ? NO_CPU : state === "running" ? 0 : ASLEEP,
     );
     this.sortByLane();
     this.view = new Viewport(byId("timeline"), () => this.draw());
@@ -40,7 +41,7 @@ class Timeline {
   }
 
   show(lanes, picked, range, withOrigin) {
-    Object.assign(this, { shown: lanes, picked, range, withOrigin });
+    Object.assign(this, { shown: lanes, picked, range, withOrigin, names: null });
     this.view.begin(AXIS + Math.max(1, lanes.length) * LANE);
     const row = lanes.indexOf(picked);
     if (row >= 0) this.view.reveal(row * LANE, (row + 1) * LANE + AXIS);
@@ -63,16 +64,16 @@ class Timeline {
     const { grain } = model.facts;
     const period = 1000 * model.facts.lanes[lane].period;
     const { suspended } = model.facts.lanes[lane];
-    const scale = count / model.end;
+    const scale = count / (model.end - model.start);
     for (let i = 0; i < rows.length; i++) {
       const row = rows[i];
       // Ticks have random gaps, so a sample lasts until the next one, if that comes soon.
       const gap = i + 1 < rows.length ? time[rows[i + 1]] - time[row] : 0;
-      const own = suspended ? period : period * ticks[row]; // a task also stands for others beside it
-      const span = grain || (gap > 0 && gap < 2 * own ? gap : own);
-      const weight = (samples[row] * ticks[row] * period) / (grain || own);
+      const own = suspended ? period * model.facts.lanes[lane].scale : period * ticks[row]; // a task also stands for others beside it
+      const span = model.isMemory ? 1 / scale : grain || (gap > 0 && gap < 2 * own ? gap : own);
+      const weight = model.isMemory ? 1 : (samples[row] * ticks[row] * period) / (grain || own);
       const layer = this.layerOfStatus[status[row]] || this.layerOfLabel[model.label[node[row]]];
-      const [from, to] = [time[row] * scale, Math.min(count, (time[row] + span) * scale)];
+      const [from, to] = [time[row], time[row] + span].map((each) => Math.min(count, Math.max(0, (each - model.start) * scale)));
       for (let bin = Math.floor(from); bin < to; bin++) {
         const part = weight * (Math.min(to, bin + 1) - Math.max(from, bin));
         bins[bin * LAYERS.length + layer] += part;
@@ -88,7 +89,9 @@ class Timeline {
     const { pen, width, height, top } = this.view.begin(AXIS + Math.max(1, this.shown.length) * LANE);
     const inks = LAYERS.map(colour);
     this.top = top;
-    this.left = Math.min(210, Math.round(width / 4));
+    this.left = Math.min(210, Math.round(0.3 * width));
+    const room = Math.floor((this.left - 8) / LETTER);
+    if (this.names?.room !== room) this.names = { room, of: shortNames(this.shown.map((lane) => this.title(lane)), room) };
     this.count = Math.max(1, Math.floor((width - this.left) / BIN));
     pen.font = `12px ${colour("sans")}`;
     const first = Math.floor(top / LANE);
@@ -96,11 +99,7 @@ class Timeline {
       const y = AXIS + (first + i) * LANE - top;
       pen.globalAlpha = this.picked < 0 || this.picked === lane ? 1 : 0.35;
       pen.fillStyle = colour(this.picked === lane ? "accent" : "ink");
-      let title = this.title(lane);
-      while (pen.measureText(title).width > this.left - 10 && title.length > 2) {
-        title = clipped(title, Math.min(60, title.length - 1));
-      }
-      pen.fillText(title, 0, y + LANE / 2 - 1);
+      pen.fillText(this.names.of[first + i], 0, y + LANE / 2 - 1, this.left - 6);
       pen.fillStyle = colour("well");
       pen.fillRect(this.left, y, this.count * BIN, LANE - 4);
       this.drawStrip(pen, this.bins(lane, this.count), y, inks);
@@ -152,10 +151,10 @@ class Timeline {
     pen.fillRect(0, 0, width, AXIS);
     pen.fillStyle = colour("faint");
     pen.font = `11px ${colour("sans")}`;
-    const least = Math.max(1, (this.model.end * 80) / (this.count * BIN));
+    const least = Math.max(1, ((this.model.end - this.model.start) * 80) / (this.count * BIN));
     const power = 10 ** Math.floor(Math.log10(least));
     const step = power * [1, 2, 5, 10].find((factor) => factor * power >= least);
-    for (let time = 0; this.x(time) < width - 55; time += step) {
+    for (let time = step * Math.ceil(this.model.start / step); this.x(time) < width - 55; time += step) {
       pen.fillRect(Math.round(this.x(time)), 4, 1, AXIS - 7);
       pen.fillText(`${whole(time / 1000)} s`, this.x(time) + 5, AXIS / 2);
     }
@@ -174,11 +173,13 @@ class Timeline {
   }
 
   x(time) {
-    return this.left + (time / this.model.end) * this.count * BIN;
+    const { start, end } = this.model;
+    return this.left + ((time - start) / (end - start)) * this.count * BIN;
   }
 
   timeAt(x) {
-    return Math.min(1, Math.max(0, (x - this.left) / (this.count * BIN))) * this.model.end;
+    const { start, end } = this.model;
+    return start + Math.min(1, Math.max(0, (x - this.left) / (this.count * BIN))) * (end - start);
   }
 
   laneAt(y) {
@@ -228,17 +229,17 @@ class Timeline {
   }
 
   press(event) {
-    const { end } = this.model;
-    const [from, to] = this.range ?? [0, end];
+    const { start, end } = this.model;
+    const [from, to] = this.range ?? [start, end];
     const size = to - from;
-    const place = (start, length) => {
-      const inside = Math.max(0, Math.min(start, end - length));
-      this.onRange(length >= end ? null : [inside, inside + length]);
+    const place = (at, length) => {
+      const inside = Math.max(start, Math.min(at, end - length));
+      this.onRange(length >= end - start ? null : [inside, inside + length]);
     };
     const pick = (step) => this.onLane(this.shown[this.shown.indexOf(this.picked) + step] ?? -1);
     const actions = {
-      ArrowLeft: () => (this.range ? place(from - size / 2, size) : place(end, end / 4)),
-      ArrowRight: () => (this.range ? place(from + size / 2, size) : place(0, end / 4)),
+      ArrowLeft: () => (this.range ? place(from - size / 2, size) : place(end, size / 4)),
+      ArrowRight: () => (this.range ? place(from + size / 2, size) : place(start, size / 4)),
       "+": () => place(from + size / 4, size / 2),
       "=": () => actions["+"](),
       "-": () => place(from - size / 2, size * 2),
@@ -249,4 +250,27 @@ class Timeline {
     event.preventDefault();
     actions[event.key]();
   }
+}
+
+/** Titles cut to so many letters, each keeping the part in which it differs from the others. */
+function shortNames(titles, room) {
+  const countsOf = (texts) => texts.reduce((counts, text) => counts.set(text, (counts.get(text) ?? 0) + 1), new Map());
+  const bare = titles.map((title) => title.replace(/ \(\d+\)(, suspended tasks)?$/, (_, tasks) => (tasks ? ", tasks" : "")));
+  const namesakes = countsOf(bare);
+  const names = titles.map((title, i) => (title.length > room && namesakes.get(bare[i]) === 1 ? bare[i] : title));
+  const sorted = [...new Set(names)].sort();
+  const places = new Map(sorted.map((name, i) => [name, i]));
+  const short = names.map((name) => {
+    if (name.length <= room) return name;
+    const agrees = (other = "") => [...name].findIndex((letter, i) => letter !== other[i]);
+    const neighbours = [-1, 1].map((step) => agrees(sorted[places.get(name) + step]));
+    const differs = neighbours.includes(-1) ? name.length - 1 : Math.max(...neighbours);
+    const rest = name.slice(differs).match(/^[\w.]{0,5}/)[0].length;
+    if (differs + rest < room) return clipped(name, room);
+    const lead = name.slice(0, differs).match(/(?:[A-Za-z]{0,3}|[\d_.]{0,7})$/)[0].length;
+    const tail = clipped(name.slice(differs - lead), Math.max(Math.floor(room / 2), Math.min(lead + rest + 1, room - 2)));
+    return `${name.slice(0, room - 1 - tail.length)}…${tail}`;
+  });
+  const clashes = countsOf(short);
+  return short.map((name, i) => (clashes.get(name) > 1 && titles[i].length > room ? `…${titles[i].slice(1 - room)}` : name));
 }
