@@ -12,7 +12,7 @@ PYTHONS = [
     *(
         pytest.param(version, marks=pytest.mark.extended)
         for version in machine.VERSIONS
-        if version not in ("2.7", "3.6", "3.11", "3.14")
+        if version not in ("2.7", "3.6", "3.7", "3.11", "3.14")
     ),
 ]
 
