@@ -8,12 +8,13 @@ user's own `queue.get()` never counts, because that queue may just as well be an
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gdbprof.analysis.origins import is_blas, is_openmp
 from gdbprof.model.frames import Frame, Kind
 from gdbprof.model.samples import Gil, State, Status
+from gdbprof.recording.reader import RecordingReader
 
 POOL = "pool worker"
 SERVER = "accept loop"
@@ -141,3 +142,24 @@ def _of_native_thread(native: list[Frame]) -> str:
         return ""
     in_runtime = any(is_openmp(frame.library) or is_blas(frame.library) for frame in native)
     return POOL if in_runtime or any(_NATIVE_WAIT.search(frame.name) for frame in native) else ""
+
+
+class IdleSamples:
+    """For the samples of one recording, which may be growing."""
+
+    def __init__(self, recording: RecordingReader) -> None:
+        self._recording = recording
+        self._reasons: dict[int, str] = {}  # by merge
+
+    def reason(self, status_id: int, merge: int) -> str:
+        """As `idle_reason`."""
+        recording = self._recording
+        if not is_asleep(recording.statuses[status_id]):
+            return ""
+        if merge not in self._reasons:
+            self._reasons[merge] = idle_reason(recording.stack(recording.merges.stacks[merge]))
+        return self._reasons[merge]
+
+    def reasons(self, statuses: Sequence[int], merges: Sequence[int]) -> Iterator[str]:
+        samples = list(zip(statuses, merges, strict=True))
+        return map({each: self.reason(*each) for each in set(samples)}.__getitem__, samples)

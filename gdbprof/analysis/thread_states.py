@@ -1,0 +1,44 @@
+"""What each sample's thread was doing: running Python or native code, or waiting, and for what."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from gdbprof.analysis.my_lines import Spotter
+from gdbprof.analysis.profile import Batch, Part
+from gdbprof.analysis.wait_objects import is_waiting
+from gdbprof.analysis.wait_sites import GIL
+from gdbprof.model.samples import Gil
+
+PYTHON, NATIVE, FOR_GIL, FOR_CPU = ACTIVE = "Python", "native code", "the GIL", "a CPU"
+FOR_WORK = "work"
+
+
+class ThreadStates:
+    """A state is one of those above, or the title of the object that is waited for."""
+
+    def __init__(self, part: Part, spotter: Spotter) -> None:
+        self._part, self._spotter = part, spotter
+
+    def of(self, status_id: int, merge: int) -> str:
+        part, status = self._part, self._part.recording.statuses[status_id]
+        if status.gil is Gil.WAITING:
+            return FOR_GIL
+        if is_waiting(status):
+            if part.idle.reason(status_id, merge):
+                return FOR_WORK
+            found = part.wait_objects.of(status_id, merge).object
+            return FOR_GIL if found.kind == GIL else found.title
+        if status.waits_for_cpu:
+            return FOR_CPU
+        is_native = self._spotter.is_in_library(part.recording.merges.stacks[merge])
+        return NATIVE if is_native or status.gil is Gil.NEITHER else PYTHON
+
+    def in_batch(self, batch: Batch) -> Iterator[str]:
+        samples = list(zip(batch.statuses, batch.merges, strict=True))
+        return map({each: self.of(*each) for each in set(samples)}.__getitem__, samples)
+
+
+def in_words(state: str) -> str:
+    """As it reads after "the thread was"."""
+    return f"running {state}" if state in (PYTHON, NATIVE) else f"waiting for {state}"
