@@ -1,32 +1,35 @@
 """Each run of a labelled block: how long it took, and where.
 
-The target tells when a span began. It has ended by the tick after its last sample.
+The target tells when a span began. It has ended by the tick after its last sample. A span that is
+shorter than a tick may have no sample at all, so each short one that has stands for several.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import fmean
 from typing import NamedTuple
 
 from gdbprof.analysis.callers import commonest_stack
 from gdbprof.analysis.display import Label
-from gdbprof.analysis.line_shares import label_for
 from gdbprof.analysis.my_lines import Function, MyLines, Spotter
 from gdbprof.analysis.profile import Part, Profile
+from gdbprof.analysis.thread_states import FOR_WORK, ThreadStates
 from gdbprof.analysis.tree import CallTree
-from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Kind
 from gdbprof.model.samples import Span, State, Trait
 
 _LONGEST = 3600 * 10**6  # microseconds by which a span may have begun before the run
 _EARLY = 10**5  # likewise, by which a tick may come before its samples
+_FEWEST_SHORT = 5  # spans of one label, from which their usual length can be told
+_MOST_MISSED = 1000  # spans that one can stand for
+_Labels = tuple[tuple[str, str], ...]
 
 
 class Timed(NamedTuple):
-    labels: tuple[tuple[str, str], ...]
+    labels: _Labels
     source: str  # names its run
     start: float  # seconds on the profile's time axis
     seconds: float  # from its start to its end, by the clock
@@ -36,6 +39,9 @@ class Timed(NamedTuple):
     line: tuple[Function, int] | None  # the user's hottest in it
     line_share: float
     stack: tuple[Label, ...]  # the commonest
+    states: Mapping[str, float]  # the share of each of `ThreadStates`
+    lines: Mapping[tuple[Function, int] | None, float]  # likewise; None for no line of the user's
+    stands_for: float  # itself, and spans like it that no tick fell in
 
 
 @dataclass(slots=True)
@@ -48,6 +54,7 @@ class _Seen:
     running: dict[int, bool] = field(default_factory=dict)  # by tick: whether it had a CPU
     nodes: Counter[int] = field(default_factory=Counter)
     on_lines: Counter[tuple[int, int]] = field(default_factory=Counter)  # a line, and a node
+    states: Counter[str] = field(default_factory=Counter)
 
 
 def timed_spans(profile: Profile, key: str = "") -> list[Timed]:
@@ -65,12 +72,13 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
         status: next((span for span in spans if not key or key in dict(span.pairs)), None)
         for status, spans in recording.spans.items()
     }
-    spotter = Spotter(lines, part) if any(chosen.values()) else None
-    for batch in part.batches() if spotter else ():
-        assert spotter
+    if not any(chosen.values()):
+        return
+    states = ThreadStates(part, spotter := Spotter(lines, part))
+    for batch in part.batches():
         columns = batch.times, batch.ticks, batch.lanes, batch.statuses, batch.nodes
-        for time, tick, lane, status_id, node, weight, spot in zip(
-            *columns, batch.weights, spotter.spots(batch), strict=True
+        for time, tick, lane, status_id, node, weight, spot, state in zip(
+            *columns, batch.weights, spotter.spots(batch), states.in_batch(batch), strict=True
         ):
             if span := chosen[status_id]:
                 own = seen.setdefault((lane.process.pid, span), _Seen(time))
@@ -81,6 +89,9 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
                     own.last, own.last_weight = time, own.ticks[tick]
                 if status.state is State.RUNNING:
                     own.running[tick] = own.running.get(tick, False) or not status.waits_for_cpu
+                if state == FOR_WORK and lines.selection.idle_workers is False:
+                    continue  # a label for the whole process is on its idle threads too
+                own.states[state] += weight
                 if lines.selection.takes_status(status) and status_id not in bystanders:
                     own.selected += weight
                 own.nodes[node] += weight
@@ -88,23 +99,65 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
                     path = lines.tree.path(spot.node)
                     scripted = [n for n in path if lines.tree.labels[n].kind is not Kind.NATIVE]
                     own.on_lines[scripted[-1], node] += weight
+    short = _short_lengths(seen, part.facts.period)
     for (_, span), own in seen.items():
-        # A process on another machine or in a time namespace has another clock.
-        began = span.began if -_LONGEST < span.began <= own.first + _EARLY else own.first
+        began, rest, stands_for = _began(span, own), own.last_weight * part.unit / 2, 1.0
+        if _age_if_short(span, own, part.facts.period) is not None and span.pairs in short:
+            rest, stands_for = short[span.pairs] / 2, part.facts.period / short[span.pairs]
         line, share, nodes = _hottest(own, lines)
         whole = sum(own.ticks.values())
         yield Timed(
             span.pairs,
             part.name,
             part.delay + began / 1e6,
-            max(own.last - began, 0) / 1e6 + own.last_weight * part.unit / 2,
+            max(own.last - began, 0) / 1e6 + rest,
             own.selected * part.unit,
             sum(own.ticks[tick] for tick in own.running) / whole,
             sum(own.ticks[tick] for tick, has_cpu in own.running.items() if not has_cpu) / whole,
             line,
             share,
             commonest_stack(tree, nodes),
+            {state: n / own.states.total() for state, n in own.states.items()} or {FOR_WORK: 1.0},
+            _line_shares(own, lines),
+            stands_for,
         )
+
+
+def _has_our_clock(span: Span, own: _Seen) -> bool:
+    """A process on another machine or in a time namespace has another."""
+    return -_LONGEST < span.began <= own.first + _EARLY
+
+
+def _began(span: Span, own: _Seen) -> int:
+    return span.began if _has_our_clock(span, own) else own.first
+
+
+def _age_if_short(span: Span, own: _Seen, period: float) -> float | None:
+    """For a span that only one tick has met, the seconds that it had run by then."""
+    age = max(own.first - span.began, 0) / 1e6
+    return age if len(own.ticks) == 1 and age < period and _has_our_clock(span, own) else None
+
+
+def _short_lengths(seen: Mapping[tuple[int, Span], _Seen], period: float) -> dict[_Labels, float]:
+    """For each label, how long its short spans are. On average a tick meets one half-way."""
+    ages: dict[_Labels, list[float]] = {}
+    for (_, span), own in seen.items():
+        if (age := _age_if_short(span, own, period)) is not None:
+            ages.setdefault(span.pairs, []).append(age)
+    return {
+        labels: min(max(2 * fmean(own), period / _MOST_MISSED), period)
+        for labels, own in ages.items()
+        if len(own) >= _FEWEST_SHORT
+    }
+
+
+def _line_shares(own: _Seen, lines: MyLines) -> dict[tuple[Function, int] | None, float]:
+    weights: Counter[tuple[Function, int] | None] = Counter()
+    for (line, _), weight in own.on_lines.items():
+        weights[lines.functions[line], lines.tree.labels[line].line] += weight
+    whole = own.nodes.total() or 1
+    weights[None] = whole - weights.total()
+    return {line: weight / whole for line, weight in weights.items() if weight}
 
 
 def _hottest(own: _Seen, lines: MyLines) -> tuple[tuple[Function, int] | None, float, Counter[int]]:
@@ -116,69 +169,3 @@ def _hottest(own: _Seen, lines: MyLines) -> tuple[tuple[Function, int] | None, f
         nodes = Counter({node: n for (line, node), n in own.on_lines.items() if line == best})
         return (lines.functions[best], lines.tree.labels[best].line), count / by_line.total(), nodes
     return None, 0.0, own.nodes
-
-
-class LabelTime(NamedTuple):
-    labels: dict[str, str]
-    seconds: float  # that its selected samples stand for, as with --label
-    spans: int
-    median: float  # seconds by the clock
-    longest: float
-
-
-class SlowSpan(NamedTuple):
-    labels: dict[str, str]
-    run: str
-    start: float
-    seconds: float
-    running: float
-    cpu_wait: float
-    line: Label | None
-    line_share: float
-    stack: tuple[Label, ...]
-
-
-class SpanTimes(NamedTuple):
-    """The answer to `--spans`."""
-
-    runs: int
-    labels: list[LabelTime]  # the one with the most time first
-    spans: list[SlowSpan]  # the slowest first
-
-
-def span_times(profile: Profile) -> SpanTimes:
-    spans = timed_spans(profile, "".join((profile.display.group_by or ())[:1]))
-    if not spans:
-        raise GdbprofError(
-            "No selected sample has such a label.",
-            'Put `with gdbprof.label(request="/users"):` around the work, and record again.',
-        )
-    by_label: dict[tuple[tuple[str, str], ...], list[Timed]] = {}
-    for span in spans:
-        by_label.setdefault(span.labels, []).append(span)
-    labels = [
-        LabelTime(
-            dict(pairs),
-            sum(span.sampled for span in own),
-            len(own),
-            median(span.seconds for span in own),
-            own[0].seconds,
-        )
-        for pairs, own in by_label.items()
-    ]
-    slowest = [
-        SlowSpan(
-            dict(span.labels),
-            span.source,
-            span.start,
-            span.seconds,
-            span.running,
-            span.cpu_wait,
-            label_for(*span.line, profile.display) if span.line else None,
-            span.line_share,
-            span.stack,
-        )
-        for span in spans
-    ]
-    runs = len({entry.name for entry in profile.catalog.entries})
-    return SpanTimes(runs, sorted(labels, key=lambda each: -each.seconds), slowest)

@@ -68,14 +68,14 @@ class _Sums:
 
 
 def of_waiters(profile: Profile) -> Profile:
-    return profile.variant(replace(profile.selection, waits=True))
+    return profile.variant(replace(profile.selection, waits=True, idle=True))
 
 
 def wait_times(profile: Profile) -> WaitTimes:
     """The profile's selection must ask for waits."""
     sums: defaultdict[WaitObject, _Sums] = defaultdict(_Sums)
     runs, has_tasks = [], False
-    plain = profile.variant(function=False, nolineno=False, marks_waits=False)
+    plain = profile.variant(function=False, nolineno=False)
     for part in plain.parts():
         runs.append(part.facts)
         has_tasks |= any(s.state is State.SUSPENDED for s in part.recording.statuses.values())

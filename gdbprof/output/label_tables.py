@@ -1,4 +1,4 @@
-"""Labelled spans: the time of each label, and the slowest single runs with their stacks."""
+"""Labelled spans: each label's percentiles, why its slow spans are slow, and the slowest ones."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gdbprof.analysis.display import Display, Label
 from gdbprof.analysis.line_shares import label_for
-from gdbprof.analysis.spans import SpanTimes, Timed, span_times
+from gdbprof.analysis.span_times import Contrast, SpanTimes, span_times
+from gdbprof.analysis.spans import Timed
 from gdbprof.model.frames import Kind
 from gdbprof.output.question import Question
 from gdbprof.output.remarks import plural
@@ -14,17 +15,28 @@ from gdbprof.output.spans import Line, Span, more, named
 from gdbprof.output.text import printable
 
 _FRAMES = 8
+_CONTRASTS, _GAPS = 5, 3
+_WORTH_TELLING = 0.03  # of the gap between a slow span and a typical one
 
 
 def _text(answer: SpanTimes, limit: int | None) -> Iterator[Line]:
     count = plural(len(answer.spans), "span")
-    yield [Span(f"{count} had samples. One shorter than a tick may have none.")]
+    yield [Span(f"{count} had samples. Each length is known to within {answer.tick:.2g} s, a tick.")]
+    if (estimated := round(sum(each.estimated for each in answer.labels))) > len(answer.spans):
+        missed = f"About {estimated - len(answer.spans):,} more fell between two ticks"
+        yield [Span(f"{missed}, which the percentiles allow for.")]
     yield []
-    yield [Span(f"{'seconds':>9} {'spans':>7} {'median':>8} {'longest':>8}  label", "heading")]
+    headings = "".join(f" {name:>8}" for name in ("p50", "p95", "p99", "longest"))
+    yield [Span(f"{'seconds':>9} {'spans':>7}{headings}  label", "heading")]
     for each in answer.labels[:limit]:
-        figures = f"{each.seconds:9,.2f} {each.spans:7,} {each.median:8.3f} {each.longest:8.3f}"
-        yield [Span(f"{figures}  {words(each.labels)}")]
+        lengths = "".join(f" {n:8.3f}" for n in (each.p50, each.p95, each.p99, each.longest))
+        yield [Span(f"{each.seconds:9,.2f} {each.spans:7,}{lengths}  {words(each.labels)}")]
     yield from more(len(answer.labels) - len(answer.labels[:limit]))
+    contrasts = answer.contrasts[: limit and min(limit, _CONTRASTS)]
+    for contrast in contrasts:
+        yield []
+        yield from _contrast(contrast)
+    yield from more(len(answer.contrasts) - len(contrasts))
     yield []
     yield [Span("The slowest", "heading")]
     earlier: set[tuple[Label, ...]] = set()
@@ -39,6 +51,28 @@ def _text(answer: SpanTimes, limit: int | None) -> Iterator[Line]:
         if span.stack not in earlier:
             yield from innermost_frames(span.stack, " " * 12)
         earlier.add(span.stack)
+
+
+def _contrast(contrast: Contrast) -> Iterator[Line]:
+    slow, typical = plural(contrast.slow_spans, "slow span"), f"{contrast.typical_spans:,} typical"
+    yield [
+        Span(f"Why {words(contrast.labels) or 'a span'} is slow", "heading"),
+        Span(f"  (mean seconds in {slow} and {typical})", "dim"),
+    ]
+    yield [Span(f"{'slow':>9} {'typical':>8} {'more':>8}", "dim")]
+    yield [_gap(contrast.slow, contrast.typical), Span("in all")]
+    least = _WORTH_TELLING * (contrast.slow - contrast.typical)
+    for doing, longer, shorter in contrast.states[:_GAPS]:
+        if longer - shorter >= least:
+            yield [_gap(longer, shorter), Span(printable(doing))]
+    for frame, longer, shorter in contrast.lines[:_GAPS]:
+        if longer - shorter >= least:
+            place = [Span("at "), *named(frame)] if frame else [Span("outside your code")]
+            yield [_gap(longer, shorter), *place]
+
+
+def _gap(slow: float, typical: float) -> Span:
+    return Span(f"{slow:9.3f} {typical:8.3f} {slow - typical:+8.3f}  ")
 
 
 QUESTION = Question("spans", span_times, _text, lambda a: a.labels, 10, needs_samples=False)
