@@ -149,16 +149,18 @@ class IdleSamples:
 
     def __init__(self, recording: RecordingReader) -> None:
         self._recording = recording
-        self._reasons: dict[int, str] = {}  # by merge
+        self._reasons: dict[int, str] = {}  # by stack
 
     def reason(self, status_id: int, merge: int) -> str:
         """As `idle_reason`."""
-        recording = self._recording
-        if not is_asleep(recording.statuses[status_id]):
+        return self.of_stack(status_id, self._recording.merges.stacks[merge])
+
+    def of_stack(self, status_id: int, stack: int) -> str:
+        if not is_asleep(self._recording.statuses[status_id]):
             return ""
-        if merge not in self._reasons:
-            self._reasons[merge] = idle_reason(recording.stack(recording.merges.stacks[merge]))
-        return self._reasons[merge]
+        if stack not in self._reasons:
+            self._reasons[stack] = idle_reason(self._recording.stack(stack))
+        return self._reasons[stack]
 
     def reasons(self, statuses: Sequence[int], merges: Sequence[int]) -> Iterator[str]:
         samples = list(zip(statuses, merges, strict=True))

@@ -77,7 +77,9 @@ class LockHolders:
             # A thread that runs has moved on by the time that its locks are read.
             status = self._recording.statuses[found.status]
             is_moving = status.state is State.RUNNING or status.gil is Gil.WAITING
-            return found._replace(is_inferred=is_moving or kind in _OWNERLESS or waiting.is_inferred)
+            return found._replace(
+                is_inferred=is_moving or kind in _OWNERLESS or waiting.is_inferred
+            )
         if address and (pid, address) in self._claimed:
             return None
         if cause and cause.holder:

@@ -176,6 +176,10 @@ class Spotter:
                 lines.elsewhere += weight * count * unit
         return spots
 
+    def is_in_library(self, stack: int) -> bool:
+        """True if a native library's function runs below the last Python frame."""
+        return self._native(stack)[1]
+
     def _find_spot(self, stack: int, status_id: int, workers: tuple[int, ...]) -> Spot | None:
         lines, node = self._lines, self._nodes[stack]
         if not node:
@@ -188,6 +192,9 @@ class Spotter:
         working.sort(key=self._yields)
         is_taken = selection.takes_status(status)
         is_taken &= Trait.BYSTANDER not in self._recording.traits[status_id]
+        is_taken &= not (
+            selection.drops_idle_workers and self._part.idle.of_stack(status_id, stack)
+        )
         is_open = not (selection.gil or selection.gil_wait or selection.contention)
         if status.gil is Gil.WAITING:
             doing, inside, is_taken = Doing.GIL, "", is_taken or (is_open and not selection.cpu)

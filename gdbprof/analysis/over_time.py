@@ -86,7 +86,9 @@ def over_time(profile: Profile, step: float) -> OverTime:
 
 def thread_charts(profile: Profile) -> Iterator[Chart]:
     """Threads that only wait for work are left out, since they would dwarf the others."""
-    selection = replace(profile.selection, bystanders=False, idle_workers=False, contention=False, waits=False)
+    selection = replace(
+        profile.selection, bystanders=False, idle_workers=False, contention=False, waits=False
+    )
     if selection.memory:
         return
     chosen = profile.variant(selection)

@@ -12,6 +12,7 @@ from gdbprof.analysis.coverage import Coverage, Ticks
 from gdbprof.analysis.display import Label
 from gdbprof.analysis.profile import Batch, Part, Profile
 from gdbprof.analysis.ranks import Rank, joined, rank_of
+from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import (
     Row,
     add_weights,
@@ -47,6 +48,7 @@ class Overview:
     coverage: list[Coverage] = field(default_factory=list)  # for each recording
     statuses: Counter[Status] = field(default_factory=Counter)
     pauses: Counter[int] = field(default_factory=Counter)  # microseconds, without the zeros
+    idle: dict[str, float] = field(default_factory=dict)  # seconds left out, by kind of thread
     # Of all samples:
     all_statuses: Counter[Status] = field(default_factory=Counter)
 
@@ -68,6 +70,16 @@ class Overview:
             if spin and part.recording.statuses[status].state is State.RUNNING:
                 self.spinning[spin.name] += count
         self.pauses.update(filter(None, scope.pauses))
+
+    def add_idle(self, part: Part, scope: Columns, selection: Selection) -> None:
+        """Count the samples that were left out only because their threads waited for work."""
+        recording, weights = part.recording, Counter[tuple[int, int]]()
+        add_weights(weights, zip(scope.statuses, scope.merges, strict=True), scope.weights)
+        for (status, merge), weight in weights.items():
+            is_asked = Trait.BYSTANDER not in recording.traits[status]
+            reason = part.idle.reason(status, merge)
+            if reason and is_asked and selection.takes_status(recording.statuses[status]):
+                self.idle[reason] = self.idle.get(reason, 0.0) + weight * part.unit
 
     @property
     def duration(self) -> float:
@@ -158,6 +170,8 @@ def survey(profile: Profile, by: str = "function") -> Overview:
         ticks = Ticks(part, profile.selection)
         for batch, scope, page in part.batches_in_scope():
             overview.add(part, batch, scope, page)
+            if profile.selection.drops_idle_workers:
+                overview.add_idle(part, scope, profile.selection)
             ticks.add(scope, page)
             samples.update(zip(batch.nodes, batch.weights, part.cpu_waits(batch), strict=True))
         overview.coverage.append(ticks.coverage())

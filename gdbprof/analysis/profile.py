@@ -20,12 +20,17 @@ from gdbprof.analysis.callers import reshaper
 from gdbprof.analysis.catalog import Catalog, Entry
 from gdbprof.analysis.contention import Holders
 from gdbprof.analysis.display import Display, Label
+from gdbprof.analysis.idle import IdleSamples
 from gdbprof.analysis.lanes import Lane, Lanes
+from gdbprof.analysis.lock_holders import LockHolders
+from gdbprof.analysis.mine import Mine
 from gdbprof.analysis.pools import Pools
 from gdbprof.analysis.selection import Selection, matches
 from gdbprof.analysis.shown import ShownStacks
 from gdbprof.analysis.tables import add_weights
 from gdbprof.analysis.tree import CallTree
+from gdbprof.analysis.wait_objects import WaitObjects
+from gdbprof.analysis.wait_stacks import wait_marker
 from gdbprof.growth.weighted import open_by_bytes
 from gdbprof.model.frames import WAITING_FOR_CPU, Kind
 from gdbprof.model.samples import State, Trait, labels_of
@@ -219,6 +224,7 @@ class Part:
             reshape = reshaper(profile.tree, function, bool(display.callers))
         keys = self.facts.group_by if display.group_by is None else display.group_by
         group = self._grouper(keys) if keys else None
+        mark = self._wait_marker() if selection.waits else None
         for page in recording.columns(after):
             if self.scale > 1:
                 page = page._replace(weights=[weight * self.scale for weight in page.weights])
@@ -236,12 +242,20 @@ class Part:
             if reshape:
                 nodes = list(map(reshape, nodes))
                 keep = [k and node for k, node in zip(keep, nodes, strict=True)]
+            if mark:
+                rows = zip(
+                    keep, nodes, page.statuses, merges, page.threads, page.ticks, strict=True
+                )
+                nodes = [mark(*row) if k and takes(row[1]) else row[0] for k, *row in rows]
             if group:
                 nodes = list(map(group, page.statuses, nodes))
             scope = page
             if wants_scope:
                 scope = Columns(*(list(compress(column, keep)) for column in page))
                 keep = [k and takes(status) for k, status in zip(keep, page.statuses, strict=True)]
+            if selection.drops_idle_workers:
+                reasons = self.idle.reasons(page.statuses, page.merges)
+                keep = [k and not reason for k, reason in zip(keep, reasons, strict=True)]
             columns: list[Any] = [
                 page.times,
                 page.ticks,
@@ -284,6 +298,12 @@ class Part:
 
         return blame
 
+    def _wait_marker(self) -> Callable[[int, int, int, int, int], int]:
+        tree, nodes = self._profile.tree, self.merge_nodes()
+        return wait_marker(
+            tree, self.recording, nodes, self.wait_objects, lambda: self.lock_holders
+        )
+
     def _grouper(self, keys: Sequence[str]) -> Callable[[int, int], int]:
         """A function from a status and a node to that stack below the markers of its labels."""
         tree = self._profile.tree
@@ -325,6 +345,18 @@ class Part:
     @cached_property
     def pools(self) -> Pools:
         return Pools(self.recording)
+
+    @cached_property
+    def idle(self) -> IdleSamples:
+        return IdleSamples(self.recording)
+
+    @cached_property
+    def wait_objects(self) -> WaitObjects:
+        return WaitObjects(self.recording, Mine(self._profile.display.mine))
+
+    @cached_property
+    def lock_holders(self) -> LockHolders:
+        return LockHolders(self.recording, self.wait_objects)
 
     def merge_nodes(self) -> Sequence[int]:
         """For each of the recording's merges, its node in the profile's tree."""

@@ -12,6 +12,7 @@ from gdbprof.model.frames import WAITING_FOR_CPU
 from gdbprof.model.samples import Gil, Process, RunFacts, State, Status
 
 _MARKER = re.compile(r"\[[A-Za-z]{3}[^\[\]]*\]")  # a marker's name, and no class of characters
+_FOR_PEOPLE = ("table", "JSON", "csv", "html")
 # The ways to count the growth of memory, each with its words.
 MEASURES = {
     "end": "still resident at the end",
@@ -42,6 +43,8 @@ class Selection:
     without_frame: str = ""  # and none like this
     labels: tuple[str, ...] = ()  # each is KEY=PATTERN, or a key alone; all must hold
     bystanders: bool = False  # also the sleepers that were sampled only to explain other things
+    waits: bool = False  # only threads that wait, each shown under what it waits for
+    idle_workers: bool | None = None  # those that only wait for work; None until `for_format`
     memory: str = ""  # one of MEASURES, to weigh stacks in bytes of growth and not in time
 
     def __post_init__(self) -> None:
@@ -50,7 +53,25 @@ class Selection:
 
     @property
     def in_any_state(self) -> Selection:
-        return replace(self, idle=True, cpu=False, gil=False, gil_wait=False, bystanders=True)
+        return replace(
+            self,
+            idle=True,
+            cpu=False,
+            gil=False,
+            gil_wait=False,
+            bystanders=True,
+            idle_workers=None,
+        )
+
+    @property
+    def drops_idle_workers(self) -> bool:
+        return self.idle_workers is False and self.idle and not self.memory
+
+    def for_format(self, format: str) -> Selection:
+        """Unless told, what people read leaves idle threads out, and other tools' files do not."""
+        if self.idle_workers is not None:
+            return self
+        return replace(self, idle_workers=format not in _FOR_PEOPLE and not self.waits)
 
     @property
     def of_memory(self) -> Selection:
@@ -87,6 +108,8 @@ class Selection:
         if self.gil or self.gil_wait:
             verbs = ["holding"] * self.gil + ["waiting for"] * self.gil_wait
             return f"threads {' or '.join(verbs)} the GIL"
+        if self.waits:
+            return "waiting threads"
         if self.cpu:
             return "threads on a CPU"
         return "running and sleeping threads" if self.idle else "running threads"
@@ -98,6 +121,8 @@ class Selection:
     def takes_status(self, status: Status) -> bool:
         if self.contention:
             return status.gil is Gil.WAITING
+        if self.waits and status.state is State.RUNNING and status.gil is not Gil.WAITING:
+            return False
         if self.cpu and (status.waits_for_cpu or status.state is not State.RUNNING):
             return False
         # A thread waits for the GIL asleep, so asking for waiters is asking for sleepers.

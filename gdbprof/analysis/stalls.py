@@ -120,7 +120,7 @@ def _state_of(status: Status) -> str:
 def finders(profile: Profile) -> Iterator[tuple[Part, Finder]]:
     """Threads, processes and times may be selected. A stall is found whatever its frames."""
     selection = replace(
-        profile.selection.in_any_state, frame="", without_frame="", contention=False
+        profile.selection.in_any_state, frame="", without_frame="", contention=False, waits=False
     )
     whole = profile.variant(selection, root_at="", callers="", attribute_workers=False, group_by=())
     for part in whole.parts():

@@ -106,7 +106,9 @@ class WaitObjects:
         if cause:
             kind = kind if cause.kind == "futex" else cause.kind
             name = "" if cause.name == REDACTED else cause.name
-            return Waiting(WaitObject(kind, name, site.package if name else site.place), site, cause)
+            return Waiting(
+                WaitObject(kind, name, site.package if name else site.place), site, cause
+            )
         if len(others := self._seen.get(_place(site, status), {})) == 1:
             ((found, cause),) = others.items()
             return Waiting(found, site, cause, is_inferred=found != (kind, "", site.place))

@@ -156,6 +156,8 @@ def _package(frame: Frame) -> str:
 def _call(python: Sequence[Frame], index: int) -> str:
     """A decorator's wrapper goes by the function that it calls."""
     package = _package(python[index])
-    while python[index].name in _WRAPPERS and [*map(_package, python[index + 1 :][:1])] == [package]:
+    while python[index].name in _WRAPPERS and [*map(_package, python[index + 1 :][:1])] == [
+        package
+    ]:
         index += 1
     return f"{python[index].name} ({package})"

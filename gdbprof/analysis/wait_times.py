@@ -113,9 +113,10 @@ def _add(part: Part, profile: Profile, sums: defaultdict[WaitObject, _Sums]) -> 
         own.inferred += seconds * waiting.is_inferred
         if holding:
             site = objects.site(recording.merges.stacks[holding.merge])
-            doing, thread = states.of(holding.status, holding.merge), recording.threads[holding.thread]
+            doing = states.of(holding.status, holding.merge)
+            holder = recording.threads[holding.thread]
             key = place(site, or_waiter=True), in_words(doing), holding.is_inferred
-            own.holders[key][thread.name or f"thread {thread.tid}"] += seconds
+            own.holders[key][holder.name or f"thread {holder.tid}"] += seconds
         elif can_be_held(waiting.object.kind):
             own.unknown += seconds
     spotter.close()

@@ -166,6 +166,7 @@ def report(
       gdbprof report run.gdbprof --source -o run.html
       gdbprof report run.gdbprof --stalls 0.1
       gdbprof report run.gdbprof --contention
+      gdbprof report run.gdbprof --waits
       gdbprof report run.gdbprof --memory
       gdbprof report run.gdbprof --by mine --json
       gdbprof report run-*.gdbprof --by-rank -o job.svg
@@ -224,6 +225,9 @@ def report(
     values = {each.flag: each.value for each in asked}
     callers, stall = values.get("--callers", ""), values.get("--stalls", display.stall)
     display = dataclasses.replace(display, ranks=by_rank, callers=callers, stall=stall)
+    if "--waits" in values:
+        selection = dataclasses.replace(selection, idle=True, waits=True)
+    selection = selection.for_format(format)
     if group_by:
         display = dataclasses.replace(display, group_by=tuple(filter(None, group_by)))
     if by == "line":

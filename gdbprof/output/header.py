@@ -39,6 +39,7 @@ class Header(NamedTuple):
     gil_wait: float  # of the time in which threads ran or wanted the GIL
     cpu_wait: float  # of the time in which threads were runnable
     counts_cpu_wait: bool
+    idle_workers: dict[str, float]  # seconds that are left out, by the kind of thread
     pause: Pause | None
     engines: list[str]
     notes: list[str]
@@ -64,6 +65,7 @@ def header_of(profile: Profile) -> Header:
         gil_wait=overview.gil_wait_share,
         cpu_wait=overview.cpu_wait_share,
         counts_cpu_wait=not selection.cpu,
+        idle_workers=overview.idle,
         pause=Pause(*map(overview.pause_at, (0.5, 0.99, 1))) if overview.pauses else None,
         engines=sorted({run.engine for run in overview.runs}),
         notes=remarks.notes(overview, selection),

@@ -21,7 +21,9 @@ _WORTH_TELLING = 0.03  # of the gap between a slow span and a typical one
 
 def _text(answer: SpanTimes, limit: int | None) -> Iterator[Line]:
     count = plural(len(answer.spans), "span")
-    yield [Span(f"{count} had samples. Each length is known to within {answer.tick:.2g} s, a tick.")]
+    yield [
+        Span(f"{count} had samples. Each length is known to within {answer.tick:.2g} s, a tick.")
+    ]
     if (estimated := round(sum(each.estimated for each in answer.labels))) > len(answer.spans):
         missed = f"About {estimated - len(answer.spans):,} more fell between two ticks"
         yield [Span(f"{missed}, which the percentiles allow for.")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gdbprof.analysis.idle import EVENT_LOOP
 from gdbprof.analysis.overview import Overview
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.spinning import BLAS_IDLE, OPENMP_BARRIER
@@ -43,7 +44,19 @@ def notes(overview: Overview, selection: Selection) -> list[str]:
             f"The last {plural(early, 'sample')} had not been unwound, so only their Python"
             " frames are shown."
         )
-    return found + advice(overview)
+    return found + _idle_workers(overview) + advice(overview)
+
+
+def _idle_workers(overview: Overview) -> list[str]:
+    if not (overview.idle and overview.samples):
+        return []
+    seconds = sum(overview.idle.values())
+    kinds = ", ".join(f"{kind}s" for kind in sorted(overview.idle, key=lambda k: -overview.idle[k]))
+    return [
+        f"Threads that only waited for work are left out: {seconds:,.1f} s, or"
+        f" {seconds / (seconds + overview.seconds):.0%} of the time ({kinds})."
+        " --idle-workers includes them."
+    ]
 
 
 def warnings(runs: Sequence[RunFacts]) -> list[str]:
@@ -134,8 +147,15 @@ def why_empty(overview: Overview, selection: Selection) -> str:
             return "This is a free-threaded build, with no GIL to hold or wait for."
         if statuses and all(status.gil is Gil.UNKNOWN for status in statuses):
             return "The recording does not show the state of the GIL."
+    if overview.idle:
+        tasks = " To see what an event loop's tasks await, record with --async."
+        has_loop = EVENT_LOOP in overview.idle and not any(run.tasks for run in overview.runs)
+        return "Threads only waited for work. --idle-workers includes them." + tasks * has_loop
     if any(map(selection.takes_status, statuses)):
         return "No sample passes the filters on thread, process, time, label and frame."
+    if selection.waits and statuses:
+        has_sleepers = all(run.idle for run in overview.runs)
+        return "No thread was seen waiting." + " Record with --idle." * (not has_sleepers)
     if selection.cpu and any(status.waits_for_cpu for status in statuses):
         return "Threads only waited for a CPU: leave out --cpu."
     if statuses and waiters and not selection.gil:

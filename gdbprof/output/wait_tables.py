@@ -84,7 +84,9 @@ def _place(frame: Label | None, calls: Sequence[str]) -> list[Span]:
 
 def every(step: float) -> Question[OverTime]:
     answer = partial(over_time, step=step)
-    return Question("every", answer, _intervals, lambda a: a.intervals, _INTERVALS, needs_samples=False)
+    return Question(
+        "every", answer, _intervals, lambda a: a.intervals, _INTERVALS, needs_samples=False
+    )
 
 
 def _intervals(answer: OverTime, limit: int | None) -> Iterator[Line]:

@@ -248,7 +248,10 @@ def test_tables_leave_idle_workers_out_and_say_how_much(shop):
             ],
             "DataLoader worker",
         ),
-        ([installed("_try_get_data", "torch/utils/data/dataloader.py"), std("get", "queue.py")], ""),
+        (
+            [installed("_try_get_data", "torch/utils/data/dataloader.py"), std("get", "queue.py")],
+            "",
+        ),
         ([c("work"), c("pthread_cond_wait", library="/lib/libc.so.6")], "pool worker"),
         ([c("work"), plumbing("take_gil"), c("pthread_cond_timedwait")], ""),
         ([marker("Python frames unknown: no layout"), c("pthread_cond_wait")], ""),

@@ -24,6 +24,12 @@ def _flag(*names: str, help: str, default: bool = False) -> Callable[[Any], Any]
 
 _OPTIONS = (
     _flag("-i", "--idle/--no-idle", help="Count sleeping threads too: wall time."),
+    click.option(
+        "--idle-workers/--no-idle-workers",
+        default=None,
+        help="With --idle, count threads that only wait for work, such as a pool's. By default"
+        " tables and the page leave them out, and other formats keep them.",
+    ),
     _flag("--cpu", help="Count only threads that are on a CPU, not those that wait for one."),
     _flag("-g", "--gil", help="Count only threads that hold the GIL."),
     _flag("--gil-wait", help="Count only threads that wait for the GIL."),
@@ -66,6 +72,7 @@ def display_options(command: Callable[..., Any]) -> Callable[..., Any]:
         display = Display(**{name: options.pop(name) for name in _DISPLAY_FLAGS})
         selection = Selection(
             idle=options.pop("idle"),
+            idle_workers=options.pop("idle_workers"),
             cpu=options.pop("cpu"),
             gil=options.pop("gil"),
             gil_wait=options.pop("gil_wait"),

@@ -14,7 +14,7 @@ import click
 
 from gdbprof.cli.options import with_all
 from gdbprof.cli.options.display import seconds
-from gdbprof.output import call_tables, label_tables, stall_list
+from gdbprof.output import call_tables, label_tables, stall_list, wait_tables
 from gdbprof.output.question import Question
 
 
@@ -45,7 +45,32 @@ _ASKERS = (
         ("html",),
     ),
     Asker(
-        {"--spans": {"is_flag": True, "help": "Show each label's time, and its slowest spans."}},
+        {
+            "--waits": {
+                "is_flag": True,
+                "help": "List what threads waited for, with the lines that waited and who held it.",
+            }
+        },
+        lambda _: wait_tables.WAITS,
+        ("speedscope", "html", "flamegraph", "raw", "chrometrace", "pprof"),
+    ),
+    Asker(
+        {
+            "--every": {
+                "metavar": "SECONDS",
+                "callback": seconds,
+                "help": "Show how many threads ran or waited, and for what, in each such interval.",
+            }
+        },
+        wait_tables.every,
+    ),
+    Asker(
+        {
+            "--spans": {
+                "is_flag": True,
+                "help": "Show each label's percentiles, and why its slow spans are slow.",
+            }
+        },
         lambda _: label_tables.QUESTION,
     ),
 )

@@ -40,6 +40,7 @@ def print_summary(
     from gdbprof.output import line_tables
     from gdbprof.output.table import summary_of
 
+    selection = selection.for_format("table")
     summary = summary_of(profile := Profile([recording], display, selection))
     header, mine = words.header_of(profile), summary.mine
     name = printable(shlex.quote(str(recording)))
@@ -73,6 +74,10 @@ def print_summary(
         text = styled(_clipped(printable(label.text)), label.kind.value)
         lines.append(_line("", f"{shares}  {total.share:6.1%}  {text}"))
     lines += _memory_lines(profile, name)
+    if selection.idle and any(each.split.wait for each in mine.lines):
+        lines.append(
+            _line("Waits", f"for what, and because of whom: gdbprof report --waits {name}")
+        )
     notes = filter(None, [*header.notes, header.why_empty])
     lines += [_line("Note", printable(note), "warning") for note in notes]
     if output is not None and output != recording:
