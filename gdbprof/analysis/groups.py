@@ -16,6 +16,7 @@ from gdbprof.analysis.display import Display, Label, label_of
 from gdbprof.analysis.mine import Mine
 from gdbprof.analysis.origins import is_nameless
 from gdbprof.model.frames import WAITING_FOR_CPU, Frame, Kind, clean_text
+from gdbprof.model.waits import Cycle
 
 _PREFIX = re.compile(r"^(\S+): ?(.*)$", re.M)  # as `pdsh` and `srun --label` put before each line
 _ON_A_DESCRIPTOR = ("file", "pipe", "socket", "descriptor", "file lock")
@@ -44,7 +45,7 @@ class Group:
 class Gathered:
     groups: dict[object, Group] = field(default_factory=dict)
     processes: set[Member] = field(default_factory=set)
-    cycles: list[tuple[str, str, bool]] = field(default_factory=list)  # host, text, is a deadlock
+    cycles: list[tuple[str, Cycle]] = field(default_factory=list)  # each with its host
     notes: dict[str, None] = field(default_factory=dict)
 
     def odd_ones_first(self) -> list[Group]:
@@ -82,7 +83,9 @@ class Gatherer:
             gathered.processes.add(member)
             self._add_thread(thread, member)
         for cycle in document.get("cycles", ()):
-            gathered.cycles.append((host, str(cycle["text"]), bool(cycle["is_deadlock"])))
+            is_deadlock, is_probable = bool(cycle["is_deadlock"]), bool(cycle.get("is_probable"))
+            told = Cycle((), str(cycle["text"]), is_deadlock, is_probable=is_probable)
+            gathered.cycles.append((host, told))
         gathered.notes |= dict.fromkeys(map(str, document.get("notes", ())))
 
     def _add_thread(self, thread: Mapping[str, Any], member: Member) -> None:

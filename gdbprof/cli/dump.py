@@ -13,7 +13,7 @@ import click
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.groups import Gatherer
 from gdbprof.analysis.selection import check_patterns, matches
-from gdbprof.cli.options.dump import DEADLOCK, check_option, dump_options, dump_source
+from gdbprof.cli.options.dump import check_option, check_status, dump_options, dump_source
 from gdbprof.cli.options.target import engine_options, reading_options, redact_option
 from gdbprof.cli.terminal import print_report
 from gdbprof.cli.views.dump_data import dump_data
@@ -40,6 +40,9 @@ from gdbprof.session.options import Options
 )
 @click.option("--async", "tasks", is_flag=True, help="Show the tree of asyncio tasks too.")
 @click.option("-s", "--subprocesses", is_flag=True, help="Show the process's children too.")
+@click.option(
+    "--every-thread", is_flag=True, help="Print each idle thread, even if others have its stack."
+)
 @click.option("-n", "--native/--no-native", default=True, help="Show native frames (the default).")
 @click.option(
     "--source/--no-source", default=True, help="Show each Python line's text (the default)."
@@ -58,6 +61,7 @@ def dump(
     with_locals: int,
     tasks: bool,
     subprocesses: bool,
+    every_thread: bool,
     source: bool,
     redact: bool,
     options: Options,
@@ -97,11 +101,11 @@ def dump(
         indent = 2 if match is None else None
         print_report(json.dumps(dump_data(taken, display, options), indent=indent))
     elif match is None or with_locals or tasks:
-        print_report("\n".join(dump_lines(taken, display, graph)))
+        print_report("\n".join(dump_lines(taken, display, graph, every_thread)))
     else:
         (gatherer := Gatherer()).add(dump_data(taken, display, options))
         print_report("\n".join(group_lines(gatherer.gathered, None)))
-    sys.exit(DEADLOCK if check and taken.is_deadlocked else 0)
+    sys.exit(check_status(taken.cycles) if check else 0)
 
 
 def _matching(pattern: str) -> tuple[Several, list[GdbprofError]]:

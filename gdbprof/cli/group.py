@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from gdbprof.analysis.groups import Gatherer, documents
-from gdbprof.cli.options.dump import DEADLOCK, check_option
+from gdbprof.cli.options.dump import check_option, check_status
 from gdbprof.cli.terminal import print_report, show
 from gdbprof.cli.views.group_text import group_lines
 from gdbprof.model.errors import GdbprofError
@@ -56,7 +56,7 @@ def group(files: tuple[Path, ...], limit: int, check: bool) -> None:
     for fault in faults:  # a host that hangs must not cost the dumps of the others
         show(printable(f"Warning: {fault}"), sys.stderr)
     print_report("\n".join(group_lines(gatherer.gathered, limit or None)))
-    sys.exit(DEADLOCK if check and any(cycle[2] for cycle in gatherer.gathered.cycles) else 0)
+    sys.exit(check_status([cycle for _, cycle in gatherer.gathered.cycles]) if check else 0)
 
 
 def _expand(files: Sequence[Path]) -> Iterator[Path]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from gdbprof.cpython.code import Code
 from gdbprof.cpython.layout import TAG_BITS
+from gdbprof.cpython.objects import coroutines
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.runs import PythonCopy
 from gdbprof.cpython.stack import StackReader
@@ -23,6 +24,7 @@ from gdbprof.model.memory import WORD, Unreadable, read_int, whole_words
 
 MAX_FRAMES = 300  # the innermost of a thread
 _MAX_DEPTH = 200  # values on one stack
+_MAX_NAMES, _NAME_LENGTH = 500, 16  # of one code object; characters
 _MAX_TABLE = 1 << 20  # bytes
 _MAX_BLOCKS, _BLOCK = 20, 12  # CO_MAXBLOCKS, and the size of a PyTryBlock
 
@@ -44,6 +46,7 @@ class FrameContents:
         self._objects, self._stacks = objects, stacks
         self._slots = cache(lambda code: slots_of(objects, code))
         self._handlers = cache(self._read_handlers)
+        self._names = cache(self._read_names)
 
     def frames(self, python: PythonCopy) -> list[LiveFrame]:
         """Innermost first."""
@@ -53,6 +56,21 @@ class FrameContents:
                 if code := python.codes.get(stacks.code_of(chain[address])):
                     found.append(LiveFrame(address, code, chain[address]))
         return found
+
+    def suspended(self, generator: int) -> list[LiveFrame]:
+        """The frames of a generator that has yielded, with those that it delegates to."""
+        objects, stacks = self._objects, self._stacks
+        phase, addresses = coroutines.frames_of(objects, generator)
+        if phase is not coroutines.Phase.SUSPENDED:
+            return []
+        chain = {address: stacks.read_frame(objects.memory, address) for address in addresses}
+        codes = stacks.current_codes([chain])
+        frames = ((at, codes.get(stacks.code_of(raw)), raw) for at, raw in chain.items())
+        return [LiveFrame(address, code, raw) for address, code, raw in frames if code]
+
+    def names(self, frame: LiveFrame) -> frozenset[str]:
+        """The attributes and globals that its code names. Long ones are cut."""
+        return self._names(frame.code.address)
 
     def variables(self, frame: LiveFrame) -> dict[str, int]:
         objects, slots, found = self._objects, self._slots(frame.code.address), {}
@@ -101,6 +119,13 @@ class FrameContents:
         if not 0 < count <= _MAX_BLOCKS:
             return 0
         return read_int(objects.memory, frame.address + first + _BLOCK * (count - 1) + 8)
+
+    def _read_names(self, code: int) -> frozenset[str]:
+        """co_names follows co_consts, which is the first member or follows the bytecode."""
+        objects = self._objects
+        before = objects.at.get("code.bytecode") or objects.at["object.size"]
+        names = objects.items(objects.word(code + before + 2 * WORD), _MAX_NAMES)
+        return frozenset(objects.text(name, _NAME_LENGTH) for name in names)
 
     def _read_handlers(self, code: int) -> list[tuple[range, int]]:
         """co_exceptiontable is a code object's third member."""

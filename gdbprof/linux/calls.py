@@ -6,7 +6,7 @@ import select
 import struct
 from collections.abc import Sequence
 
-from gdbprof.model.memory import Memory
+from gdbprof.model.memory import PAGE, Memory
 from gdbprof.model.waits import AROUND_FUTEX, Blockage
 
 READS = ("read", "readv", "pread64", "preadv", "recvfrom", "recvmsg", "recvmmsg")
@@ -14,6 +14,7 @@ WRITES = ("write", "writev", "pwrite64", "pwritev", "sendto", "sendmsg", "sendmm
 POLLS = ("poll", "ppoll", "select", "pselect6")
 SLEEPS = ("nanosleep", "clock_nanosleep")
 _MAX_POLLED = 1024
+_MAX_FD, _ALL_EVENTS = 1 << 24, 0x3FFF
 _TIMEOUT_POINTER = {"futex": 3, "ppoll": 2, "select": 4, "pselect6": 4, "epoll_pwait2": 3}
 _TIMEOUT_NUMBER = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}
 _WAITING_FOR_LOCK = (7, 38)  # F_SETLKW, F_OFD_SETLKW
@@ -24,6 +25,8 @@ def blockage_of(
 ) -> Blockage:
     """Without the thread's pointer, and what only Python can tell."""
     given = [each or 0 for each in arguments] + [0] * 6
+    resumed = _resumed(given, memory) if call == "restart_syscall" else ""
+    call, futex = (resumed, None) if resumed else (call, futex)
     has_timeout = call in (*SLEEPS, "restart_syscall")
     if call in _TIMEOUT_POINTER:
         has_timeout = bool(given[_TIMEOUT_POINTER[call]])
@@ -34,7 +37,24 @@ def blockage_of(
         memory.read_some(given[2], 2) if call == "fcntl" and given[1] in _WAITING_FOR_LOCK else b""
     )
     polled = _polled(call, given, memory) if call in POLLS else ()
-    return Blockage(0, tuple(arguments), has_timeout, around, polled, lock[0] if lock else None)
+    lock_kind = lock[0] if lock else None
+    return Blockage(0, tuple(arguments), has_timeout, around, polled, lock_kind, resumed=resumed)
+
+
+def _resumed(given: Sequence[int], memory: Memory) -> str:
+    """The call that goes on as restart_syscall after a stop, by the arguments that it has left.
+
+    Only poll, the sleeps and a timed futex do that. Empty for the futex.
+    """
+    first, count = given[0], given[1] & 0xFFFFFFFF
+    if first < PAGE:  # a clock, or a poll of nothing
+        return "clock_nanosleep"
+    if given[1] >> 32 or not count:  # the second is a pointer; a plain futex's operation is 0 too
+        return "nanosleep" if count else ""
+    table = memory.read_some(first, size := 8 * min(count, _MAX_POLLED))
+    rows = struct.iter_unpack("<iHH", table) if len(table) == size else ()
+    fits = [fd < _MAX_FD and (fd < 0 or 0 < asked <= _ALL_EVENTS) for fd, asked, _ in rows]
+    return "poll" if fits and all(fits) else ""
 
 
 def _polled(call: str, given: Sequence[int], memory: Memory) -> tuple[tuple[int, bool], ...]:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 
 from gdbprof.linux import calls, proc, sockets
+from gdbprof.linux.file_kinds import FileKind, kind_of
 from gdbprof.model.frames import clean_text
 from gdbprof.model.log import ignored
 from gdbprof.model.waits import Blockage, Holder, Wait
@@ -66,7 +67,7 @@ class Descriptors:
     def _on(self, pid: int, fd: int, verb: str) -> Wait:
         with ignored(OSError):
             if self._is_local:
-                name, file = _link(pid, fd), os.stat(f"/proc/{pid}/fd/{fd}")
+                name, file = _link(pid, fd), kind_of(f"/proc/{pid}/fd/{fd}")
                 if stat.S_ISFIFO(file.st_mode):
                     return self._pipe(fd, verb, name, file)
                 if stat.S_ISSOCK(file.st_mode):
@@ -74,7 +75,7 @@ class Descriptors:
                 return Wait("file", name, f"to {verb} fd {fd}, {name}")
         return Wait("descriptor", f"fd {fd}", f"to {verb} fd {fd}")
 
-    def _pipe(self, fd: int, verb: str, name: str, file: os.stat_result) -> Wait:
+    def _pipe(self, fd: int, verb: str, name: str, file: FileKind) -> Wait:
         unfit = os.O_WRONLY if verb == "write" else os.O_RDONLY
         others = [pid for pid, each in self._opened(file) if _mode(pid, each) not in (unfit, None)]
         what = "a full pipe" if verb == "write" else "a pipe"
@@ -82,7 +83,7 @@ class Descriptors:
         link = " to" if verb == "write" else " from"
         return Wait("pipe", name, f"to {verb} fd {fd}, {what}", link, _processes(others))
 
-    def _socket(self, pid: int, fd: int, verb: str, file: os.stat_result) -> Wait:
+    def _socket(self, pid: int, fd: int, verb: str, file: FileKind) -> Wait:
         found = self._sockets(pid).get(file.st_ino)
         if found is None:
             return Wait("socket", "", f"to {verb} fd {fd}, a socket")
@@ -97,7 +98,7 @@ class Descriptors:
         with ignored(OSError):
             if self._is_local:
                 name, holders = _link(pid, fd), []
-                for other, each in self._opened(os.stat(f"/proc/{pid}/fd/{fd}")):
+                for other, each in self._opened(kind_of(f"/proc/{pid}/fd/{fd}")):
                     holders += [
                         other
                         for family, mode in _LOCK.findall(_info(other, each))
@@ -120,7 +121,7 @@ class Descriptors:
         text = "for the end of a child" + f" ({name})" * bool(name and not children)
         return Wait("child", name, text, ",", _processes(children))
 
-    def _opened(self, file: os.stat_result) -> Iterator[tuple[int, int]]:
+    def _opened(self, file: FileKind) -> Iterator[tuple[int, int]]:
         """The pid and the number of each descriptor of it. A file may go by several paths."""
         if stat.S_ISFIFO(file.st_mode) and f"pipe:[{file.st_ino}]" in self._by_link:
             yield from self._by_link[f"pipe:[{file.st_ino}]"]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 AROUND_FUTEX = 16  # bytes before a futex that are kept, and twice as many from it on
+_FUTEX_PRIVATE = 128
 
 
 class Awaited(NamedTuple):
@@ -16,6 +17,7 @@ class Awaited(NamedTuple):
     address: int
     owner: int = 0  # the thread pointer of an RLock's holder, or of a thread that is joined
     method: str = ""
+    workers: tuple[int, ...] = ()  # the thread pointers of the pool in whose queue a future lies
 
 
 class Blockage(NamedTuple):
@@ -29,6 +31,15 @@ class Blockage(NamedTuple):
     lock_kind: int | None = None  # the `l_type` that it gave to fcntl
     awaited: Awaited | None = None
     claims: tuple[int, ...] = ()  # locks that are in its `with` blocks, and futures that it runs
+    resumed: str = ""  # the call that restart_syscall goes on with, unless that is a futex
+    methods_named: tuple[str, ...] = ()  # which of `acquire`, `release` and `cancel` its code names
+    scheduled: tuple[int, ...] = ()  # futures that its event loop has yet to begin
+    is_attached: bool = False  # in a free-threaded build: a stop-the-world must wait for it
+
+    @property
+    def is_private_futex(self) -> bool:
+        """No other process can wake it."""
+        return bool(self.around_futex and (self.arguments[1] or 0) & _FUTEX_PRIVATE)
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -60,3 +71,10 @@ class Cycle:
     text: str
     is_deadlock: bool
     remarks: tuple[str, ...] = ()  # what is inferred, and why it is no deadlock
+    is_probable: bool = False  # no thread of it has run, but something could still end it
+
+    @property
+    def title(self) -> str:
+        if self.is_deadlock:
+            return "Deadlock"
+        return "Probable deadlock" if self.is_probable else "A cycle of waits"

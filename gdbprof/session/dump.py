@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gdbprof.analysis.deadlocks import WaitGraph
 from gdbprof.engines.choice import Several, Source
 from gdbprof.engines.engine import Remote
 from gdbprof.linux import access
@@ -23,7 +22,11 @@ from gdbprof.model.waits import Blockage, Holder
 from gdbprof.session.options import Options
 from gdbprof.session.pipeline import Pipeline, Unwound
 from gdbprof.session.thread_dumps import crashed, source_lines, thread_dump
-from gdbprof.session.waits import Seen, wait_graph
+from gdbprof.waits.cycles import described
+from gdbprof.waits.graph import WaitGraph
+from gdbprof.waits.interpreter_locks import POLLING
+from gdbprof.waits.process import Seen
+from gdbprof.waits.threads import wait_graph
 
 SECOND_LOOK = 0.5  # seconds in which no thread of a deadlock may run
 
@@ -48,9 +51,9 @@ def examine(source: Source, options: Options) -> Examined:
     dump, stacks, graph = _look(source, options)
     cycles, moved = graph.cycles(), set[Holder]()
     if cycles and isinstance(source, int | Several | Remote):
-        behind = set[Holder]().union(*map(graph.behind, cycles))
-        # A waiter for the GIL wakes to ask again, but cannot go on while the holder stays blocked.
-        still = [t for t in behind & graph.stuck if graph.wait(t).kind != "GIL"]
+        involved = set[Holder]().union(*map(graph.involved, cycles))
+        blocked = involved & (graph.stuck | graph.blocked_for_good())
+        still = [thread for thread in blocked if graph.wait(thread).kind not in POLLING]
         before = _run_counts(() if isinstance(source, Remote) else still)
         time.sleep(SECOND_LOOK)
         moved = {thread for thread, _ in before.items() - _run_counts(before).items()}
@@ -58,13 +61,17 @@ def examine(source: Source, options: Options) -> Examined:
         with ignored(GdbprofError):  # it has ended, so it was not stuck
             later = _look(source, dataclasses.replace(options, locals=False, source=False))
         changed = {
-            t for t in behind if not later or later.graph.waiters.get(t) != graph.waiters.get(t)
+            t for t in blocked.union(*cycles) if not later or _differs(graph, later.graph, t)
         }
         cycles = [cycle for cycle in cycles if changed.isdisjoint(cycle)]
-        moved |= changed & graph.stuck
-    described = [graph.described(each, sorted(moved & graph.behind(each))) for each in cycles]
-    described.sort(key=lambda cycle: not cycle.is_deadlock)
-    return Examined(dataclasses.replace(dump, cycles=tuple(described)), stacks, graph)
+        moved |= changed
+    judged = [described(graph, cycle, moved) for cycle in cycles]
+    judged.sort(key=lambda cycle: (not cycle.is_deadlock, not cycle.is_probable))
+    return Examined(dataclasses.replace(dump, cycles=tuple(judged)), stacks, graph)
+
+
+def _differs(first: WaitGraph, second: WaitGraph, thread: Holder) -> bool:
+    return thread not in second.waiters or second.waiters[thread].wait != first.wait(thread)
 
 
 def _run_counts(threads: Iterable[Holder]) -> dict[Holder, bytes]:

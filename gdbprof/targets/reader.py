@@ -243,7 +243,7 @@ class TargetReader:
         if context.futex and copy.gil is not Gil.WAITING:
             awaited = locks.awaited(python.first, interpreter, context.futex, self._sp(context))
             found = found._replace(awaited=awaited)
-        return found._replace(claims=locks.claims(python.first))
+        return locks.with_holdings(found, python.first, python.states[0].address)
 
     def _turns(self, copy: ThreadCopy) -> Turns:
         runtime, python, target = copy.runtime, copy.python, self.target

@@ -15,6 +15,7 @@ from gdbprof.linux import proc
 from gdbprof.session import dump as dumps
 from gdbprof.session.options import Options
 from tests.live import machine
+from tests.live.hangs import settled, waits_in
 from tests.live.watching import GDBPROF, profile_facts, wait_for_stacks, wait_until
 
 CYCLE = (
@@ -27,18 +28,9 @@ def hanging(tmp_path_factory):
     return machine.compile_library("hanging.c", tmp_path_factory.mktemp("c") / "libhanging.so")
 
 
-def settled(target, condition, **options):
-    """Threads take a moment to get from `ready` into their waits."""
-    return wait_until(lambda: condition(dump := library.dump(target.pid, **options)) and dump)
-
-
-def waits_in(dump):
-    return {each.thread.name: each.wait for each in dump.threads}
-
-
 @pytest.mark.parametrize("python", ["2.7", "3.6", "3.10", "3.11", "3.12", "3.13", "3.14t", "3.15"])
 def test_a_deadlock_of_pythons_locks_is_told_by_their_names(start, python):
-    dump = settled(start("hanging.py", "locks", python=python), lambda d: d.cycles, native=False)
+    dump = settled(start("hanging.py", "locks", python=python), native=False)
     (cycle,) = dump.cycles
     assert (cycle.text, cycle.is_deadlock) == (CYCLE, True)
     assert "That transfer holds `accounts` is inferred from its `with` block." in cycle.remarks
@@ -48,7 +40,7 @@ def test_a_deadlock_of_pythons_locks_is_told_by_their_names(start, python):
 
 def test_it_leads_the_dump_of_a_process_and_of_its_core(start, gdbprof):
     target = start("hanging.py", "locks")
-    settled(target, lambda dump: dump.cycles, native=False)
+    settled(target, native=False)
     live = gdbprof("dump", "--check", "-p", target.pid)
     subprocess.run(
         ["gcore", "-o", Path(os.readlink(f"/proc/{target.pid}/cwd"), "core"), str(target.pid)],
@@ -66,7 +58,7 @@ def test_it_leads_the_dump_of_a_process_and_of_its_core(start, gdbprof):
 
 def test_a_cycle_with_a_timeout_is_no_deadlock(start, gdbprof):
     target = start("hanging.py", "timed")
-    settled(target, lambda dump: dump.cycles, native=False)
+    settled(target, native=False)
     done = gdbprof("dump", "--check", "--no-native", "-p", target.pid)
     assert done.returncode == 0 and "deadlock" not in done.stdout.lower().partition("process ")[0]
     assert "The wait of report has a timeout" in done.stdout
@@ -84,10 +76,7 @@ def test_each_kind_of_object_goes_by_the_programs_name(start, python):
         "shard": "for Lock `shards['a']`",
     }
 
-    def are_in_place(dump):
-        return all(getattr(waits_in(dump)[name], "kind", "GIL") != "GIL" for name in expected)
-
-    dump = settled(target, are_in_place, native=False)
+    dump = settled(target, native=False)
     waits = waits_in(dump)
     assert {name: waits[name].text for name in expected} == expected
     (worker,) = (each.thread.tid for each in dump.threads if each.thread.name == "pool_0")
@@ -100,7 +89,6 @@ def test_an_import_that_another_thread_has_begun(start, python):
     target = start("hanging.py", "imports", python=python)
     dump = settled(
         target,
-        lambda d: getattr(waits_in(d).get("second"), "kind", "") == "import lock",
         native=False,
     )
     wait = waits_in(dump)["second"]
@@ -115,14 +103,16 @@ def test_an_import_that_another_thread_has_begun(start, python):
     ],
 )
 def test_native_locks_have_their_symbols_and_owners(start, hanging, scene, text):
-    dump = settled(start("hanging.py", scene, hanging), lambda dump: dump.is_deadlocked)
+    dump = settled(start("hanging.py", scene, hanging))
+    assert dump.is_deadlocked
     assert [cycle.text for cycle in dump.cycles] == [f"MainThread waits for {text} MainThread"]
 
 
 @pytest.mark.parametrize("subprocesses", [False, True])
 def test_pipes_sockets_file_locks_and_children(start, tmp_path, subprocesses):
     target = start("hanging.py", "descriptors")
-    dump = settled(target, lambda d: d.is_deadlocked, native=False, subprocesses=subprocesses)
+    dump = settled(target, native=False, subprocesses=subprocesses)
+    assert dump.is_deadlocked
     (child,) = proc.descendants(target.pid)
     pipes, lock = (cycle.text for cycle in dump.cycles)
     assert re.search(
@@ -136,8 +126,11 @@ def test_pipes_sockets_file_locks_and_children(start, tmp_path, subprocesses):
 
 def test_a_lock_that_was_held_at_a_fork(start):
     target = start("hanging.py", "forked")
-    (cycle,) = settled(target, lambda d: d.is_deadlocked, native=False, subprocesses=True).cycles
-    assert "Lock `registry`, which was held at the fork by a thread that is gone" in cycle.text
+    (cycle,) = settled(target, native=False, subprocesses=True).cycles
+    assert (
+        cycle.is_deadlock and "`registry`, which no other thread is there to release" in cycle.text
+    )
+    assert "fork" not in cycle.text and "may have held the lock at the fork" in cycle.remarks[0]
 
 
 def test_a_healthy_contended_program_is_never_deadlocked(start):
@@ -155,10 +148,10 @@ def test_an_idle_pool_has_no_cycle(start):
     target = start("hanging.py", "idle_pool")
     dump = settled(
         target,
-        lambda d: any(t.wait and t.wait.kind == "pipe" for t in d.threads),
         native=False,
         subprocesses=True,
     )
+    assert any(each.wait and each.wait.kind == "pipe" for each in dump.threads)
     assert dump.cycles == ()
 
 

@@ -1,8 +1,9 @@
-"""hanging.py SCENE [LIBRARY]: threads that wait. It prints `ready` once all are in their places."""
+"""hanging.py SCENE [LIBRARY]: threads that wait. Only those on their way use `time.sleep`."""
 
 import ctypes
 import fcntl
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -69,7 +70,7 @@ def objects():
     room, shards = queue.Queue(1), {"a": threading.Lock()}
     room.put(0)
     shards["a"].acquire()
-    answer = concurrent.futures.ThreadPoolExecutor(1, "pool").submit(time.sleep, 9999)
+    answer = concurrent.futures.ThreadPoolExecutor(1, "pool").submit(signal.pause)
 
     def waits():
         with changed:
@@ -82,12 +83,12 @@ def objects():
     start(lambda: answer.result(), "future")
     start(lambda: shards["a"].acquire(), "shard")
     ready()
-    time.sleep(9999)
+    signal.pause()
 
 
 def imports():
     with open("slow.py", "w") as module:
-        module.write("import __main__, time\n__main__.start(__main__.second)\ntime.sleep(9999)\n")
+        module.write("import __main__, signal\n__main__.start(__main__.second)\nsignal.pause()\n")
     sys.path.insert(0, os.getcwd())
     ready()
     __import__("slow")
@@ -130,14 +131,14 @@ def descriptors():
 
 
 def forked():
-    start(lambda: (registry.acquire(), time.sleep(9999)), "holder")
+    start(lambda: (registry.acquire(), signal.pause()), "holder")
     while not registry.locked():
         time.sleep(0.01)
     if os.fork() == 0:
         with registry:
             pass
     ready()
-    time.sleep(9999)
+    signal.pause()
 
 
 def contended():
@@ -154,7 +155,7 @@ def contended():
     for order in [pair, pair[::-1]] * 3:
         start(lambda order=order: work(order), "worker")
     ready()
-    time.sleep(9999)
+    signal.pause()
 
 
 def idle_pool():

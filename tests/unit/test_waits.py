@@ -2,19 +2,24 @@
 
 import dis
 import json
+import select
+import struct
 import sys
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gdbprof.analysis.deadlocks import Waiter, WaitGraph
 from gdbprof.cli.main import gdbprof
 from gdbprof.cpython.frame_contents import handlers_in
+from gdbprof.linux.calls import blockage_of
 from gdbprof.linux.ranks import job_rank
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.waits import Holder, Wait
+from gdbprof.waits.cycles import described
+from gdbprof.waits.graph import Waiter, WaitGraph
 
 
 def lock(holder, **more):
@@ -37,7 +42,7 @@ def test_deadlocks_are_the_untimed_cycles_and_nothing_else(edges):
                 return True
         return False
 
-    found = [graph.described(cycle) for cycle in graph.cycles()]
+    found = [described(graph, cycle) for cycle in graph.cycles()]
     stuck = [thread.tid for cycle in found if cycle.is_deadlock for thread in cycle.threads]
     assert sorted(stuck) == list(filter(comes_back, waits))
 
@@ -47,10 +52,64 @@ def test_a_thread_that_has_run_or_could_help_rules_a_deadlock_out():
     writes = Wait("pipe", "", "to write fd 2, a full pipe", " to", (Holder(1),))
     waiters = {Holder(1, 1): Waiter("a", reads), Holder(2, 2): Waiter("b", writes)}
     (cycle,) = (graph := WaitGraph(waiters, {})).cycles()
-    assert graph.described(cycle).is_deadlock
-    assert not graph.described(cycle, [Holder(2, 2)]).is_deadlock
+    assert described(graph, cycle).is_deadlock
+    assert not described(graph, cycle, [Holder(2, 2)]).is_deadlock
     graph = WaitGraph({**waiters, Holder(1, 3): Waiter("runs", None)}, {})
-    assert not graph.described(cycle).is_deadlock
+    assert not described(graph, cycle).is_deadlock
+
+
+@given(
+    st.lists(
+        st.tuples(st.none() | st.integers(1, 5), st.booleans(), st.booleans()),
+        min_size=5,
+        max_size=5,
+    )
+)
+def test_no_deadlock_is_ended_by_letting_every_thread_do_all_that_it_could(threads):
+    """Each thread has a holder or runs, may be woken from outside, or may be woken by anyone."""
+    everyone = frozenset(Holder(1, n) for n in range(1, 6))
+    waiters = {
+        Holder(1, n): Waiter(
+            f"t{n}",
+            holder and lock(holder),
+            "A signal." * has_doubt,
+            everyone if is_open else frozenset(),
+        )
+        for n, (holder, has_doubt, is_open) in enumerate(threads, 1)
+    }
+    awake = set()
+    for _ in threads:
+        awake |= {
+            n
+            for n, (holder, has_doubt, is_open) in enumerate(threads, 1)
+            if not holder or has_doubt or holder in awake or (is_open and awake)
+        }
+    graph = WaitGraph(waiters, {})
+    for cycle in (described(graph, each) for each in graph.cycles()):
+        can_end = any(thread.tid in awake for thread in cycle.threads)
+        assert (cycle.is_deadlock, cycle.is_probable, bool(cycle.remarks)) == (
+            not can_end,
+            can_end,
+            can_end,
+        )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "resumed", "has_timeout"),
+    [
+        ((0x5000, 2, 0xFFFFFFFF, 7), "poll", False),
+        ((0x5000, 1, 250, 0), "poll", True),
+        ((0x5010, 137, 0, 0x7FFC00000000), "", True),  # a futex
+        ((1, 0, 0x7FFC00000010, 0), "clock_nanosleep", True),
+        ((0x7FFC00000010, 0x7FFC00000020), "nanosleep", True),
+    ],
+)
+def test_the_call_behind_restart_syscall(arguments, resumed, has_timeout):
+    table = struct.pack("<ihhihh", 3, select.POLLIN, 0, 4, select.POLLOUT, 0).ljust(4096, b"\0")
+    memory = SimpleNamespace(read_some=lambda at, size: table[max(0, at - 0x5000) :][:size])
+    found = blockage_of("restart_syscall", arguments, arguments[0], memory)
+    assert (found.resumed, found.has_timeout) == (resumed, has_timeout)
+    assert found.polled == ((3, False), (4, True))[: arguments[1] * (resumed == "poll")]
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="it has no exception tables")

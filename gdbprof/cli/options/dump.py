@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ from gdbprof.cli.options.target import pid_option, remote_options
 from gdbprof.engines.choice import Source
 from gdbprof.engines.core import CoreFile
 from gdbprof.engines.engine import Remote
+from gdbprof.model.waits import Cycle
 
-DEADLOCK = 3  # an exit status
+DEADLOCK, PROBABLE_DEADLOCK = 3, 4  # exit statuses
 _OPTIONS = (
     pid_option,
     click.option("-c", "--core", type=Path, metavar="FILE", help="A core file."),
@@ -25,7 +26,15 @@ _OPTIONS = (
 )
 
 
-check_option = click.option("--check", is_flag=True, help="Exit with 3 if there is a deadlock.")
+check_option = click.option(
+    "--check", is_flag=True, help="Exit with 3 for a deadlock, and with 4 for a probable one."
+)
+
+
+def check_status(cycles: Sequence[Cycle]) -> int:
+    if any(cycle.is_deadlock for cycle in cycles):
+        return DEADLOCK
+    return PROBABLE_DEADLOCK if any(cycle.is_probable for cycle in cycles) else 0
 
 
 def dump_options(command: Callable[..., Any]) -> Callable[..., Any]:

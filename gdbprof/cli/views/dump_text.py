@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gdbprof.analysis.deadlocks import WaitGraph
 from gdbprof.analysis.display import Display, frame_label, is_shown, stand_in
 from gdbprof.cli.terminal import styled
+from gdbprof.cli.views.dump_idle import IdleThreads
 from gdbprof.cli.views.task_tree import task_lines
 from gdbprof.model.dumps import Dump, ThreadDump
 from gdbprof.model.frames import Frame, Quality
@@ -15,6 +15,7 @@ from gdbprof.model.snapshots import Variable
 from gdbprof.model.waits import Holder
 from gdbprof.output.crashes import headline
 from gdbprof.output.text import printable
+from gdbprof.waits.graph import WaitGraph
 
 _LONGEST_LINE = 160
 _LEADING_WAITS = 8
@@ -23,7 +24,11 @@ _GIL_WORDS = {Gil.HELD: "holds the GIL", Gil.WAITING: "waits for the GIL", Gil.A
 _ROUTINE = ("time", "poll", "futex", "GIL", "SimpleQueue")
 
 
-def dump_lines(dump: Dump, display: Display, graph: WaitGraph | None = None) -> Iterator[str]:
+def dump_lines(
+    dump: Dump, display: Display, graph: WaitGraph | None = None, every_thread: bool = False
+) -> Iterator[str]:
+    """Idle threads with equal stacks are printed once, unless `every_thread` is set."""
+    idle = IdleThreads(() if every_thread else dump.threads, display, dump.crash)
     if lead := list(findings(dump, graph)):
         yield from [*lead, ""]
     crashed, process = dump.crash.tid if dump.crash else None, None
@@ -35,8 +40,13 @@ def dump_lines(dump: Dump, display: Display, graph: WaitGraph | None = None) -> 
             rank = "" if each.rank is None else f" (rank {each.rank})"
             yield styled(printable(f"Process {process.pid}{rank}: {process.command}"), "heading")
             yield f"Python {process.python}" if process.python else "No Python interpreter"
+        if idle.is_told_with_another(each):
+            continue
         yield ""
-        yield from _thread_lines(each, dump, display, graph)
+        yield from _heading_lines(each, dump, graph)
+        yield from (styled(printable(f"  {line}"), "dim") for line in idle.remarks(each))
+        if not idle.has_earlier_stack(each):
+            yield from _stack_lines(each, dump, display)
     if dump.notes:
         yield ""
         yield from (styled(printable(note), "warning") for note in dump.notes)
@@ -49,8 +59,7 @@ def findings(dump: Dump, graph: WaitGraph | None) -> Iterator[str]:
         if dump.crash.instruction:
             yield printable(f"  The instruction: {dump.crash.instruction}")
     for cycle in dump.cycles:
-        title = "Deadlock:" if cycle.is_deadlock else "A cycle of waits:"
-        yield f"{styled(title, 'warning')} {printable(cycle.text)}."
+        yield f"{styled(cycle.title + ':', 'warning')} {printable(cycle.text)}."
         yield from (styled(printable(f"  {remark}"), "dim") for remark in cycle.remarks)
     if graph is None or dump.crash:
         return
@@ -74,15 +83,17 @@ def _who(each: ThreadDump) -> Holder:
     return Holder(each.thread.process.pid, each.thread.tid)
 
 
-def _thread_lines(
-    each: ThreadDump, dump: Dump, display: Display, graph: WaitGraph | None
-) -> Iterator[str]:
+def _heading_lines(each: ThreadDump, dump: Dump, graph: WaitGraph | None) -> Iterator[str]:
     name = f' "{printable(each.thread.name)}"' if each.thread.name else ""
     crash = dump.crash if dump.crash and dump.crash.tid == each.thread.tid else None
     state = f"got {crash.signal_name}" if crash else doing(each.status)
     yield styled(f"Thread {each.thread.tid}{name}", "heading") + f": {state}"
     if graph and each.wait and each.wait.kind != "time":
         yield printable(f"  It waits {graph.sentence(_who(each))}.")
+
+
+def _stack_lines(each: ThreadDump, dump: Dump, display: Display) -> Iterator[str]:
+    crash = dump.crash and dump.crash.tid == each.thread.tid
     if each.quality is not Quality.EXACT and each.reason:
         doubt = f"{each.quality.value} ({each.reason.value}); `gdbprof explain` says why"
         yield styled(f"  This stack is {doubt}.", "warning")

@@ -15,9 +15,9 @@ _IN_SUMMARY, _FEW, _MOST_CYCLES = 6, 3, 10
 def group_lines(gathered: Gathered, limit: int | None) -> Iterator[str]:
     groups, hosts = gathered.odd_ones_first(), {each.host for each in gathered.processes}
     has_hosts = len(hosts) > 1
-    for host, text, is_deadlock in gathered.cycles[:_MOST_CYCLES]:
-        title = ("Deadlock" if is_deadlock else "A cycle of waits") + f" on {host}" * has_hosts
-        yield f"{styled(printable(title) + ':', 'warning')} {printable(text)}."
+    for host, cycle in gathered.cycles[:_MOST_CYCLES]:
+        title = cycle.title + f" on {host}" * has_hosts
+        yield f"{styled(printable(title) + ':', 'warning')} {printable(cycle.text)}."
     mains = [group for group in groups if group.is_main]
     chosen = mains[-1:] + mains[:-1][: _IN_SUMMARY - 1]
     clauses = [_clause(group, has_hosts) for group in chosen]

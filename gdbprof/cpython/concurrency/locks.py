@@ -6,17 +6,20 @@ A lock counts as the awaited one only if it leads to the very futex on which the
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
+from gdbprof.cpython.concurrency import runners
 from gdbprof.cpython.frame_contents import FrameContents, LiveFrame
 from gdbprof.cpython.objects import dicts
+from gdbprof.cpython.objects.deques import newest_in_deque
 from gdbprof.cpython.objects.names import Names
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.runs import PythonCopy
 from gdbprof.cpython.stack import StackReader
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import WORD, Unreadable, whole_words
-from gdbprof.model.waits import Awaited
+from gdbprof.model.waits import Awaited, Blockage
 
 _LOCKS = {
     "_thread.lock": "Lock",
@@ -24,6 +27,9 @@ _LOCKS = {
     "_thread.RLock": "RLock",
     "_queue.SimpleQueue": "SimpleQueue",
     "_multiprocessing.SemLock": "multiprocessing lock",
+    "_io.BufferedWriter": "buffered file",
+    "_io.BufferedReader": "buffered file",
+    "_io.BufferedRandom": "buffered file",
 }
 # The classes of the standard library that wait by means of a lock, and their methods that do.
 _WAITING = {
@@ -42,6 +48,10 @@ _MACHINERY = re.compile(
 )
 _STALE_VALUES = 24  # of the innermost frame's stack, among which the lock is sought
 _C_STACK = 2048  # bytes, likewise
+_MAX_NESTING, _MAX_ENTERED = 6, 64  # context managers within one another, and in one ExitStack
+_MAX_MEMBERS = 32  # words of a buffered file
+_OUT_OF_TURN = ("acquire", "release", "cancel")  # with these, any thread can end another's wait
+_STATUS_AT, _ACTIVE = 4 * WORD, 1 << 4  # `_status.active` in a free-threaded build's thread state
 
 
 class Locks:
@@ -64,6 +74,13 @@ class Locks:
                 if not _is_machinery(frame)
             ]
             found = self._signal(machinery, lock, interpreter) or self._lock(lock)
+            if found and found.kind == "buffered file":
+                return self._buffered(found, futex)
+            if found and found.kind == "Future":
+                found = found._replace(
+                    workers=runners.workers_for(self._objects, interpreter, found.address),
+                    owner=runners.loop_thread_for(self._objects, found.address),
+                )
             if found is None or found.name:
                 return found
             name = self._names.of(found.address, interpreter, scopes)
@@ -78,7 +95,7 @@ class Locks:
         objects, found, let_go = self._objects, list[int](), set()
         for frame in self._contents.frames(python):
             with ignored(Unreadable):
-                found += map(self._inner_lock, self._contents.managers(frame))
+                found += map(self._inner_lock, self._entered(self._contents.managers(frame)))
                 if frame.function.name in ("wait", "run") and _is_machinery(frame):
                     own = self._contents.variables(frame).get("self", 0)
                     if objects.is_a(own, "Condition"):
@@ -87,11 +104,64 @@ class Locks:
                         found.append(dicts.attribute(objects, own, "future"))
         return tuple(each for each in found if each and each not in let_go)
 
+    def with_holdings(self, blockage: Blockage, python: PythonCopy, state: int) -> Blockage:
+        """Adds what a thread holds, and how else it might end or prolong another thread's wait."""
+        objects, contents = self._objects, self._contents
+        named, scheduled, is_attached = set[str](), list[int](), False
+        for frame in contents.frames(python):
+            with ignored(Unreadable):
+                if not _is_machinery(frame):
+                    named.update(contents.names(frame).intersection(_OUT_OF_TURN))
+                if frame.function.name == "_run_once" and blockage.around_futex:
+                    loop = contents.variables(frame).get("self", 0)
+                    scheduled += runners.scheduled_in(objects, loop)
+        with ignored(Unreadable):
+            if objects.types.layout.free_threaded:
+                is_attached = bool(objects.word(state + _STATUS_AT) & _ACTIVE)
+        return blockage._replace(
+            claims=self.claims(python),
+            methods_named=tuple(sorted(named)),
+            scheduled=tuple(scheduled),
+            is_attached=is_attached,
+        )
+
+    def _entered(self, managers: Iterable[int], depth: int = 0) -> Iterator[int]:
+        """Each manager, and those that a `@contextmanager` or an ExitStack among them is in."""
+        for manager in managers:
+            yield manager
+            with ignored(Unreadable):
+                if depth < _MAX_NESTING:
+                    yield from self._entered(self._inside(manager), depth + 1)
+
+    def _inside(self, manager: int) -> Iterator[int]:
+        objects, contents = self._objects, self._contents
+        kind = objects.type_of(manager)
+        if kind.base("_GeneratorContextManagerBase") or kind.base("_GeneratorContextManager"):
+            for frame in contents.suspended(dicts.attribute(objects, manager, "gen")):
+                yield from contents.managers(frame)
+        elif kind.base("_BaseExitStack"):
+            callbacks = dicts.attribute(objects, manager, "_exit_callbacks")
+            for pair in newest_in_deque(objects, callbacks, _MAX_ENTERED):
+                yield from filter(None, map(contents.bound_to, objects.items(pair, 2)))
+
+    def _buffered(self, found: Awaited, futex: int) -> Awaited:
+        """A buffered file has its lock's owner after the lock. It goes by the name of its file."""
+        objects, keys = self._objects, self._keys(futex)
+        members = self._members(found.address)
+        owner = next((b for a, b in pairwise(members) if a in keys), 0)
+        with ignored(Unreadable):
+            name = dicts.attribute(objects, dicts.attribute(objects, found.address, "raw"), "name")
+            text = (
+                f"fd {objects.integer(name)}" if objects.is_a(name, "int") else objects.text(name)
+            )
+            return found._replace(name=text, owner=owner)
+        return found._replace(owner=owner)
+
     def _inner_lock(self, manager: int) -> int:
         objects = self._objects
         if objects.is_a(manager, "Condition"):
             manager = dicts.attribute(objects, manager, "_lock")
-        return manager if self._kind(manager) == "Lock" else 0
+        return manager if self._kind(manager) in ("Lock", "RLock") else 0
 
     def _kind(self, address: int) -> str:
         with ignored(Unreadable):
@@ -100,16 +170,23 @@ class Locks:
         return ""
 
     def _lock_at(self, futex: int, frames: Sequence[LiveFrame], sp: int) -> int:
-        """A semaphore is itself the futex. A PyMutex's waiter keeps the address just before it."""
-        objects = self._objects
-        keys = {futex, *whole_words(objects.memory.read_some(futex - WORD, WORD))} - {0}
+        objects, keys = self._objects, self._keys(futex)
         for address in dict.fromkeys(self._nearby(frames, sp)):
             if address > 4096 and not address % WORD and self._kind(address):
-                size = objects.type_of(address).size
-                members = objects.words(address + objects.at["object.body"], 1)
+                size, members = objects.type_of(address).size, self._members(address)
                 if any(key in members or 0 < key - address < size for key in keys):
                     return address
         return 0
+
+    def _keys(self, futex: int) -> set[int]:
+        """A semaphore is itself the futex. A PyMutex's waiter keeps the address just before it."""
+        return {futex, *whole_words(self._objects.memory.read_some(futex - WORD, WORD))} - {0}
+
+    def _members(self, lock: int) -> Sequence[int]:
+        """The words of an object among which the pointer to its lock is."""
+        objects, start = self._objects, self._objects.at["object.body"]
+        count = min((objects.type_of(lock).size - start) // WORD, _MAX_MEMBERS)
+        return objects.words(lock + start, count if self._kind(lock) == "buffered file" else 1)
 
     def _nearby(self, frames: Sequence[LiveFrame], sp: int) -> Iterator[int]:
         contents = self._contents
@@ -169,8 +246,7 @@ class Locks:
         return 0
 
     def _number(self, address: int, name: str) -> int:
-        value = dicts.attribute(self._objects, address, name)
-        return self._objects.integer(value) if self._objects.is_a(value, "int") else 0
+        return runners.number(self._objects, address, name)
 
 
 def _is_machinery(frame: LiveFrame) -> bool:

@@ -1,4 +1,4 @@
-"""Find cycles in the graph of waits, and put them into words.
+"""The graph of who waits for whom, its cycles, and the threads that are stuck.
 
 A wait on a process ends if any of its threads moves. So a thread is stuck only if its wait has no
 timeout, and every thread that could end it is stuck too.
@@ -7,18 +7,24 @@ timeout, and every thread that could end it is stuck too.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gdbprof.model.waits import Cycle, Holder, Wait
+from gdbprof.model.waits import Holder, Wait
 
 MAX_CYCLES = 50
 _NAMED_HOLDERS = 3
 
 
 class Waiter(NamedTuple):
+    """A thread, its wait, and what besides the wait's holders could end that."""
+
     name: str
     wait: Wait | None
+    doubt: str = ""  # a sentence on what could end it from outside the program
+    outsiders: frozenset[Holder] = frozenset()  # threads that could, though they hold nothing
+    outsiders_may: str = ""  # how they could
+    inference: str = ""  # how the holder was inferred, with `{holder}` and `{lock}` to fill in
 
 
 class WaitGraph:
@@ -30,6 +36,7 @@ class WaitGraph:
         for thread, waiter in waiters.items():
             self._threads[thread.pid].append(thread)
             self._namesakes[thread.pid, waiter.name] += 1
+        self.has_processes = len(self._threads) > 1
         self.stuck = self._find_stuck()
 
     def wait(self, thread: Holder) -> Wait:
@@ -65,29 +72,27 @@ class WaitGraph:
             pending += new & self.stuck
         return found
 
-    def described(self, cycle: Sequence[Holder], has_moved: Sequence[Holder] = ()) -> Cycle:
-        """`has_moved` are those behind it that a second look has seen to run."""
-        pid = cycle[0].pid if len({thread.pid for thread in cycle}) == 1 else 0
-        names = [self.name(thread, pid) for thread in cycle]
-        waits, text, remarks = list(map(self.wait, cycle)), names[0], []
-        if len(self._threads) > 1 and pid:
-            text = self.name(cycle[0], 0)
-        for index, (wait, name) in enumerate(zip(waits, [*names[1:], names[0]], strict=True)):
-            if not all(holder.tid for holder in wait.holders) and pid:
-                name = "its own process"
-            what = _short(wait, waits)
-            text += f"{', which' * bool(index)} waits {what}"
-            text += "" if wait.is_abandoned else f"{wait.link} {name}"
-            if wait.is_inferred and not wait.is_abandoned:
-                lock = what.removeprefix("for ")
-                remarks.append(f"That {name} holds {lock} is inferred from its `with` block.")
-            if wait.has_timeout:
-                remarks.append(f"The wait of {names[index]} has a timeout, so it will end.")
-        is_stuck = self.stuck.issuperset(cycle)
-        if not (is_stuck or any(wait.has_timeout for wait in waits)):
-            remarks.append("Another thread of these processes may yet end it.")
-        remarks += [f"{self.name(thread, pid)} has run since." for thread in has_moved[:1]]
-        return Cycle(tuple(cycle), text, is_stuck and not has_moved, tuple(remarks))
+    def involved(self, cycle: Sequence[Holder]) -> set[Holder]:
+        """Those behind it, and all whose staying blocked a verdict of deadlock would rest on."""
+        found, pending = set(cycle), list(cycle)
+        while pending:
+            if (thread := pending.pop()) in self.waiters:
+                new = self._could_end(thread) - found
+                found |= new
+                pending += new
+        return found
+
+    def blocked_for_good(self, moved: Collection[Holder] = ()) -> set[Holder]:
+        """The threads that nothing can wake. `moved` are those that have been seen to run."""
+        sure = {
+            thread
+            for thread, each in self.waiters.items()
+            if each.wait and not (each.doubt or each.wait.has_timeout or thread in moved)
+            if thread in self.stuck or (each.outsiders and not each.wait.holders)
+        }
+        while free := {thread for thread in sure if not self._could_end(thread) <= sure}:
+            sure -= free
+        return sure
 
     def name(self, who: Holder, within: int) -> str:
         """As it is called by one who speaks of the process `within`."""
@@ -116,6 +121,9 @@ class WaitGraph:
         wait = self.waiters[thread].wait if thread in self.waiters else None
         for holder in wait.holders if wait else ():
             yield from [holder] if holder.tid else self._threads.get(holder.pid, [holder])
+
+    def _could_end(self, thread: Holder) -> frozenset[Holder]:
+        return self.waiters[thread].outsiders.union(self._wakers(thread))
 
     def _next(self, thread: Holder) -> list[Holder]:
         """A process that has both ends of a pipe or a socket waits for nobody in particular."""
@@ -158,11 +166,3 @@ def _may_last(thread: Holder, wait: Wait) -> bool:
     if is_own and is_local_channel and wait.text.startswith("to read"):
         return False
     return not wait.has_timeout and (bool(wait.holders) or wait.is_abandoned)
-
-
-def _short(wait: Wait, among: Sequence[Wait]) -> str:
-    """A lock goes by its name alone, unless another of the cycle has the same."""
-    is_unique = sum(other.name == wait.name for other in among) == 1
-    is_lock = wait.kind in ("Lock", "RLock", "mutex", "rwlock")
-    is_plain = is_lock and wait.text == f"for {wait.kind} `{wait.name}`"
-    return f"for `{wait.name}`" if is_plain and is_unique else wait.text
