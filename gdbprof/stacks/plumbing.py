@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gdbprof.model.frames import Frame, Kind, Merge, NativeStack, Piece, PythonStack, Role, Stage
+from gdbprof.stacks.bindings import fold_dispatch
 from gdbprof.stacks.merge import merge
 
 _STARTER = re.compile(r"/(?:(?:libc|libpthread|ld-musl)[-.][^/]*|python[\d.]*[dmtu]*(?:-dbg)?)$")
@@ -42,7 +43,7 @@ def pieces_in(native: NativeStack) -> dict[Frame, Piece]:
 
 
 def tidy(frames: Sequence[Frame], pieces: Mapping[Frame, Piece]) -> tuple[Frame, ...]:
-    shown = _hide_start(list(frames))
+    shown = fold_dispatch(_hide_start(list(frames)))
     return tuple(_fold_calls(shown, pieces) if pieces else shown)
 
 

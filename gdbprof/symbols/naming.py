@@ -19,6 +19,7 @@ from gdbprof.symbols.names.cpp import clone_suffix, short_name, without_clone_su
 from gdbprof.symbols.names.fortran import fortran_name
 from gdbprof.symbols.names.numba import numba_function
 from gdbprof.symbols.names.rust import demangle_legacy, short_rust_name, without_hashes
+from gdbprof.symbols.names.torch import operator_name
 
 NO_CALL = Call("", "", "", 0, 0)
 _MAX_NAMES = 20_000
@@ -114,7 +115,7 @@ class Naming:
                 self._names[name] = short_rust_name(whole), whole
             else:
                 short = short_name(whole).removeprefix("__GI_")
-                self._names[name] = short, whole + _telling_suffix(name)
+                self._names[name] = operator_name(short) or short, whole + _telling_suffix(name)
         return self._names[name]
 
 

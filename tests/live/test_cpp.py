@@ -82,10 +82,16 @@ def test_a_callback_sits_below_its_bound_function(start, record, binding):
     profile = record(start("native/run_binding.py", built, "bound", python=python), ["hook"])
     relay = rf"work::relay \(bound.cpp:{marked_lines('bound.cpp')['relay']}\)"
     for stack in profile.stacks_with("hook"):
-        assert stack.holds("main", f"{binding}::.*", relay, "hook")
+        assert stack.holds("main", relay, "hook")
+        if binding == "boost":
+            assert stack.holds("main", "boost::.*", relay)
+        else:
+            assert stack.labels[-3].startswith("main ") and re.fullmatch(relay, stack.labels[-2])
         assert stack.is_exact
         assert max(map(len, stack.labels)) < 160
         assert not stack.count("_Z.*")
+    for stack in Profile(profile.path, interpreter_frames=True).stacks_with("hook"):
+        assert stack.holds("main", f"{binding}::.*", relay, "hook")
 
 
 def test_cffi_calls_back(start, record, layers):
