@@ -208,9 +208,20 @@ class Spotter:
             doing = Doing.NATIVE
         else:
             doing, inside = Doing.PYTHON, ""
+        if doing is Doing.NATIVE:
+            inside = self._operator(stack) or inside
         if status.waits_for_cpu and doing is not Doing.GIL:
             doing = Doing.CPU_WAIT
         return Spot(node, doing, inside, len(workers) + is_running, is_taken)
+
+    def _operator(self, stack: int) -> str:
+        """PyTorch's innermost operator, which says more to its user than the kernel below it."""
+        parents, frame_ids, frames = self._recording.tree
+        while stack and (frame := frames[frame_ids[stack]]).kind is not Kind.PYTHON:
+            if frame.name.startswith("aten::"):
+                return frame.name
+            stack = parents[stack]
+        return ""
 
     def _is_yielding(self, stack: int) -> bool:
         """Then it is looking for work, and another worker says more."""
