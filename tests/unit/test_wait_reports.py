@@ -285,7 +285,7 @@ def test_the_chart_has_the_same_figures(shop):
     for state in answer(shop, "--every", "1")["states"]:
         means = [each["threads"][state] for each in answer(shop, "--every", "1")["intervals"]]
         (series,) = (each for each in chart.series if each.name == state)
-        assert series.means(4.0, 4) == pytest.approx(means, abs=0.01)
+        assert series.means(0, 4.0, 4) == pytest.approx(means, abs=0.01)
 
 
 def requests(path, lengths, stack_of):

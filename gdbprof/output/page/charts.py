@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from operator import add
 
-from gdbprof.analysis import resident
+from gdbprof.analysis import over_time, resident
 from gdbprof.analysis.charts import Chart
 from gdbprof.analysis.profile import Profile
 from gdbprof.output.text import printable
 
 # Each gets the page's profile, which selects samples in every state.
-_CHARTS: Sequence[Callable[[Profile], Iterable[Chart]]] = (resident.charts,)
+_CHARTS: Sequence[Callable[[Profile], Iterable[Chart]]] = (over_time.thread_charts, resident.charts)
 _SLICES = 600
 _MOST_SERIES = 400  # beyond this, processes are added together and cannot be picked
 

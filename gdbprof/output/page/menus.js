@@ -1,5 +1,7 @@
 // The page's heading, its menus of processes, threads, labels and states, and its legends.
 
+const MOST_WAITS = 12;
+
 class Menus {
   constructor(model) {
     this.model = model;
@@ -26,6 +28,8 @@ class Menus {
       ["Collecting garbage", (status) => status.collecting],
       ["Suspended tasks", (status) => status.state === "suspended"],
       ["Asleep", asleep],
+      ["Waiting for work", (status) => status.idle],
+      ...this.longestWaits().map((wait) => [`Waiting for ${wait}`, (status) => status.wait === wait]),
       ...calls.map((call) => [`Asleep in ${call}`, (status) => asleep(status) && status.syscall === call]),
     ].filter(([, test]) => asked.some(test));
     this.states.unshift([subject[0].toUpperCase() + subject.slice(1), (status) => status.selected]);
@@ -33,6 +37,16 @@ class Menus {
     byId("state").parentElement.hidden = model.isMemory;
     fill("quality", [["Exact only", 0], ["Doubtful only", 1]], "Any quality");
     byId("quality").parentElement.hidden = !model.doubtful.includes(true);
+  }
+
+  /** The objects that threads waited for longest. */
+  longestWaits() {
+    const { facts, samples } = this.model;
+    const byStatus = new Float64Array(facts.statuses.length);
+    samples.status.forEach((status, i) => (byStatus[status] += samples.weight[i] * samples.count[i]));
+    const weights = new Map();
+    facts.statuses.forEach(({ wait }, i) => wait && wait !== "the GIL" && weights.set(wait, (weights.get(wait) ?? 0) + byStatus[i]));
+    return [...weights.keys()].sort((a, b) => weights.get(b) - weights.get(a)).slice(0, MOST_WAITS);
   }
 
   busiestFirst() {

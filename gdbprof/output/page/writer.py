@@ -14,6 +14,7 @@ import zlib
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from typing import BinaryIO, NamedTuple
 
 from gdbprof.analysis.lanes import Lane
@@ -22,8 +23,9 @@ from gdbprof.analysis.overview import survey
 from gdbprof.analysis.profile import Batch, Part, Profile
 from gdbprof.analysis.stalls import LOOP, Stall, finders
 from gdbprof.analysis.tables import library_of
+from gdbprof.analysis.wait_objects import is_waiting
 from gdbprof.model.frames import Kind
-from gdbprof.model.samples import Status, Trait, labels_of
+from gdbprof.model.samples import Gil, Status, Trait, labels_of
 from gdbprof.output import remarks
 from gdbprof.output.header import header_of
 from gdbprof.output.page import charts, document, my_lines, runs
@@ -60,13 +62,25 @@ class _Doing(NamedTuple):
     is_bystander: bool
     labels: tuple[str, ...]
     cpu_wait: bool  # of the thread whose stack is shown, which for contention is the GIL's holder
+    wait: str  # the object that it waits for, unless it is idle
+    is_idle: bool  # it only waits for work
 
 
-def _doing(part: Part, status: int, cpu_wait: bool) -> _Doing:
+def _doing(part: Part, status: int, cpu_wait: bool, wait: str, is_idle: bool) -> _Doing:
     recording = part.recording
     labels = (printable(f"{k}={v}") for k, v in labels_of(recording.spans[status]).items())
     is_bystander = Trait.BYSTANDER in recording.traits[status]
-    return _Doing(recording.statuses[status], is_bystander, tuple(labels), cpu_wait)
+    return _Doing(recording.statuses[status], is_bystander, tuple(labels), cpu_wait, wait, is_idle)
+
+
+def _wait(part: Part, status: int, merge: int) -> tuple[str, bool]:
+    """What a sample waits for, and whether that is only work."""
+    own = part.recording.statuses[status]
+    if not is_waiting(own) or own.gil is Gil.WAITING:
+        return "", False
+    if part.idle.reason(status, merge):
+        return "", True
+    return printable(part.wait_objects.of(status, merge).object.title), False
 
 
 def _identity(lane: Lane) -> tuple[object, ...]:
@@ -137,10 +151,13 @@ class _Page:
         """Time in milliseconds, lane, status, verdict, node, spot, weight and number of samples."""
         _, verdict_ids, verdicts = part.recording.merges
         lane_of = {lane: self._number(lane, part) for lane in dict.fromkeys(batch.lanes)}
-        rows = list(zip(batch.statuses, part.cpu_waits(batch), strict=True))
+        rows = list(zip(batch.statuses, batch.merges, part.cpu_waits(batch), strict=True))
+        doing = cache(partial(_doing, part))
         status_of = {
-            row: self._statuses.setdefault(_doing(part, *row), len(self._statuses))
-            for row in set(rows)
+            (status, merge, cpu_wait): self._statuses.setdefault(
+                doing(status, cpu_wait, *_wait(part, status, merge)), len(self._statuses)
+            )
+            for status, merge, cpu_wait in set(rows)
         }
         verdict_of = {
             row: self._verdicts.setdefault(verdict, len(self._verdicts))
@@ -239,12 +256,15 @@ class _Page:
                 status._asdict()
                 | {"syscall": printable(status.syscall)}
                 | {
-                    "selected": self._selection.takes_status(status),
+                    "selected": self._selection.takes_status(status)
+                    and not (is_idle and self._selection.drops_idle_workers),
                     "bystander": is_bystander,
                     "labels": labels,
                     "cpuWait": cpu_wait,
+                    "wait": wait,
+                    "idle": is_idle,
                 }
-                for status, is_bystander, labels, cpu_wait in self._statuses
+                for status, is_bystander, labels, cpu_wait, wait, is_idle in self._statuses
             ],
             "verdicts": [
                 {"quality": quality, "why": reason and ACCOUNTS[reason].meaning}
