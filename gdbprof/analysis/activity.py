@@ -26,6 +26,7 @@ class Usage(NamedTuple):
     own_seconds: float
     total_seconds: float
     label: Label
+    cpu_wait: float  # the part of `own_share` in which threads waited for a CPU
 
 
 @dataclass(slots=True)
@@ -96,7 +97,8 @@ class Activity:
     def usage(self, display: Display, by: str) -> list[Usage]:
         profile, part = self._view(display)
         nodes, tables = part.merge_nodes(), []
-        for merges in self._recent, self._all:
+        waiting = {merge: n for merge, n in self._recent.items() if part.ends_in_cpu_wait(merge)}
+        for merges in self._recent, self._all, waiting:
             counts: Counter[int] = Counter()
             for merge, count in merges.items():
                 counts[nodes[merge]] += count
@@ -105,8 +107,11 @@ class Activity:
         found = []
         for label, (own, total) in tables[1].items():
             own_now, total_now = tables[0].get(label, (0, 0))
+            waited = tables[2].get(label, (0, 0))[0] / ticks
             found.append(
-                Usage(own_now / ticks, total_now / ticks, own * period, total * period, label)
+                Usage(
+                    own_now / ticks, total_now / ticks, own * period, total * period, label, waited
+                )
             )
         return found
 

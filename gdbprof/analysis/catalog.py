@@ -16,7 +16,7 @@ from typing import NamedTuple
 from gdbprof.analysis.display import FileNames
 from gdbprof.analysis.file_names import Files
 from gdbprof.model.samples import RunFacts, redacted
-from gdbprof.recording.reader import RecordingReader, open_recording
+from gdbprof.recording.reader import Columns, RecordingReader, open_recording
 
 _LARGEST_SCALE = 100
 _CLOSE_ENOUGH = 0.005  # the error in a share that a rounded scale may cause
@@ -36,6 +36,7 @@ class Catalog:
     def __init__(self, paths: Sequence[Path], redact: bool, origin: float | None) -> None:
         """`origin` is the Unix time at which the axis starts, if not with the first recording."""
         self._paths, self._redact = paths, redact
+        self._unfinished: dict[Path, tuple[RunFacts, int, Columns]] = {}
         runs, commands, pids = [], [], []
         for path in paths:
             with self.open(path) as recording:
@@ -45,10 +46,19 @@ class Catalog:
                 pids.append({process.pid for process in recording.processes.values()})
         columns = _names(paths, runs, pids), commands, _delays(runs, origin), _scales(runs)
         self.entries = [Entry(*each) for each in zip(paths, *columns, strict=True)]
+        self.has_runs = len({entry.name for entry in self.entries}) > 1
 
     def open(self, path: Path) -> RecordingReader:
-        """A recording that still grows is read with the samples that wait for gdb."""
-        return open_recording(path, self._redact, early=True)
+        """A recording that still grows is read with the samples that wait for gdb.
+
+        It is read as it stood when it was first opened, so that all parts of a report agree.
+        """
+        reader = open_recording(path, self._redact, early=True)
+        if path in self._unfinished:
+            reader.facts, reader.sample_count, reader.early = self._unfinished[path]
+        elif not reader.facts.complete:
+            self._unfinished[path] = reader.facts, reader.sample_count, reader.early
+        return reader
 
     @property
     def title(self) -> str:

@@ -9,14 +9,18 @@ from __future__ import annotations
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from gdbprof.analysis.display import FileNames, short_file
 from gdbprof.analysis.mine import Mine
 from gdbprof.model.frames import Frame, Kind
-from gdbprof.recording.reader import RecordingReader
+from gdbprof.model.sources import SourceFile
+
+if TYPE_CHECKING:  # `dump` uses this module, and reads no recording
+    from gdbprof.recording.reader import RecordingReader
 
 
 @dataclass(slots=True)
@@ -46,8 +50,10 @@ class Files:
     def add(self, recording: RecordingReader, after: int = 0) -> None:
         """Take in the files of its frames, or with `after` of the last recording's new frames."""
         self._bit <<= not after
-        sources = recording.sources()
-        for frame in islice(recording.tree.frames.values(), after, None):
+        self.add_frames(islice(recording.tree.frames.values(), after, None), recording.sources())
+
+    def add_frames(self, frames: Iterable[Frame], sources: Mapping[str, SourceFile]) -> None:
+        for frame in frames:
             if not frame.file:
                 continue
             if (file := self._files.get(frame.file)) is None:
@@ -81,6 +87,13 @@ class Files:
     def uses(self) -> Iterable[Frame]:
         """A frame for each way in which a file was seen: by kind and by library."""
         return (frame for file in self._files.values() for frame in file.uses)
+
+
+def names_among(frames: Iterable[Frame]) -> FileNames:
+    """For stacks that are not in a recording, such as those of a dump."""
+    files = Files()
+    files.add_frames(set(frames), {})
+    return files.names()
 
 
 def _normal(path: str) -> str:

@@ -39,6 +39,7 @@ from gdbprof.recording.reader import Columns, RecordingReader
 _WANTED, _UNWANTED = 1, 2
 _NO_HOLDER = Label(Kind.MARKER, "[GIL changing hands, or its holder not sampled]")
 
+_ByRoots = dict[tuple[Label, ...], Counter[int]]
 _Blame = Callable[[Columns, Sequence[Lane | None]], tuple[Sequence[int], Iterable[int]]]
 
 
@@ -53,6 +54,20 @@ class Batch(NamedTuple):
     nodes: Sequence[int]  # of the profile's tree
     threads: Sequence[int]  # keys of `RecordingReader.threads`
     weights: Sequence[int]  # in the part's `unit`
+
+
+def _add_by_roots(
+    counts: _ByRoots, lanes: Sequence[Lane], nodes: Sequence[int], weights: Sequence[int]
+) -> None:
+    counts_of = cache(lambda lane: counts.setdefault(lane.roots, Counter()))
+    if len({lane.roots for lane in set(lanes)}) == 1:
+        add_weights(counts_of(lanes[0]), nodes, weights)
+        return
+    pairs: Counter[tuple[Lane, int]] = Counter()
+    add_weights(pairs, zip(lanes, nodes, strict=True), weights)
+    for (lane, node), weight in pairs.items():
+        own = counts_of(lane)
+        own[node] = own.get(node, 0) + weight
 
 
 def _clock(unix_time: float) -> str:
@@ -128,30 +143,30 @@ class Profile:
 
     def counts(self) -> dict[tuple[Label, ...], Counter[int]]:
         """The weight of each node, apart for each distinct run of root frames."""
-        counts: dict[tuple[Label, ...], Counter[int]] = {}
+        counts: _ByRoots = {}
         for part in self.parts():
-            counts_of = cache(lambda lane: counts.setdefault(lane.roots, Counter()))
             for batch in part.batches():
-                if len({lane.roots for lane in set(batch.lanes)}) == 1:
-                    add_weights(counts_of(batch.lanes[0]), batch.nodes, batch.weights)
-                    continue
-                pairs: Counter[tuple[Lane, int]] = Counter()
-                add_weights(pairs, zip(batch.lanes, batch.nodes, strict=True), batch.weights)
-                for (lane, node), n in pairs.items():
-                    own = counts_of(lane)
-                    own[node] = own.get(node, 0) + n
+                _add_by_roots(counts, batch.lanes, batch.nodes, batch.weights)
         return counts
 
-    def rooted_counts(self) -> tuple[CallTree, Counter[int]]:
-        """A tree with the root frames in it, and the weight of each of its nodes."""
-        counts = self.counts()
+    def rooted_counts(self) -> tuple[CallTree, Counter[int], Counter[int]]:
+        """A tree with the root frames in it, each node's weight, and its weight without a CPU."""
+        counts, waits = _ByRoots(), _ByRoots()
+        for part in self.parts():
+            for batch in part.batches():
+                _add_by_roots(counts, batch.lanes, batch.nodes, batch.weights)
+                if any(waiting := list(part.cpu_waits(batch))):
+                    lanes = [*compress(batch.lanes, waiting)]
+                    nodes, weights = ([*compress(c, waiting)] for c in (batch.nodes, batch.weights))
+                    _add_by_roots(waits, lanes, nodes, weights)
         if list(counts) == [()]:
-            return self.tree, counts[()]
-        rooted, own = CallTree(), Counter[int]()
+            return self.tree, counts[()], waits.get((), Counter())
+        rooted, own, waited = CallTree(), Counter[int](), Counter[int]()
         for roots, below in counts.items():
             copy = rooted.grafter(self.tree, rooted.add(roots))
             own.update({copy(node): count for node, count in below.items()})
-        return rooted, own
+            waited.update({copy(node): count for node, count in waits.get(roots, {}).items()})
+        return rooted, own, waited
 
     def passes_frame_patterns(self, node: int) -> bool:
         tree, labels, nodes = self.tree, self._label_marks, self._node_marks
@@ -279,8 +294,11 @@ class Part:
             waiting = {status for status in set(batch.statuses) if statuses[status].waits_for_cpu}
             return map(waiting.__contains__, batch.statuses)
         # The status is the waiter's, and only the stack is the holder's.
+        return map(self.ends_in_cpu_wait, batch.merges)
+
+    def ends_in_cpu_wait(self, merge: int) -> bool:
         (_, frame_ids, frames), stacks = self.recording.tree, self.recording.merges.stacks
-        return (frames.get(frame_ids[stacks[merge]]) == WAITING_FOR_CPU for merge in batch.merges)
+        return frames.get(frame_ids[stacks[merge]]) == WAITING_FOR_CPU
 
     def _blamer(self, lanes: Lanes) -> _Blame:
         """A function that gives a page's waiters the merges and nodes of the GIL's holders."""

@@ -13,11 +13,11 @@ from itertools import islice
 from typing import BinaryIO
 
 from gdbprof.analysis.lanes import Lane
-from gdbprof.analysis.profile import Part, Profile
+from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.tree import CallTree
 from gdbprof.output import memory_trace
 from gdbprof.output.text import printable
-from gdbprof.output.timeline import Track, side_by_side, tracks
+from gdbprof.output.timeline import Track, runs, side_by_side
 
 _SPARE_IDS = 1 << 22  # above every pid that Linux gives
 
@@ -52,25 +52,24 @@ def _events(profile: Profile) -> Iterator[str]:
         label = tree.labels[label_id]
         return f'{{"name":{json.dumps(printable(label.text))},"cat":"{label.kind.value}","ph":"B"'
 
-    for delay, part in zip(profile.delays(), profile.parts(), strict=True):
-        offset = round(1e6 * delay)
+    for part, tracks in runs(profile):
         period = max(1, round(1e6 * part.unit))
         processes: dict[tuple[int, str], int] = {}
-        for lane, title, track in _titled_tracks(part):
+        for lane, title, track in _titled_tracks(tracks):
             key = lane.process.pid, lane.process.command
             if key not in processes:
                 processes[key] = pids.new(lane.process.pid)
-                source = f"{lane.source}: " if len(profile.paths) > 1 else ""
+                source = f"{lane.source}: " if profile.catalog.has_runs else ""
                 yield _name("process_name", processes[key], 0, source + lane.process.command)
             pid, tid = processes[key], tids.new(lane.tid)
             yield _name("thread_name", pid, tid, title)
-            changes = _changes(track, period, lane.suspended)
-            yield from _slices(tree, changes, named, f',"pid":{pid},"tid":{tid},"ts":', offset)
+            changes = _changes(track, period, part.scale, lane.suspended)
+            yield from _slices(tree, changes, named, f',"pid":{pid},"tid":{tid},"ts":')
 
 
-def _titled_tracks(part: Part) -> Iterator[tuple[Lane, str, Track]]:
+def _titled_tracks(tracks: dict[Lane, Track]) -> Iterator[tuple[Lane, str, Track]]:
     # Threads go first, so that they are the ones to keep their ids.
-    for lane, track in sorted(tracks(part).items(), key=lambda item: item[0].suspended):
+    for lane, track in sorted(tracks.items(), key=lambda item: item[0].suspended):
         if lane.suspended:
             for number, dealt in enumerate(side_by_side(track), 1):
                 yield lane, f"{lane.title} {number}", dealt
@@ -88,14 +87,13 @@ def _slices(
     changes: Iterator[tuple[int, int, int]],
     named: Callable[[int], str],
     at: str,
-    offset: int,
 ) -> Iterator[str]:
     """The events at each change of stack, as one piece of text."""
     parents, label_ids = tree.parents, tree.label_ids
     top = 0  # the node of the innermost open slice
     opened: list[int] = []  # for each open slice, the weight of the samples before it
     for time, index, node in changes:
-        when, common, events, begun = f"{at}{time + offset}", node, [], []
+        when, common, events, begun = f"{at}{time}", node, [], []
         end, since = "", -1
         while common != top:  # of two different nodes, the higher is no ancestor of the other
             if common > top:
@@ -114,14 +112,16 @@ def _slices(
         yield ",\n".join(events)
 
 
-def _changes(track: Track, period: int, is_suspended: bool) -> Iterator[tuple[int, int, int]]:
+def _changes(
+    track: Track, period: int, scale: int, is_suspended: bool
+) -> Iterator[tuple[int, int, int]]:
     """The time, the weight of the samples before it, and the stack from then on (0 in a gap)."""
     last_time, last_tick, last_node, last_span, before = -1, 0, 0, 1, 0
     for stored_time, tick, node, weight in zip(*track, strict=True):
         time = max(stored_time, last_time + 1)
-        span = 1 if is_suspended else weight  # a task's weight is also for others beside it
+        span = scale if is_suspended else weight  # a task's weight is also for others beside it
         end = last_time + last_span * period
-        if last_node and tick - last_tick >= last_span + span and time > end:
+        if last_node and (tick - last_tick) * scale >= last_span + span and time > end:
             yield end, before, 0
             last_node = 0
         if node != last_node:

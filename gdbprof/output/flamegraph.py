@@ -34,13 +34,14 @@ KINDS = (
 
 
 def write(profile: Profile, out: BinaryIO) -> None:
-    tree, counts = profile.rooted_counts()
+    tree, counts, waits = profile.rooted_counts()
     noun = "weighted sample" if profile.is_weighted else "sample"
     subtitle = f"{remarks.plural(sum(counts.values()), noun)} of {profile.selection.subject}"
     if profile.selection.memory:
         noun, subtitle = "byte", f"{size_text(counts.total())} of {profile.selection.subject}"
     subtitle = "; only ".join([subtitle, *profile.filters])
-    out.write(draw(tree, counts, title=profile.title, subtitle=subtitle, noun=noun).encode())
+    text = draw(tree, counts, title=profile.title, subtitle=subtitle, noun=noun, cpu_waits=waits)
+    out.write(text.encode())
 
 
 def draw(
@@ -50,6 +51,7 @@ def draw(
     title: str,
     subtitle: str = "",
     noun: str = "sample",
+    cpu_waits: Mapping[int, int] | None = None,
     legend: Sequence[tuple[str, str]] = KINDS,
     fill: Callable[[int], str] | None = None,
     detail: Callable[[int], str] | None = None,
@@ -57,14 +59,17 @@ def draw(
     """The SVG text for a tree whose nodes have `counts` samples of their own.
 
     `fill` gives a node's CSS colour and `detail` the words after its name in the tooltip; node 0
-    is the box "all". `legend` pairs words with colours. Every text is escaped here.
+    is the box "all". `legend` pairs words with colours. `cpu_waits` is the part of `counts` in
+    which threads had no CPU. Every text is escaped here.
     """
     totals = tree.totals(counts)
     whole = totals[0] or 1
+    waited = tree.totals(cpu_waits) if cpu_waits else None
 
     def share(node: int) -> str:
         amount = size_text(totals[node]) if noun == "byte" else remarks.plural(totals[node], noun)
-        return f"{amount}, {totals[node] / whole:.2%}"
+        wait = f"; CPU wait {waited[node] / whole:.2%}" if waited and waited[node] else ""
+        return f"{amount}, {totals[node] / whole:.2%}{wait}"
 
     boxes, rows = [], 0
     for node, depth, start in _layout(tree, totals):

@@ -15,6 +15,7 @@ NONE_OF_MINE = (
 )
 _COLUMNS = ("Python", "native", "  wait", "   GIL", "CPU wait")
 _MANY_CORES = 1.25
+_LEAST_INSIDE = 0.05  # of a line's time, for a native function to be named
 _MUCH_ELSEWHERE = 0.1
 _QUIET_RUN = 12  # lines without samples, beyond which the middle ones are left out
 _LONGEST_NAME, _LONGEST_LINE = 60, 200
@@ -101,9 +102,10 @@ def _split(line: LineShare, columns: Sequence[str]) -> str:
 
 
 def _inside(line: LineShare) -> list[Span]:
-    if not line.inside:
+    large = [each for each in line.inside if each.share >= _LEAST_INSIDE]
+    if not large:
         return []
-    name, share = line.inside[0]
+    name, share = large[0]
     name = name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}"
     pool = f", {line.threads:.1f} threads (inferred)" if line.threads >= _MANY_CORES else ""
-    return [Span(f"  → {printable(name)} {share:.0%}{pool}", "dim")] if share >= 0.005 else []
+    return [Span(f"  → {printable(name)} {share:.0%}{pool}", "dim")]

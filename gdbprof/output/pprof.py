@@ -82,7 +82,7 @@ class _Writer:
         facts, tail = part.facts, self._tail
         tail.period = 1 if self._memory else tail.period or _nanoseconds(part.unit)
         tail.time_nanos = min(tail.time_nanos or _LARGEST, _nanoseconds(facts.started))
-        tail.duration_nanos = max(tail.duration_nanos, _nanoseconds(facts.duration))
+        tail.duration_nanos = max(tail.duration_nanos, _nanoseconds(part.delay + facts.duration))
         counts: Counter[tuple[Lane, int, int, int]] = Counter()
         for batch in part.batches():
             counts.update(zip(batch.lanes, batch.statuses, batch.nodes, batch.weights, strict=True))
@@ -149,7 +149,7 @@ class _Writer:
 
     def _tags(self, lane: Lane, status: Status, spans: Spans) -> dict[str, str]:
         return {
-            "recording": lane.source if len(self._profile.paths) > 1 else "",
+            "recording": lane.source if self._profile.catalog.has_runs else "",
             "pid": str(lane.process.pid),
             "tid": str(lane.tid),
             "thread": lane.name,

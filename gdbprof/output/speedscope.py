@@ -17,7 +17,7 @@ from gdbprof.analysis.lanes import Lane
 from gdbprof.analysis.profile import Part, Profile
 from gdbprof.analysis.tables import add_weights
 from gdbprof.output.text import printable
-from gdbprof.output.timeline import tracks
+from gdbprof.output.timeline import runs as run_tracks
 
 SCHEMA = "https://www.speedscope.app/file-format-schema.json"
 
@@ -34,14 +34,14 @@ def write(profile: Profile, out: BinaryIO) -> None:
     out.write(f'{json.dumps(head)[:-1]}, "profiles": ['.encode())
     sizes: list[int] = []
     unit = "bytes" if profile.selection.memory else "seconds"
-    for part in profile.parts():
-        for lane, (_, _, nodes, weights) in tracks(part).items():
+    for part, tracks in run_tracks(profile):
+        for lane, (_, _, nodes, weights) in tracks.items():
             out.write(b",\n" if sizes else b"\n")
             sizes.append(0 if lane.suspended else sum(weights))
             # Suspended tasks take turns within each tick, so their order would say nothing.
             runs = _sums(nodes, weights) if lane.suspended else _runs(nodes, weights)
             prefix = "".join(index(root) + "," for root in lane.roots)
-            name = _name(lane, part, several=len(profile.paths) > 1)
+            name = _name(lane, part, several=profile.catalog.has_runs)
             _write_profile(out, name, runs, prefix, spelled, part.unit, unit)
     if not sizes:  # the viewer takes a file without profiles for one of another format
         _write_profile(out, "no samples", [], "", spelled, 0.0, unit)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import operator
 from array import array
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from itertools import count, groupby
 from typing import NamedTuple
 
 from gdbprof.analysis.lanes import Lane
-from gdbprof.analysis.profile import Part
+from gdbprof.analysis.profile import Part, Profile
+
+_LARGEST = (1 << 63) - 1  # a damaged recording may have any time
 
 
 class Track(NamedTuple):
-    times: array[int]  # microseconds
+    times: array[int]  # microseconds on the profile's time axis
     ticks: array[int]
     nodes: array[int]
     weights: array[int]
@@ -24,18 +27,38 @@ def _empty_track() -> Track:
     return Track(array("q"), array("q"), array("i"), array("q"))
 
 
-def tracks(part: Part) -> dict[Lane, Track]:
-    found: dict[Lane, Track] = defaultdict(_empty_track)
+def runs(profile: Profile) -> Iterator[tuple[Part, dict[Lane, Track]]]:
+    """Each run's last part, and its tracks. A thread has one for all files of a rotated run."""
+    left = Counter(entry.name for entry in profile.catalog.entries)
+    pending: dict[str, dict[tuple[object, ...], tuple[Lane, Track]]] = {}
+    for part in profile.parts():
+        found = pending.setdefault(part.name, {})
+        _add(part, found)
+        left[part.name] -= 1
+        if not left[part.name]:
+            del pending[part.name]
+            yield part, {lane: _in_order(track) for lane, track in found.values()}
+
+
+def _add(part: Part, found: dict[tuple[object, ...], tuple[Lane, Track]]) -> None:
+    delay, first_tick = round(part.delay * 1e6), round(part.delay * part.facts.rate)
+
+    @cache
+    def track_of(lane: Lane) -> Track:
+        key = lane.process.pid, lane.process.command, lane.tid, lane.suspended
+        earlier, track = found.get(key) or (lane, _empty_track())
+        found[key] = lane if lane.name else earlier, track
+        return track
+
     for batch in part.batches():
         for lane, time, tick, node, weight in zip(
             batch.lanes, batch.times, batch.ticks, batch.nodes, batch.weights, strict=True
         ):
-            times, ticks, nodes, weights = found[lane]
-            times.append(time)
-            ticks.append(tick)
+            times, ticks, nodes, weights = track_of(lane)
+            times.append(min(time + delay, _LARGEST))
+            ticks.append(min(tick + first_tick, _LARGEST))
             nodes.append(node)
             weights.append(weight)
-    return {lane: _in_order(track) for lane, track in found.items()}
 
 
 def _in_order(track: Track) -> Track:

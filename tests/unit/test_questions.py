@@ -8,9 +8,16 @@ from pathlib import Path
 
 import pytest
 
+from gdbprof.analysis.activity import Activity
+from gdbprof.analysis.display import Display
+from gdbprof.analysis.overview import survey
+from gdbprof.analysis.profile import Profile
+from gdbprof.analysis.selection import Selection
+from gdbprof.cli.views.top_screen import Screen
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import WAITING_FOR_CPU
 from gdbprof.model.samples import Gil, Process, Span, Status, Thread, Trait
+from gdbprof.recording.reader import open_recording
 from tests.recordings import (
     HOLDING,
     HOSTILE_NAMES,
@@ -86,6 +93,18 @@ def test_a_growing_recording_reports_the_samples_that_wait_for_gdb(tmp_path, mon
     assert "40 samples" in text and "The last 30 samples had not been unwound" in text
 
 
+def test_every_pass_over_a_growing_recording_sees_the_same_samples(tmp_path):
+    with Builder(tmp_path / "run.gdbprof") as run:
+        merge = run.add([py("f")], 10)
+        run.writer.add_sample(0.5, 10, 1, 1, merge, is_early=True)
+        run.commit()
+        profile = Profile([run.path], Display(), Selection())
+        run.add([py("g")], 30)
+        run.writer.drop_early(1)
+        run.commit()
+        assert [(row.label.name, row.own) for row in survey(profile).rows] == [("f", 11)]
+
+
 @pytest.fixture
 def starved(tmp_path):
     """`hog` keeps the GIL from a waiter for 2 s, and has no CPU for 1.5 s of those."""
@@ -104,6 +123,14 @@ def test_waiting_for_a_cpu_is_a_state_in_every_view(starved):
     assert "which waited for a CPU 75%" in report(starved, "--contention")[0]
     assert "others, waiting for a CPU (CPU wait 75%)" in report(starved, "--stalls", "1")[0]
     assert "CPU wait" not in report(starved, "--cpu")[0]
+    for flags in [], ["--threads"]:
+        report(starved, "-o", starved.with_suffix(".svg"), *flags)
+        graph = starved.with_suffix(".svg").read_text()
+        assert "hog (app.py:1) (40 samples, 100.00%; CPU wait 75.00%)" in graph
+    with open_recording(starved) as recording:
+        (activity := Activity(recording, Selection())).update(Display())
+        screen = "\n".join(map(str, Screen(activity, Display(), list).lines(20, False)))
+    assert re.search(r"CPU wait  Function.*\n +100.00% .* 75.00%  hog", screen)
 
 
 def test_frame_patterns_can_still_name_the_wait_for_a_cpu(starved):
@@ -126,6 +153,19 @@ def test_a_rotated_job_has_one_rank_for_each_run_and_one_time_axis(tmp_path):
     assert [each["name"] for each in found["answer"]["job"]["stragglers"]] == ["rank 2"]
     stalls = document(tmp_path, "--stalls", "1", "--from", "6")["answer"]["stalls"]
     assert [stall["start"] for stall in stalls] == [pytest.approx(6, abs=0.05)] * 3
+
+
+def test_a_thread_of_a_rotated_run_is_one_track_in_other_tools(tmp_path):
+    for piece, name in enumerate("fg"):
+        facts = {"piece": piece + 1, "started": 1e9 + 5 * piece}
+        recording_of(tmp_path / f"{piece}.gdbprof", {(py("main"), py(name)): 100}, **facts)
+    report(tmp_path, "-o", tmp_path / "out.json")
+    (profile,) = json.loads((tmp_path / "out.json").read_text())["profiles"]
+    assert (profile["name"], profile["weights"]) == ("MainThread (100)", [5, 5])
+    report(tmp_path, "-o", tmp_path / "out.trace.json")
+    events = json.loads((tmp_path / "out.trace.json").read_text())["traceEvents"]
+    begun = [(e["name"].split()[0], e["ts"], e["tid"]) for e in events if e["ph"] == "B"]
+    assert begun == [("main", 0, 100), ("f", 0, 100), ("g", 5_000_000, 100)]
 
 
 def test_a_folder_of_two_programs_is_not_titled_with_one(tmp_path):

@@ -8,10 +8,24 @@ import gdbprof
 from gdbprof.analysis.activity import Activity
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
+from gdbprof.cli.views.dump_text import dump_lines
+from gdbprof.model.dumps import Dump, ThreadDump
+from gdbprof.model.frames import Quality
 from gdbprof.model.samples import Process, Thread
 from gdbprof.model.sources import SourceFile
 from gdbprof.recording.reader import open_recording
-from tests.recordings import ASLEEP, Builder, c, plumbing, py, raw_counts, recording_of, report
+from tests.recordings import (
+    ASLEEP,
+    HOLDING,
+    MAIN,
+    Builder,
+    c,
+    plumbing,
+    py,
+    raw_counts,
+    recording_of,
+    report,
+)
 
 LIB = "/usr/lib/python3.11"
 
@@ -93,6 +107,13 @@ def test_top_tells_namesakes_apart_when_the_second_appears(tmp_path):
                 each.label.file: each.own_seconds for each in activity.usage(Display(), "line")
             }
     assert usage == {"blog/views.py": 1, "store/views.py": 2}
+
+
+def test_a_dump_tells_namesakes_apart():
+    stack = py("index", 2, "/srv/blog/views.py"), py("index", 2, "/srv/store/views.py")
+    thread = ThreadDump(MAIN, HOLDING, stack, Quality.EXACT, None, ((), ()), ())
+    text = "\n".join(dump_lines(Dump((thread,)), Display()))
+    assert "index (blog/views.py:2)" in text and "index (store/views.py:2)" in text
 
 
 def pool(path, launcher):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gdbprof.analysis.display import Display, frame_label, is_shown, stand_in
+from gdbprof.analysis.file_names import names_among
 from gdbprof.cli.terminal import styled
 from gdbprof.cli.views.dump_idle import IdleThreads
 from gdbprof.cli.views.task_tree import task_lines
@@ -28,6 +30,8 @@ def dump_lines(
     dump: Dump, display: Display, graph: WaitGraph | None = None, every_thread: bool = False
 ) -> Iterator[str]:
     """Idle threads with equal stacks are printed once, unless `every_thread` is set."""
+    names = names_among(frame for each in dump.threads for frame in each.stack)
+    display = replace(display, file_names=names)
     idle = IdleThreads(() if every_thread else dump.threads, display, dump.crash)
     if lead := list(findings(dump, graph)):
         yield from [*lead, ""]

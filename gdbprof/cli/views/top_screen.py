@@ -44,6 +44,7 @@ class Screen:
         self._by_line = False
         self._shows_threads = True
         self._shows_help = False
+        self._shows_cpu_wait = False
 
     def press(self, key: str) -> None:
         if key in ("1", "2", "3", "4"):
@@ -140,12 +141,15 @@ class Screen:
         heading = Text()
         for column, name in enumerate(_COLUMNS):
             heading.append(f"{name:>9} ", "bold reverse" if column == self._order else "bold")
-        yield heading.append(f" Function (filename{':line' if self._by_line else ''})", "bold")
         rows = self._activity.usage(self.display, "line" if self._by_line else "function")
         rows.sort(key=lambda row: (row[:4][self._order], row.total_seconds), reverse=True)
-        for own, total, own_time, total_time, label in rows[:room]:
-            numbers = f"{own:9.2%} {total:9.2%} {own_time:8.2f}s {total_time:8.2f}s  "
-            yield Text(numbers) + _name(label)
+        # Once it is there it stays, so that the names do not jump from one refresh to the next.
+        self._shows_cpu_wait |= any(row.cpu_wait for row in rows)
+        heading.append(" CPU wait " * self._shows_cpu_wait, "bold")
+        yield heading.append(f" Function (filename{':line' if self._by_line else ''})", "bold")
+        for own, total, own_time, total_time, label, cpu_wait in rows[:room]:
+            numbers = f"{own:9.2%} {total:9.2%} {own_time:8.2f}s {total_time:8.2f}s "
+            yield Text(numbers + f"{cpu_wait:9.2%} " * self._shows_cpu_wait + " ") + _name(label)
 
 
 def _state(status: Status) -> str:
