@@ -6,9 +6,7 @@ Below that, one that spins is somewhere else at each look.
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,7 +16,6 @@ from gdbprof.analysis.origins import is_nameless
 from gdbprof.model.frames import WAITING_FOR_CPU, Frame, Kind, clean_text
 from gdbprof.model.waits import Cycle
 
-_PREFIX = re.compile(r"^(\S+): ?(.*)$", re.M)  # as `pdsh` and `srun --label` put before each line
 _ON_A_DESCRIPTOR = ("file", "pipe", "socket", "descriptor", "file lock")
 _THREAD_ROOT = 4  # frames that tell what a running thread without Python is for
 _PLUMBING = ("threading.py", "selectors.py", "queue.py", "socket.py", "subprocess.py")
@@ -28,6 +25,17 @@ class Member(NamedTuple):
     rank: int | None
     host: str
     pid: int
+
+
+class _Thread(NamedTuple):
+    member: Member
+    name: str
+    frames: list[tuple[Label, Frame]]
+    is_asleep: bool
+    is_main: bool
+    call: str  # in words, if it waits on a descriptor
+    file: str  # the path, if that is a file
+    wait: str
 
 
 @dataclass(slots=True)
@@ -54,60 +62,63 @@ class Gathered:
         )
 
 
-def documents(text: str) -> Iterator[Any]:
-    """Several may follow one another. Raises ValueError."""
-    streams: dict[str, list[str]] = {}
-    if not text.lstrip().startswith("{"):
-        for source, line in _PREFIX.findall(text):
-            streams.setdefault(source, []).append(line)
-    decoder, space = json.JSONDecoder(), re.compile(r"\s*")
-    for stream in map("\n".join, streams.values()) if streams else [text]:
-        at = 0
-        while (found := space.match(stream, at)) and found.end() < len(stream):
-            document, at = decoder.raw_decode(stream, found.end())
-            yield document
-
-
 class Gatherer:
     def __init__(self) -> None:
         self.gathered = Gathered()
         self._labels: dict[tuple[Any, ...], tuple[Label, Frame]] = {}
         self._mine = Mine()
+        self.repeated: list[Member] = []  # once for each further dump that has the process
 
-    def add(self, document: Mapping[str, Any], source: str = "") -> None:
-        """`source` stands for a host that is not named. Raises what a malformed one leads to."""
+    def add(self, document: Mapping[str, Any], source: str = "") -> bool:
+        """False if it is malformed or empty. `source` stands for a host that is not named."""
         gathered, host = self.gathered, clean_text(str(document.get("host") or source))
-        for thread in document["threads"]:
-            rank = thread.get("rank")
-            member = Member(None if rank is None else int(rank), host, int(thread["pid"]))
-            gathered.processes.add(member)
-            self._add_thread(thread, member)
-        for cycle in document.get("cycles", ()):
-            is_deadlock, is_probable = bool(cycle["is_deadlock"]), bool(cycle.get("is_probable"))
-            told = Cycle((), str(cycle["text"]), is_deadlock, is_probable=is_probable)
-            gathered.cycles.append((host, told))
-        gathered.notes |= dict.fromkeys(map(str, document.get("notes", ())))
+        try:  # all that can fail comes first, so that no dump is taken in part
+            threads = [self._thread(thread, host) for thread in document["threads"]]
+            cycles = [(host, _cycle(each)) for each in document.get("cycles", ())]
+            notes = dict.fromkeys(map(str, document.get("notes", ())))
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+            return False
+        members = dict.fromkeys(thread.member for thread in threads)
+        self.repeated += (member for member in members if member in gathered.processes)
+        gathered.processes.update(members)
+        for thread in threads:
+            self._add_thread(thread)
+        gathered.cycles += cycles
+        gathered.notes |= notes
+        return bool(threads)
 
-    def _add_thread(self, thread: Mapping[str, Any], member: Member) -> None:
+    def _thread(self, thread: Mapping[str, Any], host: str) -> _Thread:
         pairs = [self._label(f) for f in thread["frames"] if f["name"] != WAITING_FOR_CPU.name]
-        stack, wait = [label for label, _ in pairs], thread.get("wait") or {}
-        is_asleep, is_main = thread["state"] != "running", thread["tid"] == thread["pid"]
-        python = [n for n, label in enumerate(stack) if label.kind is Kind.PYTHON]
-        kept = python[-1] + 2 if python else len(stack) if is_asleep else _THREAD_ROOT
+        rank, wait = thread.get("rank"), thread.get("wait") or {}
         on = str(wait["name"]) if wait.get("kind") in _ON_A_DESCRIPTOR else ""
         on = "a pipe" if on.startswith("pipe:") else on
         text = str(wait.get("text", ""))
         text += " of a thread" * (wait.get("kind") == "Thread" and bool(wait.get("holders")))
-        key = tuple(stack[:kept]), is_main, wait.get("kind") == "file" and on
+        return _Thread(
+            Member(None if rank is None else int(rank), host, int(thread["pid"])),
+            str(thread["name"]),
+            pairs,
+            is_asleep=thread["state"] != "running",
+            is_main=thread["tid"] == thread["pid"],
+            call=f"`{thread['syscall']}` on {on}" if on else "",
+            file=on if wait.get("kind") == "file" else "",
+            wait=text,
+        )
+
+    def _add_thread(self, thread: _Thread) -> None:
+        member, name, pairs, is_asleep, is_main, call, file, wait = thread
+        stack = [label for label, _ in pairs]
+        python = [n for n, label in enumerate(stack) if label.kind is Kind.PYTHON]
+        kept = python[-1] + 2 if python else len(stack) if is_asleep else _THREAD_ROOT
+        key = tuple(stack[:kept]), is_main, file
         if (group := self.gathered.groups.get(key)) is None:
-            where = f"`{thread['syscall']}` on {on}" if on else self._where(pairs[:kept])
-            name = str(thread["name"])
-            group = self.gathered.groups[key] = Group(stack, where, is_asleep, is_main, name, text)
+            where = call or self._where(pairs[:kept])
+            group = self.gathered.groups[key] = Group(stack, where, is_asleep, is_main, name, wait)
         elif group.stack != stack[: len(group.stack)]:
             shared = next(n for n, label in enumerate([*stack, None]) if label != group.stack[n])
             del group.stack[shared:]
         group.is_asleep &= is_asleep
-        group.wait *= group.wait == text
+        group.wait *= group.wait == wait
         group.members.append(member)
 
     def _label(self, data: Mapping[str, Any]) -> tuple[Label, Frame]:
@@ -136,6 +147,11 @@ class Gatherer:
         if telling:
             return f"`{telling[0].name}` at {mine[-1].place}"
         return f"`{known[-1].name}` at {known[-1].place}" if known else "native code"
+
+
+def _cycle(data: Mapping[str, Any]) -> Cycle:
+    is_deadlock, is_probable = bool(data["is_deadlock"]), bool(data.get("is_probable"))
+    return Cycle((), str(data["text"]), is_deadlock, is_probable=is_probable)
 
 
 def numbers_in_words(numbers: Iterable[int], most: int = 12) -> str:

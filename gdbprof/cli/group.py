@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from gdbprof.analysis.groups import Gatherer, documents
+from gdbprof.analysis.dump_streams import Found, Skipped, decoded, read_dumps
+from gdbprof.analysis.groups import Gatherer
 from gdbprof.cli.options.dump import check_option, check_status
-from gdbprof.cli.terminal import print_report, show
+from gdbprof.cli.terminal import print_report, warn
 from gdbprof.cli.views.group_text import group_lines
 from gdbprof.model.errors import GdbprofError
-from gdbprof.output.text import printable
+from gdbprof.output.remarks import plural
 
 MAX_FILE = 4 << 30  # bytes
+_MAX_WARNINGS, _MAX_LABELS = 40, 12
 _REMEDY = "Give files that `gdbprof dump --json` has written."
 
 
@@ -28,8 +30,9 @@ _REMEDY = "Give files that `gdbprof dump --json` has written."
 def group(files: tuple[Path, ...], limit: int, check: bool) -> None:
     """Print each stack of many dumps once, with who shares it, the odd ones first.
 
-    A file may hold many dumps, also with the labels of pdsh or srun before each line. A folder
-    stands for its .json files, and - for stdin.
+    A file may hold many dumps, also with the labels of srun, pdsh or mpirun before each line. Other
+    lines, such as a host's error, are skipped with a warning. A folder stands for its .json files,
+    and - for stdin.
 
     \b
     Examples:
@@ -37,28 +40,75 @@ def group(files: tuple[Path, ...], limit: int, check: bool) -> None:
       gdbprof group dump-*.json
       pdsh -w 'node[1-64]' gdbprof dump --match train.py --json | gdbprof group -
     """
-    gatherer, faults = Gatherer(), []
-    for path in _expand(files):
-        try:
-            if str(path) != "-" and path.stat().st_size > MAX_FILE:
-                raise GdbprofError(f"{path} is larger than {MAX_FILE >> 30} GB.", _REMEDY)
-            content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-            if not content.strip():
-                raise ValueError
-            for document in documents(content.decode("utf-8-sig", "replace")):
-                gatherer.add(document, path.stem)
-        except OSError as error:
-            raise GdbprofError(f"Cannot read {path}: {error.strerror}.", _REMEDY) from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
-            faults.append(f"{path} is empty, cut off or no dump.")
+    gatherer, warnings = Gatherer(), list[str]()
+    for path in files:
+        members = sorted(path.glob("*.json")) if path.is_dir() else [path]
+        warnings += [f"The folder {path} holds no .json file."] * (not members)
+        for member in members:
+            try:
+                warnings += _gather(gatherer, member)
+            except GdbprofError as error:
+                if member is path:
+                    raise
+                warnings.append(error.problem)
     if not gatherer.gathered.processes:
-        raise GdbprofError(faults[0] if faults else "There is no dump.", _REMEDY)
-    for fault in faults:  # a host that hangs must not cost the dumps of the others
-        show(printable(f"Warning: {fault}"), sys.stderr)
+        raise GdbprofError("\n".join(_shortened(warnings)) or "There is no dump.", _REMEDY)
+    if repeated := len(gatherer.repeated):
+        _, host, pid = gatherer.repeated[0]
+        warnings.insert(
+            0,
+            f"Process {pid} on {host} is in more than one dump ({plural(repeated, 'repeat')} in"
+            " all). A process counts once for each stack that it had.",
+        )
+    for warning in _shortened(warnings):  # a host that hangs must not cost the others' dumps
+        warn(f"Warning: {warning}")
     print_report("\n".join(group_lines(gatherer.gathered, limit or None)))
     sys.exit(check_status([cycle for _, cycle in gatherer.gathered.cycles]) if check else 0)
 
 
-def _expand(files: Sequence[Path]) -> Iterator[Path]:
-    for path in files:
-        yield from sorted(path.glob("*.json")) if path.is_dir() else [path]
+def _gather(gatherer: Gatherer, path: Path) -> list[str]:
+    """Add the dumps of one file, and return a warning for each other thing that is in it."""
+    name = "stdin" if str(path) == "-" else str(path)
+    lost: list[Found | Skipped] = []
+    texts: dict[str, list[Skipped]] = {}  # many hosts may print the same banner
+    served: set[str] = set()
+    for each in read_dumps(decoded(_read(path))):
+        if isinstance(each, Found) and gatherer.add(each.document, each.label or path.stem):
+            served.add(each.label)
+        elif isinstance(each, Skipped) and each.text is not None:
+            texts.setdefault(each.text, []).append(each)
+        else:
+            lost.append(each)
+    if not (served or texts or any(each.label for each in lost)):
+        return [f"{name} is empty, cut off or no dump."]
+    warnings = [f"{_place(name, [each])}: what begins here is cut off or no dump." for each in lost]
+    # An error from a host that gave no dump matters more than a banner.
+    for text, lines in sorted(texts.items(), key=lambda pair: pair[1][0].label in served):
+        warnings.append(f'{_place(name, lines)}: skipped "{text}", which is no dump.')
+    return warnings
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if str(path) == "-":
+            return sys.stdin.buffer.read()
+        if path.stat().st_size > MAX_FILE:
+            raise GdbprofError(f"{path} is larger than {MAX_FILE >> 30} GB.", _REMEDY)
+        return path.read_bytes()
+    except OSError as error:
+        raise GdbprofError(f"Cannot read {path}: {error.strerror}.", _REMEDY) from None
+
+
+def _place(name: str, lines: Sequence[Found | Skipped]) -> str:
+    """Such as `job.out, line 7 and 2 more (labelled 3, 4, 9)`."""
+    labels = list(dict.fromkeys(each.label for each in lines if each.label))
+    shown = ", ".join(labels[:_MAX_LABELS] + ["…"] * (len(labels) > _MAX_LABELS))
+    text = f"{name}, line {lines[0].line}" + f" and {len(lines) - 1:,} more" * (len(lines) > 1)
+    return text + f" (labelled {shown})" * bool(labels)
+
+
+def _shortened(warnings: list[str]) -> list[str]:
+    """Those about lost dumps go first."""
+    ordered = sorted(warnings, key=lambda warning: ': skipped "' in warning)
+    more = len(ordered) - _MAX_WARNINGS
+    return ordered[:_MAX_WARNINGS] + [f"{more:,} more warnings are not shown."] * (more > 0)
