@@ -4,6 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+_NO_SPACE = "Free some space, or name a file on another disk with -o."
+_WRITE_REMEDIES = {
+    "no space": _NO_SPACE,
+    "disk is full": _NO_SPACE,
+    "quota": "Delete some of your files there, or name a file on another disk with -o.",
+    "too large": "Raise the limit on a file's size (`ulimit -f`), or write less.",
+    "i/o error": "Check the disk, its free space and `ulimit -f`, or name another file with -o.",
+    "name too long": "Name a file with a shorter name with -o.",
+    "not a directory": "A part of that path is a file. Name another folder with -o.",
+    "is a directory": "Name a file with -o.",
+    "read-only file system": "Name a file on a writable file system with -o.",
+    "permission denied": "Name a file that you may write with -o, or change the permissions.",
+    "bad file descriptor": "The output is closed. Redirect it to a file, or name one with -o.",
+}
+
 
 class GdbprofError(Exception):
     """Something is wrong that the user can mend: `problem` says what, `remedy` says how."""
@@ -20,9 +35,11 @@ class GdbprofError(Exception):
 
 class CannotWrite(GdbprofError):
     def __init__(self, path: object, cause: str) -> None:
+        """`cause` is the system's or SQLite's text for the error, and decides the advice."""
+        remedies = (remedy for words, remedy in _WRITE_REMEDIES.items() if words in cause.lower())
         super().__init__(
             problem=f"Cannot write {path}: {cause}.",
-            remedy="Free some space, or name a file in a writable folder with -o.",
+            remedy=next(remedies, "Name a file in a writable folder with -o."),
         )
 
 

@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from gdbprof.model.errors import CannotWrite
 from gdbprof.model.log import ignored
+from gdbprof.recording.claim import make_folder_for
 
 _STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
 _BUFFER = 1 << 18
@@ -69,6 +70,7 @@ def _is_ours(file: os.stat_result) -> bool:
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     draft = path.with_name(f".gdbprof-{os.urandom(6).hex()}.tmp")
+    make_folder_for(path)
     try:
         with open(draft, "xb", _BUFFER) as out:
             with contextlib.suppress(FileNotFoundError):

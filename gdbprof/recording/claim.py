@@ -28,6 +28,7 @@ class InUse(GdbprofError):
 def claim(path: Path) -> int:
     """A new, empty file takes the place of what was there. Close the descriptor when done."""
     draft = path.with_name(f".gdbprof-{os.urandom(6).hex()}.tmp")
+    make_folder_for(path)
     fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
     try:
         _lock(fd)
@@ -41,6 +42,12 @@ def claim(path: Path) -> int:
     # A journal left by a killed run would be rolled back into the new file.
     path.with_name(path.name + "-journal").unlink(missing_ok=True)
     return fd
+
+
+def make_folder_for(path: Path) -> None:
+    """If it is missing. Where a file is in the way, opening `path` then says so."""
+    with contextlib.suppress(FileExistsError):
+        path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def is_claimed(path: Path) -> bool:

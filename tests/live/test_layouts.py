@@ -158,7 +158,7 @@ def test_an_unknown_build_is_refused_with_the_remedy(start, gdbprof, layers, tmp
     [
         (["no-such-python"], "There is no no-such-python"),
         (["true"], "is not CPython"),
-        (["/usr/bin/python3.11", "-o", "no/folder.json"], "Cannot write no/folder.json"),
+        (["/usr/bin/python3.11", "-o", "/dev/null/a.json"], "Cannot write /dev/null/a.json"),
     ],
 )
 def test_layout_explains_bad_input(gdbprof, tmp_path, arguments, message):

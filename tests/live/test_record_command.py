@@ -109,7 +109,7 @@ def test_a_terminal_gets_a_progress_line(spawn, target):
         (["-d", "-1"], 2, "positive number of seconds"),
         (["-d", "soon"], 2, "positive number of seconds"),
         (["-f", "jpeg"], 2, "speedscope"),
-        (["-o", "nowhere/a.txt"], 1, "Cannot write nowhere/a.txt: No such file"),
+        (["-o", "a.txt/b/c.txt"], 1, "Cannot write a.txt/b/c.txt: Not a directory"),
         (["-o", "."], 1, "is a folder"),
         (["--gdb", "no-such-gdb"], 1, "apt install gdb"),
         (["--gdb", "true"], 1, "does not behave like gdb"),

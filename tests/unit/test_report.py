@@ -152,8 +152,8 @@ def test_a_holder_in_native_code_is_one_row_whatever_its_line(tmp_path):
         ("--from nan", "No time lies"),
         ("--contention -g", "Leave out --gil"),
         ("--by line -o x.svg", "shape a table"),
-        ("-o /no/such/folder/x.svg", "Cannot write"),
-        ("-o /dev/full", "No space left"),
+        ("-o /dev/null/x.svg", "Not a directory. A part of that path is a file"),
+        ("-o /dev/full", "No space left on device. Free some space"),
     ],
 )
 def test_bad_options_are_refused(run, options, words):

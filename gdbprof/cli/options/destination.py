@@ -63,17 +63,21 @@ class Destination:
         return self._expand(self._recording, pid, started)
 
     def check(self, pid: int) -> None:
-        """Find out now, before anything is started, whether the files can be written."""
+        """Find out now, before anything is started, whether the files can be written.
+
+        A missing folder is made only with its first file, since its name may hold the pid.
+        """
         for path in filter(None, (self.output(pid), self.recording(pid))):
-            if path.is_dir() or not path.name:
+            if os.path.isdir(path) or not path.name:
                 raise GdbprofError(f"{path} is a folder.", "Name a file with -o.")
             if os.path.exists(path) and not os.access(path, os.W_OK):
                 raise CannotWrite(path, "Permission denied")
             if not _is_stream(str(path)):
+                folder = next(filter(os.path.lexists, path.parents), path.parent)
                 try:
-                    if len(os.fsencode(path.name)) > os.pathconf(path.parent, "PC_NAME_MAX") - 16:
+                    if len(os.fsencode(path.name)) > os.pathconf(folder, "PC_NAME_MAX") - 16:
                         raise CannotWrite(path, "File name too long")
-                    with tempfile.TemporaryFile(dir=path.parent, buffering=0) as trial:
+                    with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
                         os.posix_fallocate(trial.fileno(), 0, _SPACE_CHECK)
                 except OSError as error:
                     raise CannotWrite(path, error.strerror or str(error)) from None
