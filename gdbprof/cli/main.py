@@ -10,6 +10,7 @@ import sys
 
 import click
 
+from gdbprof.cli.headings import write_commands
 from gdbprof.cli.options.log import LOG_OPTIONS
 from gdbprof.model.errors import CannotWrite, GdbprofError, TooManyFiles
 from gdbprof.model.log import ignored
@@ -49,6 +50,10 @@ class _Commands(click.Group):
         command: click.Command = getattr(module, cmd_name)
         command.params += [option for option in LOG_OPTIONS if option not in command.params]
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        commands = {name: self.get_command(ctx, name) for name in COMMANDS}
+        write_commands(formatter, {name: each for name, each in commands.items() if each})
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -11,6 +11,7 @@ import click
 
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
+from gdbprof.cli.headings import CommandWithHeadings
 from gdbprof.cli.interruptions import Interruptions
 from gdbprof.cli.main import print_error
 from gdbprof.cli.options.destination import Destination
@@ -34,7 +35,7 @@ from gdbprof.session.options import Options
 from gdbprof.session.session import Rotation, Session
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(cls=CommandWithHeadings, context_settings={"allow_interspersed_args": False})
 @pid_option
 @remote_options
 @click.option("-r", "--rate", type=float, default=20, show_default=True, help="Samples a second.")
@@ -62,7 +63,10 @@ from gdbprof.session.session import Rotation, Session
     "--rotate", metavar="SECONDS", callback=seconds, help="Begin a new recording this often."
 )
 @click.option(
-    "--keep", type=click.IntRange(min=1), metavar="N", help="With it, keep only the last N."
+    "--keep",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="With --rotate, keep only the newest N recordings.",
 )
 @redact_option
 @click.option("-s", "--subprocesses", is_flag=True, help="Follow children, present and future.")
@@ -86,7 +90,11 @@ from gdbprof.session.session import Rotation, Session
     "--on-crash", is_flag=True, help="Stay attached, and keep all stacks at a fatal signal."
 )
 @click.option(
-    "-l", "--locals", "with_locals", is_flag=True, help="With those two, show variables too."
+    "-l",
+    "--locals",
+    "with_locals",
+    is_flag=True,
+    help="With --on-crash or --dump-on-stall, show variables too.",
 )
 @reading_options
 @engine_options

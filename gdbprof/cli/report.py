@@ -17,6 +17,7 @@ from gdbprof.analysis.display import Display
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import GROUPINGS
+from gdbprof.cli.headings import CommandWithHeadings
 from gdbprof.cli.options.display import display_options, shaping_options
 from gdbprof.cli.options.questions import Asked, question_options
 from gdbprof.cli.options.recordings import recordings_in
@@ -48,7 +49,7 @@ from gdbprof.session.options import Options
 _ANSWER_FORMATS = ("table", "JSON", "csv")  # they hold the answer to a question, not the stacks
 
 
-@click.command()
+@click.command(cls=CommandWithHeadings)
 @click.argument("recordings", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="The file; - is stdout.")
 @click.option(

@@ -26,6 +26,7 @@ from rich.text import Text
 from gdbprof.analysis.activity import Activity
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection
+from gdbprof.cli.headings import CommandWithHeadings
 from gdbprof.cli.interruptions import Interruptions
 from gdbprof.cli.options.display import display_options
 from gdbprof.cli.options.target import (
@@ -46,7 +47,7 @@ _POLL = 0.1  # seconds
 _PLAIN_LINES = 24
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(cls=CommandWithHeadings, context_settings={"allow_interspersed_args": False})
 @pid_option
 @remote_options
 @click.option("-r", "--rate", type=float, default=50, show_default=True, help="Samples a second.")
