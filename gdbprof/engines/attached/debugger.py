@@ -209,7 +209,7 @@ class Debugger:
     def _status(self, pid: int) -> dict[str, str]:
         path = f"/proc/{pid}/status"
         text = self.link.remote_file(path) if self._is_remote else proc.read_file(path)
-        return dict(re.findall(r"^(\w+):\s*(.*)", text.decode(errors="replace"), re.M))
+        return dict(re.findall(r"^(\w+):\t(.*)", text.decode(errors="replace"), re.M))
 
     def _heed_faults_of(self, pid: int) -> None:
         """A container's first process cannot die of a fault until gdb has let go of it."""

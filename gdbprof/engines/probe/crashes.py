@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import bisect
 import logging
+import signal
+import struct
 import time
 import weakref
 from collections import deque
@@ -27,6 +29,7 @@ from gdbprof.targets.reader import MAX_STACK, TargetReader
 
 _STOPPING = 1.0  # seconds for the threads that run
 _MAX_HANDLED, _MAX_HANDLING_THREADS = 4, 1024  # the first is for each thread
+_HANDLER = 256 << 10  # bytes of stack that a signal's handler is taken to use at most
 _MAX_POINTEES, _POINTEE, _SEARCHED = 2000, 256, 64 << 10  # the last two in bytes
 _log = logging.getLogger(__name__)
 
@@ -140,6 +143,9 @@ class CrashWatch:
                 native, handled = snapshot.native, self._handled.get(tid, ())
                 if native and (is_first or handled):
                     native = _with_overflowed_stack(native, process, context, handled)
+                if handled:
+                    current = (e for e in handled if _may_be_current(e, process, context, native))
+                    self._handled[tid] = deque(current, _MAX_HANDLED)
                 if native and (is_first or handled or self._with_locals):
                     native = native._replace(pointees=_pointees(native, process.memory))
                 return snapshot._replace(native=native and native._replace(has_crashed=True))
@@ -151,6 +157,23 @@ def _details(tid: int, status: Mapping[str, str]) -> tuple[int | None, int]:
     code, address = ptrace.signal_details(tid)
     is_own = code is not None and code <= 0 and address == fatal_signals.inner_pid(status)
     return code, int(status["Tgid"]) if is_own else address
+
+
+def _may_be_current(
+    handled: Handled, process: LiveProcess, context: ThreadContext, native: NativeCopy | None
+) -> bool:
+    """False if the thread has gone on since that signal, as far as that shows without unwinding.
+
+    The frame of a handler that is still running holds the signal's stack pointer, and then its
+    program counter, which the kernel may have moved over a system call.
+    """
+    now = context.registers[process.arch.sp] if context.registers else None
+    if now in (None, handled.sp) or handled.signal == signal.SIGABRT:  # `abort` never returns
+        return True
+    assert now is not None
+    stacks = native.stacks if native else [Block(now, process.memory.read_some(now, _HANDLER))]
+    saved = [struct.pack("<QQ", handled.sp, (handled.pc + step) % 2**64) for step in (0, -2, 4)]
+    return any(words in content for _, content in stacks for words in saved)
 
 
 def _with_overflowed_stack(
