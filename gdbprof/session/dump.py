@@ -16,9 +16,11 @@ from gdbprof.linux.ranks import rank_of
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.dumps import Dump
 from gdbprof.model.errors import GdbprofError, NothingCopied
+from gdbprof.model.frames import Reason
 from gdbprof.model.log import ignored
+from gdbprof.model.samples import State
 from gdbprof.model.snapshots import CutCall, Fatal, Image, Note, Snapshot
-from gdbprof.model.waits import Blockage, Holder
+from gdbprof.model.waits import Blockage, Cycle, Holder
 from gdbprof.session.options import Options
 from gdbprof.session.pipeline import Pipeline, Unwound
 from gdbprof.session.thread_dumps import crashed, source_lines, thread_dump
@@ -49,7 +51,7 @@ def examine(source: Source, options: Options) -> Examined:
     """
     options = dataclasses.replace(options, waits=True)
     dump, stacks, graph = _look(source, options)
-    cycles, moved = graph.cycles(), set[Holder]()
+    cycles, moved, failure = graph.cycles(), set[Holder](), ""
     if cycles and isinstance(source, int | Several | Remote):
         involved = set[Holder]().union(*map(graph.involved, cycles))
         blocked = involved & (graph.stuck | graph.blocked_for_good())
@@ -57,17 +59,39 @@ def examine(source: Source, options: Options) -> Examined:
         before = _run_counts(() if isinstance(source, Remote) else still)
         time.sleep(SECOND_LOOK)
         moved = {thread for thread, _ in before.items() - _run_counts(before).items()}
-        later: Examined | None = None
-        with ignored(GdbprofError):  # it has ended, so it was not stuck
-            later = _look(source, dataclasses.replace(options, locals=False, source=False))
-        changed = {
-            t for t in blocked.union(*cycles) if not later or _differs(graph, later.graph, t)
-        }
+        watched = blocked.union(*cycles)
+        try:
+            later = _second_look(source, options, watched)
+            changed = {thread for thread in watched if _differs(graph, later, thread)}
+        except GdbprofError as error:
+            failure = error.problem  # only a thread that has ended is known not to be stuck
+            changed = set() if isinstance(source, Remote) else watched - set(_run_counts(watched))
         cycles = [cycle for cycle in cycles if changed.isdisjoint(cycle)]
         moved |= changed
     judged = [described(graph, cycle, moved) for cycle in cycles]
+    judged = [_unconfirmed(cycle, failure) for cycle in judged] if failure else judged
     judged.sort(key=lambda cycle: (not cycle.is_deadlock, not cycle.is_probable))
     return Examined(dataclasses.replace(dump, cycles=tuple(judged)), stacks, graph)
+
+
+def _second_look(source: Source, options: Options, watched: set[Holder]) -> WaitGraph:
+    dump, _, graph = _look(source, dataclasses.replace(options, locals=False, source=False))
+    for each in dump.threads:
+        who = Holder(each.thread.process.pid, each.thread.tid)
+        is_lost = each.reason in (Reason.NOT_COPIED, Reason.INTERNAL_ERROR) and not each.wait
+        if who in watched and is_lost and each.status.state is not State.RUNNING:
+            raise GdbprofError(f"Thread {who.tid} could not be copied.", "Try again.")
+    return graph
+
+
+def _unconfirmed(cycle: Cycle, failure: str) -> Cycle:
+    remark = f"The second look, which would confirm it, failed: {failure.splitlines()[0]}"
+    return dataclasses.replace(
+        cycle,
+        is_deadlock=False,
+        is_probable=cycle.is_deadlock or cycle.is_probable,
+        remarks=(remark, *cycle.remarks),
+    )
 
 
 def _differs(first: WaitGraph, second: WaitGraph, thread: Holder) -> bool:
