@@ -14,7 +14,7 @@ from gdbprof.linux import maps, proc
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
 
-CAP_SYS_PTRACE = 19
+CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_SYS_PTRACE = 1, 2, 19
 _OUR_OWN = re.compile(r"\bgdbprof (?:dump|record|top) |from gdbprof\.[\w.]+ import")
 
 
@@ -153,7 +153,11 @@ def ptrace_scope() -> int | None:
 
 
 def has_ptrace_capability() -> bool:
-    return bool(int(proc.status(os.getpid())["CapEff"], 16) >> CAP_SYS_PTRACE & 1)
+    return _has_capability(CAP_SYS_PTRACE)
+
+
+def _has_capability(number: int) -> bool:
+    return bool(int(proc.status(os.getpid())["CapEff"], 16) >> number & 1)
 
 
 def needs_ancestry() -> bool:
@@ -164,18 +168,33 @@ def needs_ancestry() -> bool:
 def no_permission(pid: int) -> GdbprofError:
     try:
         owner = int(proc.status(pid)["Uid"].split()[1])
+        # These files are root's if the process is not dumpable.
+        may_open = os.stat(f"/proc/{pid}/mem").st_uid == os.geteuid()
     except OSError:
         return _not_found(pid)
-    cause, remedy = explain_denial(ptrace_scope(), has_ptrace_capability(), os.geteuid(), owner)
+    may_open |= _has_capability(CAP_DAC_OVERRIDE) or _has_capability(CAP_DAC_READ_SEARCH)
+    cause, remedy = explain_denial(
+        ptrace_scope(), has_ptrace_capability(), os.geteuid(), owner, may_open
+    )
     return GdbprofError(f"No permission to trace process {pid}: {cause}.", remedy)
 
 
-def explain_denial(scope: int | None, capable: bool, user: int, owner: int) -> tuple[str, str]:
+def explain_denial(
+    scope: int | None, capable: bool, user: int, owner: int, may_open: bool = True
+) -> tuple[str, str]:
+    """`may_open` says whether the modes of its private files in /proc let us open them."""
     grant = "Run gdbprof with sudo; in a container, start it with --cap-add SYS_PTRACE."
     if scope == 3:
         return (
             "kernel.yama.ptrace_scope is 3, which forbids all tracing",
             "Only a reboot with a lower value lifts that.",
+        )
+    if capable and not may_open:
+        return (
+            "its files in /proc belong to another user, and gdbprof has CAP_SYS_PTRACE but lacks "
+            "CAP_DAC_READ_SEARCH",
+            "In a container, add --cap-add DAC_READ_SEARCH, or run gdbprof as the process's user"
+            f" ({owner}).",
         )
     if capable:
         return (

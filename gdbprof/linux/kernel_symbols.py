@@ -11,10 +11,13 @@ from gdbprof.model.frames import Frame, Kind
 
 LIBRARY = "[kernel]"
 _FUNCTION = re.compile(rb"^([0-9a-f]+) [tTwW] (?!__pfx_|__cfi_)(\S+)", re.MULTILINE)
-_INTERRUPT = re.compile(r"asm_sysvec_\w+|asm_common_interrupt|\w*apic_timer_interrupt")
+_INTERRUPT = re.compile(
+    r"asm_sysvec_\w+|asm_common_interrupt|\w*apic_timer_interrupt"
+    r"|el[01](?:[th]_64)?_irq|work_pending"  # aarch64's; the last is from before Linux 5.14
+)
 _SWITCHING = re.compile(
     r"_*(?:perf_\w+|(?:dynamic_|preempt_)?(?:schedule|cond_resched)(?:_irq|_common|_thunk)?"
-    r"|exit_to_user_mode_\w+|(?:syscall|irqentry)_exit\w*)(?:\..*)?"
+    r"|(?:arm64_)?exit_to_user_mode\w*|do_notify_resume|(?:syscall|irqentry)_exit\w*)(?:\..*)?"
 )
 
 

@@ -36,10 +36,7 @@ def perf_denial(tid: int | None, with_kernel: bool = False) -> Denial | None:
     except OSError as error:
         cause = f"perf_event_open is denied ({error.strerror})"
         if error.errno == errno.EACCES and (level := _perf_event_paranoid()) > 1:
-            return Denial(
-                f"kernel.perf_event_paranoid is {level}",
-                "Run gdbprof with sudo or CAP_PERFMON, or `sysctl kernel.perf_event_paranoid=1`.",
-            )
+            return paranoid_denial(level)
         return Denial(
             cause,
             "In a container, add --cap-add PERFMON; elsewhere, allow it in the seccomp policy.",
@@ -50,6 +47,15 @@ def perf_denial(tid: int | None, with_kernel: bool = False) -> Denial | None:
             "Run gdbprof with sudo, or `sysctl kernel.kptr_restrict=0`; or leave out --kernel.",
         )
     return None
+
+
+def paranoid_denial(level: int) -> Denial:
+    """Levels above 2 come from a patch of Debian's and Ubuntu's, which asks for CAP_SYS_ADMIN."""
+    capability = "CAP_PERFMON" if level <= 2 else "CAP_SYS_ADMIN (CAP_PERFMON may not be enough)"
+    return Denial(
+        f"kernel.perf_event_paranoid is {level}",
+        f"Run gdbprof with sudo or {capability}, or `sysctl kernel.perf_event_paranoid=1`.",
+    )
 
 
 def ptrace_denial(by_seizing: bool) -> Denial | None:

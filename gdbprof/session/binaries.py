@@ -60,17 +60,15 @@ class Binaries:
         return library
 
     def _open(self, path: str, build_id: str) -> Library | None:
-        link = f".build-id/{build_id[:2]}/{build_id[2:]}.debug"
-        places = [path, *self._in_folders.get(build_id, ()), f"/usr/lib/debug/{link}"]
+        places = [path, *self._places_of(build_id)]
         found = {place: elf for place in places if (elf := _with_id(place, build_id))}
         if not any(elf.has_dwarf for elf in found.values()) and (place := self._fetch(build_id)):
             found |= {place: elf} if (elf := _with_id(place, build_id)) else {}
         if not found:
             return None
         richest = max(found, key=lambda p: (found[p].has_dwarf, ".symtab" in found[p].sections))
-        os.makedirs(os.path.dirname(f"{self._store}/{link}"), exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            os.symlink(os.path.abspath(richest), f"{self._store}/{link}")
+        self._link(richest, build_id)
+        self._find_supplement(found[richest])
         own = max(found.values(), key=lambda elf: (has_code(elf), elf is found[richest]))
         for other in found.values():
             if other is not own:
@@ -79,6 +77,24 @@ class Binaries:
         library = Library(own.stream, path, "", self._resolver(own), folders)
         self._held.callback(library.close)
         return library
+
+    def _places_of(self, build_id: str) -> list[str]:
+        return [*self._in_folders.get(build_id, ()), f"/usr/lib/debug/{_stored_as(build_id)}"]
+
+    def _link(self, path: str, build_id: str) -> None:
+        link = f"{self._store}/{_stored_as(build_id)}"
+        os.makedirs(os.path.dirname(link), exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            os.symlink(os.path.abspath(path), link)
+
+    def _find_supplement(self, elf: ElfFile) -> None:
+        """dwz moves what debug files share into a file that has a build id of its own."""
+        build_id = elf.section(".gnu_debugaltlink").partition(b"\0")[2].hex()
+        is_linked = os.path.exists(f"{self._store}/{_stored_as(build_id)}")
+        if _BUILD_ID.fullmatch(build_id) and not is_linked:
+            here = filter(os.path.isfile, self._places_of(build_id))
+            if place := next(here, None) or self._fetch(build_id):
+                self._link(place, build_id)
 
     def _resolver(self, elf: ElfFile) -> Resolver:
         if elf.arch.name not in self._resolvers:
@@ -117,6 +133,10 @@ class Binaries:
 
 def has_code(elf: ElfFile) -> bool:
     return ".text" in elf.sections and elf.sections[".text"].size > 0
+
+
+def _stored_as(build_id: str) -> str:
+    return f".build-id/{build_id[:2]}/{build_id[2:]}.debug"
 
 
 def _with_id(path: str, build_id: str) -> ElfFile | None:

@@ -13,6 +13,7 @@ from gdbprof.symbols.perf_map import MAX_NAME, MAX_SYMBOLS, Names
 
 MAX_RECORDS = 2_000_000
 _MAX_LINE_TABLE = 1 << 20  # bytes
+_PERF_HEADER = 64  # bytes
 _HEADER = struct.Struct("<4s4xI")  # magic, and the header's size
 _RECORD = struct.Struct("<II8x")  # kind and size
 _LOAD, _MOVE, _DEBUG_INFO = range(3)
@@ -27,6 +28,7 @@ class JitDump:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self._offset = self._records = 0
+        self._may_shift = True
         self._names = Names()
         self._awaiting: dict[int, list[Row]] = {}  # lines come before their code
         self._rows: dict[int, list[Row]] = {}
@@ -82,7 +84,15 @@ class JitDump:
                 file, at = _text(body, at + _ROW.size)
                 is_same = body[at - 2 : at] == b"\xff\0" and rows
                 rows.append((address - start, line, rows[-1][2] if is_same else file))
-            self._awaiting[start] = sorted(rows)
+            self._awaiting[start] = self._unshifted(sorted(rows))
+
+    def _unshifted(self, rows: list[Row]) -> list[Row]:
+        """LLVM adds the size of the ELF header that `perf inject` puts before the code.
+
+        A JIT that does not gives itself away by a row within the first bytes of some function.
+        """
+        self._may_shift &= not rows or rows[0][0] >= _PERF_HEADER
+        return [(at - _PERF_HEADER * self._may_shift, line, file) for at, line, file in rows]
 
 
 def _text(body: bytes, start: int) -> tuple[str, int]:

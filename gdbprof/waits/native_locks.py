@@ -18,6 +18,7 @@ from gdbprof.waits.process import HELD_BY, DumpedProcess, Seen
 
 _C_LIBRARY = re.compile(r"(?:.*/)?(?:libc|libpthread|ld)[-.][^/]*$")
 _MUTEX = re.compile(r"pthread_mutex_\w*lock|lll_(?:clock)?lock_wait|futex_lock_pi")
+_READER_WAITS = 4  # glibc's PTHREAD_RWLOCK_RWAITING
 _RWLOCK = re.compile(r"pthread_rwlock_\w*(rd|wr)lock")
 _JOIN = re.compile(r"pthread_\w*join")
 _IMPORTING = re.compile(r"_PyImport_AcquireLock|_imp_acquire_lock")
@@ -68,14 +69,19 @@ def _for_mutex(process: DumpedProcess, each: Seen, in_libc: str) -> Wait | None:
     rwlock = _RWLOCK.search(in_libc)
     if not (futex and len(around) == 3 * AROUND_FUTEX and (rwlock or _MUTEX.search(in_libc))):
         return None
-    into = 0 if not rwlock else 12 if rwlock[1] == "wr" and value == 3 else 8
+    # On musl all sleep on the first word. So does glibc's reader that gives way to writers.
+    is_musl = "ld-musl" in each.native[-1].library
+    if not rwlock or is_musl or (rwlock[1] == "rd" and (value or 0) & _READER_WAITS):
+        into = 0
+    else:
+        into = 12 if rwlock[1] == "wr" and value == 3 else 8
     (owner,) = struct.unpack_from("<i", around, AROUND_FUTEX - into + (24 if rwlock else 8))
     kind, symbol = "rwlock" if rwlock else "mutex", process.variable_at(futex - into)
     text = f"for {kind} `{symbol}`" if symbol else f"for a {kind} at {futex - into:#x}"
     wait = Wait(kind, symbol or f"{futex - into:#x}", text, HELD_BY)
-    if rwlock and not owner:
+    if rwlock and not (owner or is_musl):
         return replace(wait, text=f"{text}, held by readers")
-    if owner <= 0 or "ld-musl" in each.native[-1].library or "lll_lock_wait_private" in in_libc:
+    if owner <= 0 or is_musl or "lll_lock_wait_private" in in_libc:
         return wait
     if owner in process.by_inner_id:
         return replace(wait, holders=(process.by_inner_id[owner].who,))

@@ -1,6 +1,7 @@
 import pytest
 
 from gdbprof.linux.access import explain_denial
+from gdbprof.linux.trials import paranoid_denial
 
 
 @pytest.mark.parametrize(
@@ -18,3 +19,8 @@ def test_a_denial_names_its_real_cause(scope, capable, owner, cause, remedy):
     told = explain_denial(scope, capable, user=1000, owner=owner)
     assert cause in told[0]
     assert remedy in told[1]
+
+
+def test_the_capability_that_the_level_of_paranoia_asks_for_is_named():
+    assert "CAP_SYS_ADMIN" not in paranoid_denial(2).remedy
+    assert "CAP_SYS_ADMIN" in paranoid_denial(3).remedy

@@ -124,3 +124,12 @@ def test_fortrans_names():
     for symbol in "__heat_MOD_step", "_QMheatPstep", "heat_mp_step_":
         assert fortran_name(symbol) == "heat::step"
     assert [fortran_name(each) for each in ("row.0", "dgemm_", "f.isra.0")] == ["row", None, None]
+
+
+def test_the_shift_that_llvm_adds_for_perf_is_taken_off_the_lines():
+    rows = b"".join(struct.pack("<QI4x", 0x1040 + 8 * n, 7 + n) + b"a.c\0" for n in range(2))
+    records = record(2, struct.pack("<QQ", 0x1000, 2) + rows) + load(0x1000, 200, b"f")
+    with memory_file(HEADER + records) as file:
+        dump = JitDump(file)
+        lines = [dump.line_at(dump.covering(0x1000), at)[1] for at in (0x1000, 0x1008, 0x1040)]
+        assert lines == [7, 8, 8]
