@@ -25,7 +25,7 @@ from gdbprof.model.samples import Gil, State
 from gdbprof.recording.reader import RecordingReader
 
 _OWNERLESS = ("Lock", "asyncio.Lock")
-_HOLDABLE = (*_OWNERLESS, GIL, "RLock", "mutex", "Future", "Thread", "import lock")
+_HOLDABLE = (*_OWNERLESS, GIL, "RLock", "mutex", "Future", "Thread", "import lock", "buffered file")
 # A tick's threads are copied one after another, so a lock can change hands between two of them.
 _OFTEN_TOGETHER = 0.25
 _Function = tuple[str, str, int]

@@ -203,7 +203,8 @@ class Spotter:
             for frame in filter(lines.mine.has, self._recording.stack(working[0])):
                 node = lines.extended(node, frame)
         elif not is_running:
-            doing, inside = Doing.WAITING, inside if is_library else status.syscall
+            inside = self._awaited(status_id, stack) or (inside if is_library else status.syscall)
+            doing = Doing.WAITING
         elif is_library or status.gil is Gil.NEITHER:
             doing = Doing.NATIVE
         else:
@@ -213,6 +214,14 @@ class Spotter:
         if status.waits_for_cpu and doing is not Doing.GIL:
             doing = Doing.CPU_WAIT
         return Spot(node, doing, inside, len(workers) + is_running, is_taken)
+
+    def _awaited(self, status_id: int, stack: int) -> str:
+        """The object of a wait, if it has a name or a package waits for it."""
+        if not self._recording.facts.waits:
+            return ""
+        found, site, *_ = self._part.wait_objects.of_stack(status_id, stack)
+        is_python = bool(site.calls) and site.waiter is not None and site.waiter != site.line
+        return found.title if found.name or is_python else ""
 
     def _operator(self, stack: int) -> str:
         """PyTorch's innermost operator, which says more to its user than the kernel below it."""

@@ -58,8 +58,11 @@ def over_time(profile: Profile, step: float) -> OverTime:
         )
     extents = [_extent(part, profile) for part in profile.parts()]
     start, end = min(start for start, _ in extents), max(end for _, end in extents)
-    # The last samples of a run are stored a moment after its duration has passed.
-    numbers = range(int(start / step), max(math.ceil((end - period) / step), int(start / step) + 1))
+    # A short remainder would have too few samples, so it joins the last whole interval.
+    numbers = range(
+        int(start / step),
+        max(math.ceil((end - max(period, step / 4)) / step), int(start / step) + 1),
+    )
     if len(numbers) > _MOST_INTERVALS:
         raise GdbprofError(
             f"--every {step:g} would give {len(numbers):,} rows.",

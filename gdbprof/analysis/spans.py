@@ -99,18 +99,21 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
                     path = lines.tree.path(spot.node)
                     scripted = [n for n in path if lines.tree.labels[n].kind is not Kind.NATIVE]
                     own.on_lines[scripted[-1], node] += weight
-    short = _short_lengths(seen, part.facts.period)
+    short = _short_spans(seen, part.facts.period)
     for (_, span), own in seen.items():
-        began, rest, stands_for = _began(span, own), own.last_weight * part.unit / 2, 1.0
-        if _age_if_short(span, own, part.facts.period) is not None and span.pairs in short:
-            rest, stands_for = short[span.pairs] / 2, part.facts.period / short[span.pairs]
+        began, stands_for = _began(span, own), 1.0
+        seconds = max(own.last - began, 0) / 1e6 + own.last_weight * part.unit / 2
+        age = _age_if_short(span, own, part.facts.period)
+        if age is not None and span.pairs in short:
+            length, lateness = short[span.pairs]
+            seconds, stands_for = age + lateness + length / 2, part.facts.period / length
         line, share, nodes = _hottest(own, lines)
         whole = sum(own.ticks.values())
         yield Timed(
             span.pairs,
             part.name,
             part.delay + began / 1e6,
-            max(own.last - began, 0) / 1e6 + rest,
+            seconds,
             own.selected * part.unit,
             sum(own.ticks[tick] for tick in own.running) / whole,
             sum(own.ticks[tick] for tick, has_cpu in own.running.items() if not has_cpu) / whole,
@@ -133,22 +136,35 @@ def _began(span: Span, own: _Seen) -> int:
 
 
 def _age_if_short(span: Span, own: _Seen, period: float) -> float | None:
-    """For a span that only one tick has met, the seconds that it had run by then."""
-    age = max(own.first - span.began, 0) / 1e6
+    """For a span that only one tick has met, the seconds from its start to that tick."""
+    age = (own.first - span.began) / 1e6
     return age if len(own.ticks) == 1 and age < period and _has_our_clock(span, own) else None
 
 
-def _short_lengths(seen: Mapping[tuple[int, Span], _Seen], period: float) -> dict[_Labels, float]:
-    """For each label, how long its short spans are. On average a tick meets one half-way."""
+class _Short(NamedTuple):
+    """The spans of one label that are shorter than a tick."""
+
+    length: float  # on average
+    lateness: float  # of their samples after the ticks
+
+
+def _short_spans(seen: Mapping[tuple[int, Span], _Seen], period: float) -> dict[_Labels, _Short]:
+    """On average a sample meets a span half-way.
+
+    A thread is copied a moment after its tick, so a span can seem to begin after its own sample.
+    The most by which one does is taken for all, which errs towards fewer and longer spans.
+    """
     ages: dict[_Labels, list[float]] = {}
     for (_, span), own in seen.items():
         if (age := _age_if_short(span, own, period)) is not None:
             ages.setdefault(span.pairs, []).append(age)
-    return {
-        labels: min(max(2 * fmean(own), period / _MOST_MISSED), period)
-        for labels, own in ages.items()
-        if len(own) >= _FEWEST_SHORT
-    }
+    found = {}
+    for labels, all_ages in ages.items():
+        if len(all_ages) >= _FEWEST_SHORT:
+            lateness = max(-min(all_ages), 0.0)
+            length = 2 * (fmean(all_ages) + lateness)
+            found[labels] = _Short(min(max(length, period / _MOST_MISSED), period), lateness)
+    return found
 
 
 def _line_shares(own: _Seen, lines: MyLines) -> dict[tuple[Function, int] | None, float]:

@@ -7,6 +7,7 @@ and the place that its stack shows.
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable
 from itertools import compress
@@ -20,12 +21,16 @@ from gdbprof.model.frames import Frame, Kind
 from gdbprof.model.samples import Gil, State, Status
 from gdbprof.recording.reader import RecordingReader
 
-_UNQUOTED = ("socket", "file", "file lock", "disk", "pipe", "poll", "kernel")
+_UNQUOTED = ("socket", "file", "file lock", "disk", "pipe", "poll", "kernel", "buffered file")
+_VOWEL = re.compile(r"[aeioAEIO]|RL")
 _PHRASES = {
     GIL: "the GIL",
     "task": "other tasks",
     "threads": "the other threads' end",
     "stop": "the end of a stop",
+    "disk": "the disk",
+    "kernel": "the kernel",
+    "futures": "futures",
 }
 
 
@@ -36,8 +41,9 @@ class WaitObject(NamedTuple):
 
     @property
     def title(self) -> str:
-        kind = _PHRASES.get(self.kind, self.kind)
+        kind = self.kind
         if not self.name:
+            kind = _PHRASES.get(kind) or f"{'an' if _VOWEL.match(kind) else 'a'} {kind}"
             return f"{kind} in {self.via}" if self.via else kind
         name = self.name if self.kind in _UNQUOTED else f"`{self.name}`"
         return f"{kind} {name} ({self.via})" if self.via else f"{kind} {name}"
@@ -76,8 +82,10 @@ class WaitObjects:
 
     def of(self, status_id: int, merge: int) -> Waiting:
         """For a sample whose status `is_waiting`."""
+        return self.of_stack(status_id, self._recording.merges.stacks[merge])
+
+    def of_stack(self, status_id: int, stack: int) -> Waiting:
         recording = self._recording
-        stack = recording.merges.stacks[merge]
         return self._of(recording.statuses[status_id], recording.causes[status_id], stack)
 
     def site(self, stack: int) -> Site:

@@ -19,6 +19,7 @@ from gdbprof.model.samples import Gil, State, Status
 
 GIL = "GIL"
 _WRAPPERS = ("inner", "wrapper", "wrapped", "_wrapper", "decorator", "decorated", "helper")
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _ONLY_ACQUIRING = ("acquire", "__enter__", "__aenter__")
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/")
 # By the file and the function that the caller has entered in the standard library.
@@ -69,6 +70,7 @@ class Site(NamedTuple):
     calls: tuple[str, ...]  # the first call out of that, and the one into the last package
     package: str  # the last one; empty if the user's own code waits
     waiter: Frame | None  # the innermost frame outside the standard library's ways to wait
+    lack: str = ""  # the marker that stands for its frames, if it has none
 
     @property
     def place(self) -> str:
@@ -76,13 +78,15 @@ class Site(NamedTuple):
         if self.calls:
             return self.calls[-1]
         frame = self.line or self.waiter
-        return f"{frame.name} ({short_file(frame.file)})" if frame else ""
+        return f"{frame.name} ({short_file(frame.file)})" if frame else self.lack
 
 
 def site_of(frames: Sequence[Frame], mine: Mine) -> Site:
     """`frames` are a merged stack, root first."""
     own = [n for n, frame in enumerate(frames) if frame.kind is not Kind.NATIVE and mine.has(frame)]
     line, below = (frames[own[-1]], frames[own[-1] + 1 :]) if own else (None, frames)
+    if line and line.name in _COMPREHENSIONS and len(own) > 1:
+        line = line._replace(name=frames[own[-2]].name)
     python = [f for f in below if f.kind is Kind.PYTHON and not is_way_to_wait(f)]
     outer = [f for f in frames if f.kind is Kind.PYTHON and not is_way_to_wait(f)]
     while len(outer) > 1 and outer[-1].name in _ONLY_ACQUIRING:
@@ -91,7 +95,8 @@ def site_of(frames: Sequence[Frame], mine: Mine) -> Site:
     if not python:
         native = next(filter(_is_library, below), None)
         if native is None:
-            return Site(line, (), "", waiter)
+            lack = frames[0].name if frames and frames[0].kind is Kind.MARKER else ""
+            return Site(line, (), "", waiter, lack)
         library = native.library.rpartition("/")[2]
         is_named = not is_nameless(native.name, native.library)
         return Site(line, (f"{native.name} ({library})" if is_named else library,), library, waiter)

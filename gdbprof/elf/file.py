@@ -85,6 +85,9 @@ class ElfFile:
                 for s in loaded
             ]
             self.origin: int = min((s["sh_addr"] for s in loaded), default=0) & -4096
+            self._end: int = max(
+                (s["sh_addr"] + s["sh_size"] for s in headers if s), default=1 << 64
+            )
             is_relocatable = elf["e_type"] == "ET_REL"
             self._bases = [s["sh_addr"] if s else 0 for s in headers] if is_relocatable else []
         except Exception as error:  # pyelftools lets many kinds through on a damaged file
@@ -184,6 +187,8 @@ class ElfFile:
                     yield found
 
     def variable_at(self, address: int) -> Symbol | None:
+        if address >= self._end:  # in the heap, say, which is not worth a search of every symbol
+            return None
         for table, names in self._tables():
             for place, info, section, start, size in _SYMBOL.iter_unpack(table):
                 if 0 <= address - start < size and section and info & 15 == _OBJECT_TYPE:

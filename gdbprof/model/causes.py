@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 REDACTED = "[redacted]"
 # The kinds whose name is a peer, a path or a command. The others have a name from the source code.
-_PRIVATE_KINDS = ("socket", "pipe", "file", "file lock", "disk", "child", "poll")
+_PRIVATE_KINDS = ("socket", "pipe", "file", "file lock", "disk", "child", "poll", "buffered file")
 _KEY = re.compile(r"\[(?!\d+\]).*\]", re.S)  # a dictionary's key, as in `locks['alice']`
 
 

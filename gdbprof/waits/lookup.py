@@ -238,14 +238,19 @@ class _Lookup:
         objects, python, target = self._objects, self._python, self._process.target
         if not (objects and python and (frames := objects.innermost(python.first))):
             return Cause("futex", address=futex)
-        if not self._is_still():  # the search would be in vain
+        is_direct = objects.takes_a_lock(frames)
+        if not (is_direct or self._is_still()):  # the search would be in vain
             return None
         sp = self._copy.context.registers[target.arch.sp] or 0
         memory = _Copied(self._copy.stacks, target.memory)
         sighting = objects.sight(frames, self._interpreter, futex, sp, memory)
-        if not self._is_still():
-            return None
-        return self._sighted(sighting) if sighting else Cause("futex", address=futex)
+        if self._is_still():
+            return self._sighted(sighting) if sighting else Cause("futex", address=futex)
+        # The copy has the futex's address, and a lock keeps its futex. Only its owner has changed.
+        is_on_stack = futex in (self._copy.context.stack_range or ())
+        if sighting and is_direct and (self._copy.stacks or not is_on_stack):
+            return self._sighted(sighting._replace(awaited=sighting.awaited._replace(owner=0)))
+        return None
 
     def _sighted(self, sighting: Sighting) -> Cause:
         assert self._objects

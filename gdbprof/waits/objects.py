@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gdbprof.cpython.code import Code
-from gdbprof.cpython.concurrency.locks import Locks, _is_machinery
+from gdbprof.cpython.concurrency.locks import Locks, is_machinery
 from gdbprof.cpython.frame_contents import FrameContents, LiveFrame
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.reader import Objects
@@ -26,6 +26,7 @@ _SCOPES = 3  # of them outside the standard library's machinery
 _MAX_REMEMBERED = 20_000
 _STALE_VALUES = 24  # of the innermost frame's stack, among which the lock is sought
 _C_STACK = 2048  # bytes, likewise
+_NEAR = 1 << 16  # bytes above the stack pointer in which a futex is the waiter's own
 
 
 class Sighting(NamedTuple):
@@ -63,6 +64,10 @@ class AwaitedObjects(Locks):
         chain = next((state.chain for state in python.states if state.chain), {})
         return self.frames(chain, python.codes, _INNERMOST)
 
+    def takes_a_lock(self, frames: Sequence[LiveFrame]) -> bool:
+        """Its wait is for a lock itself, and not for an object that makes a lock for each wait."""
+        return not is_machinery(frames[0])
+
     def variables(self, frame: LiveFrame) -> dict[str, int]:
         return self._contents.variables(frame)
 
@@ -70,20 +75,20 @@ class AwaitedObjects(Locks):
         self, frames: Sequence[LiveFrame], interpreter: int, futex: int, sp: int, copied: Memory
     ) -> Sighting | None:
         """`copied` gives the C stack as it was at the copy."""
-        inner = next((n for n, frame in enumerate(frames) if not _is_machinery(frame)), len(frames))
+        inner = next((n for n, frame in enumerate(frames) if not is_machinery(frame)), len(frames))
         machinery = [(frame.function.name, self.variables(frame)) for frame in frames[:inner]]
-        outside = [frame for frame in frames[inner:] if not _is_machinery(frame)]
+        outside = [frame for frame in frames[inner:] if not is_machinery(frame)]
         scopes = self.scopes(outside)
         own = machinery[0][1] if machinery else scopes[0].variables if scopes else {}
         # A semaphore is itself the futex. A PyMutex's waiter keeps the address just before it.
-        before = (
-            whole_words(copied.read_some(futex - WORD, WORD)) if 0 < futex - sp < 1 << 16 else ()
-        )
-        keys = [*filter(None, before), futex]
+        before = copied.read_some(futex - WORD, WORD) if 0 < futex - sp < _NEAR else b""
+        keys = [*filter(None, whole_words(before)), futex]
         lock = self._find_lock(keys, self._candidates(keys[0], own, frames[:1], sp, copied))
         awaited = self._signal(machinery, lock, interpreter) or self._lock(lock)
         if awaited is None:
             return None
+        if awaited.kind == "buffered file":
+            awaited = self._buffered(awaited, futex)
         around = [each["self"] for _, each in reversed(machinery) if "self" in each]
         place = self.place(outside[0]) if outside else None
         return Sighting(awaited, scopes, place, around if awaited.address == lock else ())
@@ -117,7 +122,7 @@ class AwaitedObjects(Locks):
                 if (place := self.place(frame)) in self._without_with:
                     continue
                 with ignored(Unreadable):
-                    if _is_machinery(frame) or any(self._contents.managers(frame)):
+                    if is_machinery(frame) or any(self._contents.managers(frame)):
                         chain[frame.address] = frame.raw
                     elif is_still and len(self._without_with) < _MAX_REMEMBERED:
                         self._without_with.add(place)
@@ -136,8 +141,8 @@ class AwaitedObjects(Locks):
         objects = self.objects
         for address in candidates:
             if address > 4096 and not address % WORD and self._kind(address):
-                size, first = objects.type_of(address).size, objects.first_member(address)
-                if any(key == first or 0 < key - address < size for key in keys):
+                size, members = objects.type_of(address).size, self._members(address)
+                if any(key in members or 0 < key - address < size for key in keys):
                     if len(self._by_key) >= _MAX_REMEMBERED:
                         self._by_key.clear()
                     self._by_key[keys[0]] = address

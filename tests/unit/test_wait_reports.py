@@ -96,7 +96,7 @@ def test_objects_are_listed_by_seconds_with_their_lines_and_calls(shop):
     found = objects(shop)
     assert {title: each["seconds"] for title, each in found.items()} == {
         "Lock `app.guard`": 2.0,
-        "timer in price (app.py)": 2.0,
+        "a timer in price (app.py)": 2.0,
         "socket 10.0.0.7:5432 (psycopg)": 1.5,
         "Condition `Client._cond` (psycopg_pool)": 1.0,
     }
@@ -109,12 +109,19 @@ def test_objects_are_listed_by_seconds_with_their_lines_and_calls(shop):
     assert "held by b (inferred) at price (app.py:12)" in text
 
 
+def test_my_lines_say_what_they_wait_for(shop):
+    inside = {
+        each["frame"]["line"]: each["inside"] for each in answer(shop, "--by", "mine")["lines"]
+    }
+    assert inside[20] == [{"name": "socket 10.0.0.7:5432 (psycopg)", "share": 1}]
+
+
 def test_an_object_is_not_inferred_where_one_line_waits_for_several(path):
     with Builder(path, idle=True, waits=True) as run:
         run.add(QUERY, 20, A, IN_POLL, cause=DATABASE)
         run.add(QUERY, 20, A, IN_POLL, cause=DATABASE._replace(name="10.0.0.8:5432"))
         run.add(QUERY, 10, A, IN_POLL)
-    assert objects(path)["poll in execute (psycopg)"]["seconds"] == 0.5
+    assert objects(path)["a poll in execute (psycopg)"]["seconds"] == 0.5
 
 
 def test_a_lock_that_changes_hands_during_one_wait_has_each_holder(path):
@@ -140,7 +147,7 @@ def test_a_lock_taken_by_acquire_is_held_by_the_thread_just_past_that_line(path)
         run.add([py("price", 15)], 60, C, IN_SLEEP, tick=0, cause=TIMER)
         run.add([py("price", 15)], 30, D, IN_SLEEP, tick=0, cause=TIMER)
     waited = objects(path)["Lock `app.guard`"]
-    assert holders(waited) == [(["b"], 12, "waiting for timer in price (app.py)", True, 2.0)]
+    assert holders(waited) == [(["b"], 12, "waiting for a timer in price (app.py)", True, 2.0)]
     assert waited["holder_unknown"] == 1.0
 
 
@@ -169,12 +176,12 @@ def test_a_recording_of_format_2_has_waits_by_their_stacks(shop):
     db.close()
     found = objects(shop)
     assert list(found) == [
-        "Lock in price (app.py)",
-        "timer in price (app.py)",
-        "poll in execute (psycopg)",
-        "Condition in getconn (psycopg_pool)",
+        "a Lock in price (app.py)",
+        "a timer in price (app.py)",
+        "a poll in execute (psycopg)",
+        "a Condition in getconn (psycopg_pool)",
     ]
-    assert holders(found["Lock in price (app.py)"])[0][:2] == (["b"], 12)
+    assert holders(found["a Lock in price (app.py)"])[0][:2] == (["b"], 12)
     assert "by their stacks alone" in report(shop, "--waits")[0]
 
 
@@ -191,8 +198,8 @@ def test_redacting_hides_peers_paths_and_keys(path):
         run.add([py("save")], 2, A, IN_FUTEX, cause=Cause("Lock", "locks['alice']"))
         run.add([py("save")], 1, A, IN_FUTEX, cause=Cause("Lock", "locks[3]"))
     assert list(objects(path, "--redact")) == [
-        "socket in execute (psycopg)",
-        "file in save (app.py)",
+        "a socket in execute (psycopg)",
+        "a file in save (app.py)",
         "Lock `locks[redacted]`",
         "Lock `locks[3]`",
     ]
@@ -270,7 +277,7 @@ def test_every_shows_when_the_pool_ran_dry(shop):
         "Python": [0, 0, 0, 1],
         "native code": [0, 0, 0, 0.5],
         "Lock `app.guard`": [1, 1, 0, 0],
-        "timer in price (app.py)": [1, 1, 0, 0],
+        "a timer in price (app.py)": [1, 1, 0, 0],
         "socket 10.0.0.7:5432 (psycopg)": [0, 0, 1, 0.5],
         "Condition `Client._cond` (psycopg_pool)": [0, 0, 1, 0],
     }

@@ -66,12 +66,12 @@ class Locks:
         with ignored(Unreadable):
             frames = self._contents.frames(python)
             lock = self._lock_at(futex, frames[:1], sp)
-            inner = next((n for n, f in enumerate(frames) if not _is_machinery(f)), len(frames))
+            inner = next((n for n, f in enumerate(frames) if not is_machinery(f)), len(frames))
             machinery = [(f.function.name, self._contents.variables(f)) for f in frames[:inner]]
             scopes = [
                 (frame.function.file, self._contents.variables(frame))
                 for frame in frames
-                if not _is_machinery(frame)
+                if not is_machinery(frame)
             ]
             found = self._signal(machinery, lock, interpreter) or self._lock(lock)
             if found and found.kind == "buffered file":
@@ -96,7 +96,7 @@ class Locks:
         for frame in self._contents.frames(python):
             with ignored(Unreadable):
                 found += map(self._inner_lock, self._entered(self._contents.managers(frame)))
-                if frame.function.name in ("wait", "run") and _is_machinery(frame):
+                if frame.function.name in ("wait", "run") and is_machinery(frame):
                     own = self._contents.variables(frame).get("self", 0)
                     if objects.is_a(own, "Condition"):
                         let_go.add(self._inner_lock(own))
@@ -110,7 +110,7 @@ class Locks:
         named, scheduled, is_attached = set[str](), list[int](), False
         for frame in contents.frames(python):
             with ignored(Unreadable):
-                if not _is_machinery(frame):
+                if not is_machinery(frame):
                     named.update(contents.names(frame).intersection(_OUT_OF_TURN))
                 if frame.function.name == "_run_once" and blockage.around_futex:
                     loop = contents.variables(frame).get("self", 0)
@@ -249,5 +249,5 @@ class Locks:
         return runners.number(self._objects, address, name)
 
 
-def _is_machinery(frame: LiveFrame) -> bool:
+def is_machinery(frame: LiveFrame) -> bool:
     return bool(_MACHINERY.search(frame.function.file))
