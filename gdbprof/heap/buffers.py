@@ -68,7 +68,7 @@ def ndarray_part(layout: Layout, pages: Pages) -> Part:
             steps = map(length_of, pages.words(strides, rank))
             size = max((n * step for n, step in zip(lengths, steps, strict=True)), default=WORD)
             if pages.word(dtype + WORD * (body + 1)) & 0xFF == ord("O"):
-                found.append(items(pages.runs(data, count)))
+                found.append(items(pages, data, count))
         return size + 2 * WORD * rank
 
     return read

@@ -26,7 +26,7 @@ _NEEDED = (
     *("tuple.items", "list.items", "set.mask", "set.table", "builtin.self", "code.flags"),
     *("dict.keys", "dict.values", "keys.count", "keys.indices", "frame_object.line"),
 )
-_LEAST_CACHE = 16 << 20  # bytes of the target's pages; a larger target gets a fifth of its size
+_LEAST_CACHE = 8 << 20  # bytes of the target's pages; a larger target gets a fifth of its size
 _WORTH_SAYING = 20_000_000  # bytes
 
 
@@ -61,7 +61,7 @@ def take_census(
     )
     walk.from_roots()
     in_pools = (unmarked_objects(pool, pages, walk.kinds, walk.marks) for pool in pools)
-    walk.from_unreached(itertools.chain(roots.tracked(pages), *in_pools))
+    walk.from_unreached(itertools.chain(roots.tracked(pages, walk.marks), *in_pools))
 
     tables = Tables(walk, objects)
     types = tables.types()

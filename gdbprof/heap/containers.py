@@ -7,10 +7,11 @@ over the indexes of its words, since it is called for millions of objects.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, repeat
 
 from gdbprof.cpython.layout import Layout
 from gdbprof.heap.kinds import Group, Part
-from gdbprof.heap.pages import Pages, Words
+from gdbprof.heap.pages import RUN, Pages, Words
 from gdbprof.heap.paths import ITEM, KEY, VALUE
 from gdbprof.model.memory import WORD, Unreadable
 
@@ -72,9 +73,10 @@ def str_part(layout: Layout, basic_size: int) -> Part:
     return read
 
 
-def items(runs: Iterable[Words]) -> Iterator[Group]:
-    for run in runs:
-        yield run, ITEM, None
+def items(pages: Pages, address: int, count: int) -> Iterable[Group]:
+    if count <= RUN:
+        return ((pages.words(address, count), ITEM, None),)
+    return ((run, ITEM, None) for run in pages.runs(address, count))
 
 
 def tuple_part(layout: Layout, pages: Pages) -> Part:
@@ -82,7 +84,7 @@ def tuple_part(layout: Layout, pages: Pages) -> Part:
 
     def read(page: Words, at: int, address: int, found: Found) -> int:
         length = page[at + size]
-        found.append(items(pages.runs(address + first, length)))
+        found.append(items(pages, address + first, length))
         return length * WORD
 
     return read
@@ -94,7 +96,7 @@ def list_part(layout: Layout, pages: Pages) -> Part:
     def read(page: Words, at: int, address: int, found: Found) -> int:
         if not page[at + array]:  # it is empty, or is being sorted
             return 0
-        found.append(items(pages.runs(page[at + array], page[at + size])))
+        found.append(items(pages, page[at + array], page[at + size]))
         return page[at + array + 1] * WORD  # `allocated`
 
     return read
@@ -165,16 +167,18 @@ def dict_part(layout: Layout, pages: Pages) -> Part:
     keys_of, first_value = keys_reader(layout, pages), layout.offsets.get("values.items", 0)
     has_header = "values.capacity" in layout
 
-    def entries(runs: Iterable[Words], width: int) -> Iterator[Group]:
-        for run in runs:
-            keys = run[width - 2 :: width]
-            yield run[width - 1 :: width], VALUE, keys
-            yield keys, KEY, None
+    def entries(run: Words, width: int) -> tuple[Group, Group]:
+        keys = run[width - 2 :: width]
+        return (run[width - 1 :: width], VALUE, keys), (keys, KEY, None)
 
     def read(page: Words, at: int, address: int, found: Found) -> int:
         start, count, width, room, size = keys_of(page[at + keys_at])
         if not (values := page[at + values_at]):
-            found.append(entries(pages.runs(start, count * width), width))
+            if count * width <= RUN:
+                found.append(entries(pages.words(start, count * width), width))
+            else:
+                runs = pages.runs(start, count * width)
+                found.append(chain.from_iterable(map(entries, runs, repeat(width))))
             return size
         if has_header:  # a byte each: its capacity, its size, and whether it is in an instance
             header = pages.word(values)

@@ -20,13 +20,13 @@ from gdbprof.model.memory import WORD, Unreadable
 INLINE_VALUES, MANAGED_WEAKREF, MANAGED_DICT, HAVE_GC = 1 << 2, 1 << 3, 1 << 4, 1 << 14
 GC_HEAD = 2 * WORD
 LOWEST_ADDRESS = 0x400000  # of a program that is not position independent
-_MAX_REFERENCES = 1 << 33  # an immortal object's count is just below 2**32
+MAX_REFERENCES = 1 << 33  # an immortal object's count is just below 2**32
 _MAX_SHARED = 1 << 32
 _DEFERRED = 1 << 60  # added to the shared count of an object that only the collector may free
 _UNUSED_BITS = 0xFC_FF00  # of the flags and the mutex that come before the owner's count
 _MAX_TYPE_SIZE = 1 << 24
 _MAX_REFUTED = 100_000
-_MAX_METATYPES = 8
+_MAX_BASES = 32
 _MAX_NAME = 200
 
 # Some references of one object: their targets, the step that leads to them, and a name for each.
@@ -48,6 +48,8 @@ class Kind:
     parts: tuple[Part, ...] = ()
     guess: Guess | None = None  # the words of a C structure that may be references
     is_met: bool = False  # the walk has come upon an instance
+    count: int = 0  # of its instances, and their bytes, in a walk that keeps no paths
+    bytes: int = 0
 
     def native(self, *names: str) -> Type | None:
         """Itself or its base with one of these names, which no class in Python could have."""
@@ -92,7 +94,7 @@ class Kinds(dict[int, Kind | None]):
             is_plausible = abs(shared) < _MAX_SHARED or abs(shared - _DEFERRED) < _MAX_SHARED
             return max((own >> 32) + shared, 0) if is_plausible and not own & _UNUSED_BITS else 0
         count = page[before] & self.count_mask
-        return count if count < _MAX_REFERENCES else 0
+        return count if count < MAX_REFERENCES else 0
 
     def of_object(self, address: int) -> Kind | None:
         """None unless a live object lies at the address."""
@@ -116,12 +118,13 @@ class Kinds(dict[int, Kind | None]):
         return kind.type.name
 
     def _is_type(self, address: int) -> bool:
-        for _ in range(_MAX_METATYPES):
-            if address & 7 or not self._pages.regions.hold(address):
-                break
-            address = self._pages.word(address + self.type_word * WORD)
-            if address == self._metatype:
-                return True
+        if address & 7 or not self._pages.regions.hold(address):
+            return False
+        base = self._pages.word(address + self.type_word * WORD)
+        for _ in range(_MAX_BASES):  # of its metatype
+            if base in (0, self._metatype):
+                return bool(base)
+            base = self._pages.word(base + self._objects.at["type.base"])
         return False
 
     def _read(self, address: int) -> Kind | None:

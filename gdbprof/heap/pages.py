@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 
 from gdbprof.model.memory import PAGE, WORD, Memory, Unreadable
 
-PAGE_BITS = 14
+PAGE_BITS = 13
 PAGE_MASK = (1 << PAGE_BITS) - 1
 BEFORE, AFTER = 4, 160  # the margins, in words
 MARK_BITS = 18
@@ -20,7 +20,7 @@ MARK_MASK = (1 << MARK_BITS) - 1
 GRAIN_BITS = 4  # no two objects begin within the same 16 bytes
 _PAGE_WORDS = BEFORE + (1 << PAGE_BITS) // WORD + AFTER
 _BLANK = memoryview(bytes(_PAGE_WORDS * WORD)).cast("Q")
-_RUN = 6 << 13  # words of a long array that are read at a time; a multiple of any entry's width
+RUN = 6 << 13  # words of a long array that are read at a time; a multiple of any entry's width
 _REREADS = 8  # how often long arrays may cover all of the memory before a walk gives up on them
 
 Words = memoryview
@@ -57,6 +57,7 @@ class Pages(dict[int, Words]):
         self.memory = memory
         self.regions = regions
         self._limit = max(cache_bytes // (_PAGE_WORDS * WORD), 1)
+        self.reads = 0
         self._order: deque[int] = deque()
         self._budget = _REREADS * regions.size // WORD
 
@@ -72,6 +73,7 @@ class Pages(dict[int, Words]):
         if len(self._order) >= self._limit:
             del self[self._order.popleft()]
         self._order.append(number)
+        self.reads += 1
         page = self[number] = memoryview(data).cast("Q")
         return page
 
@@ -91,9 +93,9 @@ class Pages(dict[int, Words]):
         """A short array. Raises Unreadable."""
         at = ((address & PAGE_MASK) >> 3) + BEFORE
         if 0 <= count <= _PAGE_WORDS - at:
-            return self[address >> PAGE_BITS][at : at + count]
+            return (self.get(address >> PAGE_BITS) or self[address >> PAGE_BITS])[at : at + count]
         self._budget -= max(count, 0)
-        if 0 < count <= _RUN and self._budget > 0 and self.regions.hold(address, count * WORD):
+        if 0 < count <= RUN and self._budget > 0 and self.regions.hold(address, count * WORD):
             data = self.memory.read_some(address, count * WORD)
             if len(data) == count * WORD:
                 return memoryview(data).cast("Q")
@@ -101,15 +103,15 @@ class Pages(dict[int, Words]):
 
     def runs(self, address: int, count: int) -> Iterable[Words]:
         """An array of any length, in parts that are read one at a time. Raises Unreadable."""
-        if count <= _RUN:
+        if count <= RUN:
             return (self.words(address, count),)
         if not self.regions.hold(address, count * WORD):
             raise Unreadable(f"no array of {count} words at {address:#x}")
         return self._long_runs(address, count)
 
     def _long_runs(self, address: int, count: int) -> Iterator[Words]:
-        for done in range(0, count, _RUN):
-            yield self.words(address + done * WORD, min(_RUN, count - done))
+        for done in range(0, count, RUN):
+            yield self.words(address + done * WORD, min(RUN, count - done))
 
 
 class Marks(dict[int, bytearray]):
@@ -136,12 +138,11 @@ class Marks(dict[int, bytearray]):
         if (marks := self[address >> MARK_BITS]) is not self._nowhere:
             marks[(address & MARK_MASK) >> GRAIN_BITS] = value
 
-    def count(self, start: int, stop: int) -> int:
-        """How many objects that begin in this range have the mark 1."""
-        total = 0
+    def between(self, start: int, stop: int) -> bytes:
+        """The marks of a range of addresses."""
+        parts = []
         for number in range(start >> MARK_BITS, (stop - 1 >> MARK_BITS) + 1):
-            if marks := self.get(number):
-                first = number << MARK_BITS
-                low, high = max(start - first, 0), stop - first + (1 << GRAIN_BITS) - 1
-                total += marks.count(1, low >> GRAIN_BITS, high >> GRAIN_BITS)
-        return total
+            first = number << MARK_BITS
+            low, high = max(start - first, 0), stop - first + (1 << GRAIN_BITS) - 1
+            parts.append(self[number][low >> GRAIN_BITS : high >> GRAIN_BITS])
+        return b"".join(parts)

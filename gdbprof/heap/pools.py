@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import bisect
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gdbprof.cpython.layout import Layout
-from gdbprof.heap.kinds import LOWEST_ADDRESS, Kind, Kinds
+from gdbprof.heap.kinds import LOWEST_ADDRESS, MAX_REFERENCES, Kind, Kinds
 from gdbprof.heap.pages import Marks, Pages
-from gdbprof.model.memory import WORD, Memory
+from gdbprof.model.memory import WORD, Memory, Unreadable
 
 _POOL = struct.Struct("<I4xQ20xIII")  # blocks in use, free list, size class, next and last offset
 _ALIGNMENT, _SIZE_CLASSES = 16, 32
@@ -110,30 +110,50 @@ def unmarked_objects(pool: Pool, pages: Pages, kinds: Kinds, marks: Marks) -> It
     where that type's instances have it, after a count of references.
     """
     blocks = range(pool.start, pool.start + pool.blocks * pool.block_size, pool.block_size)
-    if not pool.has_objects or marks.count(blocks.start, blocks.stop) >= pool.used:
+    if not pool.has_objects or marks.between(blocks.start, blocks.stop).count(1) >= pool.used:
         return
-    free = _free_blocks(pool, blocks, pages)
-    type_word, header = kinds.type_word, WORD * (kinds.type_word + 1)
-    prefixes = [prefix for prefix in _PREFIXES if prefix + header <= pool.block_size]
-    for block in blocks:
-        if block in free:
-            continue
+    type_word = kinds.type_word
+    prefixes = [each for each in _PREFIXES if each + WORD * (type_word + 1) <= pool.block_size]
+    suspects = _suspects(blocks, pages, kinds, marks)
+    free = _free_blocks(pool, blocks, pages) if suspects else set()
+    for block in suspects:
         page, at = pages.locate(block)
-        if page[at + 1] >> 8 == _DEBUG_GUARD:
-            if page[at + 1] & 0xFF != ord("o"):
-                continue
+        is_guarded = page[at + 1] >> 8 == _DEBUG_GUARD
+        if block in free or (is_guarded and page[at + 1] & 0xFF != ord("o")):
+            continue
+        if is_guarded:
             block, at = block + _DEBUG_HEADER, at + _DEBUG_HEADER // WORD
         for prefix in prefixes:
-            word = page[at + prefix // WORD + type_word]
             # A freed object's type settles it too: what follows it is only what it once held.
-            if word >= LOWEST_ADDRESS and (kind := kinds.get(word)) and kind.prefix == prefix:
+            if (kind := kinds[page[at + prefix // WORD + type_word]]) and kind.prefix == prefix:
                 if not marks.at(block + prefix) and kinds.of_object(block + prefix):
                     yield block + prefix
                 break
-            is_new = word >= LOWEST_ADDRESS and word not in kinds
-            if is_new and (kind := kinds.of_object(block + prefix)) and kind.prefix == prefix:
-                yield block + prefix
-                break
+
+
+def _suspects(blocks: range, pages: Pages, kinds: Kinds, marks: Marks) -> Sequence[int]:
+    """The blocks that may hold an unmarked object. A few quick passes rule out nearly all."""
+    stride, size = blocks.step // WORD, blocks.stop - blocks.start
+    if kinds.free_threaded:
+        return [block for block in blocks if not (marks.at(block) or marks.at(block + 16))]
+    try:
+        words = pages.words(blocks.start, size // WORD)
+    except Unreadable:  # its arena has been freed meanwhile
+        return ()
+    seen, mask, found = marks.between(blocks.start, blocks.stop), kinds.count_mask, set[int]()
+    for offset in range(0, min(_PREFIXES[-1] + _DEBUG_HEADER + 1, blocks.step), _ALIGNMENT):
+        first = offset // WORD + kinds.type_word
+        counts, types = words[first - 1 :: stride], words[first::stride]
+        rows = zip(blocks, seen[offset >> 4 :: blocks.step >> 4], counts, types, strict=False)
+        found.update(
+            [
+                block
+                for block, mark, count, kind in rows
+                if not mark and 0 < count & mask < MAX_REFERENCES and kind >= LOWEST_ADDRESS
+                if kinds[kind]
+            ]
+        )
+    return sorted(found)
 
 
 def _free_blocks(pool: Pool, blocks: range, pages: Pages) -> set[int]:

@@ -10,14 +10,23 @@ from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.runtime import Runtime
 from gdbprof.heap.kinds import GC_HEAD
-from gdbprof.heap.pages import Marks, Pages
+from gdbprof.heap.pages import (
+    BEFORE,
+    GRAIN_BITS,
+    MARK_BITS,
+    MARK_MASK,
+    PAGE_BITS,
+    PAGE_MASK,
+    Marks,
+    Pages,
+)
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import WORD, Unreadable
 
 _ATTEMPTS = 5
 _MAX_MODULES = 1 << 18
 _GC_STATE = 256  # bytes of the collector's state, in which the heads of its lists lie
-_GC_FLAGS = 3
+_LINK = ~3  # the low bits of a link are flags
 
 
 class RunningFrame(NamedTuple):
@@ -65,24 +74,36 @@ class Roots:
                     file, name = os.path.basename(code.function.file), code.function.name
                     yield RunningFrame(f"{file}:{code.function.full_name or name}", address)
 
-    def tracked(self, pages: Pages) -> Iterator[int]:
-        """Every object in the collector's lists. A free-threaded build has no such lists.
+    def tracked(self, pages: Pages, marks: Marks) -> Iterator[int]:
+        """The unmarked objects in the collector's lists. A free-threaded build has no such lists.
 
         Generations have moved between versions, so a head is known by its neighbours' links.
         """
         layout, word = self._runtime.layout, pages.word
         if layout.free_threaded or "gc.state" not in layout:
             return
-        seen = Marks(pages.regions)
         for interpreter in self.interpreters:
             start = interpreter + layout["gc.state"]
             state = range(start, start + _GC_STATE, WORD)
             for head in state:
-                link = word(head) & ~_GC_FLAGS
-                is_last_linked = word(word(head + WORD) & ~_GC_FLAGS) & ~_GC_FLAGS == head
-                if not is_last_linked and word(link + WORD) & ~_GC_FLAGS != head:
-                    continue
-                while link and link not in state and not seen.at(link):
-                    seen.put(link)
-                    yield link + GC_HEAD
-                    link = word(link) & ~_GC_FLAGS
+                first, last = word(head) & _LINK, word(head + WORD) & _LINK
+                if head in (word(first + WORD) & _LINK, word(last) & _LINK):
+                    yield from _unmarked(first, state, pages, marks)
+
+
+def _unmarked(link: int, heads: range, pages: Pages, marks: Marks) -> Iterator[int]:
+    """A list that is changing can lead in a circle, which Brent's method finds."""
+    low, high, steps = heads.start, heads.stop, 64
+    while True:
+        anchor, steps = link, 2 * steps
+        for _ in range(steps):
+            if not link or low <= link < high:
+                return
+            address = link + GC_HEAD
+            seen = marks.get(address >> MARK_BITS) or marks[address >> MARK_BITS]
+            if not seen[(address & MARK_MASK) >> GRAIN_BITS]:
+                yield address
+            page = pages.get(link >> PAGE_BITS) or pages[link >> PAGE_BITS]
+            link = page[((link & PAGE_MASK) >> 3) + BEFORE] & _LINK
+            if link == anchor:
+                return

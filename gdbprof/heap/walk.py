@@ -8,7 +8,9 @@ companions account for is held from outside, and the rest are garbage.
 from __future__ import annotations
 
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.heap.anatomy import Anatomy
@@ -33,6 +35,8 @@ from gdbprof.model.memory import WORD, Unreadable
 COUNT_BITS = 40  # a tally is bytes above a count, in one int
 PATH_BITS = 32  # the key of a tally is a kind's number above a path
 _BATCH = 1 << 15  # objects between two reports of progress
+_SCATTERED = _BATCH // 8  # pages read for one batch
+_NEIGHBOURHOOD_BITS = 20
 _MAX_MARK = 255
 _THREAD = "<thread state>"
 
@@ -57,7 +61,7 @@ class Walk:
         self.tallies: dict[int, int] = {}
         self.visited = 0
         self._torn = 0
-        # The next level, and the objects that have guesses, each with their paths.
+        # The objects to visit, and the objects that have guesses, each with their paths.
         self._queue, self._queue_paths = array("Q"), array("I")
         self._doubtful, self._doubtful_paths = array("Q"), array("I")
 
@@ -70,8 +74,10 @@ class Walk:
         roots, frames, at = self._roots, self._anatomy.frames, self._objects.at
         for key, module in roots.modules():
             self._follow([[((module,), key, None)]], TOP)
-        self._visit_level()  # modules
-        self._visit_level()  # their dicts; so a global comes just before a local that equals it
+        for _ in "modules", "their dicts":  # so a global comes just before a local that equals it
+            count = len(self._queue)
+            self._visit(self._queue[:], self._queue_paths[:])
+            del self._queue[:count], self._queue_paths[:count]
         guesses: list[tuple[Sequence[int], int]] = []
         for state in roots.thread_states():
             for name, frame in roots.frames(state):
@@ -88,7 +94,10 @@ class Walk:
         self._drain()
 
     def from_unreached(self, candidates: Iterable[int]) -> None:
-        """`candidates` are objects that were found without following references."""
+        """`candidates` are objects that were found without following references.
+
+        This ends the walk, and completes `tallies`.
+        """
         counts, left = Marks(self._pages.regions), array("Q")
         for address in candidates:
             if not (self.marks.at(address) or counts.at(address)) and self.kinds.of_object(address):
@@ -104,6 +113,8 @@ class Walk:
             self._drain()
         self._follow([[(left, GARBAGE, None)]], TOP)
         self._drain()
+        for kind in (kind for kind in self.kinds.numbered if kind.count):
+            self.tallies[kind.number << PATH_BITS] = kind.bytes << COUNT_BITS | kind.count
 
     def _count_references(self, addresses: Iterable[int], counts: Marks) -> None:
         """Add one to an object's mark for each certain reference to it from these."""
@@ -147,30 +158,52 @@ class Walk:
             self._follow([[(targets, INSIDE, None)]], path)
 
     def _drain_certain(self) -> None:
-        while self._queue:
-            self._visit_level()
-
-    def _visit_level(self) -> None:
-        level, paths = self._queue, self._queue_paths
-        self._queue, self._queue_paths = array("Q"), array("I")
-        for start in range(0, len(level), _BATCH):
-            batch = level[start : start + _BATCH]
-            self._visit(batch, paths[start : start + _BATCH])
-            before, self.visited = self.visited, self.visited + len(batch)
-            if before // _BATCH != self.visited // _BATCH:
+        """The queue grows while it is iterated, so a long chain of objects costs nothing extra."""
+        queue, queue_paths, pages = self._queue, self._queue_paths, self._pages
+        gathered = 0  # how many at the front of the queue are in the order of their addresses
+        while queue:
+            addresses, paths, done, is_scattered = iter(queue), iter(queue_paths), 0, False
+            while 2 * done < len(queue) and not is_scattered:
+                reads = pages.reads
+                done += self._visit(islice(addresses, _BATCH), paths)
+                is_scattered = pages.reads - reads > _SCATTERED and done >= gathered
                 self._on_progress(self.visited)
+            del queue[:done], queue_paths[:done]
+            gathered -= done
+            if is_scattered:
+                gathered = self._gather_neighbours()
 
-    def _visit(self, addresses: Iterable[int], paths: Iterable[int]) -> None:
-        """The hottest loop, so it is written out flat."""
-        pages, kinds, tallies, follow = self._pages, self.kinds, self.tallies, self._follow
-        type_word, references = kinds.type_word, kinds.references
-        count_word = -1 if kinds.free_threaded else type_word - 1
+    def _gather_neighbours(self) -> int:
+        """Reorder the queue, so that a shuffled list does not cost a page for each item."""
+        groups: dict[int, array[int]] = defaultdict(lambda: array("I"))
+        low = (1 << _NEIGHBOURHOOD_BITS) - 1
+        for address, path in zip(self._queue, self._queue_paths, strict=True):
+            groups[address >> _NEIGHBOURHOOD_BITS].extend((address & low, path))
+        del self._queue[:], self._queue_paths[:]
+        while groups:
+            number, pairs = groups.popitem()
+            self._queue.extend([number << _NEIGHBOURHOOD_BITS | offset for offset in pairs[::2]])
+            self._queue_paths.extend(pairs[1::2])
+        return len(self._queue)
+
+    def _visit(self, addresses: Iterable[int], paths: Iterable[int]) -> int:
+        """Returns how many there were. This is the hottest loop, so it is written out flat."""
+        pages, kinds, tallies, marks = self._pages, self.kinds, self.tallies, self.marks
+        type_word, references, with_paths = kinds.type_word, kinds.references, self._with_paths
+        count_word, has_one_count = type_word - 1, not kinds.free_threaded
+        push, push_path = self._queue.append, self._queue_paths.append
+        # Indexing a subclass of dict is slow, so that is left for what `get` does not find.
+        known_page, known_kind, known_marks = pages.get, kinds.get, marks.get
         found: Found = []
-        for address, path in zip(addresses, paths, strict=True):
-            page, at = pages[address >> PAGE_BITS], ((address & PAGE_MASK) >> 3) + BEFORE
-            kind = kinds[page[at + type_word]]
-            is_plainly_live = count_word >= 0 and 0 < page[at + count_word] < 0x3FFFFFFF
-            if kind is None or not (is_plainly_live or references(page, at)):
+        done = 0
+        for address, path in zip(addresses, paths, strict=False):
+            done += 1
+            page = known_page(address >> PAGE_BITS) or pages[address >> PAGE_BITS]
+            at = ((address & PAGE_MASK) >> 3) + BEFORE
+            kind = known_kind(page[at + type_word]) or kinds[page[at + type_word]]
+            if kind is None or not (
+                (has_one_count and 0 < page[at + count_word] < 0x3FFFFFFF) or references(page, at)
+            ):
                 self._torn += 1
                 continue
             if not kind.is_met:
@@ -181,7 +214,19 @@ class Walk:
                 for part in kind.parts:
                     size += part(page, at, address, found)
                 if found:
-                    follow(found, path)
+                    if with_paths:
+                        self._follow(found, path)
+                    else:
+                        for groups in found:
+                            for targets, _, _ in groups:
+                                for target in targets:
+                                    if target:
+                                        number = target >> MARK_BITS
+                                        seen = known_marks(number) or marks[number]
+                                        if not seen[place := (target & MARK_MASK) >> GRAIN_BITS]:
+                                            seen[place] = 1
+                                            push(target)
+                                            push_path(TOP)
                     found = []
             except Unreadable:
                 size, found = MAX_SIZE, []
@@ -191,8 +236,14 @@ class Walk:
             if kind.guess:
                 self._doubtful.append(address)
                 self._doubtful_paths.append(path)
-            key = kind.number << PATH_BITS | path
-            tallies[key] = tallies.get(key, 0) + (size << COUNT_BITS | 1)
+            if with_paths:
+                key = kind.number << PATH_BITS | path
+                tallies[key] = tallies.get(key, 0) + (size << COUNT_BITS | 1)
+            else:
+                kind.count += 1
+                kind.bytes += size
+        self.visited += done
+        return done
 
     def _follow(self, found: Iterable[Iterable[Group]], path: int) -> None:
         """Queue the objects that have not been seen. `path` is that of their holder."""
@@ -207,19 +258,19 @@ class Walk:
                 ):
                     for target, name in zip(targets, names, strict=False):
                         if target:
-                            seen = marks[target >> MARK_BITS]
+                            seen = marks.get(target >> MARK_BITS) or marks[target >> MARK_BITS]
                             if not seen[place := (target & MARK_MASK) >> GRAIN_BITS]:
                                 seen[place] = 1
                                 push(target)
-                                push_path(paths[path, name])
+                                push_path(paths.get((path, name)) or paths[path, name])
                     continue
                 onward = TOP
                 for target in targets:
                     if target:
-                        seen = marks[target >> MARK_BITS]
+                        seen = marks.get(target >> MARK_BITS) or marks[target >> MARK_BITS]
                         if not seen[place := (target & MARK_MASK) >> GRAIN_BITS]:
                             seen[place] = 1
                             push(target)
                             if with_paths and not onward:
-                                onward = paths[path, step]
+                                onward = paths.get((path, step)) or paths[path, step]
                             push_path(onward)
