@@ -60,7 +60,7 @@ def main(folder, count):
     for recipe, words in RECIPES.items():
         kinds = [pairs_in(folder / recipe / change, recipe) for change in AFTER]
         most = min(map(len, kinds))
-        for size in (each for each in (3, 5, 8, 12) if 2 * each <= most):
+        for size in (each for each in (3, 5, 10) if 2 * each <= most):
             rates = " | ".join(f"{failure_rate(pairs, size):.1%}" for pairs in kinds)
             print(f"| {words} | {size} of {most} | {rates} |")
 

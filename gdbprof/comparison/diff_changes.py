@@ -140,7 +140,7 @@ def _functions(alignment: Alignment, comparison: Comparison, scale: Scale) -> li
         for measure in {*old.totals, *new.totals}
     }
     amounts[Measure("total", ROOT)] = scale.wholes
-    passers = _passers(amounts, _depths(alignment))
+    passers = _passers(alignment, amounts)
     by_share = {row.function for row in comparison.functions if row.total.significant}
     rows = []
     for index, function in enumerate(alignment.functions):
@@ -172,16 +172,18 @@ def _depths(alignment: Alignment) -> dict[int, float]:
     return {function: each / (counts[function] or 1.0) for function, each in sums.items()}
 
 
-def _passers(
-    amounts: Mapping[Measure, tuple[float, float]], depths: Mapping[int, float]
-) -> set[int]:
+def _passers(alignment: Alignment, amounts: Mapping[Measure, tuple[float, float]]) -> set[int]:
     """The functions whose change is that of a function which they call.
 
     Every caller of a function that grew has grown with it, and would bury it in the table. The
-    outermost of a chain of thin wrappers stays, as it is often the call that was added or removed.
+    outermost of a chain of thin Python wrappers stays, as it is often the call that was added or
+    removed, unless it is at the root of a thread.
     The callee must lie deeper, so that of functions that call each other one is always left.
     """
-    passers, wrappers, wrapped = set(), set(), set()
+    depths = _depths(alignment)
+    passers, wrappers = set(), set()
+    wrapped = {call.function for call in amounts if call.kind == "call" and call.caller == ROOT}
+    wrapped |= {index for index, function in enumerate(alignment.functions) if function.native}
     for call, through in amounts.items():
         if call.kind != "call" or depths.get(call.caller, -1.0) >= depths[call.function]:
             continue

@@ -119,9 +119,9 @@ def _my_function(row: MyFunction) -> Iterator[Line]:
 def line_name(line: MyLine) -> str:
     if not line.line_after:
         return f"line {line.line_before} before"
-    if not line.line_before:
+    if line.before is None:
         return f"line {line.line_after} after"
-    moved = f" (was {line.line_before})" * (line.line_before != line.line_after)
+    moved = f" (was {line.line_before})" * (line.line_before not in (None, line.line_after))
     return f"line {line.line_after}{moved}"
 
 

@@ -134,8 +134,8 @@ function figuresOf({ facts, counts, amount, isMemory }) {
   if (isMemory) return figures;
   const gilWait = weightOf(wantsGil) / weightOf((status) => isRunning(status) || status.gil === "waiting");
   const cpuWait = weightOf((status) => isRunning(status) && status.waits_for_cpu) / weightOf(isRunning);
-  if (gilWait) figures.push(["GIL wait", percent(gilWait)]);
-  if (cpuWait >= 0.001) figures.push(["CPU wait", percent(cpuWait)]);
+  if (gilWait) figures.push(["GIL wait, of active", percent(gilWait)]);
+  if (cpuWait >= 0.001) figures.push(["CPU wait, of runnable", percent(cpuWait)]);
   if (facts.pause) figures.push(["pause a sample", `${(1000 * facts.pause).toFixed(2)} ms`]);
   return [...figures, ["engine", facts.engines.join(", ")]];
 }

@@ -129,9 +129,9 @@ class Model {
     const periods = Float64Array.from(this.facts.lanes, (lane) => lane.period);
     const waitsForCpu = Uint8Array.from(this.facts.statuses, (status) => status.cpuWait);
     const byStatus = new Float64Array(statuses.length); // whatever the choice of state
-    const [own, ownDoubt, ownSquares, ownCpuWait] = [0, 1, 2, 3].map(() => new Float64Array(this.parent.length));
+    const [own, ownDoubt, ownDoubts, ownSquares, ownCpuWait] = [0, 1, 2, 3, 4].map(() => new Float64Array(this.parent.length));
     const byVerdict = new Int32Array(verdicts.length);
-    let [samples, doubtful, sampled] = [0, 0, 0];
+    let [samples, sampled] = [0, 0];
     for (let i = 0; i < time.length; i++) {
       if (!lanes[lane[i]] || !labelled[status[i]] || !verdicts[verdict[i]] || time[i] < from || time[i] >= to) continue;
       const all = count[i] * weight[i];
@@ -145,24 +145,24 @@ class Model {
       if (waitsForCpu[status[i]]) ownCpuWait[node[i]] += all;
       if (this.doubtful[verdict[i]]) {
         ownDoubt[node[i]] += all;
-        doubtful += count[i];
+        ownDoubts[node[i]] += count[i];
       }
       samples += count[i];
       byVerdict[verdict[i]] += count[i];
       sampled += all * periods[lane[i]];
     }
-    const total = own.slice();
-    const doubt = ownDoubt.slice();
-    const squares = ownSquares.slice();
-    const cpuWait = ownCpuWait.slice();
-    for (let node = own.length - 1; node > 0; node--) {
-      cpuWait[this.parent[node]] += cpuWait[node];
-      total[this.parent[node]] += total[node];
-      doubt[this.parent[node]] += doubt[node];
-      squares[this.parent[node]] += squares[node];
-    }
-    this.counts = { own, ownDoubt, ownSquares, ownCpuWait, total, doubt, squares, cpuWait, rows: new Map() };
-    Object.assign(this.counts, { weight: total[0], samples, doubtful, sampled, byStatus, byVerdict, bySpot });
+    // For each node: of the stacks that end there, and of all that pass through it.
+    const ending = { total: own, doubt: ownDoubt, doubtful: ownDoubts, squares: ownSquares, cpuWait: ownCpuWait };
+    const passing = Object.fromEntries(Object.entries(ending).map(([name, sums]) => [name, this.withCallees(sums)]));
+    const { total, squares, cpuWait } = passing;
+    this.counts = { ending, passing, own, ownSquares, ownCpuWait, total, squares, cpuWait, rows: new Map() };
+    Object.assign(this.counts, { weight: total[0], samples, doubtful: passing.doubtful[0], sampled, byStatus, byVerdict, bySpot });
+  }
+
+  withCallees(own) {
+    const sums = own.slice();
+    for (let node = sums.length - 1; node > 0; node--) sums[this.parent[node]] += sums[node];
+    return sums;
   }
 
   /** A weight in words: its seconds or bytes, and its samples if all samples weigh the same. */

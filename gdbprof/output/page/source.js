@@ -1,7 +1,7 @@
 // The user's own lines: their table, and the pane with their source.
 
 const DOINGS = [["python", "Python"], ["native", "Native code"], ["asleep", "Waiting"], ["waiting", "Waiting for the GIL"], ["cpu-wait", "Waiting for a CPU"]];
-const LEAST_INSIDE = 0.05; // of a line's time
+const LEAST_INSIDE = 0.005; // of a line's time
 
 /** For each of the user's lines, its seconds, as analysis/my_lines.py adds them up. */
 function lineTimes({ facts, counts }) {

@@ -3,6 +3,20 @@
 
 const KIND_NAMES = { python: "Python", cython: "Cython", native: "Native", marker: "Marker" };
 
+/** `doubt` is the weight of the samples that were not merged exactly, and `doubtful` their number. */
+function emptyBox(fields) {
+  return { start: 0, own: 0, total: 0, doubt: 0, doubtful: 0, squares: 0, cpuWait: 0, nodes: [], leaves: [], ...fields };
+}
+
+function addSums(box, sums, node) {
+  box.total += sums.total[node];
+  box.doubt += sums.doubt[node];
+  box.doubtful += sums.doubtful[node];
+  box.squares += sums.squares[node];
+  box.cpuWait += sums.cpuWait[node];
+  return box;
+}
+
 class StackFlame extends Flame {
   constructor(model, onZoom) {
     super((box) => onZoom(this.lineage(box).slice(1).map(({ group }) => group), box.item.label));
@@ -15,10 +29,10 @@ class StackFlame extends Flame {
   /** Start again from the model's counts, and zoom as far along a path of groups as it goes. */
   rebuild(path) {
     const { model } = this;
-    const { own, total, doubt, cpuWait, squares, ownDoubt, ownSquares, ownCpuWait } = model.counts;
+    const { own, ending, passing } = model.counts;
     this.groups = this.byLine ? model.lines : model.functions;
     // `nodes` are the model's nodes that a box stands for; inverted, `leaves` are where each began.
-    this.root = { item: ALL, depth: 0, start: 0, total: total[0], own: 0, doubt: doubt[0], squares: squares[0], cpuWait: cpuWait[0], nodes: [0] };
+    this.root = addSums(emptyBox({ item: ALL, depth: 0, nodes: [0] }), passing, 0);
     this.deepest = 0;
     const leaves = [];
     for (let node = 1; node < own.length; node++) {
@@ -27,12 +41,11 @@ class StackFlame extends Flame {
       this.deepest = Math.max(this.deepest, model.depth[node]);
     }
     if (!this.zoomed) this.fit(leaves);
-    this.weights = this.focus < 0 ? [own, ownDoubt, ownSquares, ownCpuWait] : [total, doubt, squares, cpuWait];
+    this.leafSums = this.focus < 0 ? ending : passing;
     if (this.focus >= 0) {
       const nodes = model.entries(this.focus);
-      const [sum, doubts, sumOfSquares, waits] = this.weights.map((each) => nodes.reduce((sum, node) => sum + each[node], 0));
       const item = { kind: "marker", name: this.inverted ? "callers of" : "all calls of", place: model.functions.items[this.focus].name };
-      Object.assign(this.root, { item, nodes, leaves: nodes, total: sum, doubt: doubts, squares: sumOfSquares, cpuWait: waits });
+      this.root = nodes.reduce((box, node) => addSums(box, passing, node), emptyBox({ item, depth: 0, nodes, leaves: nodes }));
     } else if (this.inverted) Object.assign(this.root, { nodes: leaves, leaves });
     let box = this.root;
     for (const group of path) {
@@ -61,8 +74,8 @@ class StackFlame extends Flame {
       const group = this.groups.of[label[node]];
       let child = found.get(group);
       if (!child) {
-        child = { item: this.groups.items[group], group, parent: box, depth: box.depth + 1 };
-        found.set(group, Object.assign(child, { start: 0, total: 0, own: 0, doubt: 0, squares: 0, cpuWait: 0, nodes: [], leaves: [] }));
+        child = emptyBox({ item: this.groups.items[group], group, parent: box, depth: box.depth + 1 });
+        found.set(group, child);
       }
       child.nodes.push(node);
       return child;
@@ -73,21 +86,13 @@ class StackFlame extends Flame {
         if (!node) continue;
         const child = childFor(node);
         child.leaves.push(leaf);
-        child.total += this.weights[0][leaf];
-        child.doubt += this.weights[1][leaf];
-        child.squares += this.weights[2][leaf];
-        child.cpuWait += this.weights[3][leaf];
+        addSums(child, this.leafSums, leaf);
         continue;
       }
       const isEntry = this.focus >= 0 && !box.depth;
       for (let node = isEntry ? box.nodes[i] : firstChild[box.nodes[i]]; node; node = isEntry ? 0 : nextSibling[node]) {
         if (!counts.total[node]) continue;
-        const child = childFor(node);
-        child.total += counts.total[node];
-        child.own += counts.own[node];
-        child.doubt += counts.doubt[node];
-        child.squares += counts.squares[node];
-        child.cpuWait += counts.cpuWait[node];
+        addSums(childFor(node), counts.passing, node).own += counts.own[node];
       }
     }
     box.nodes = box.leaves = null;
@@ -110,7 +115,7 @@ class StackFlame extends Flame {
     const facts = [`${percent(box.total / weight)}${range ? ` (${range})` : ""}, ${model.size(box.total)}`];
     if (box.own) facts.push(`${percent(box.own / weight)} in the function itself`);
     if (box.cpuWait) facts.push(`${percent(box.cpuWait / weight)} waiting for a CPU`);
-    if (box.doubt) facts.push(`${percent(box.doubt / weight)} not merged exactly`);
+    if (box.doubt) facts.push(`${counted(box.doubtful, "sample")} not merged exactly`);
     return facts;
   }
 }
