@@ -92,8 +92,8 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
             if name in names.split():
                 found = globals()[name] = getattr(importlib.import_module(f"gdbprof.{home}"), name)
                 return found
-        if name == "dask":
-            return importlib.import_module("gdbprof.dask")
+        if name in ("dask", "ray"):
+            return importlib.import_module(f"gdbprof.{name}")
         raise AttributeError(f"module 'gdbprof' has no attribute {name!r}")
 
     def __dir__():

@@ -1,46 +1,34 @@
 """Profile every worker of a Dask cluster: `with gdbprof.dask.profile(client, "job.html"):`.
 
 Each worker records itself on its own host. A recorder outlives a worker that dies, and another
-worker on that host then brings its recording.
+worker on that host then brings its recording. If the client dies, the scheduler stops them all.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import dataclasses
 import os
 import re
-import tempfile
-import time
-import uuid
-import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from gdbprof.embedded import region
+from gdbprof.embedded.cluster import Gathering, Job, recording_path, take_recordings
 from gdbprof.embedded.labels import label
-from gdbprof.embedded.reports import report
-from gdbprof.model.errors import CannotWrite, GdbprofError
+from gdbprof.embedded.warning import warn
+from gdbprof.model.errors import GdbprofError
 
 try:
     from dask.utils import key_split
-    from distributed import WorkerPlugin
+    from distributed import SchedulerPlugin, WorkerPlugin
+    from distributed.protocol.pickle import dumps
 except ImportError:
     raise GdbprofError("Dask is not installed.", "Run: pip install 'gdbprof[dask]'") from None
 
 __all__ = ["Job", "profile"]
-_ORPHANS = 20.0  # seconds for the recorder of a worker that has died
 _runs: dict[str, region.profile] = {}  # of this process, whose threads may be several workers
-
-
-@dataclasses.dataclass
-class Job:
-    """Its files are there when the block has been left."""
-
-    output: Path | None
-    recordings: list[Path] = dataclasses.field(default_factory=list)
+_endings: set[asyncio.Task[None]] = set()  # the scheduler's loop keeps only weak references
 
 
 @contextlib.contextmanager
@@ -54,35 +42,58 @@ def profile(
     source: bool = False,
 ) -> Iterator[Job]:
     """Each worker's recording goes beside `path`. Workers that join meanwhile are recorded too."""
-    path, name = Path(path), f"gdbprof-{uuid.uuid4().hex}"
-    if not os.access(path.parent, os.W_OK):
-        raise CannotWrite(path, "its folder is missing or read-only")
-    job = Job(None if path.suffix == ".gdbprof" else path)
-    settings = {"rate": rate, "idle": idle, "native": native, "source": source}
+    gathering = Gathering(path, source, "worker")
+    name, settings = (
+        gathering.name,
+        {"rate": rate, "idle": idle, "native": native, "source": source},
+    )
     expected = dict(client.run(_whose_process).values())
+    client.register_plugin(_EndWithClient(name, client.id), name=name)
     try:
         client.register_plugin(_Recording(name, settings), name=name)
-        yield job
+    except BaseException:
+        _stop(client, name)
+        raise
+    try:
+        yield gathering.job
     finally:
-        with contextlib.suppress(Exception):  # a worker may die in this very call
-            client.unregister_worker_plugin(name)
-        for host, brought in client.run(_bring, name, on_error="ignore").values():
-            for worker, content in brought.items():
-                pid = int(worker.rpartition("-")[2])
-                expected.pop((host, pid), None)
-                job.recordings.append(path.with_name(f"{path.stem}-worker-{worker}.gdbprof"))
-                job.recordings[-1].write_bytes(content)
-        job.recordings.sort()
-        if expected:
-            lost = ", ".join(sorted(expected.values()))
-            warnings.warn(f"gdbprof has no recording of these workers: {lost}", stacklevel=3)
-        if job.output and job.recordings:
-            report(
-                job.recordings,
-                "-o",
-                str(job.output),
-                *["--source"] * (source and path.suffix == ".html"),
-            )
+        for host, brought in _stop(client, name):
+            gathering.keep(brought)
+            for worker in brought:
+                expected.pop((host, int(worker.rpartition("-")[2])), None)
+        gathering.finish(list(expected.values()))
+
+
+def _stop(client: Any, name: str) -> list[tuple[str, dict[str, bytes]]]:
+    """End the recordings, and fetch them: for each worker, its host and what it has brought."""
+    with contextlib.suppress(Exception):  # a worker may die in this very call
+        client.unregister_worker_plugin(name)
+    brought = []
+    try:
+        brought = list(client.run(_bring, name, on_error="ignore").values())
+        client.unregister_scheduler_plugin(name)
+    except Exception as error:
+        warn(f"gdbprof has lost the connection to Dask's scheduler: {error}")
+    return brought
+
+
+class _EndWithClient(SchedulerPlugin):  # type: ignore[misc]
+    """The scheduler would keep a worker's plugin for ever, and hand it to each new worker."""
+
+    def __init__(self, name: str, client: str) -> None:
+        self.name, self._client = name, client
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self._client:
+            scheduler.remove_plugin(self.name)
+            _endings.add(ending := asyncio.create_task(self._end(scheduler)))
+            ending.add_done_callback(_endings.discard)
+
+    async def _end(self, scheduler: Any) -> None:
+        with contextlib.suppress(Exception):  # it was not registered yet, or a worker has died
+            await scheduler.unregister_worker_plugin(None, name=self.name)
+        discard = {"op": "run", "function": dumps(_discard), "args": dumps((self.name,))}
+        await scheduler.broadcast(msg=discard, on_error="ignore")
 
 
 class _Recording(WorkerPlugin):  # type: ignore[misc]
@@ -90,27 +101,32 @@ class _Recording(WorkerPlugin):  # type: ignore[misc]
         self.name, self._settings = name, settings
 
     async def setup(self, worker: Any) -> None:
-        execute = worker.execute
-
-        async def labelled(key: Any, **named: Any) -> Any:
-            with label(task=key_split(key)):  # the worker runs a task in a copy of this context
-                return await execute(key, **named)
-
-        worker.execute = labelled
+        if not isinstance(worker.execute, _Labelling):
+            worker.execute = _Labelling(worker)
+        worker.execute.profiles.add(self.name)
         if self.name not in _runs:
-            path = _folder(self.name) / f"{_name_of(worker)}-{os.getpid()}.gdbprof"
-            path.parent.mkdir(mode=0o700, exist_ok=True)
+            path = recording_path(self.name, f"{_name_of(worker)}-{os.getpid()}")
             run = _runs[self.name] = region.profile(path, **self._settings)
             await asyncio.to_thread(region.with_settings(run, group_by=["task"]).start)
 
     async def teardown(self, worker: Any) -> None:
-        vars(worker).pop("execute", None)
+        if isinstance(labelling := worker.execute, _Labelling):
+            labelling.profiles.discard(self.name)
+            if not labelling.profiles:
+                worker.execute = labelling.execute
         if run := _runs.pop(self.name, None):
             await asyncio.to_thread(run.stop)
 
 
-def _folder(name: str) -> Path:
-    return Path(tempfile.gettempdir(), f"{name}-{os.getuid()}")
+class _Labelling:
+    """Stands in for a worker's `execute`, for as long as any profile is running."""
+
+    def __init__(self, worker: Any) -> None:
+        self.execute, self.profiles = worker.execute, set[str]()
+
+    async def __call__(self, key: Any, **named: Any) -> Any:
+        with label(task=key_split(key)):  # the worker runs a task in a copy of this context
+            return await self.execute(key, **named)
 
 
 def _name_of(dask_worker: Any) -> str:
@@ -123,21 +139,8 @@ def _whose_process(dask_worker: Any) -> tuple[tuple[str, int], str]:
 
 
 async def _bring(name: str) -> tuple[str, dict[str, bytes]]:
-    return os.uname().nodename, await asyncio.to_thread(_take_recordings, _folder(name))
+    return os.uname().nodename, await asyncio.to_thread(take_recordings, name)
 
 
-def _take_recordings(folder: Path) -> dict[str, bytes]:
-    """All on this host that no other worker has taken."""
-    from gdbprof.recording.claim import is_claimed
-
-    found, deadline = {}, time.monotonic() + _ORPHANS
-    for path in sorted(folder.glob("*.gdbprof")):
-        while is_claimed(path) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        with contextlib.suppress(FileNotFoundError):
-            mine = path.rename(path.with_suffix(f".{uuid.uuid4().hex}"))
-            found[path.stem] = mine.read_bytes()
-            mine.unlink()
-    with contextlib.suppress(OSError):
-        folder.rmdir()
-    return found
+async def _discard(name: str) -> None:
+    await _bring(name)

@@ -35,6 +35,7 @@ COMMANDS = (
     "layout",
     "gdbinit",
 )
+_FOR_PROGRAMS = "region", "watchdog"  # started by gdbprof.embedded, and not listed
 
 
 class _Commands(click.Group):
@@ -44,7 +45,7 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in (*COMMANDS, *_FOR_PROGRAMS):
             return None
         module = importlib.import_module(f"gdbprof.cli.{cmd_name}")
         command: click.Command = getattr(module, cmd_name)

@@ -1,42 +1,36 @@
-"""The recorder that `gdbprof.profile` starts. They exchange a line of JSON at each end."""
+"""The recorder that `gdbprof.profile` starts. They exchange a message at each end of the region."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import json
 import os
-import socket
-import sys
 import threading
 import time
-from typing import Any, BinaryIO
+from typing import Any
+
+import click
 
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.selection import Selection, check_patterns
+from gdbprof.cli.detached import Program, serve
 from gdbprof.cli.options.destination import Destination
-from gdbprof.linux import syscalls
-from gdbprof.model.errors import GdbprofError
+from gdbprof.model.errors import CannotWrite, GdbprofError, NothingCopied
 from gdbprof.output.formats import render
 from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 
 
-def main() -> None:
-    syscalls.set_name("gdbprof")
-    link = socket.socket(fileno=int(sys.argv[1]))
-    link.set_inheritable(False)
-    lines = link.makefile("rb")
-    try:
-        if request := lines.readline():
-            _record(json.loads(request), link, lines)
-    except GdbprofError as error:
-        _say(link, error=[error.problem, error.remedy])
-    os._exit(0)  # a thread may still be reading
+@click.command(hidden=True)
+@click.argument("fd", type=int)
+def region(fd: int) -> None:
+    """Record the program that has started this command. It is not for use by hand."""
+    serve(fd, _record)
 
 
-def _record(request: dict[str, Any], link: socket.socket, lines: BinaryIO) -> None:
-    pid, given = request["pid"], _with_tuples(request["display"])
+def _record(program: Program) -> None:
+    if not (request := program.receive()):
+        return
+    pid, given = program.pid, _with_tuples(request["display"])
     options = Options(**_with_tuples(request["options"]))
     options = dataclasses.replace(
         options, source=given["source"], mine=given["mine"], is_region=True
@@ -45,36 +39,43 @@ def _record(request: dict[str, Any], link: socket.socket, lines: BinaryIO) -> No
     check_patterns(display.mine)
     destination = Destination(request["path"], None if request["path"] else "html")
     destination.check(pid)
+    is_orphaned = threading.Event()
     with Session(pid, destination.recording, options) as session:
         output = destination.output(pid, session.suffix)
-        waiter = threading.Thread(target=_await_stop, args=(session, lines), daemon=True)
+
+        def await_stop() -> None:
+            if not (message := program.receive()):
+                is_orphaned.set()
+            session.stop_at(message["stop"] if message else time.monotonic())
 
         def begin() -> None:
             paths = [path and os.path.abspath(path) for path in (session.path, output)]
             waiter.start()
-            _say(link, recording=paths[0], output=paths[1])
+            program.send(recording=paths[0], output=paths[1])
 
+        waiter = threading.Thread(target=await_stop, daemon=True)
         session.on_begin = begin
         session.run()
+    if request.get("is_disposable"):
+        waiter.join()  # the session may have seen the program's end first
+        if is_orphaned.is_set():
+            session.path.unlink(missing_ok=True)
+            return
+    if output:  # also after a failure, since the recording is whole up to there
+        selection = Selection(idle=options.idle)
+        try:
+            render([session.path], destination.format, output, display, selection)
+        except OSError as error:
+            raise CannotWrite(output, error.strerror or str(error)) from None
+    if isinstance(session.failure, NothingCopied):
+        raise GdbprofError(
+            "No thread could be copied while it ran.",
+            "On a busy machine, profile a longer block. Otherwise see `gdbprof doctor`.",
+        )
     if session.failure:
         raise session.failure
-    if output:
-        render([session.path], destination.format, output, display, Selection(idle=options.idle))
-    _say(link, done=True)
-
-
-def _await_stop(session: Session, lines: BinaryIO) -> None:
-    """The link also ends when the program does, or replaces itself."""
-    line = b""
-    with contextlib.suppress(OSError):
-        line = lines.readline()
-    session.stop_at(json.loads(line)["stop"] if line else time.monotonic())
+    program.send(done=True)
 
 
 def _with_tuples(settings: dict[str, Any]) -> dict[str, Any]:
     return {k: tuple(value) if isinstance(value, list) else value for k, value in settings.items()}
-
-
-def _say(link: socket.socket, **answer: object) -> None:
-    with contextlib.suppress(OSError):
-        link.sendall(json.dumps(answer).encode() + b"\n", socket.MSG_NOSIGNAL)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import argparse
 import ast
+import contextlib
 import html
 import linecache
 import re
 import shlex
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from types import CodeType
 from typing import Any, NoReturn
 
+from gdbprof.embedded.commands import report
 from gdbprof.embedded.region import profile, with_settings
-from gdbprof.embedded.reports import report
+from gdbprof.embedded.warning import warn
 from gdbprof.model.errors import GdbprofError
 
 _HEIGHT = 860  # pixels
@@ -52,20 +56,21 @@ class Page:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    def gdbprof(line: str, cell: str | None = None) -> Any:
+    from IPython.core.magic import needs_local_scope, no_var_expand
+
+    def gdbprof(line: str, cell: str | None = None, *, local_ns: dict[str, Any]) -> Any:
         """Profile a cell or a statement, and show the page with its source.
 
         %%gdbprof [-r RATE] [--idle] [--no-native] [--async] [-s] [-o FILE.html]
         %gdbprof [the same flags] STATEMENT
         """
-        try:
-            return _run(shell, *_split(line)) if cell is None else _run(shell, line, "\n" + cell)
-        except GdbprofError as error:
-            from IPython.core.error import UsageError
+        with _as_usage_errors():
+            flags, text = _split(line) if cell is None else (line, "\n" + cell)
+            given = _parse(shell.var_expand(flags))
+        return _run(shell, given, text, local_ns)
 
-            raise UsageError(str(error)) from None
-
-    shell.register_magic_function(gdbprof, "line_cell")
+    # As for %time: `{name}` and `$name` in a statement are Python's, and not to be filled in.
+    shell.register_magic_function(no_var_expand(needs_local_scope(gdbprof)), "line_cell")
 
 
 def _split(line: str) -> tuple[str, str]:
@@ -80,12 +85,26 @@ def _split(line: str) -> tuple[str, str]:
     return flags[0], line[flags.end() :]
 
 
-def _run(shell: Any, flags: str, text: str) -> Any:
-    """`text` has the lines where the user sees them."""
+def _parse(flags: str) -> dict[str, Any]:
     try:
-        given = vars(_parser().parse_args(shlex.split(flags)))
+        return vars(_parser().parse_args(shlex.split(flags)))
     except ValueError as error:
         raise GdbprofError(f"The flags cannot be read: {error}.", "Close the quote.") from None
+
+
+@contextlib.contextmanager
+def _as_usage_errors() -> Iterator[None]:
+    """IPython shows those without a traceback."""
+    from IPython.core.error import UsageError
+
+    try:
+        yield
+    except GdbprofError as error:
+        raise UsageError(str(error)) from None
+
+
+def _run(shell: Any, given: dict[str, Any], text: str, variables: dict[str, Any]) -> Any:
+    """`text` has the lines where the user sees them. `variables` are the caller's."""
     code = "\n" * (len(text) - len(text.lstrip("\n"))) + shell.transform_cell(text.lstrip("\n"))
     number = len(shell.history_manager.input_hist_raw) - 1
     file = shell.compile.cache(code, number, raw_code=text)
@@ -94,16 +113,36 @@ def _run(shell: Any, flags: str, text: str) -> Any:
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     body = shell.compile(tree, file, "exec")
     value = shell.compile(ast.Expression(last.value), file, "eval") if last else None
+    shared = _globals(shell, variables, [body, value] if value else [body])
     with tempfile.TemporaryDirectory(prefix="gdbprof-") as folder:
         run = profile(given.pop("output") or Path(folder, "cell.html"), source=True, **given)
-        with_settings(run, cells=_cells(shell), display={"hide": [_KERNEL], "cell": name}).start()
+        with _as_usage_errors():
+            display = {"hide": [_KERNEL], "cell": name}
+            with_settings(run, cells=_cells(shell), display=display).start()
         try:
-            exec(body, shell.user_global_ns, shell.user_ns)
-            result = eval(value, shell.user_global_ns, shell.user_ns) if value else None
+            exec(body, shared, variables)
+            result = eval(value, shared, variables) if value else None
         finally:
             run.stop()
-            _show(run, name, given["idle"])
+            try:
+                _show(run, name, given["idle"])
+            except (GdbprofError, OSError) as error:  # the code's own result matters more
+                warn(f"gdbprof cannot show the profile. {error}")
     return None if shell.displayhook.semicolon_at_end_of_expression(code) else result
+
+
+def _globals(shell: Any, variables: dict[str, Any], codes: list[CodeType]) -> dict[str, Any]:
+    """Under `exec`, a comprehension or a lambda looks for a function's locals among the globals."""
+    shared: dict[str, Any] = shell.user_global_ns
+    if variables is shared or variables.keys().isdisjoint(_inner_names(codes)):
+        return shared
+    return {**shared, **variables}
+
+
+def _inner_names(codes: list[CodeType]) -> Iterator[str]:
+    for inner in (each for code in codes for each in code.co_consts if isinstance(each, CodeType)):
+        yield from inner.co_names
+        yield from _inner_names([inner])
 
 
 def _parser() -> _Parser:

@@ -1,4 +1,9 @@
-"""Tell Yama who may trace this process. It keeps one answer, and a fork does not inherit it."""
+"""Tell Yama who may trace this process.
+
+Yama keeps one answer for a process. It cannot be read back, each new one replaces it, and a fork
+does not inherit it. Open MPI and UCX depend on theirs. So an answer is given only if gdbprof cannot
+do without, and is never taken back: the kernel drops it when the tracer exits.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +12,11 @@ import os
 
 from gdbprof.model.errors import GdbprofError
 
-_PR_SET_PTRACER, _ANYONE = 0x59616D61, -1
-_granted: list[int] = []  # the last counts, unless anyone may
+_GET_DUMPABLE, _SET_PTRACER = 3, 0x59616D61  # options of prctl
+_ANYONE = -1
+_libc = ctypes.CDLL(None)
+_granted: set[int] = set()  # those who may trace this process because we said so
+_for_forks: list[int] = []  # the last may trace a forked child, unless anyone may
 
 
 def allow_attach() -> None:
@@ -22,7 +30,12 @@ def allow_attach() -> None:
             f"kernel.yama.ptrace_scope is {scope}, so a process cannot allow others to attach.",
             "Have an administrator set it to 1, or run gdbprof with sudo.",
         )
-    grant(_ANYONE)
+    _for_forks.append(_ANYONE)
+    prctl(_SET_PTRACER, _ANYONE)  # without Yama this fails, and is not needed
+
+
+def allows_anyone() -> bool:
+    return _ANYONE in _for_forks
 
 
 def ptrace_scope() -> int:
@@ -33,26 +46,45 @@ def ptrace_scope() -> int:
         return 0
 
 
-def grant(pid: int) -> None:
-    """To that process and its descendants."""
-    _granted.append(pid)
-    _tell_kernel()
+def admit(pid: int, can_read: bool, reads_forks: bool) -> None:
+    """Let that process and its descendants trace this one, if Yama is what keeps them from it."""
+    if ptrace_scope() != 1:
+        return
+    if not can_read and prctl(_GET_DUMPABLE, 0) == 1:
+        if _granted:
+            raise GdbprofError(
+                "This process is being profiled or watched already, and Yama admits one tracer.",
+                "Stop the other first, or call gdbprof.allow_attach() before both.",
+            )
+        _granted.add(pid)
+        prctl(_SET_PTRACER, pid)
+    if reads_forks:
+        _for_forks.append(pid)
 
 
-def revoke(pid: int) -> None:
-    _granted.remove(pid)
-    _tell_kernel()
+def forget(pid: int) -> None:
+    """That process is ending."""
+    _granted.discard(pid)
+    if pid in _for_forks:
+        _for_forks.remove(pid)
 
 
-def is_taken() -> bool:
-    """Would another grant take this one's away?"""
-    return bool(_granted) and _ANYONE not in _granted and ptrace_scope() == 1 and os.geteuid() != 0
+def prctl(option: int, argument: int) -> int:
+    return int(_libc.prctl(option, *map(ctypes.c_long, (argument, 0, 0, 0))))
 
 
-def _tell_kernel() -> None:
-    """Without Yama this fails, and is not needed."""
-    tracer = _ANYONE if _ANYONE in _granted else (_granted or [0])[-1]
-    ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_long, (tracer, 0, 0, 0)))
+def read_setting(option: int) -> int:
+    """For the options of prctl that answer through a pointer."""
+    answer = ctypes.c_int()
+    prctl(option, ctypes.addressof(answer))
+    return answer.value
 
 
-os.register_at_fork(after_in_child=lambda: _tell_kernel() if _granted else None)
+def _admit_in_child() -> None:
+    """A new process has no answer yet, so none is lost."""
+    _granted.clear()
+    if _for_forks:
+        prctl(_SET_PTRACER, _ANYONE if allows_anyone() else _for_forks[-1])
+
+
+os.register_at_fork(after_in_child=_admit_in_child)

@@ -1,6 +1,8 @@
-"""`pytest --gdbprof FILE`. pytest imports this whenever it starts, so it only adds the flags."""
+"""pytest's flags. pytest imports this whenever it starts, so it imports the rest only on demand."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 import pytest
 
@@ -14,6 +16,22 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption("--gdbprof-rate", type=float, default=100, help="Samples a second (100).")
     group.addoption("--gdbprof-source", action="store_true", help="Include your source text.")
+    group.addoption(
+        "--gdbprof-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="Print the stacks and waits of a test that runs for longer, and of its child "
+        "processes. The test is not stopped.",
+    )
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)  # before output is captured
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]:
+    if early_config.known_args_namespace.gdbprof:
+        from gdbprof.embedded.pytest_root import restore_configuration
+
+        restore_configuration(early_config)
+    yield
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -21,3 +39,7 @@ def pytest_configure(config: pytest.Config) -> None:
         from gdbprof.embedded.pytest_run import ProfiledRun
 
         config.pluginmanager.register(ProfiledRun(config))
+    if config.getoption("gdbprof_timeout") is not None:
+        from gdbprof.embedded.pytest_timeout import WatchedRun
+
+        config.pluginmanager.register(WatchedRun(config))

@@ -43,6 +43,10 @@ class ProfiledRun:
             self._folder = Path(worker["gdbprof"])
             return
         path = config.invocation_params.dir / config.getoption("gdbprof")
+        if path.suffix == ".py":
+            raise pytest.UsageError(
+                f"--gdbprof would overwrite {path.name}. Name an output: --gdbprof=tests.html"
+            )
         self._destination = Destination(str(path), None)
         try:
             self._destination.check(0)
@@ -75,7 +79,7 @@ class ProfiledRun:
                 self._run.stop()
             if not self._name:
                 self._lines = self._finish()
-        except GdbprofError as error:
+        except (GdbprofError, OSError) as error:  # the tests' own result must stand
             self._lines = [f"Error: {error}"]
 
     @pytest.hookimpl(hookwrapper=True)

@@ -3,28 +3,21 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
 import inspect
-import json
 import os
-import socket
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from gdbprof.embedded import permission
+from gdbprof.embedded.detached import Detached
+from gdbprof.embedded.warning import warn
 from gdbprof.model.errors import GdbprofError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_BOOT = (
-    "import sys; sys.path += sys.argv.pop(1).split('\\n'); from gdbprof.cli import {0}; {0}.main()"
-)
-_running: set[profile] = set()
+_running: set[profile] = set()  # from the first moment of `start` to the last of `stop`
 
 
 class profile:
@@ -32,6 +25,9 @@ class profile:
 
     The ending of `path` chooses the format, and the recording is kept beside it. Both are complete
     when the region has been left. `{pid}`, `{host}` and `{rank}` in the path are filled in.
+
+    Starting raises GdbprofError if the program cannot be profiled. Nothing is raised after that:
+    a later failure gives a warning, and is kept in `error`.
     """
 
     def __init__(
@@ -48,60 +44,66 @@ class profile:
     ) -> None:
         self.recording: Path | None = None  # known once it has started
         self.output: Path | None = None  # likewise; None if only a recording was asked for
+        self.error: GdbprofError | None = None  # what went wrong after it had started
         self._request: dict[str, Any] = {
             "path": path and os.fspath(path),
             "options": {"rate": rate, "idle": idle, "native": native, "tasks": tasks},
             "display": {"source": source, "mine": [mine] if isinstance(mine, str) else list(mine)},
         }
         self._request["options"]["subprocesses"] = subprocesses
-        self._recorder: subprocess.Popen[bytes] | None = None
-        self._calls, self._lock = 0, threading.Lock()
+        self._recorder: Detached | None = None
+        # Reentrant, since a signal's handler may call `stop` at any moment.
+        self._calls, self._lock = 0, threading.RLock()
 
     def start(self) -> profile:
         """Returns once sampling has begun."""
-        if self._recorder or permission.is_taken():
-            raise GdbprofError(
-                "This process is being profiled already.", "Stop that profile first."
-            )
-        self._link, theirs = socket.socketpair()
-        self._answers = self._link.makefile("rb")
-        with theirs:
-            self._recorder = subprocess.Popen(
-                own_command("region", str(theirs.fileno())),
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        permission.grant(self._recorder.pid)
-        _running.add(self)
-        try:
-            answer = self._ask({**self._request, "pid": os.getpid()})
-        except BaseException:
-            self._end(is_abandoned=True)
-            raise
-        self.recording = Path(answer["recording"])
-        self.output = answer["output"] and Path(answer["output"])
+        with self._lock:
+            if self._recorder:
+                raise GdbprofError("This profile is running already.", "Stop it first.")
+            _running.add(self)
+            recorder = None
+            try:
+                recorder = Detached("region", self._request["options"]["subprocesses"])
+                recorder.send(self._request)
+                answer = recorder.receive()
+            except BaseException:
+                _running.discard(self)
+                if recorder:
+                    recorder.close()
+                raise
+            self.recording = Path(answer["recording"])
+            self.output = answer["output"] and Path(answer["output"])
+            self._recorder, self.error = recorder, None
         return self
 
     def stop(self) -> None:
-        """Returns once the files are written. It does nothing if sampling is not on."""
-        now = time.monotonic()
-        if self in _running:
+        """Returns once the files are written. It does nothing if sampling is not on.
+
+        If it is interrupted, as by Ctrl-C, the files are completed in the background.
+        """
+        now = time.clock_gettime(time.CLOCK_MONOTONIC)  # tests often fake `time.monotonic`
+        with self._lock:
+            recorder, self._recorder = self._recorder, None
+            if not recorder:
+                return
             try:
-                self._ask({"stop": now})
+                if recorder.is_ours:  # a fork by C code runs no handler of Python's
+                    recorder.send({"stop": now})
+                    recorder.receive()
+                    recorder.wait()
+            except GdbprofError as error:
+                self.error = error
+                warn(f"gdbprof's profile {self.output or self.recording} is incomplete. {error}")
             finally:
-                self._end(is_abandoned=sys.exc_info()[0] is KeyboardInterrupt)
+                recorder.close()
+                if not self._recorder:
+                    _running.discard(self)
 
     def __enter__(self) -> profile:
         return self.start()
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
-        try:
-            self.stop()
-        except GdbprofError:
-            if kind is None:  # or the region's own exception matters more
-                raise
+        self.stop()
 
     def __call__(self, function: Function) -> Function:
         """Calls that overlap or recurse share one profile. A later one writes the files anew."""
@@ -130,63 +132,36 @@ class profile:
 
     def _enter_call(self) -> None:
         with self._lock:
-            if not self._calls:
-                self.start()
             self._calls += 1
+            try:
+                if self._calls == 1:
+                    self.start()
+            except BaseException:
+                self._calls -= 1
+                raise
 
     def _leave_call(self) -> None:
         with self._lock:
             self._calls -= 1
             if not self._calls:
-                self.__exit__(*sys.exc_info())
-
-    def _ask(self, message: dict[str, Any]) -> dict[str, Any]:
-        line = b""
-        with contextlib.suppress(ConnectionError):
-            self._link.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
-        with contextlib.suppress(ConnectionError):
-            line = self._answers.readline()
-        answer: dict[str, Any] = json.loads(line) if line else {}
-        if not answer:
-            raise GdbprofError(
-                "gdbprof's recorder was killed, or failed.", "See stderr and `dmesg`."
-            )
-        if "error" in answer:
-            raise GdbprofError(*answer["error"])
-        return answer
-
-    def _end(self, is_abandoned: bool) -> None:
-        recorder, self._recorder = self._recorder, None
-        assert recorder
-        _running.discard(self)
-        self._answers.close()
-        self._link.close()
-        if is_abandoned:
-            recorder.kill()
-        recorder.wait()
-        permission.revoke(recorder.pid)
+                self.stop()
 
 
-def own_command(module: str, *arguments: str) -> list[str]:
-    """It runs a module of gdbprof.cli. This program's own folders come last in its path."""
-    paths = "\n".join(filter(None, map(str, sys.path)))
-    return [sys.executable, "-I", "-X", "utf8", "-c", _BOOT.format(module), paths, *arguments]
+def with_settings(run: profile, is_disposable: bool = False, **settings: Any) -> profile:
+    """For this package's own integrations. gdbprof.cli.region has the names.
 
-
-def with_settings(run: profile, **settings: Any) -> profile:
-    """For this package's own integrations. gdbprof.cli.region has the names."""
+    A disposable recording is deleted if this process dies before it has stopped the profile.
+    """
+    run._request["is_disposable"] = is_disposable
     run._request["display"] |= settings.pop("display", {})
     run._request["options"] |= settings
     return run
 
 
 def _forget_in_child() -> None:
-    """The recorder is the parent's, and must see the end of the link when the parent has gone."""
+    """The recorder is the parent's, and a thread that is gone may have held the lock."""
     for run in _running:
-        os.close(run._link.detach())
-        if run._recorder:
-            run._recorder.returncode = 0
-        run._recorder, run._lock = None, threading.Lock()
+        run._recorder, run._lock = None, threading.RLock()
     _running.clear()
 
 

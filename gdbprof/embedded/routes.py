@@ -4,7 +4,6 @@ The label must be there from the request's first moment, so the framework's own 
 once more. No framework is imported here that the program has not imported itself.
 """
 
-# mypy: disable-error-code="import-not-found, import-untyped"
 from __future__ import annotations
 
 import contextlib

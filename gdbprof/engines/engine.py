@@ -42,6 +42,7 @@ class SamplingOptions(NamedTuple):
     causes: bool = False  # look up what each sleeper waits for
     copy: CopyOptions = CopyOptions()
     builds: BuildOptions = BuildOptions()
+    children_of: int = 0  # with `subprocesses`, another process whose children are followed too
 
 
 class Wish(Enum):

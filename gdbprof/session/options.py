@@ -41,6 +41,8 @@ class Options:
     on_crash: bool = False  # stay attached, and take the stacks at a fatal signal
     stall: float | None = None  # seconds without progress, after which the user is told
     is_region: bool = False  # the target has asked for this itself, and will say when to stop
+    children_of: int = 0  # with `subprocesses`, another process whose children are recorded too
+    left_out: tuple[int, ...] = ()  # processes whose samples are not wanted
     cells: tuple[Sequence[str], ...] = ()  # of a notebook: the file, name and text of each
     group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
     redact: bool = False  # leave out the arguments of commands, and the peers and paths of waits
@@ -67,6 +69,7 @@ class Options:
             crash_locals=self.locals,
             causes=self.idle and self.causes and not once,
             subprocesses=self.subprocesses,
+            children_of=self.children_of,
             wait=self.wait,
             cache=self.cache,
             engine=self.engine,

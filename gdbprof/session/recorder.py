@@ -71,7 +71,7 @@ class Recorder:
     ) -> None:
         """`epoch` is the monotonic time at which the run began."""
         self._epoch = round(epoch * 1e6)
-        self.region = Region(options.is_region, options.cells)
+        self.region = Region(options)
         self._limit = _MAX_CACHED_FRAMES if options.cache else 0
         self._options = options
         self.progress = Progress(options.stall, options.rate) if options.stall else None

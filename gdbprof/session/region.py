@@ -6,25 +6,30 @@ import math
 from collections.abc import Sequence
 
 from gdbprof.model.frames import Frame, PythonStack
+from gdbprof.model.samples import State
 from gdbprof.model.snapshots import Snapshot
+from gdbprof.session.options import Options
 
-_OURS = ("/gdbprof/embedded/", "/gdbprof/dask.py")
+_OURS = ("/gdbprof/embedded/", "/gdbprof/dask.py", "/gdbprof/ray.py")
 _OUTSIDE = ("start", "stop", "_enter_call", "_leave_call")  # in these, the region is not running
 
 
 class Region:
     """Times are in seconds since the run began."""
 
-    def __init__(self, is_bounded: bool, cells: Sequence[Sequence[str]]) -> None:
-        """`cells` are a notebook's: each has a file, the name that the user sees, and its text."""
+    def __init__(self, options: Options) -> None:
+        is_bounded = options.is_region
         self.begin, self.end = math.inf if is_bounded else -math.inf, math.inf
         self._is_bounded = is_bounded
-        self._names = {file: name for file, name, _ in cells}
+        self._names = {file: name for file, name, _ in options.cells}
+        self._left_out, self._is_of_workers = options.left_out, bool(options.children_of)
 
     def holds(self, time: float) -> bool:
         return self.begin <= time <= self.end
 
     def is_outside(self, snapshot: Snapshot) -> bool:
+        if snapshot.pid in self._left_out or (self._is_of_workers and _is_service(snapshot)):
+            return True
         frames = (frame for run in snapshot.python.runs for frame in run.frames)
         return self._is_bounded and any(f.name in _OUTSIDE and _is_ours(f) for f in frames)
 
@@ -38,6 +43,13 @@ class Region:
     def _frames(self, frames: Sequence[Frame]) -> tuple[Frame, ...]:
         names = self._names
         return tuple(f._replace(file=names.get(f.file, f.file)) for f in frames if not _is_ours(f))
+
+
+def _is_service(snapshot: Snapshot) -> bool:
+    """Each of Ray's workers has dozens of threads that run no Python, and nearly always sleep."""
+    python = snapshot.python
+    has_python = python.damage or any(run.frames for run in python.runs)
+    return snapshot.was_copied and snapshot.status.state is State.SLEEPING and not has_python
 
 
 def _is_ours(frame: Frame) -> bool:

@@ -213,3 +213,55 @@ def test_the_page_on_crashes_catches_one_at_the_very_start(shell):
     story = r"SIGSEGV, in .*at address 0x7: .*describe \(crash.py:7\)\n +handle = 7"
     runs = [shell(command, status=139, crash=example("crash")) for _ in range(3)]
     assert any(re.search(story, printed, re.S) for printed in runs), runs[-1]
+
+
+def test_a_file_from_the_last_run_does_not_cost_pytest_its_configuration(shell, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "pytest.ini").write_text("[pytest]\naddopts = -k 'not slow'")
+    (project / "test_it.py").write_text("def test_quick(): pass\ndef test_slow(): pass")
+    (tmp_path / "tests.html").touch()
+    assert "1 passed, 1 deselected" in shell("cd project; pytest --gdbprof ../tests.html")
+    script = "cd project; PYTEST_ADDOPTS='--gdbprof ../tests.html' pytest 2>&1"
+    assert "Write --gdbprof=../tests.html" in shell(script, status=4)
+    assert "would overwrite" in shell("cd project; pytest --gdbprof test_it.py 2>&1", status=4)
+
+
+HUNG_TESTS = """
+import ctypes, os, subprocess, sys
+def test_hung():
+    wait = "import time\\nwhile 'has run for' not in open('printed').read(): time.sleep(0.05)"
+    child = subprocess.Popen([sys.executable, "-c", wait])
+    ctypes.PyDLL(None).waitpid(child.pid, None, 0)  # with the GIL
+def test_next():
+    pass
+"""
+
+
+def test_a_hung_test_is_dumped_with_its_child_while_it_hangs(shell, tmp_path):
+    """The test ends only once the dump is printed, and holds the GIL until then."""
+    command = blocks("A test that hangs")[0].strip().replace("60", "3")
+    shell(f"{command} > printed 2>&1", test_it=HUNG_TESTS)
+    printed = (tmp_path / "printed").read_text()
+    dump = printed.partition("test_it.py::test_hung has run for more than 3 s")[2]
+    assert re.search(r"test_hung \(test_it.py:6\).*Process.*<module> \(<string>", dump, re.S), dump
+    assert "pluggy/" not in dump and "2 passed" in dump
+
+
+DYING_CLIENT = """
+import distributed, glob, os, subprocess, sys, time, gdbprof.dask
+if sys.argv[1:]:
+    with gdbprof.dask.profile(distributed.Client(sys.argv[1]), "job.html", native=False):
+        assert glob.glob("gdbprof-*/*.gdbprof")
+        os.kill(os.getpid(), 9)
+options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+with distributed.LocalCluster(n_workers=1, protocol="tcp", **options) as cluster:
+    assert subprocess.run([sys.executable, "job.py", cluster.scheduler_address]).returncode == -9
+    while glob.glob("gdbprof-*"):
+        time.sleep(0.05)
+    plugins = [*cluster.scheduler.plugins, *cluster.scheduler.worker_plugins]
+    print(*plugins, *cluster.workers[0].plugins, *gdbprof.dask._runs)
+"""
+
+
+def test_dask_stops_recording_and_leaves_no_file_when_the_client_dies(shell):
+    assert "gdbprof" not in shell("TMPDIR=$PWD python job.py", job=DYING_CLIENT)

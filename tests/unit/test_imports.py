@@ -26,7 +26,7 @@ ORDER = [
         "session",
         "comparison",
     ),
-    *("api", "cli", "embedded", "dask", "__main__"),
+    *("api", "cli", "embedded", "dask", "ray", "__main__"),
 ]
 LIVE = {"linux", "cpython", "builds", "targets", "gdb", "symbols", "engines", "session"}
 

@@ -54,7 +54,7 @@ class ProcessSet:
         self._noticed: set[Build] = set()
         self._unfit: set[Build] = set()
         self._followed: dict[int, _Followed] = {}
-        self._keeper = keeper
+        self._keeper = keeper or options.children_of
         self.on_add: Callable[[LinuxProcess], None] = lambda process: None
 
     @property
