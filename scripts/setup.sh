@@ -69,7 +69,7 @@ need_controller() {
 # Make .venv with gdbprof in it, and with the extras that are named.
 need_venv() {
     local stamp python
-    stamp=.venv/.installed-$(cksum < pyproject.toml | cut -d' ' -f1)
+    stamp=.venv/.installed-$(cat pyproject.toml setup.py gdbprof/engines/capture/*.[ch] | cksum | cut -d' ' -f1)
     [[ -e $stamp-test || -e $stamp-${1:-} ]] && return
     say "Installing gdbprof into .venv"
     if [[ ! -x .venv/bin/pip ]]; then

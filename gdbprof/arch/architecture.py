@@ -66,6 +66,11 @@ class Architecture(ABC):
         """The bytes that a call puts on the stack."""
         return WORD if self.link is None else 0
 
+    @cached_property
+    def kernel_result(self) -> int:
+        """The index in `kernel_registers` of a system call's result."""
+        return self.kernel_registers.index(self.registers[0])
+
     def syscall_name(self, number: int) -> str:
         return self.syscalls.get(number) or (f"syscall {number}" if number >= 0 else "")
 

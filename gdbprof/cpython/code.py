@@ -2,10 +2,15 @@
 
 A freed code object's address is soon another's, and so are the addresses of its strings. So each
 entry keeps the bytes that it was made from, and is compared with them whenever it is used.
+
+The comparison is with the bytes that were there when the thread held still. Once an object has
+passed it many times, at an address that no other has had, it is settled: it is then enough that
+it is still the same afterwards, so a capture need not copy it.
 """
 
 from __future__ import annotations
 
+import array
 from collections.abc import Collection
 
 from gdbprof.cpython.layout import Layout
@@ -13,12 +18,13 @@ from gdbprof.cpython.line_tables import LineTable
 from gdbprof.cpython.strings import Strings
 from gdbprof.cpython.structs import Record
 from gdbprof.model.frames import Frame, Kind
-from gdbprof.model.log import log_ignored
+from gdbprof.model.log import ignored
 from gdbprof.model.memory import Memory, PageCache, Unreadable, Witness, read, read_word
 
 MAX_LINE_TABLE = 64 << 20  # bytes
 MAX_CACHED = 20_000  # code objects
 _CODE_UNIT = 2
+_SETTLING = 20  # comparisons
 
 
 class Code:
@@ -31,6 +37,7 @@ class Code:
         self.witness = witness
         self.frames: dict[int, Frame] = {}  # by a frame's instruction pointer or index
         self.is_compiled: bool | None = None  # by Nuitka; known once a frame of it has been seen
+        self.confirmations = 0
         self._line_table = line_table
         self._lines: LineTable | None = None
 
@@ -48,40 +55,66 @@ class Code:
 class CodeCache:
     def __init__(self, memory: Memory, layout: Layout, strings: Strings, enabled: bool) -> None:
         self._memory = memory
-        # What was there before a moment and after it was there at that moment, so the comparison
-        # need not be with a copy that was made then.
         self._now = memory.behind if isinstance(memory, PageCache) else memory
         self._layout = layout
         self._strings = strings
         self._limit = MAX_CACHED if enabled else 0
         self._known: dict[int, Code] = {}
         self._code_type = 0
+        self._reused: set[int] = set()  # addresses that several code objects have had
+        self._settled: bytes | None = b""
         self._record = Record(
             layout,
             *(("code.name", "Q"), ("code.qualified_name", "Q"), ("code.file", "Q")),
             *(("code.line_table", "Q"), ("code.first_line", "i")),
         )
 
+    @property
+    def members(self) -> tuple[int, tuple[int, ...]]:
+        """How many bytes of a code object are read, and the offsets of its strings."""
+        names = "code.name", "code.qualified_name", "code.file", "code.line_table"
+        offsets = tuple(self._layout[name] for name in names if name in self._layout)
+        return self._record.start + self._record.size, offsets
+
+    @property
+    def settled(self) -> bytes:
+        """The addresses of the settled code objects, sorted and packed."""
+        if self._settled is None:
+            found = (at for at, code in self._known.items() if code.confirmations >= _SETTLING)
+            self._settled = array.array("Q", sorted(found)).tobytes()
+        return self._settled
+
     def current(self, addresses: Collection[int]) -> dict[int, Code]:
         """The code objects that are at these addresses now, less those that cannot be read."""
         known = self._known
         if len(known) > self._limit:
             known.clear()
+            self._settled = b""
         codes = {address: known[address] for address in addresses if address in known}
-        witnesses = [code.witness for code in codes.values()]
-        expected = b"".join([witness.content for witness in witnesses])
-        spans = b"".join([witness.spans for witness in witnesses])
-        if self._now.gather(spans, len(expected)) != expected:
-            codes = {address: code for address, code in codes.items() if code.witness.holds()}
+        settled = [code for code in codes.values() if code.confirmations >= _SETTLING]
+        doubted = [code for code in codes.values() if code.confirmations < _SETTLING]
+        if not _are_unchanged(settled, self._now):
+            doubted += settled
+        is_unchanged = _are_unchanged(doubted, self._memory)
+        for code in doubted:
+            if not (is_unchanged or code.witness.holds()):
+                self._forget(codes.pop(code.address))
+            elif code.address not in self._reused:
+                code.confirmations += 1
+                self._settled = None if code.confirmations == _SETTLING else self._settled
         if len(codes) < len(addresses):
             for address in addresses:
                 if address not in codes:
-                    try:
+                    with ignored(Unreadable):
                         codes[address] = known[address] = self._read(address)
-                    except Unreadable as error:
-                        log_ignored(error)
-                        known.pop(address, None)
         return codes
+
+    def _forget(self, code: Code) -> None:
+        del self._known[code.address]
+        if len(self._reused) > MAX_CACHED:
+            self._reused.clear()
+        self._reused.add(code.address)
+        self._settled = None if code.confirmations >= _SETTLING else self._settled
 
     def _read(self, address: int) -> Code:
         layout, strings, witness = self._layout, self._strings, Witness(self._memory)
@@ -111,3 +144,9 @@ class CodeCache:
             if read(self._memory, name, 5) != b"code\0":
                 raise Unreadable("a frame's code is no code object")
             self._code_type = kind
+
+
+def _are_unchanged(codes: list[Code], memory: Memory) -> bool:
+    expected = b"".join([code.witness.content for code in codes])
+    spans = b"".join([code.witness.spans for code in codes])
+    return not codes or memory.gather(spans, len(expected)) == expected

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gdbprof.cpython.layout import Layout
 from gdbprof.cpython.stack import StackReader, ThreadState
 from gdbprof.cpython.thread_extras import ThreadExtras
+from gdbprof.model.chains import Comparison
 from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.memory import (
     WORD,
@@ -104,6 +105,18 @@ class Runtime:
                 pointer = read_word(memory, address + layout["thread.pointer"])
                 return [s for s in self.last_listing.get(pointer, ()) if s.address == address]
         return []
+
+    def gil_tests(self, states: list[ThreadState]) -> tuple[Comparison, ...]:
+        """What memory holds while the first of these states has its GIL. Raises Unreadable."""
+        layout, current = self.layout, self.variables.get("_PyThreadState_Current")
+        if "gil.holder" not in layout:
+            return (Comparison(current, WORD, states[0].address),) if current and states else ()
+        for lock in self._gils(states[:1]) if states else ():
+            if layout.free_threaded and not read_int(self.memory, lock + layout["gil.enabled"]):
+                break
+            holder = Comparison(lock + layout["gil.holder"], WORD, states[0].address)
+            return holder, Comparison(lock + layout["gil.locked"], 4, 1)
+        return ()
 
     def gil_switches(self, states: list[ThreadState]) -> int | None:
         """How often their GIL has gone to another thread. The count follows `locked`."""

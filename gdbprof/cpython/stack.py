@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,14 +12,14 @@ from gdbprof.cpython.layout import TAG_BITS, Layout
 from gdbprof.cpython.runs import Chain, Decoder, PythonCopy, StateCopy, lies_in
 from gdbprof.cpython.strings import Strings
 from gdbprof.cpython.structs import Record
+from gdbprof.model.chains import MAX_HEADS, FrameChain
 from gdbprof.model.frames import Frame, Reason
 from gdbprof.model.log import ignored, log_ignored
-from gdbprof.model.memory import WORD, Memory, Unreadable, read, read_int, read_word, whole_words
+from gdbprof.model.memory import WORD, Memory, Unreadable, read, read_int, read_word
 
 MAX_FRAMES = 250_000
 _WINDOW = 4096  # bytes read at a time; frames lie close together, callers below callees
 _MAX_RUN = 10_000  # frames that are passed in search of an anchor
-_MAX_CHUNKS, _LARGEST_CHUNK = 2048, 1 << 20
 
 
 class ThreadState(NamedTuple):
@@ -120,24 +121,39 @@ class StackReader:
         if leaf and self._conventions.anchor == "cframe":
             leaf = read_word(self._memory, leaf + self._layout["cframe.frame"])
         raw = self.read_frame(self._memory, leaf) if leaf else None
-        return (raw[self._code], raw[self._position]) if raw else ()
+        mask = (1 << 8 * self._chain.position_size) - 1  # as a capture reads it, without a sign
+        return (raw[self._code], raw[self._position] & mask) if raw else ()
 
-    def chunks(self, state: int) -> Iterator[range]:
-        """From 3.11, the blocks that hold a thread's frames. A hint, which may be wrong.
+    def frame_chain(self, states: Sequence[ThreadState]) -> FrameChain:
+        """Where a capture finds all that `copy_state` and `current_codes` will read."""
+        head = "thread.cframe" if self._conventions.anchor == "cframe" else "thread.frame"
+        heads = tuple(state.address + self._layout[head] for state in states[:MAX_HEADS])
+        return self._chain._replace(heads=heads, settled=self._codes.settled)
 
-        The state's pointer to the newest lies before its stack top, and each block begins with a
-        pointer to the one before, and its own size.
-        """
-        if "thread.stack_top" in self._layout:
-            chunk = read_word(self._memory, state + self._layout["thread.stack_top"] - WORD)
-            for _ in range(_MAX_CHUNKS):
-                previous, size = (
-                    whole_words(read(self._memory, chunk, 2 * WORD)) if chunk else (0, 0)
-                )
-                if not 0 < size <= _LARGEST_CHUNK:
-                    return
-                yield range(chunk, chunk + size)
-                chunk = previous
+    @cached_property
+    def _chain(self) -> FrameChain:
+        layout, conventions = self._layout, self._conventions
+        is_held, has_cframes = conventions.anchor == "held", conventions.anchor == "cframe"
+        flag = "frame.state" if is_held else "frame.owner"
+        code_size, members = self._codes.members
+        return FrameChain(
+            heads=(),
+            hop=layout["cframe.frame"] if has_cframes else -1,
+            hop_link=layout["cframe.previous"] if has_cframes else 0,
+            start=self._frame.start,
+            size=self._frame.size,
+            link=layout["frame.previous"],
+            code=layout["frame.code"],
+            position=layout["frame.instruction_index" if is_held else "frame.instruction"],
+            position_size=4 if is_held else WORD,
+            flag=layout[flag if flag in layout else "frame.code"],
+            skipped_flags=sum(1 << owner for owner in conventions.shim_owners),
+            code_mask=~TAG_BITS % (1 << 64),
+            limit=MAX_FRAMES,
+            code_size=code_size,
+            members=members,
+            length=layout["object.size"],
+        )
 
     def _read_thread(self, state: int) -> tuple[int, ...]:
         thread = self._thread

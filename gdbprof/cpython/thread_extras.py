@@ -107,6 +107,9 @@ class ThreadExtras:
             if options.tasks:
                 self._tasks.prepare(state.address, state.interpreter, options.limit)
 
+    def has_greenlets(self, states: Sequence[ThreadState]) -> bool:
+        return any(state.address in self._greenlets for state in states)
+
     def copy(
         self, states: Sequence[ThreadState], python: PythonCopy, sp: int, options: ExtrasOptions
     ) -> ExtrasCopy | None:

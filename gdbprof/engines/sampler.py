@@ -15,9 +15,10 @@ from typing import NamedTuple, Protocol
 
 from gdbprof.model import mappings
 from gdbprof.model.frames import Frame, PythonStack, Reason
-from gdbprof.model.log import ignored
+from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.samples import Gil, Spans, State, Status
 from gdbprof.model.snapshots import Event, Gone, Image, Moment, Note, Snapshot, ThreadContext
+from gdbprof.targets.linux_process import LinuxProcess
 from gdbprof.targets.reader import TargetReader, ThreadCopy
 from gdbprof.waits.lookup import CauseFinder
 
@@ -47,7 +48,7 @@ class Copied(NamedTuple):
     copy: ThreadCopy
     mappings: tuple[mappings.Mapping, ...]
     is_pinned: bool  # the mappings were read while the thread held still
-    signature: Hashable = None  # if it was asleep
+    signature: Hashable = None  # if it was asleep, or waited for a CPU
     kernel: tuple[Frame, ...] = ()
 
 
@@ -163,6 +164,11 @@ class Sampler:
         if image is not self._announced.get(image.process.pid):
             self._announced[image.process.pid] = image
             self._events.append(image)
+
+    @property
+    def pids(self) -> set[int]:
+        """The processes that have been announced, and not forgotten since."""
+        return set(self._announced)
 
     def tell(self, event: Event) -> None:
         self._events.append(event)
@@ -324,6 +330,8 @@ class Sampler:
     def _name(self, reader: TargetReader, tid: int, python_name: str) -> str:
         """If the thread has ended, the name that was read may be its successor's."""
         thread = self._thread(reader, tid)
+        if python_name and python_name == thread.name:
+            return python_name
         with ignored(OSError):
             kernel_name = reader.target.thread_info(tid).name
             thread.name = python_name or kernel_name
@@ -343,3 +351,16 @@ def failed(request: Request, context: ThreadContext | None = None) -> Uncopied:
     """For an exception that nothing expected: it costs one sample, and not the run."""
     _log.exception("a sample of thread %d failed", request.tid)
     return Uncopied(request, status_of(context) if context else Status(), Reason.INTERNAL_ERROR)
+
+
+def after_error(request: Request, error: OSError, idle: bool) -> Outcome | None:
+    """The outcome for a thread that could not be looked at. None if no sample of it is due."""
+    log_ignored(error)
+    target = request.reader.target
+    if not isinstance(error, ProcessLookupError | FileNotFoundError):
+        with ignored(OSError):  # it lives on, but may have changed its user
+            state = target.thread_info(request.tid).state
+            return Uncopied(request, Status(state)) if idle or state is State.RUNNING else None
+    if isinstance(target, LinuxProcess):
+        target.forget_thread(request.tid)  # if its id is in use again, that is a new thread
+    return Vanished(request)

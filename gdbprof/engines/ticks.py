@@ -44,7 +44,13 @@ class Ticker:
         self._missed = 0  # and not yet reported
         self._owed = 0  # skipped ticks that the next one will stand for
         self._costs: deque[tuple[float, float]] = deque()  # of ticks that took over a period
+        self._luck = self._chance.random()  # of the gap after the tick that is due
         self._span = 1  # the ticks from the one that is under way to the next
+
+    @property
+    def following(self) -> float:
+        """When the tick after the one that is due will be, unless ticks are skipped."""
+        return self.due + self._period * (self.stride + self._spread * (self._luck - 0.5))
 
     def begin(self, now: float) -> Moment:
         """Take the tick that is due."""
@@ -54,7 +60,7 @@ class Ticker:
         self._span = max(left, 1)
         self._number += self._span
         self._missed += self._span - 1
-        self.due += self._gap()
+        self._advance()
         return moment
 
     def finish(self, now: float, cost: float) -> int:
@@ -73,7 +79,8 @@ class Ticker:
 
     def rest(self, now: float) -> None:
         """Let the time up to now go, as if it were no part of the run."""
-        self.due, self._owed = now + self._gap(), 0
+        self.due, self._owed = now, 0
+        self._advance()
 
     def close(self, now: float) -> None:
         """Count the ticks that were due before the end, and will not be taken."""
@@ -117,5 +124,5 @@ class Ticker:
     def _spread(self) -> float:
         return max(self.stride / 3, 1)
 
-    def _gap(self) -> float:
-        return self._period * (self.stride + self._spread * (self._chance.random() - 0.5))
+    def _advance(self) -> None:
+        self.due, self._luck = self.following, self._chance.random()

@@ -78,5 +78,10 @@ def _kind() -> type[LiveMemory]:
     return ProcMemory
 
 
+def reads_by_system_call() -> bool:
+    """False where process_vm_readv is denied, which the capture library cannot do without."""
+    return _kind() is LiveMemory
+
+
 def live_memory(tid: int) -> LiveMemory:
     return _kind()(tid)

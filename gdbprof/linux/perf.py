@@ -7,9 +7,11 @@ the newest record is at its head, and nobody has to drain it.
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 import struct
+import weakref
 from typing import NamedTuple
 
 from gdbprof.arch import Architecture
@@ -38,7 +40,7 @@ class Switch(NamedTuple):
 
 class SwitchEvent:
     def __init__(self, tid: int, arch: Architecture, with_kernel: bool = False) -> None:
-        """Raises OSError. It takes two pages of locked memory, and one descriptor."""
+        """Raises OSError. It takes two pages of locked memory, until nothing refers to it."""
         self._names = sorted(arch.perf_registers, key=arch.perf_registers.__getitem__)
         self._with_kernel = with_kernel
         attributes = _ATTRIBUTES.pack(
@@ -51,22 +53,26 @@ class SwitchEvent:
         )
         fd = syscalls.perf_event_open(attributes, tid)
         try:
-            self._ring = mmap.mmap(fd, 2 * mmap.PAGESIZE, prot=mmap.PROT_READ)
+            address = syscalls.map_for_reading(fd, 2 * mmap.PAGESIZE)
         finally:
-            os.close(fd)  # the map has a descriptor of its own
-
-    def close(self) -> None:
-        self._ring.close()
+            os.close(fd)  # the map keeps the event alive
+        self._ring = memoryview((ctypes.c_char * (2 * mmap.PAGESIZE)).from_address(address))
+        weakref.finalize(self, syscalls.unmap, address, 2 * mmap.PAGESIZE)
+        after_sp = len(self._names) - self._names.index(arch.registers[arch.sp])
+        # For the capture library: the ring, its page, and how far from a sample's end sp is.
+        self.ring = address, mmap.PAGESIZE, _WORD.size * after_sp
 
     def last_switch(self) -> Switch | None:
         """None while the thread is on a CPU, and until it has left one for the first time."""
         ring, page = self._ring, mmap.PAGESIZE
         (head,) = _WORD.unpack_from(ring, _HEAD_AT)
         start = page + head % page
-        data = ring[start : start + _LONGEST]
+        data = bytes(ring[start : start + _LONGEST])
         data += ring[page : page + _LONGEST - len(data)]
-        if (head,) != _WORD.unpack_from(ring, _HEAD_AT):
-            return None
+        return self.parse(data) if (head,) == _WORD.unpack_from(ring, _HEAD_AT) else None
+
+    def parse(self, data: bytes) -> Switch | None:
+        """`data` begins with the newest record of the ring."""
         kind, flags, at = _HEADER.unpack_from(data)
         if kind != _RECORD_SWITCH or not flags & _SWITCH_OUT:
             return None

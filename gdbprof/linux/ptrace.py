@@ -25,7 +25,7 @@ from gdbprof.model.memory import WORD
 
 _ATTACH, _DETACH, _GETREGSET, _SEIZE, _INTERRUPT = 16, 17, 0x4204, 0x4206, 0x4207
 _CONT, _GETSIGINFO, _LISTEN, _TRACE_CLONES = 7, 0x4202, 0x4208, 8
-_WALL = 0x40000000
+_PEEKSIGINFO, _WALL, _WNOTHREAD = 0x4209, 0x40000000, 0x20000000
 _EVENTS = os.WEXITED | os.WNOHANG | _WALL  # a tracer is told of stops without asking
 
 _REAPING = 0.02  # seconds between looks at a seizure that does not return
@@ -55,6 +55,7 @@ class Interrupter:
     def __init__(self, stays: bool = False) -> None:
         self._options = _TRACE_CLONES * stays
         self._seizing = 0  # the process in which a seizure is under way
+        self._cpus = os.sched_getaffinity(0)
         self._reaper = threading.Thread(target=self._reap, daemon=True)
 
     def interrupt(self, pid: int, tid: int) -> None:
@@ -79,15 +80,23 @@ class Interrupter:
         return int(failure)
 
     def _reap(self) -> None:
+        with ignored(OSError):  # it may have been started during a visit to the target's CPU
+            os.sched_setaffinity(0, self._cpus)
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
         while True:
             time.sleep(_REAPING)
             with ignored(OSError):
                 pid = self._seizing
                 for tid in proc.threads(pid) if pid else ():
-                    with contextlib.suppress(ChildProcessError):  # not seized
-                        event = os.waitid(os.P_PID, tid, _EVENTS | os.WNOWAIT)
-                        if event and event.si_code != os.CLD_TRAPPED:
-                            os.waitid(os.P_PID, tid, _EVENTS)
+                    reap_if_ended(tid)
+
+
+def reap_if_ended(tid: int) -> None:
+    """Do nothing unless some thread of ours has seized that thread, and it has ended."""
+    with contextlib.suppress(ChildProcessError):
+        event = os.waitid(os.P_PID, tid, _EVENTS | os.WNOWAIT)
+        if event and event.si_code != os.CLD_TRAPPED:
+            os.waitid(os.P_PID, tid, _EVENTS)
 
 
 def try_tracing(pid: int, by_seizing: bool) -> None:
@@ -106,10 +115,11 @@ def next_stop(tid: int = 0) -> Stop | int | None:
     """A thread that has stopped, the id of one that has ended, or None.
 
     WNOWAIT matters: collecting a stop would take its signal out of the kernel's hands, and the
-    signal would be lost if the probe were killed before `release`.
+    signal would be lost if the probe were killed before `release`. The stops that a capture
+    thread has asked for are left to that thread.
     """
     try:
-        event = os.waitid(os.P_PID if tid else os.P_ALL, tid, _EVENTS | os.WNOWAIT)
+        event = os.waitid(os.P_PID if tid else os.P_ALL, tid, _EVENTS | os.WNOWAIT | _WNOTHREAD)
     except ChildProcessError:
         return None
     if event is None:
@@ -141,6 +151,13 @@ def release(stop: Stop) -> None:
 def resume(stop: Stop) -> None:
     """Like `release`, but it stays seized."""
     _ptrace(_LISTEN if stop.is_job_stop else _CONT, stop.tid, 0, stop.signal)
+
+
+def has_pending_signal(tid: int) -> bool:
+    """For a thread that has stopped. It looks at the thread's own queue and at its process's."""
+    queries = ((ctypes.c_uint32 * 4)(0, 0, is_shared, 1) for is_shared in (0, 1))
+    into = ctypes.addressof(_buffer)
+    return any(_ptrace(_PEEKSIGINFO, tid, ctypes.addressof(each), into) > 0 for each in queries)
 
 
 def signal_details(tid: int) -> tuple[int | None, int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import fcntl
+import mmap
 import os
 import resource
 import signal
@@ -15,6 +16,9 @@ from gdbprof.arch import host_architecture
 _libc = ctypes.CDLL(None, use_errno=True)
 _prctl = _libc.prctl
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+_mmap = _libc.mmap
+_mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+_mmap.restype = ctypes.c_long
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
 _PR_SET_TIMERSLACK, _PERF_FLAG_FD_CLOEXEC = 29, 8
 _PR_SET_PTRACER = 0x59616D61
@@ -49,6 +53,18 @@ def sharpen_timers() -> None:
 
 def perf_event_open(attributes: bytes, tid: int) -> int:
     return _open("perf_event_open", attributes, tid, -1, -1, _PERF_FLAG_FD_CLOEXEC)
+
+
+def map_for_reading(fd: int, size: int) -> int:
+    """Returns the address, which the `mmap` module does not tell for a read-only map."""
+    address: int = _mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, fd, 0)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return address
+
+
+def unmap(address: int, size: int) -> None:
+    _libc.munmap(ctypes.c_void_p(address), ctypes.c_size_t(size))
 
 
 def pidfd_open(pid: int) -> int:

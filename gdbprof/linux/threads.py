@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 import re
 from collections.abc import Callable
@@ -13,13 +14,19 @@ from gdbprof.model.snapshots import ThreadContext
 
 _STATES = {"R": State.RUNNING, "D": State.UNINTERRUPTIBLE, "T": State.STOPPED, "t": State.STOPPED}
 _SPARE_FILES = 200
-_HAS_SCHED_FILE = os.path.exists("/proc/self/sched")
+HAS_SCHED_FILE = os.path.exists("/proc/self/sched")
 _EXEC_START = re.compile(rb"\nse\.exec_start +: +(\d+)\.(\d{6})")
 _VOLUNTARY = re.compile(rb"\n(?:nr_voluntary_switches +|voluntary_ctxt_switches):\s*(\d+)")
 
 
 def state_of(stat: proc.Stat) -> State:
     return _STATES.get(stat.state, State.SLEEPING)
+
+
+@functools.cache
+def _has_run_counts() -> bool:
+    path = "/proc/self/schedstat"
+    return os.path.exists(path) and proc.read_file(path) != b"0 0 0\n"
 
 
 class LiveThread:
@@ -40,18 +47,34 @@ class LiveThread:
         while self._files:
             os.close(self._files.popitem()[1])
 
-    def _read(self, name: str) -> bytes:
-        """An open file stays with its thread, so a reused id shows as an error."""
-        fd = self._files.get(name)
-        if fd is None:
+    def _open(self, name: str) -> int | None:
+        """An open file stays with its thread, so a reused id shows as an error.
+
+        Returns None if the probe has no descriptor to spare.
+        """
+        if (fd := self._files.get(name)) is None:
             fd = os.open(f"/proc/{self.pid}/task/{self.tid}/{name}", os.O_RDONLY)
             if fd > os.sysconf("SC_OPEN_MAX") - _SPARE_FILES:
-                try:
-                    return os.read(fd, 4096)
-                finally:
-                    os.close(fd)
+                os.close(fd)
+                return None
             self._files[name] = fd
+        return fd
+
+    def _read(self, name: str) -> bytes:
+        if (fd := self._open(name)) is None:
+            return proc.read_file(f"/proc/{self.pid}/task/{self.tid}/{name}")
         return os.pread(fd, 4096, 0)
+
+    def descriptors(self) -> list[int] | None:
+        """Those of `schedstat`, `syscall`, `stat` and `sched`, for the capture library.
+
+        The last is -1 if Linux lacks that file. Returns None if the others cannot stay open.
+        """
+        if not _has_run_counts():
+            return None
+        found = [self._open(name) for name in ("schedstat", "syscall", "stat")]
+        found.append(self._open("sched") if HAS_SCHED_FILE else -1)
+        return None if None in found else [fd for fd in found if fd is not None]
 
     def sleep_line(self) -> bytes | None:
         """Where it entered the kernel. None while it runs or waits for a CPU."""
@@ -73,19 +96,18 @@ class LiveThread:
     def stat(self) -> proc.Stat:
         return proc.parse_stat(self._read("stat"))
 
-    def last_switch(self) -> int | None:
-        """When it last got or left a CPU, or was seen there by the scheduler's tick.
+    def switches(self) -> tuple[int, int]:
+        """When it last got or left a CPU, and its `sleeps`. Both are -1 if Linux does not tell.
 
-        In nanoseconds on that CPU's own clock. None if the kernel does not tell.
+        The time is in nanoseconds on that CPU's own clock. The scheduler's tick also renews it.
         """
-        if not _HAS_SCHED_FILE:
-            return None
-        found = _EXEC_START.search(self._read("sched"))
-        return int(found[1] + found[2]) if found else None
+        text = self._read("sched") if HAS_SCHED_FILE else b""
+        start, sleeps = _EXEC_START.search(text), _VOLUNTARY.search(text)
+        return (int(start[1] + start[2]), int(sleeps[1])) if start and sleeps else (-1, -1)
 
     def sleeps(self) -> int:
         """How often it has given up its CPU of its own accord."""
-        found = _VOLUNTARY.search(self._read("sched" if _HAS_SCHED_FILE else "status"))
+        found = _VOLUNTARY.search(self._read("sched" if HAS_SCHED_FILE else "status"))
         return int(found[1]) if found else 0
 
     def kernel_stack(self) -> list[str]:

@@ -30,7 +30,7 @@ def perf_denial(tid: int | None, with_kernel: bool = False) -> Denial | None:
     if host_architecture().uname == "x86_64" and _kernel_version() < _WHOLE_PERF_REGISTERS:
         return Denial("perf events lack some registers before Linux 5.10", "Use a newer kernel.")
     try:
-        SwitchEvent(tid or 0, host_architecture(), with_kernel).close()
+        SwitchEvent(tid or 0, host_architecture(), with_kernel)
     except ProcessLookupError:
         return perf_denial(None, with_kernel)
     except OSError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 PAGE = 4096  # bytes; the smallest that any processor has
@@ -75,10 +75,11 @@ class PageCache:
         self.behind = memory
         self._pages: dict[int, bytes | memoryview] | None = None
         self.used: set[int] = set()  # the addresses of the pages that were read since `begin`
-        self.misses = 0  # how many of those had to be fetched when they were asked for
+        self.missed: set[int] = set()  # those that had to be fetched when they were asked for
 
-    def begin(self) -> None:
-        self._pages, self.used, self.misses = {}, set(), 0
+    def begin(self, pages: Mapping[int, bytes | memoryview] | None = None) -> None:
+        """`pages` have been read already. One that is empty cannot be read."""
+        self._pages, self.used, self.missed = dict(pages or {}), set(), set()
 
     def end(self) -> None:
         self._pages = None
@@ -95,6 +96,9 @@ class PageCache:
         if pages is None:
             return self.behind.read_some(address, size)
         first, parts = address & -PAGE, []
+        if address + size <= first + PAGE and (content := pages.get(first)):
+            self.used.add(first)
+            return bytes(content[address - first : address - first + max(size, 0)])
         for page in range(first, address + size, PAGE) if address >= 0 else ():
             if page not in pages:
                 self._fetch(pages, page, address + size)
@@ -102,8 +106,6 @@ class PageCache:
                 break
             self.used.add(page)
             parts.append(pages[page])
-        if len(parts) == 1:
-            return bytes(parts[0][address - first : address - first + size])
         return b"".join(parts)[address - first : address - first + size]
 
     def gather(self, spans: bytes, size: int) -> bytes:
@@ -115,9 +117,9 @@ class PageCache:
         stop = first + PAGE
         while stop < end and stop not in pages:
             stop += PAGE
-        self.misses += 1
-        pages[first] = b""
-        self.put(first, self.behind.read_some(first, stop - first))
+        pages[first], content = b"", self.behind.read_some(first, stop - first)
+        self.put(first, content)
+        self.missed.update(range(first, first + max(len(content), 1), PAGE))
 
 
 def page_runs(pages: Iterable[int]) -> list[range]:

@@ -32,6 +32,7 @@ from gdbprof.symbols.libraries import Libraries
 from gdbprof.version import VERSION
 
 COMMIT_INTERVAL = 0.4  # seconds
+_FEW_LOST = 5  # samples
 
 
 class Rotation(NamedTuple):
@@ -270,7 +271,7 @@ class Session:
             notes["No Python interpreter was seen, so all frames are native."] = None
         copied, self.failure = self._recorder.copied, ended.failure
         # A program that has run for only a few ticks may just have got away.
-        few = max(2, self.facts.ticks // 2) * ended.target_has_ended
+        few = _FEW_LOST * ended.target_has_ended
         if not copied[True] and copied[False] > few:
             self.failure = self.failure or NothingCopied()
         if self.failure:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from typing import BinaryIO
@@ -41,6 +42,7 @@ class LinuxProcess(ABC):
         self.mappings: tuple[Mapping, ...] = ()
         self.threads: dict[int, LiveThread] = {}  # as of the last `update_threads`
         self.has_unloaded = False  # a library, so its addresses may change hands
+        self.unloaded_at = 0.0  # when it last did, by the monotonic clock
         # The thread pointers that the interpreter knows of.
         self.known_thread_pointers: Callable[[], Iterable[int]] = tuple
         self._maps_text = self._code_text = b""
@@ -223,12 +225,14 @@ class LinuxProcess(ABC):
             if (code := maps.code_lines(text)) != self._code_text:
                 mappings = self._with_vdso(maps.parse_code(code))
                 files = {m[:4] for m in self.mappings if m.inode}
-                self.has_unloaded |= not is_new_program and not files <= {m[:4] for m in mappings}
+                if not is_new_program and not files <= {m[:4] for m in mappings}:
+                    self.has_unloaded, self.unloaded_at = True, time.monotonic()
                 self._code_text, self.mappings = code, mappings
                 self.command = proc.parse_command(self.read_file(f"/proc/{self.pid}/cmdline"))
                 self.command, earlier = self.command or stat.name, None
         self.mappings = self._stamped(self.mappings, are_new=earlier is None)
-        self.has_unloaded |= earlier is not None and earlier is not self.mappings
+        if earlier is not None and earlier is not self.mappings:
+            self.has_unloaded, self.unloaded_at = True, time.monotonic()
 
     def _with_vdso(self, mappings: tuple[Mapping, ...]) -> tuple[Mapping, ...]:
         """gVisor leaves it without a name."""

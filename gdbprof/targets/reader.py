@@ -10,6 +10,7 @@ from gdbprof.builds.interpreter import Interpreter, InterpreterFinder
 from gdbprof.cpython.runtime import Runtime
 from gdbprof.cpython.thread_extras import Extras, ExtrasCopy, ExtrasOptions
 from gdbprof.linux.calls import blockage_of
+from gdbprof.model.chains import Comparison, FrameChain, StackExtent
 from gdbprof.model.frames import PythonStack, Reason
 from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.mappings import Mapping
@@ -148,14 +149,32 @@ class TargetReader:
                 return sum(len(each.chain) for each in copy.states)
         return 0
 
-    def frame_chunks(self, thread_pointer: int) -> list[range]:
-        """Memory that a copy of the thread is likely to read much of."""
-        found: list[range] = []
+    def frame_chain(self, thread_pointer: int) -> tuple[FrameChain | None, tuple[Comparison, ...]]:
+        """Where a capture finds the thread's frames, and how it tells that it has the GIL."""
         with ignored(Unreadable):
             if runtime := self.runtime:
-                for state in runtime.states_of(thread_pointer):
-                    found += runtime.stacks.chunks(state.address)
-        return found
+                states = runtime.last_listing.get(thread_pointer, [])
+                return runtime.stacks.frame_chain(states), runtime.gil_tests(states)
+        return None, ()
+
+    def stack_extent(self, thread_pointer: int, own: range | None) -> StackExtent | None:
+        """Where a capture finds the C stack that `copy` will read."""
+        if not self.options.native:
+            return None
+        low, high, red_zone = (
+            own.start if own else 0,
+            own.stop if own else 0,
+            self.target.arch.red_zone,
+        )
+        return StackExtent(low, high, thread_pointer, red_zone, MAX_STACK, _FOREIGN_STACK)
+
+    def reads_objects(self, thread_pointer: int) -> bool:
+        """True if a copy of the thread includes tasks, greenlets or variables."""
+        runtime, extras = self.runtime, self.options.extras
+        if runtime is None:
+            return False
+        states = runtime.last_listing.get(thread_pointer, [])
+        return extras.tasks or extras.locals or runtime.extras.has_greenlets(states)
 
     def prepare(self, tid: int) -> None:
         """Before `copy`, while the thread still runs: find its tasks, greenlets and JIT objects."""

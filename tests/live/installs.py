@@ -21,8 +21,10 @@ def tree(tmp_path_factory):
     """A copy, so that building leaves nothing in the checkout."""
     tree = tmp_path_factory.mktemp("tree")
     for name in PACKAGES:
-        shutil.copytree(ROOT / name, tree / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in "pyproject.toml", "README.md":
+        shutil.copytree(
+            ROOT / name, tree / name, ignore=shutil.ignore_patterns("__pycache__", "*.so")
+        )
+    for name in "pyproject.toml", "setup.py", "README.md":
         shutil.copy(ROOT / name, tree)
     return tree
 

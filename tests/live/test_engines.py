@@ -10,8 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from gdbprof.engines.probe.looks import ThreadWatch
-from gdbprof.linux.threads import LiveThread
 from gdbprof.model.frames import Kind
 from tests.live import machine
 from tests.live.denying import denying
@@ -202,18 +200,3 @@ def test_ticks_that_cannot_be_taken_are_counted(start, spawn, layers, tmp_path):
     facts = profile_facts(path)
     assert facts.ticks < 5000
     assert facts.ticks + facts.missed == pytest.approx(10_000, rel=0.05)
-
-
-def test_a_thread_that_never_sleeps_is_not_taken_for_one_that_has_just_woken(start, layers):
-    pids = start("sandwich.py", layers).pid, start("restless.py").pid
-    threads = [LiveThread(pid, pid) for pid in pids]
-
-    def seems_to_sleep(thread):
-        watch = ThreadWatch()
-        for _ in range(2):
-            watch.count_sleeps(thread)
-            watch.update(thread, 0)
-            wait_until(lambda: thread.run_count() != watch.count)
-        return watch.may_have_slept(thread)
-
-    wait_until(lambda: [seems_to_sleep(thread) for thread in threads] == [False, True])

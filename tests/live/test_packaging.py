@@ -21,6 +21,8 @@ def test_the_wheel_holds_every_file_of_the_tree(tree, wheel):
         for path in (tree / name).rglob("*")
         if path.is_file()
     }
+    expected.add("gdbprof/engines/capture/libcapture.so")
+    assert wheel.name.endswith(f"-py3-none-linux_{os.uname().machine}.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 

@@ -1,13 +1,12 @@
 """The sampler's retries and accounting, on a scripted target and with no clock but the test's."""
 
 import contextlib
-from types import SimpleNamespace
 
 import pytest
 
 from gdbprof.arch.x86_64 import X86_64
 from gdbprof.builds.interpreter import BuildOptions, InterpreterFinder
-from gdbprof.engines.probe.looks import ThreadWatch
+from gdbprof.engines.probe.load import ThreadLoad
 from gdbprof.engines.sampler import ATTEMPTS, Copied, Sampler, Uncopied, Unwanted, Vanished
 from gdbprof.model.frames import PythonStack, Reason
 from gdbprof.model.mappings import Mapping
@@ -200,10 +199,7 @@ def test_an_unexpected_error_marks_its_sample_and_the_run_goes_on(caplog):
 
 @pytest.mark.parametrize(("sleeps", "seconds"), [(50, 0), (500, 3)])
 def test_only_a_thread_that_sleeps_very_often_counts_as_restless(sleeps, seconds):
-    watch = ThreadWatch()
+    watch = ThreadLoad()
     for tick in range(31):
-        count = tick * sleeps
-        thread = SimpleNamespace(sleeps=lambda n=count: n, run_count=lambda n=count: b"0 0 %d" % n)
-        watch.count_sleeps(thread)
-        watch.update(thread, tick / 10)
+        watch.update(b"0 0 %d" % (tick * sleeps), tick / 10, tick * sleeps)
     assert watch.restless == pytest.approx(seconds)

@@ -83,13 +83,16 @@ class Guest:
         self._socket.close()
 
     def _install(self):
-        site, ignored = self.folder / "site", shutil.ignore_patterns("__pycache__")
+        site, ignored = self.folder / "site", shutil.ignore_patterns("__pycache__", "*.so")
         for source, place in (
             *(("gdbprof", "gdbprof"), ("gdb_scripts", "gdbprof/gdb_scripts")),
             *(("layouts", "gdbprof/layouts"), ("tests/live", "tests/live")),
             *(("tests/programs", "tests/programs"), ("tests/vm", "tests/vm")),
         ):
             shutil.copytree(PROJECT / source, site / place, ignore=ignored)
+        capture, cpu = site / "gdbprof/engines/capture", images.CPUS[self.system.root.arch]
+        compiler = f"{cpu}-linux-gnu-gcc", "-O2", "-shared", "-fPIC", *capture.glob("*.c")
+        subprocess.run([*compiler, "-o", capture / "libcapture.so"], check=True)
         (site / "bin").mkdir()
         (site / "bin/gdbprof").write_text(f'#!/bin/dash\nexec {self.controller} -m gdbprof "$@"\n')
         (site / "bin/gdbprof").chmod(0o755)

@@ -16,13 +16,17 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gdbprof.engines.attached.debugger import Debugger
 from gdbprof.engines.attached.stops import Asked, Stops, process_of
+from gdbprof.engines.capture.in_python import look_at
+from gdbprof.engines.capture.plan import AFAR, Observer
 from gdbprof.engines.engine import SamplingOptions
 from gdbprof.engines.probe import cpus
 from gdbprof.engines.probe.breakable import RESUMING
-from gdbprof.engines.probe.looks import Doing, Look, ThreadWatch, look_from_afar, look_on_cpu
+from gdbprof.engines.probe.classify import Activity, activity_of
+from gdbprof.engines.probe.load import ThreadLoad
 from gdbprof.engines.sampler import (
     Copied,
     Outcome,
@@ -30,7 +34,7 @@ from gdbprof.engines.sampler import (
     Uncopied,
     Unmoved,
     Unwanted,
-    Vanished,
+    after_error,
     failed,
     is_wanted,
 )
@@ -65,9 +69,21 @@ _log = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class _Watch:
-    runs: ThreadWatch = field(default_factory=ThreadWatch)
+    runs: ThreadLoad = field(default_factory=ThreadLoad)
     cpu_ticks: int = -1  # where there is no run count
     ran_at: float = -math.inf
+
+
+class _Look(NamedTuple):
+    activity: Activity
+    runs: bytes
+    line: bytes | None = None  # where it sleeps
+
+
+def _look(thread: LiveThread, load: ThreadLoad, observer: Observer) -> _Look:
+    look = look_at(thread, observer)
+    activity = activity_of(look, look.runs != load.runs, load.switches_often)
+    return _Look(activity, look.runs, look.line)
 
 
 class GdbHolder:
@@ -91,8 +107,8 @@ class GdbHolder:
         self._stops.processes[process.pid] = process
 
     @property
-    def wake_fd(self) -> int:
-        return self._debugger.gdb.fileno()
+    def wake_fds(self) -> list[int]:
+        return [self._debugger.gdb.fileno()]
 
     def attend(self, waited_since: float) -> None:
         self._stops.serve()
@@ -219,10 +235,8 @@ class GdbHolder:
     def _guarded(self, request: Request) -> Iterator[None]:
         try:
             yield
-        except OSError as error:  # it has ended
-            log_ignored(error)
-            process_of(request).forget_thread(request.tid)
-            self._stops.outcomes.append(Vanished(request))
+        except OSError as error:
+            self._stops.outcomes += filter(None, [after_error(request, error, self._options.idle)])
         except (GdbLost, GdbprofError):
             raise
         except Exception:
@@ -231,7 +245,7 @@ class GdbHolder:
     def _round(self, requests: list[Request], may_visit: bool, busy: set[int]) -> list[Request]:
         """Returns those that need another look."""
         groups: defaultdict[int, list[Request]] = defaultdict(list)
-        looks: list[tuple[Request, Look]] = []
+        looks: list[tuple[Request, _Look]] = []
         for request in requests:
             with self._guarded(request):
                 process = process_of(request)
@@ -240,17 +254,17 @@ class GdbHolder:
                 if not self._can_see_sleepers(process):
                     looks += self._look_blindly(request, thread, watch)
                     continue
-                watch.runs.update(thread, now := time.monotonic())
+                watch.runs.update(thread.run_count(), now := time.monotonic())
                 is_near = may_visit and isinstance(process, LiveProcess)
                 look = None
                 if not (is_near and watch.runs.is_active(now)):
-                    look = look_from_afar(thread, thread.sleep_line())
+                    look = _look(thread, watch.runs, AFAR)
                 stat = thread.stat() if is_near and not (look and look.line) else None
                 if stat and self._visitor.may_visit(stat.cpu) and not stat.is_real_time:
                     groups[stat.cpu].append(request)
                     self._debugger.number_of(request.tid)
                 else:
-                    looks.append((request, look or look_from_afar(thread, thread.sleep_line())))
+                    looks.append((request, look or _look(thread, watch.runs, AFAR)))
         again: list[Request] = []
         sleepers = self._interrupt(looks, is_near=False)
         for cpu, group in groups.items():
@@ -259,9 +273,9 @@ class GdbHolder:
             if found is None:
                 again += group
                 continue
-            again += [r for r, look in found if look.doing in (Doing.MISSED, Doing.WOKEN)]
+            again += [r for r, look in found if look.activity is Activity.MISSED]
             sleepers += self._interrupt([f for f in found if f[0] not in again], is_near=True)
-            busy |= {cpu for _, look in found if look.doing is Doing.RUNNING}
+            busy |= {cpu for _, look in found if look.activity is Activity.RUNNING}
             self._visitor.leave(busy)
             if cpu in busy:
                 self._stops.serve(_SPIN)
@@ -270,7 +284,9 @@ class GdbHolder:
             with self._guarded(request):
                 again += [request] * (not self._take_asleep(request, look))
         if not may_visit:
-            self._interrupt([(each, Look(Doing.RUNNABLE, b"")) for each in again], is_near=False)
+            self._interrupt(
+                [(each, _Look(Activity.RUNNABLE, b"")) for each in again], is_near=False
+            )
         return again
 
     def _can_see_sleepers(self, process: LinuxProcess) -> bool:
@@ -284,7 +300,7 @@ class GdbHolder:
 
     def _look_blindly(
         self, request: Request, thread: LiveThread, watch: _Watch
-    ) -> list[tuple[Request, Look]]:
+    ) -> list[tuple[Request, _Look]]:
         stat, now = thread.stat(), time.monotonic()
         ticks = stat.user_ticks + stat.system_ticks
         if stat.ended:
@@ -297,26 +313,24 @@ class GdbHolder:
             return []
         if self._options.idle and stat.state == "S":
             self._tell(_SLEEPERS_STOPPED)
-        return [(request, Look(Doing.RUNNABLE, b""))]
+        return [(request, _Look(Activity.RUNNABLE, b""))]
 
-    def _visit(self, cpu: int, group: list[Request]) -> list[tuple[Request, Look]] | None:
+    def _visit(self, cpu: int, group: list[Request]) -> list[tuple[Request, _Look]] | None:
         threads = [process_of(request).threads[request.tid] for request in group]
         is_crowded = any(self._watches[thread].runs.competes for thread in threads)
         delay = cpus.settling_delay(1 / self._options.rate, 2) if is_crowded else cpus.FIRST_LOOK
-        if (wake := self._visitor.visit(cpu, delay)) is None:
+        if (observer := self._visitor.visit(cpu, delay)) is None:
             return None
-        switch, found = self._visitor.last_switch(), []
+        found = []
         for request, thread in zip(group, threads, strict=True):
             with self._guarded(request):
                 watch = self._watches[thread].runs
-                found.append(
-                    (request, look_on_cpu(thread, thread.sleep_line(), watch, wake, switch))
-                )
+                found.append((request, _look(thread, watch, observer)))
         return found
 
     def _interrupt(
-        self, looks: list[tuple[Request, Look]], is_near: bool
-    ) -> list[tuple[Request, Look]]:
+        self, looks: list[tuple[Request, _Look]], is_near: bool
+    ) -> list[tuple[Request, _Look]]:
         """Returns the sleepers that it leaves alone."""
         stops, sleepers, numbers, now = self._stops, [], [], time.monotonic()
         for request, look in looks:
@@ -327,7 +341,7 @@ class GdbHolder:
                     if self._debugger.has(process.pid)
                     else None
                 )
-                if look.doing is Doing.ASLEEP and (
+                if look.activity is Activity.ASLEEP and (
                     number is None or self._may_lie(request, look, is_near)
                 ):
                     sleepers.append((request, look))
@@ -335,8 +349,8 @@ class GdbHolder:
                     status = Status(process.thread_info(request.tid).state)
                     stops.outcomes.append(Uncopied(request, status))
                 else:
-                    is_held = look.doing in (Doing.RUNNING, Doing.WAITING)
-                    waits = look.doing is Doing.WAITING
+                    is_held = look.activity in (Activity.RUNNING, Activity.WAITING)
+                    waits = look.activity is Activity.WAITING
                     stops.asked[request.tid] = Asked(
                         request, number, now, now, is_held, waits, is_near
                     )
@@ -344,7 +358,7 @@ class GdbHolder:
         self._debugger.interrupt(numbers, _SPIN * is_near)
         return sleepers
 
-    def _may_lie(self, request: Request, look: Look, is_near: bool) -> bool:
+    def _may_lie(self, request: Request, look: _Look, is_near: bool) -> bool:
         """Can a sleeper do without a stop?"""
         process = process_of(request)
         thread = process.threads[request.tid]
@@ -357,7 +371,7 @@ class GdbHolder:
             return True
         return is_near and not self._options.idle and context.futex is None
 
-    def _take_asleep(self, request: Request, look: Look) -> bool:
+    def _take_asleep(self, request: Request, look: _Look) -> bool:
         """False if it has moved."""
         process, outcomes = process_of(request), self._stops.outcomes
         thread = process.located(request.tid)

@@ -1,4 +1,4 @@
-"""Notice when stops from another CPU find a thread in system calls too often."""
+"""Notice when the moments at which threads are seen depend on what they are doing."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import math
 import weakref
 from dataclasses import dataclass
 
+from gdbprof.engines.capture.plan import SAME_SWITCH, Look
+from gdbprof.engines.probe.classify import LATE
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.snapshots import Note
 
@@ -15,6 +17,28 @@ _WARNING = Note(
     "The shares are biased towards system calls: gdbprof could not run on a thread's own CPU, and"
     " found it in one far more often than its time in the kernel explains."
 )
+_WINDOW, _MANY_LATE = 100, 0.25  # preemptions, and the share of them that may be late
+_NOT_PREEMPTING = Note(
+    "The scheduler often did not let gdbprof interrupt a running thread at once, so the shares may"
+    " be biased towards sleeps and system calls. Linux 6.6 to 6.11 does that, and so may a busy"
+    " CPU. Give gdbprof CAP_SYS_NICE, or run it with sudo."
+)
+
+
+class PreemptionWatch:
+    """Notices when the capture threads get their CPUs only when the target gives them up."""
+
+    def __init__(self) -> None:
+        self._looks = self._late = 0
+
+    def add(self, look: Look) -> Note | None:
+        if not (look.is_here and look.gap <= SAME_SWITCH):
+            return None
+        self._looks, self._late = self._looks + 1, self._late + (look.delay > LATE)
+        if self._looks < _WINDOW:
+            return None
+        is_often, self._looks, self._late = self._late > _MANY_LATE * _WINDOW, 0, 0
+        return _NOT_PREEMPTING if is_often else None
 
 
 @dataclass(slots=True)
@@ -26,6 +50,8 @@ class _Tally:
 
 
 class BiasWatch:
+    """Notices when stops from another CPU find a thread in system calls too often."""
+
     def __init__(self) -> None:
         self._tallies: weakref.WeakKeyDictionary[LiveThread, _Tally] = weakref.WeakKeyDictionary()
 

@@ -9,21 +9,23 @@ from __future__ import annotations
 
 import errno
 import functools
+import logging
+import math
 import os
+import select
 import stat
 import struct
 import time
-from collections import Counter
-from enum import Enum
-from typing import NamedTuple
+from collections import Counter, deque
 
+from gdbprof.engines.capture.plan import ANY_SLEEPS, NO_SLEEPS, Capture, Guard, Hazard, Place
 from gdbprof.linux import access, proc
 from gdbprof.linux.file_kinds import FileKind, kind_of
-from gdbprof.linux.threads import LiveThread
+from gdbprof.linux.threads import HAS_SCHED_FILE, LiveThread
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import WORD, whole_words
 from gdbprof.model.samples import Gil
-from gdbprof.model.snapshots import ThreadContext
+from gdbprof.model.snapshots import CutCall, ThreadContext
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import TargetReader
 
@@ -46,34 +48,18 @@ RESUMING = {
 _MSG_WAITALL, _MSG_DONTWAIT = 0x100, 0x40
 _ENDLESS_DEVICES = {os.makedev(1, minor) for minor in (5, 7, 8, 9)}  # zero, full, random, urandom
 
-_LATELY = 2.0  # seconds
+_SINKS = {os.makedev(1, minor) for minor in (3, 5)}  # null and zero, which take any write whole
+_SMALL_WRITE = 2048  # bytes
+
+_AWAKE = 0.001  # seconds without a sleep, at least, before a thread is stopped at an unknown place
+_MAX_COUNTS = 32
 _YOUTH = 0.1  # seconds of CPU time, in which a new process is likely to exec
 _HARMLESS_SLEEPS = 8  # with no other kind, after which a thread's sleeps are all taken for such
 _INNOCENCE = 12  # points that clear a place; see `observed`
-_MAX_PLACES, _MAX_WITNESSES = 4096, 16
+_MAX_PLACES, _MAX_WITNESSES = 1024, 16
 _FRAME_WORDS = 32  # searched for the return address of a call's wrapper
 _LARGEST_WRAPPER = 4096  # bytes
-
-
-class Risk(Enum):
-    NONE = "none"
-    UNKNOWN = "unknown"  # it sleeps now and then, and has not been watched at this place
-    LIKELY = "likely"
-
-
-class Place(NamedTuple):
-    """Where a thread is, as far as the interpreter tells."""
-
-    holds_gil: bool
-    position: tuple[int, ...]
-
-
-class _Witness(NamedTuple):
-    """A return address that is on the stack for as long as the thread is in the call."""
-
-    depth: int  # of Python frames; the address says nothing at another
-    address: int
-    content: bytes
+_log = logging.getLogger(__name__)
 
 
 class CallHistory:
@@ -82,81 +68,95 @@ class CallHistory:
     def __init__(self, reader: TargetReader, process: LiveProcess, thread: LiveThread) -> None:
         self._reader, self._process, self._thread = reader, process, thread
         self.program = process.program
-        self._calls: dict[Place, set[_Witness] | None] = {}  # None: anywhere at that place
+        self._hazards: dict[Hazard, None] = {}
         self._innocence: Counter[Place] = Counter()
+        self._guard = Guard(NO_SLEEPS)
         self._harmless_sleeps = 0
-        self._sleeps = thread.sleeps()
-        cpu_seconds = _cpu_seconds(thread.stat())
-        self._slept_at = time.monotonic() if self._sleeps > 10 * cpu_seconds else -_LATELY
+        sleeps, cpu_seconds = thread.sleeps(), _cpu_seconds(thread.stat())
+        # How often it had slept, and when. A thread that has seldom slept is trusted at once.
+        since = time.monotonic() if sleeps > 10 * cpu_seconds else 0.0
+        self._sleeps = deque([(since, sleeps)], _MAX_COUNTS)
+        self._may_be_launcher = not _is_capable() and thread.tid == process.pid
         self._status: dict[str, str] = {}
-        self._status_at = -_LATELY
+        self._status_at = -math.inf
 
-    def place(self, futex: int | None = None) -> Place:
-        pointer = self._thread.thread_pointer
-        holds_gil = self._reader.gil_of(pointer, futex) is Gil.HELD
-        if holds_gil and not any(place.holds_gil for place in self._calls):
-            return Place(True, ())  # it is rarely in a call, so spare the look
-        return Place(holds_gil, self._reader.position(pointer))
+    def guard(self, at: float) -> Guard | None:
+        """Where the thread may be stopped at that time. None if it may be stopped nowhere.
 
-    def risk(self, place: Place) -> Risk:
-        """For a thread that is preempted there, or waits for a CPU."""
+        At an unknown place it may, if it has not slept for a while: then it is not on its way
+        through a call that sleeps again and again, such as a large write.
+        """
         if self._may_exec():
-            return Risk.LIKELY
-        if place in self._calls:
-            return Risk.LIKELY if self._may_be_in_call(self._calls[place]) else Risk.NONE
-        if place.holds_gil or self._innocence[place] >= _INNOCENCE:
-            return Risk.NONE
-        if self.has_slept():
-            self._slept_at = time.monotonic()
-        is_harmless = not self._calls and self._harmless_sleeps >= _HARMLESS_SLEEPS
-        return (
-            Risk.NONE
-            if is_harmless or self._slept_at < time.monotonic() - _LATELY
-            else Risk.UNKNOWN
-        )
+            return None
+        sleeps = next((n for then, n in reversed(self._sleeps) if then < at - _AWAKE), NO_SLEEPS)
+        if not self._hazards and self._harmless_sleeps >= _HARMLESS_SLEEPS:
+            sleeps = ANY_SLEEPS
+        elif not HAS_SCHED_FILE:  # so a capture cannot count
+            self.note_sleeps(count := self._thread.sleeps(), time.monotonic())
+            sleeps = ANY_SLEEPS if count <= sleeps else NO_SLEEPS
+        if sleeps != self._guard.sleeps:
+            self._guard = self._guard._replace(sleeps=sleeps)
+        return self._guard
 
-    def has_slept(self) -> bool:
-        """Since this was last asked."""
-        before, self._sleeps = self._sleeps, self._thread.sleeps()
-        return self._sleeps > before
+    def note_sleeps(self, sleeps: int, now: float) -> None:
+        self._sleeps.append((now, sleeps))
 
     def was_stopped(self) -> None:
-        self._sleeps += 1  # the kernel counts that as a sleep
+        """The kernel counts a stop as a sleep."""
+        self._sleeps = deque(((then, n + 1) for then, n in self._sleeps), _MAX_COUNTS)
 
-    def observed(self, place: Place, sleeps_unseen: bool, sleeps_seen: bool) -> None:
-        """After a moment's watch from that place. Sleeps that were seen have been `learn`ed."""
+    def observed(self, place: Place, has_slept: bool, was_seen: bool) -> None:
+        """After a moment's watch from that place. Sleeps that were seen have been learned."""
         if len(self._innocence) > _MAX_PLACES:
             self._innocence.clear()
-        self._innocence[place] += 1 if sleeps_unseen else _INNOCENCE // (2 if sleeps_seen else 1)
+        self._innocence[place] += _INNOCENCE // 2 if was_seen else 1 if has_slept else _INNOCENCE
+        cleared = (each for each, points in self._innocence.items() if points >= _INNOCENCE)
+        self._guard = self._guard._replace(cleared=tuple(cleared))
 
-    def learn(self, context: ThreadContext, is_asleep: bool) -> None:
-        """The thread has been found in a system call."""
-        if not self._is_breakable(context, is_asleep):
-            self._harmless_sleeps += is_asleep
-            return
+    def sight(self, context: ThreadContext, capture: Capture | None = None) -> Hazard | None:
+        """While the thread is in a system call, or is replayed so. This only reads its memory."""
+        if not any(context.syscall in each for each in (_FAILING, _SIZED, _VECTORED, _TIMED)):
+            return None
+        if context.syscall in _TIMED and not self.has_own_filter:
+            return None
         reader, pointer = self._reader, context.thread_pointer
-        place = Place(reader.gil_of(pointer, None) is Gil.HELD, reader.position(pointer))
-        if len(self._calls) > _MAX_PLACES:
-            self._calls.clear()
-        witnesses = self._calls.setdefault(place, set())
-        if witnesses is not None:
-            witness = self._witness(context)
-            if witness and len(witnesses) < _MAX_WITNESSES:
-                witnesses.add(witness)
-            else:
-                self._calls[place] = None
+        if capture:
+            return Hazard(capture.place, capture.depth, *self._return_address(context))
+        place = Place(reader.gil_of(pointer, None) is Gil.HELD, *reader.position(pointer))
+        return Hazard(place, reader.depth(pointer), *self._return_address(context))
+
+    def learn(self, context: ThreadContext, sighting: Hazard | None, is_asleep: bool) -> None:
+        """The thread has been found in a system call. It need not be there any longer."""
+        if (hazard := sighting) is None or hazard in self._hazards:
+            self._harmless_sleeps += is_asleep and sighting is None
+        elif not self._is_breakable(context, is_asleep):
+            self._harmless_sleeps += is_asleep
+        else:
+            if sum(each.place == hazard.place for each in self._hazards) >= _MAX_WITNESSES:
+                hazard = Hazard(hazard.place)
+            self._hazards[hazard] = None
+            if len(self._hazards) > _MAX_PLACES:
+                del self._hazards[next(iter(self._hazards))]
+            self._guard = self._guard._replace(hazards=tuple(self._hazards))
 
     def may_wake(self, sleep: ThreadContext) -> bool:
         """Would a thread in this sleep go on with it after a stop, and notice nothing?"""
         is_resuming = sleep.syscall in RESUMING or sleep.syscall == "read"
         return is_resuming and not self._is_breakable(sleep, is_asleep=True)
 
-    def was_cut(self, context: ThreadContext) -> bool:
-        """Has the stop in which these registers were read ended the thread's call early?"""
+    def cut_call(self, context: ThreadContext, has_signal: bool) -> CutCall | None:
+        """Says so if the stop in which these registers were read has ended a call early."""
+        with ignored(OSError):
+            if not has_signal and self._was_cut(context):
+                _log.warning("a stop cut %s short in thread %d", context.syscall, self._thread.tid)
+                return CutCall(context.syscall)
+        return None
+
+    def _was_cut(self, context: ThreadContext) -> bool:
         name, arguments = context.syscall, self._arguments(context)
         result = context.result or 0
         if result == -errno.EINTR:
-            return not self._has_signal()
+            return True
         if name in ("execve", "execveat"):
             return result == 0 and self._lost_privilege()
         if name == "recvfrom":
@@ -186,53 +186,40 @@ class CallHistory:
             return self._arguments(context)[1] > 256  # smaller requests are always met
         with ignored(OSError):
             if fd < 0:
-                return self.was_cut(context)
+                return self._was_cut(context)
             file = self._file(fd)
             if name in ("read", "readv"):  # a read from a pipe or a file restarts
                 is_fragile = stat.S_ISSOCK(file.st_mode) or file.st_rdev in _ENDLESS_DEVICES
             else:
-                is_fragile = not stat.S_ISREG(file.st_mode)
+                size = self._size_asked(name, self._arguments(context))
+                is_fragile = _can_write_part(file, size, is_asleep) or self._was_cut(context)
             return is_fragile and (is_asleep or self._blocks(fd))
         return False
 
-    def _may_be_in_call(self, witnesses: set[_Witness] | None) -> bool:
-        if witnesses is None:
-            return True
-        depth, read_some = self._depth(), self._process.memory.read_some
-        own = [each for each in witnesses if each.depth == depth]
-        return not own or any(read_some(each.address, WORD) == each.content for each in own)
-
-    def _witness(self, context: ThreadContext) -> _Witness | None:
+    def _return_address(self, context: ThreadContext) -> tuple[int, int]:
+        """Where on the stack the call's wrapper has its return address, and that; or zeros."""
         arch, memory = self._process.arch, self._process.memory
         sp, pc = context.registers[arch.sp] or 0, context.registers[arch.pc] or 0
         if arch.hides_caller(memory.read_some, pc) is not False:
-            return None
+            return 0, 0
         for index, word in enumerate(whole_words(memory.read_some(sp, _FRAME_WORDS * WORD))):
-            target = arch.call_target(memory, word) if word >> 16 else None
+            target = arch.call_target(memory.behind, word) if word >> 16 else None
             if target and 0 <= pc - target < _LARGEST_WRAPPER:
-                return _Witness(self._depth(), sp + index * WORD, word.to_bytes(WORD, "little"))
-        return None
-
-    def _depth(self) -> int:
-        return self._reader.depth(self._thread.thread_pointer)
+                return sp + index * WORD, word
+        return 0, 0
 
     def _may_exec(self) -> bool:
         """Under a tracer without privilege, a set-user-ID program would not get its own."""
-        if _is_capable() or self._thread.tid != self._process.pid:
-            return False
-        now = self._thread.stat()
-        is_launcher = now.has_not_execed or not self._reader.interpreter
-        is_young = is_launcher and _cpu_seconds(now) < _YOUTH
-        return is_young and self._current_status().get("NoNewPrivs") != "1"
+        if self._may_be_launcher:
+            now = self._thread.stat()
+            self._may_be_launcher = _cpu_seconds(now) < _YOUTH
+            if self._may_be_launcher and (now.has_not_execed or not self._reader.interpreter):
+                return self._current_status().get("NoNewPrivs") != "1"
+        return False
 
     def _lost_privilege(self) -> bool:
         program = kind_of(f"/proc/{self._process.pid}/exe")
         return not _is_capable() and bool(program.st_mode & (stat.S_ISUID | stat.S_ISGID))
-
-    def _has_signal(self) -> bool:
-        status = proc.status(self._thread.tid)
-        pending = int(status["SigPnd"], 16) | int(status["ShdPnd"], 16)
-        return bool(pending & ~int(status["SigBlk"], 16) & int(status["SigCgt"], 16))
 
     def _current_status(self) -> dict[str, str]:
         if (now := time.monotonic()) > self._status_at + _YOUTH:
@@ -261,6 +248,15 @@ class CallHistory:
             return True
         about = proc.read_file(f"/proc/{self._thread.tid}/fdinfo/{fd & 0xFFFFFFFF}")
         return not int(about.split(b"flags:")[1].split()[0], 8) & os.O_NONBLOCK
+
+
+def _can_write_part(file: FileKind, size: int, is_asleep: bool) -> bool:
+    """Can a stop make a write of that many bytes return before it has written them all?"""
+    if stat.S_ISFIFO(file.st_mode):
+        return size > select.PIPE_BUF  # a smaller write is atomic, and restarts
+    is_device = stat.S_ISCHR(file.st_mode) and file.st_rdev not in _SINKS
+    # A small write is cut only if the buffer is full, and then the thread is soon seen asleep.
+    return (is_device or stat.S_ISSOCK(file.st_mode)) and (is_asleep or size > _SMALL_WRITE)
 
 
 def _cpu_seconds(now: proc.Stat) -> float:

@@ -6,6 +6,7 @@ import contextlib
 import pickle
 import socket
 import struct
+import time
 from typing import NamedTuple
 
 from gdbprof.engines.engine import Remote, SamplingOptions
@@ -68,6 +69,7 @@ class Channel:
         self._incoming = bytearray()
         self._outgoing = bytearray()
         self.closed = False  # by the other side
+        self.sent_at = 0.0  # by the monotonic clock
 
     def fileno(self) -> int:
         return self._connection.fileno()
@@ -84,6 +86,7 @@ class Channel:
             packed = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
             self._outgoing += _LENGTH.pack(len(packed))
             self._outgoing += packed
+            self.sent_at = time.monotonic()
         self.flush()
 
     def flush(self) -> None:

@@ -21,6 +21,7 @@ from gdbprof.engines.engine import Message, OnImage, Remote, SamplingOptions, Wi
 from gdbprof.engines.launch import NUMBER, StartedCommand
 from gdbprof.engines.probe.channel import Channel, Copies, Job, LogLine, Means
 from gdbprof.linux import access, syscalls
+from gdbprof.linux.threads import LiveThread
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
 from gdbprof.model.snapshots import Ended, Gone, Image, Moment, Note, Started, Tick
@@ -32,7 +33,8 @@ MAX_REPLACEMENTS = 10  # in a row, of probes that each had no time to settle
 _SETTLED = 2.0  # seconds of sampling
 _SPARES = 2  # probes, of about 5 MB each
 _STEP = 0.25  # seconds; patience is counted in steps, so time spent suspended does not use it up
-_PATIENCE = 3.0  # seconds of silence beyond the longest gap between ticks
+_PATIENCE = 3.0  # seconds of silence from a probe that does not run
+_WHILE_WORKING = 100  # times as long, for a probe that is slow and not blocked
 _FIRST_PATIENCE = 60.0  # the first tick may have to read DWARF
 # Run with -I, so deaf to the user's PYTHON* variables, but importing what we import.
 _BOOT = (
@@ -67,6 +69,7 @@ class ProbeEngine:
             self._job, self._fetched = self._job._replace(remote=target), FetchedFiles(target.root)
         self._queue: collections.deque[tuple[Message | Exception, int]] = collections.deque()
         self._backlog = 0
+        self._runs = b""  # the probe's run count
         self._changed = threading.Condition()
         self._wake, self._waker = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         self._wanted = Wish.RESUME
@@ -198,7 +201,8 @@ class ProbeEngine:
                     continue
             poll.register(link, select.POLLIN | (select.POLLOUT if link.unsent else 0))
             if not poll.poll(_STEP * 1000):
-                silence += _STEP * (told != Wish.PAUSE)
+                step = _STEP / _WHILE_WORKING if self._is_working() else _STEP
+                silence += step * (told != Wish.PAUSE)
                 continue
             silence = 0.0
             syscalls.drain(self._wake)
@@ -218,7 +222,15 @@ class ProbeEngine:
                 if isinstance(message, Ended | Exception):
                     return True
                 if isinstance(message, Tick):
-                    patience = _PATIENCE + 2 / self._job.options.rate
+                    patience = _PATIENCE
+        return False
+
+    def _is_working(self) -> bool:
+        """True if the probe has run since this was last asked, or waits for a CPU."""
+        pid = self._process if isinstance(self._process, int) else self._process.pid
+        with ignored(OSError), contextlib.closing(LiveThread(pid, pid)) as probe:
+            before, self._runs = self._runs, probe.run_count()
+            return before != self._runs or probe.stat().state == "R"
         return False
 
     def _note(self, message: Message | Exception) -> None:

@@ -11,8 +11,8 @@ import os
 import random
 import time
 from collections.abc import Callable, Collection
-from typing import NamedTuple
 
+from gdbprof.engines.capture.plan import Observer
 from gdbprof.linux import syscalls
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.log import ignored, log_ignored
@@ -21,15 +21,9 @@ from gdbprof.model.log import ignored, log_ignored
 # onto an idle CPU than onto a busy one.
 FIRST_LOOK, LATER_LOOK = (0.00025, 0.00045), (0.00012, 0.00018)
 _SHORTEST_SLEEP = 0.00003
-_PROMPT = 0.00015  # seconds; a later wake-up has had to wait for the CPU
+_WAKING = 0.0001  # seconds that a wake-up takes even if it need not wait for the CPU
 _SETTLING = 0.008  # seconds: a few of the scheduler's slices
 _SLEEPS = 4
-
-
-class Wake(NamedTuple):
-    cpu: int
-    time: float
-    is_late: bool  # the probe had to wait for the CPU, so the moment was not its timer's
 
 
 def settling_delay(period: float, cpus: int) -> tuple[float, float]:
@@ -48,7 +42,7 @@ class CpuVisitor:
         self._may_hurry, self._is_hurried = True, False
         syscalls.sharpen_timers()
 
-    def visit(self, cpu: int, delay: tuple[float, float]) -> Wake | None:
+    def visit(self, cpu: int, delay: tuple[float, float]) -> Observer | None:
         """Return on that CPU, just after waking there. None if the probe may not go there."""
         self._hurry(True)
         for _ in range(_SLEEPS):
@@ -60,21 +54,10 @@ class CpuVisitor:
             if self._sleep(due - now):
                 break
         now = time.monotonic()
-        return Wake(cpu, now, now > due + _PROMPT)
-
-    def last_switch(self) -> int | None:
-        """When the probe got the CPU, as `LiveThread.last_switch` has it."""
-        return self._own.last_switch()
-
-    def moment_of(self, cpu: int, switch: int) -> float | None:
-        """The monotonic time of a switch on another CPU, whose clock can only be read there."""
-        if self._allowed == {cpu} or not self._allow({cpu}):
-            return None
-        now, own = time.monotonic(), self.last_switch()
-        return None if own is None else now + (switch - own) / 1e9
+        return Observer(cpu, self._own.switches()[0], max(now - due - _WAKING, 0))
 
     def may_visit(self, cpu: int) -> bool:
-        return cpu not in self._refused
+        return cpu >= 0 and cpu not in self._refused
 
     def leave(self, busy: Collection[int]) -> None:
         """Go back to the CPUs that the user gave us, and if possible to one that is not busy."""

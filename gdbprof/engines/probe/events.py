@@ -1,4 +1,4 @@
-"""The perf events on a target's threads, within the limits on locked memory and descriptors."""
+"""The perf events on a target's threads, within the limit on locked memory."""
 
 from __future__ import annotations
 
@@ -59,22 +59,21 @@ class PerfEvents:
                 self._limit = len(self._open)
                 _log.info("there is room for %d perf events: %s", self._limit, error.strerror)
             else:
-                self._open[thread], thread.on_close = _Open(event, process.program), self.close
+                self._open[thread] = _Open(event, process.program)
                 return True
         return False
 
     def close(self, thread: LiveThread) -> None:
-        if found := self._open.pop(thread, None):
-            found.event.close()
+        self._open.pop(thread, None)
 
-    def last_switch(self, thread: LiveThread) -> Switch | None:
+    def event_of(self, thread: LiveThread) -> SwitchEvent | None:
         found = self._open.get(thread)
-        return found.event.last_switch() if found else None
+        return found.event if found else None
 
     def context(self, process: LiveProcess, thread: LiveThread, switch: Switch) -> ThreadContext:
         arch, pointer = self._arch, thread.thread_pointer
         registers = tuple(map(switch.registers.__getitem__, arch.registers))
-        number = arch.perf_syscall(switch.registers, process.memory)
+        number = arch.perf_syscall(switch.registers, process.memory.behind)
         if number is not None:
             return arch.context(State.RUNNING, registers, number, pointer, thread.stack_range)
         # Whatever the call, an argument that lies inside the GIL shows a wait for it.

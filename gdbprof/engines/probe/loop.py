@@ -10,7 +10,7 @@ import signal
 import socket
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gdbprof.builds.interpreter import InterpreterFinder
 from gdbprof.engines.attached.debugger import Debugger
@@ -35,6 +35,9 @@ from gdbprof.targets.remote import CONNECTION_LOST, RemoteProcess
 
 MAX_UNSENT = 16 << 20  # bytes; past it the controller is behind, and ticks are skipped
 _LAST_WAIT = 1.0  # seconds for a thread to stop when no other tick will follow
+_ARMING = 0.002  # seconds before a tick, by which its capture should be armed
+_OVERDUE = 0.02  # seconds after a tick, from which the holder sees to a capture that has not ended
+_HEARTBEAT = 0.5  # seconds between signs of life, while there is nothing else to send
 _TICKS_PER_COLLECTION = 2000
 _BATCH = 0.04  # seconds; waking the controller costs more than unwinding a sample
 
@@ -119,7 +122,7 @@ class _Loop:
         if job.remote and debugger and isinstance(holder, GdbHolder):
             self._target = debugger.connect(job.remote.target)
             # A large file may be long in coming, and the controller must not take us for hung.
-            debugger.gdb.while_waiting = lambda: self._link.send(None)
+            debugger.gdb.while_waiting = self._show_life
             self._remote = RemoteProcess(debugger.link, self._target, job.remote.root)
             self._processes.add(self._remote)
             self._remote.update_threads()
@@ -140,7 +143,7 @@ class _Loop:
         if self._crashes:
             self._crashes.expect(self._processes.reader(self._target))
             self._update()
-        while self._wait(min(ticker.due, ticker.end)) and (now := time.monotonic()) < ticker.end:
+        while self._await_tick() and (now := time.monotonic()) < ticker.end:
             if self._is_paused:
                 self._holder.release()
                 self._send_batch()
@@ -199,6 +202,10 @@ class _Loop:
         self._link.send(*self._batch)
         self._batch.clear()
 
+    def _show_life(self) -> None:
+        if time.monotonic() > self._link.sent_at + _HEARTBEAT and not self._link.unsent:
+            self._link.send(None)
+
     def _send_copies(self, mappings: Sequence[Mapping]) -> None:
         assert self._remote
         paths = {}
@@ -217,9 +224,8 @@ class _Loop:
     def _tick(self, moment: Moment, began: float) -> None:
         """`began` is the `_cost` when the probe woke for this tick."""
         ticker, sampler = self._ticker, self._sampler
-        sampler.sample(
-            self._processes.threads(), moment, min(ticker.due, time.monotonic() + _LAST_WAIT)
-        )
+        deadline = min(ticker.due - _ARMING, time.monotonic() + _LAST_WAIT)
+        sampler.sample(self._processes.threads(), moment, deadline)
         weight = ticker.finish(time.monotonic(), self._cost() - began)
         with self._holder.busy():
             self._measure()
@@ -232,24 +238,37 @@ class _Loop:
         if not (self._remote or self._job.options.once):
             self._meter.measure(self._processes.pids, is_last)
 
-    def _wait(self, until: float) -> bool:
+    def _await_tick(self) -> bool:
+        """Wait until the next tick is due and has been captured. False if the run is to end."""
+        ticker, holder = self._ticker, self._holder
+        if self._is_paused or ticker.due >= ticker.end or isinstance(holder, GdbHolder):
+            return self._wait(min(ticker.due, ticker.end))
+        if not holder.arm(ticker.due, ticker.following):
+            return self._wait(ticker.due)
+        overdue = max(ticker.due, time.monotonic()) + _OVERDUE
+        goes_on = self._wait(overdue, lambda: self._is_paused or not holder.is_capturing)
+        holder.end_round(is_wanted=goes_on and not self._is_paused)
+        return goes_on
+
+    def _wait(self, until: float, is_done: Callable[[], bool] = bool) -> bool:
         """False if the run is to end."""
         while True:
-            left = until - time.monotonic()
-            self._poll(max(left, 0))
+            self._poll(min(max(until - time.monotonic(), 0), _HEARTBEAT))
             if self._is_stopping or self._link.closed:
                 return False
-            if time.monotonic() >= until:
+            if time.monotonic() >= until or is_done():
                 return True
+            self._show_life()
 
     def _poll(self, timeout: float) -> None:
         link, holder = self._link, self._holder
         if self._debugger:  # it may have spoken while we were asking it something
             holder.attend(time.monotonic())
-        watched = [fd for fd in (link.fileno(), self._pidfd, holder.wake_fd) if fd is not None]
+        wake_fds = holder.wake_fds
+        watched = [fd for fd in (link.fileno(), self._pidfd, *wake_fds) if fd is not None]
         began = time.monotonic()
         ready, writable, _ = select.select(watched, [link] * bool(link.unsent), [], timeout)
-        if holder.wake_fd in ready:
+        if any(fd in ready for fd in wake_fds):
             holder.attend(began)
         if self._pidfd in ready:
             self._learn_exit_code()

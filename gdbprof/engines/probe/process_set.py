@@ -110,6 +110,8 @@ class ProcessSet:
             raise NoLayout(found.build, self._finder.layout)
 
     def update(self) -> None:
+        for pid in self._sampler.pids - self._followed.keys():  # a late sample has announced it
+            self._sampler.forget(pid)
         for each in list(self._followed.values()):
             self._update(each)
         descendants = self._descendants

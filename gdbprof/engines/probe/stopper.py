@@ -1,51 +1,57 @@
-"""Get a thread's registers by a ptrace stop, and never keep it waiting."""
+"""Get a thread's registers by a ptrace stop that the probe's own thread makes.
+
+The capture threads make the usual stops. This makes the others: those during a visit, those from
+afar, those of sleepers, and all of them while threads stay seized for `--on-crash`.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import logging
 import select
 import signal
 import time
-import weakref
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from gdbprof.engines.capture.plan import Hazard
 from gdbprof.engines.probe.bias import BiasWatch
-from gdbprof.engines.probe.breakable import CallHistory
-from gdbprof.engines.probe.copier import Copier, process_of
 from gdbprof.engines.probe.crashes import CrashWatch
+from gdbprof.engines.probe.thread import SampledThread
 from gdbprof.engines.sampler import Copied, Outcome, Request, failed
 from gdbprof.linux import ptrace, syscalls
-from gdbprof.linux.threads import LiveThread
 from gdbprof.model.log import ignored
 from gdbprof.model.samples import State
-from gdbprof.model.snapshots import CutCall, Event, ThreadContext
-
-_log = logging.getLogger(__name__)
+from gdbprof.model.snapshots import Event, ThreadContext
 
 
 class _Asked(NamedTuple):
+    thread: SampledThread
     request: Request
     waits_for_cpu: bool
     is_preempted: bool  # else it was stopped from another CPU
     sleeper: Copied | None = None  # a copy that lacks only registers
 
 
+class _Released(NamedTuple):
+    """A stop that is over, and has yet to be accounted for."""
+
+    asked: _Asked
+    registers: list[int]
+    is_job_stop: bool
+    has_signal: bool
+    sighting: Hazard | None = None
+
+
 class Stopper:
-    def __init__(
-        self, copier: Copier, tell: Callable[[Event], None], crashes: CrashWatch | None = None
-    ) -> None:
-        self._crashes = crashes
+    def __init__(self, tell: Callable[[Event], None], crashes: CrashWatch | None = None) -> None:
+        self._crashes, self._tell = crashes, tell
         self.stops_fd = syscalls.child_event_fd()
-        self.outcomes: list[Outcome] = []
-        self.released: list[Request] = []  # let go without a copy, and to be asked again
-        self.asked: dict[int, _Asked] = {}
-        self._copier = copier
-        self._tell = tell
+        self.asked: dict[int, _Asked] = {}  # a thread that leaves this without an outcome is due
+        self._outcomes: list[tuple[SampledThread, Outcome]] = []
+        self._released: list[_Released] = []
         self._interrupter = crashes.interrupter if crashes else ptrace.Interrupter()
-        self._histories: weakref.WeakKeyDictionary[LiveThread, CallHistory]
-        self._histories = weakref.WeakKeyDictionary()
         self._bias = BiasWatch()
         self._clear_at = 0.0  # when no thread was last known to be stopped
 
@@ -54,26 +60,27 @@ class Stopper:
         """If so, a thread may stop at any moment."""
         return bool(self.asked or self._crashes)
 
-    def history(self, request: Request) -> CallHistory:
-        process = process_of(request)
-        thread = process.located(request.tid)
-        found = self._histories.get(thread)
-        if found is None or found.program != process.program:
-            found = self._histories[thread] = CallHistory(request.reader, process, thread)
-        return found
-
     def interrupt(
         self,
-        request: Request,
+        each: SampledThread,
         waits_for_cpu: bool,
         is_preempted: bool,
         sleeper: Copied | None = None,
     ) -> None:
         """Its outcome comes once it has had a CPU to stop on. Raises OSError."""
+        assert each.request
         if not self.asked:
             self._clear_at = time.monotonic()
-        self._interrupter.interrupt(request.reader.target.pid, request.tid)
-        self.asked[request.tid] = _Asked(request, waits_for_cpu, is_preempted, sleeper)
+        self._interrupter.interrupt(each.process.pid, each.thread.tid)
+        asked = _Asked(each, each.request, waits_for_cpu, is_preempted, sleeper)
+        self.asked[each.thread.tid] = asked
+
+    def take_outcomes(self) -> list[tuple[SampledThread, Outcome]]:
+        while self._released:
+            with ignored(OSError):
+                self._account(self._released.pop())
+        outcomes, self._outcomes = self._outcomes, []
+        return outcomes
 
     def wait(self, seconds: float) -> bool:
         """Sleep, and serve any stop at once. False if one came."""
@@ -96,7 +103,7 @@ class Stopper:
     def busy(self) -> Iterator[None]:
         """A thread that stops meanwhile is let go at once, by a signal handler.
 
-        It is not copied there, since the work that was interrupted may be using the same caches.
+        The handler may interrupt any work, so it reads no memory of the target and logs nothing.
         """
         if not self.is_tracing:
             yield
@@ -104,8 +111,12 @@ class Stopper:
         self.collect()
 
         def release(*_: object) -> None:
-            self._clear_at = time.monotonic()
-            self._release_stopped(can_copy=False)
+            self._clear_at, level = time.monotonic(), logging.root.manager.disable
+            logging.disable()
+            try:
+                self._release_stopped(can_copy=False)
+            finally:
+                logging.disable(level)
 
         signal.signal(signal.SIGCHLD, release)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
@@ -118,9 +129,9 @@ class Stopper:
             self.collect()
 
     def forget_vanished(self) -> None:
-        for tid, (request, *_) in list(self.asked.items()):
+        for tid, asked in list(self.asked.items()):
             with ignored(OSError):
-                if ptrace.is_seized(tid) and request.reader.target.thread_info(tid):
+                if ptrace.is_seized(tid) and asked.thread.process.thread_info(tid):
                     continue
             del self.asked[tid]
 
@@ -133,71 +144,55 @@ class Stopper:
                 if not can_copy:
                     return
                 self._crashes.report(victim, stop)
-            asked, context = self.asked.pop(stop.tid, None), None
+            asked = self.asked.pop(stop.tid, None)
             try:
-                context = self._context(asked, stop) if asked else None
-                if asked and asked.sleeper:
-                    self.outcomes.append(self._complete(asked.sleeper, context))
-                elif asked and context and can_copy:
-                    self.outcomes.append(self._copy(asked.request, context))
-                elif asked and context:
-                    self.released.append(asked.request)
-                if asked and context and context.syscall and not stop.is_job_stop:
-                    self._check_call(asked.request, context, stop, can_copy)
+                if asked:
+                    self._serve(asked, stop, can_copy)
             finally:
                 held = time.monotonic() - self._clear_at  # it may take our CPU once released
                 (self._crashes.let_go if self._crashes else ptrace.release)(stop)
-            if asked and context:
+            if asked:
                 asked.request.pause += held
-                with ignored(OSError):
-                    self._account(asked, context)
         self._clear_at = time.monotonic()
 
-    @staticmethod
-    def _context(asked: _Asked, stop: ptrace.Stop) -> ThreadContext | None:
-        process = process_of(asked.request)
-        kernel, thread = ptrace.registers(stop.tid, process.arch), process.threads.get(stop.tid)
-        if kernel is None or thread is None:
-            return None
-        state = State.STOPPED if stop.is_job_stop else State.RUNNING
-        context = process.arch.kernel_context(
-            state, kernel, thread.stack_range, process.memory.behind
-        )
-        thread.thread_pointer = context.thread_pointer or thread.thread_pointer
-        waits = asked.waits_for_cpu and not stop.is_job_stop
-        return context._replace(waits_for_cpu=waits, thread_pointer=thread.thread_pointer)
+    def _serve(self, asked: _Asked, stop: ptrace.Stop, can_copy: bool) -> None:
+        each = asked.thread
+        arch, context, sighting = each.process.arch, None, None
+        registers = ptrace.registers(stop.tid, arch)
+        if registers and can_copy:
+            context = each.stopped_context(registers, stop.is_job_stop, asked.waits_for_cpu)
+        if asked.sleeper:
+            self._outcomes.append((each, _completed(each, asked.sleeper, context)))
+        elif context:
+            try:
+                copied = each.pinning.copy(asked.request, context, time.monotonic())
+                sighting = each.history.sight(context)
+                self._outcomes.append((each, copied))
+            except Exception:
+                self._outcomes.append((each, failed(asked.request, context)))
+        if registers:
+            is_cut = registers[arch.kernel_result] == -errno.EINTR % (1 << 64)
+            has_signal = bool(stop.signal) or (is_cut and ptrace.has_pending_signal(stop.tid))
+            released = _Released(asked, registers, stop.is_job_stop, has_signal, sighting)
+            self._released.append(released)
 
-    @staticmethod
-    def _complete(sleeper: Copied, stopped: ThreadContext | None) -> Copied:
-        process, copy = process_of(sleeper.request), sleeper.copy
-        whole = stopped and process.completed(copy.context, stopped)
-        if not (stopped and whole):
-            return sleeper._replace(signature=None)
-        process.remember_sleep(sleeper.request.tid, stopped)
-        return sleeper._replace(copy=copy._replace(context=whole), signature=None)
-
-    def _copy(self, request: Request, context: ThreadContext) -> Outcome:
-        try:
-            return self._copier.copy_stopped(request, context)
-        except Exception:
-            return failed(request, context)
-
-    def _check_call(
-        self, request: Request, context: ThreadContext, stop: ptrace.Stop, can_read: bool
-    ) -> None:
-        history = self._histories.get(process_of(request).threads[stop.tid])
-        with ignored(OSError):
-            if history and not stop.signal and history.was_cut(context):
-                _log.warning("a stop cut %s short in thread %d", context.syscall, stop.tid)
-                self._tell(CutCall(context.syscall))
-            if history and can_read:
-                history.learn(context, is_asleep=False)
-
-    def _account(self, asked: _Asked, context: ThreadContext) -> None:
-        thread = process_of(asked.request).threads[asked.request.tid]
-        if history := self._histories.get(thread):
-            history.was_stopped()
-        if asked.is_preempted or context.state is not State.RUNNING:
-            return
-        if warning := self._bias.add(thread, bool(context.syscall)):
+    def _account(self, released: _Released) -> None:
+        asked, registers, is_job_stop, has_signal, sighting = released
+        each = asked.thread
+        context, history = each.stopped_context(registers, is_job_stop, waits=False), each.history
+        history.was_stopped()
+        if context.syscall and not is_job_stop:
+            if cut := history.cut_call(context, has_signal):
+                self._tell(cut)
+            history.learn(context, sighting, is_asleep=False)
+        is_from_afar = not asked.is_preempted and context.state is State.RUNNING
+        if is_from_afar and (warning := self._bias.add(each.thread, bool(context.syscall))):
             self._tell(warning)
+
+
+def _completed(each: SampledThread, sleeper: Copied, stopped: ThreadContext | None) -> Copied:
+    whole = stopped and each.process.completed(sleeper.copy.context, stopped)
+    if not (stopped and whole):
+        return sleeper._replace(signature=None)
+    each.process.remember_sleep(sleeper.request.tid, stopped)
+    return sleeper._replace(copy=sleeper.copy._replace(context=whole), signature=None)
