@@ -9,7 +9,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends gdb procps python3 python3-venv \
     && rm -rf /var/lib/apt/lists/*
 
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml setup.py README.md /src/
 COPY gdbprof /src/gdbprof
 COPY gdb_scripts /src/gdb_scripts
 COPY layouts /src/layouts
