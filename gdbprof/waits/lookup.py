@@ -209,11 +209,13 @@ class _Lookup:
 
     def _named(self, links: Sequence[tuple[str, str]]) -> Cause | None:
         assert self._process.channels
-        causes = [self._process.channels.cause(self._tid, *each) for each in links]
-        if None in causes:
+        found = [self._process.channels.cause(self._tid, *each) for each in links]
+        if len(causes := list(filter(None, found))) < len(found):
             self._outdated.append(self._tid)
             return None
-        return any_of(list(filter(None, causes)))
+        # A socket that has been closed since is in none of the kernel's tables.
+        is_nameless = any(each.kind == "socket" and not each.name for each in causes)
+        return None if is_nameless and not self._is_still() else any_of(causes)
 
     def _child(self, pid: int, given: Sequence[int], call: str) -> Cause | None:
         channels, is_by_pid = self._process.channels, call != "waitid" or given[0] == _P_PID
