@@ -10,6 +10,7 @@ import pytest
 
 from tests.live import binaries, machine
 from tests.live.binaries import PLUMBING, Copy, assert_sandwich, by_build_id, run, split, strip
+from tests.live.profiles import Profile
 
 WITH_LINES = r"c_leaf \(layers.c:9\)", r"c_inlined \(layers.c:5\)"
 
@@ -122,3 +123,17 @@ def test_debuginfod_is_asked_only_with_the_flag(start, record, tmp_path, library
     assert debuginfod == []
     assert_sandwich(record(target, WITH_LINES, count=5, debuginfod=True))
     assert path in debuginfod
+
+
+def test_symbolize_fetches_the_file_that_dwz_shares(
+    start, record, gdbprof, tmp_path, library, debuginfod
+):
+    twin, shared = shutil.copy(library, tmp_path / "twin.so"), tmp_path / "shared"
+    run("dwz", "-m", shared, "-M", "/usr/lib/debug/.dwz/layers.debug", library, twin)
+    split(library, tmp_path / f"served/buildid/{binaries.build_id(library)}/debuginfo")
+    served = tmp_path / f"served/buildid/{binaries.build_id(shared)}/debuginfo"
+    served.parent.mkdir()
+    shared.rename(served)
+    before = record(start("sandwich.py", library), [r"c_leaf \(liblayers.so\)"], count=20)
+    assert gdbprof("symbolize", before.path, "--debuginfod", "-o", "new/named").returncode == 0
+    assert Profile(tmp_path / "new/named").matching(r"c_middle \(layers.c:13\)")
