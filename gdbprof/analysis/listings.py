@@ -20,6 +20,7 @@ CHANGED = "has changed since the run"
 WRITTEN_LATE = "was written after the program had started or was built, so its lines may have moved"
 MISSING = "is not here; `record --source` keeps source text in the recording"
 UNKNOWN = "could not be read during the run, so nothing shows that it is the same"
+_PICKLED = "stands for a file whose name cloudpickle has dropped; the line numbers are that file's"
 _DIFFERS = "is not the same in all of these recordings"
 _CONTEXT = 2  # lines around those with samples, outside a function
 _LONGEST = 2000  # lines of one function
@@ -59,6 +60,8 @@ class Texts:
 
     def _find(self, file: str) -> tuple[str, str]:
         sources = self._sources.get(file, [])
+        if not sources and file == "<dynamic-code>":
+            return "", _PICKLED
         if not sources:
             return self._by_its_time(file)
         digests = {source.digest for source in sources}

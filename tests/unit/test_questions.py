@@ -179,7 +179,9 @@ def keys(value):
     if isinstance(value, dict):
         for key, each in value.items():
             yield key
-            yield from () if key == "labels" and isinstance(each, dict) else keys(each)
+            yield from (
+                () if key in ("labels", "idle_workers") and isinstance(each, dict) else keys(each)
+            )
     elif isinstance(value, list):
         yield from (key for each in value for key in keys(each))
 

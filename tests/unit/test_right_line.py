@@ -146,6 +146,7 @@ def test_functions_that_cloudpickle_has_sent_are_mine_and_stay_apart(tmp_path):
     first, second = (py(name, 8, "<dynamic-code>") for name in ("crunch", "clean"))
     run = recording_of(tmp_path / "run.gdbprof", {(first,): 40, (second,): 20})
     assert my_lines(run) == {"crunch (<dynamic-code>:8)": 2, "clean (<dynamic-code>:8)": 1}
+    assert "cloudpickle has dropped" in report(run, "--source")[0]
 
 
 def test_the_library_tells_whose_a_frame_is():
