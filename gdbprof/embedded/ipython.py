@@ -24,7 +24,7 @@ _HEIGHT = 860  # pixels
 _UNTRUSTED = "To see the flame graph and the source, trust this notebook or run the cell again."
 _KERNEL = (
     r"\((?:IPython/|ipykernel|tornado/|traitlets/|prompt_toolkit/|<frozen runpy>|<?ipython>?:"
-    r"|asyncio/(?:base_)?events\.py)|^(?:context_run|task_(?:step|wakeup)\w*|TaskStep\w+) "
+    r"|asyncio/(?:base_)?events\.py)|^(?:context_run|gen_send|task_(?:step|wakeup)\w*|TaskStep\w+) "
 )
 
 _compiled: dict[str, str] = {}  # for the file of each cell that was profiled, its name
@@ -173,6 +173,8 @@ def _show(run: profile, name: str, idle: bool) -> None:
     assert run.recording
     table = report([run.recording], "--by", "mine", "--limit", "5", *["--idle"] * idle)
     table = name + "\n" + table.partition("\n")[2]  # in place of the kernel's command line
+    if not (idle or "My lines" in table):
+        table = f"{name}\nThe cell was never seen running. If it sleeps or waits, add --idle.\n"
     is_page = run.output and run.output.suffix in (".html", ".htm")
     if run.output and is_page:
         display(Page(run.output.read_text("utf-8"), table))

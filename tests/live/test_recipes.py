@@ -28,7 +28,7 @@ def test_wait(database, seconds):
 def test_fails():
     assert False
 """
-WORK = "import time\ndef parse():\n    time.sleep({})\nparse()\ntime.sleep(0.3)\n"
+WORK = "import time\nwhile time.process_time() < {}:\n    sum(range(10_000))\n"
 
 
 def blocks(heading):
@@ -123,10 +123,10 @@ def test_pytest_imports_nearly_nothing_without_the_flag(shell):
 
 def test_the_gate_fails_a_slower_program_and_passes_a_faster(shell, tmp_path):
     (recipe,) = blocks("A gate in CI")
-    shell(recipe, status=3, old=WORK.format(0), new=WORK.format(1.5))
-    assert (tmp_path / "comment.md").read_text().startswith("**Slower.** The run took")
+    shell(recipe.replace("seq 10", "seq 1"), status=3, old=WORK.format(0), new=WORK.format(1.5))
+    assert (tmp_path / "comment.md").read_text().startswith("**Slower.** Threads on a CPU took")
     assert (
-        json.loads(shell("gdbprof diff --fail-if-slower 30 --json branch main"))["verdict"]
+        json.loads(shell("gdbprof diff --fail-if-slower 30 --cpu --json branch main"))["verdict"]
         == "not-slower"
     )
 
@@ -147,6 +147,7 @@ def test_dask_and_a_worker_that_dies(shell, tmp_path):
 
 def test_a_notebook_shows_the_page_with_its_cells(environment, venv, tmp_path, page):
     cells = ["def slow(count):\n    return sum(n * n for n in range(count))", *blocks("A notebook")]
+    cells.append("%gdbprof --rate 200 slow(10);")
     manager, shown = KernelManager(transport="ipc", ip=str(tmp_path / "kernel")), []
     manager.kernel_spec.argv[0] = str(venv / "bin/python")
     manager.start_kernel(cwd=tmp_path, env=environment | {"IPYTHONDIR": str(tmp_path / "ipython")})
@@ -160,15 +161,25 @@ def test_a_notebook_shows_the_page_with_its_cells(environment, venv, tmp_path, p
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
-    inline, result = (each["content"]["data"] for each in shown if "data" in each["content"])
+    inline, result, _ = (each["content"]["data"] for each in shown if "data" in each["content"])
     assert "slow (Cell In[1]:2)" in inline["text/plain"] and result["text/plain"].isdecimal()
     (notebook := tmp_path / "notebook.html").write_text(inline["text/html"])
+    page.set_viewport_size({"width": 1088, "height": 900})
     page.goto(notebook.as_uri())
     frame = page.frame_locator("iframe")
-    expect(frame.locator("#source .hottest")).to_contain_text("2    return sum(n * n")
-    frame.locator("#functions tr", has_text="<module>").filter(has_text="Cell In[3]").click()
+    expect(frame.locator("h1")).to_have_text("Cell In[3]")
     expect(frame.locator("#source .hottest")).to_contain_text("2slow(20_000_000)")
+    assert frame.locator("#source").bounding_box()["x"] > 500  # beside the graph
+    frame.locator("#mine tr", has_text="Cell In[1]:2").click()
+    expect(frame.locator("#source .hottest")).to_contain_text("2    return sum(n * n")
+    assert '"kind":"loop"' not in frame.locator("#facts").text_content()
+    frame.locator("#help").click()
+    frame.locator("#close").click()
+    expect(frame.locator("#keys")).to_be_hidden()
     expect(frame.locator("#functions")).not_to_contain_text("ipykernel")
+    expect(page.locator("pre")).to_be_hidden()
+    page.evaluate("document.querySelector('iframe').remove()")  # as in an untrusted notebook
+    expect(page.locator("pre")).to_be_visible()
 
 
 def test_allowing_to_attach_is_cheap_and_harmless_without_yama(shell):

@@ -116,7 +116,6 @@ function describeRun({ facts, labels, doubtful, isMemory }, timeline) {
   byId("timeline-legend").append(...legend([...kinds, ...states, ...doubt, ...stalls, ["found", "Found"]]));
   byId("mine-legend").append(...legend(DOINGS.filter((_, doing) => doings.has(doing))));
   byId("mine-section").hidden = !facts.mine.spots.length;
-  document.body.classList.toggle("in-notebook", Boolean(facts.cell));
   if (!isMemory) return;
   byId("mine-hint").textContent = "Each has the memory of all that it calls outside your code";
   byId("ranges-hint").hidden = true;

@@ -223,6 +223,9 @@ class _Page:
         self._selected.has_samples = bool(header.samples)
         rates = dict.fromkeys(map(remarks.hertz, header.rate or ()))
         notes = [header.why_empty, *header.notes]
+        if profile.display.cell and not self._selection.idle:
+            is_mostly_asleep = 0 < header.seconds < header.duration / 2
+            notes += ["The cell mostly slept. Add --idle to see where."] * is_mostly_asleep
         return runs.describe(overview) | {
             "subject": header.subject,
             "filters": [printable(words) for words in header.filters],
