@@ -14,7 +14,7 @@ from gdbprof.elf.file import open_regular
 from gdbprof.model.log import ignored
 
 MAX_BYTES = 64 << 20  # of each kind
-_CHECKSUM = 16  # bytes
+_CHECKSUM = 33  # bytes: a last line of hexadecimal digits
 _BLOCK = 4096  # bytes that even the smallest file takes
 
 
@@ -65,7 +65,8 @@ def is_intact(kind: str, name: str) -> bool:
 
 
 def _checksum(name: str, content: bytes) -> bytes:
-    return hashlib.sha256(os.fsencode(name) + b"\0" + content).digest()[:_CHECKSUM]
+    digest = hashlib.sha256(os.fsencode(name) + b"\0" + content)
+    return f"\n{digest.hexdigest()}".encode()[:_CHECKSUM]
 
 
 def _digest_of(path: Path) -> bytes | None:
