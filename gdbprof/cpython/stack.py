@@ -220,8 +220,8 @@ class StackReader:
         found: dict[int, int] = {}
         unpack, (frame, previous) = record.unpack_raw, record.places
         base, last = stack_start - record.start, len(stack) - record.size
-        while address:
-            if address in found or len(found) > MAX_FRAMES:
+        while address and len(found) <= MAX_FRAMES:  # the chain of frames is then cut too
+            if address in found:
                 raise Unreadable("a cycle of cframes")
             if 0 <= address - base <= last:
                 raw = unpack(stack, address - base)

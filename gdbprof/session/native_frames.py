@@ -15,7 +15,7 @@ from gdbprof.model.frames import Frame, Kind, NativeStack
 from gdbprof.model.memory import WORD, Memory
 from gdbprof.model.snapshots import Snapshot, Variable
 from gdbprof.session.crash_causes import Site
-from gdbprof.stacks.unwind import frame_states
+from gdbprof.stacks.unwind import frame_states, known_registers
 from gdbprof.symbols.address_space import AddressSpace
 
 MAX_FRAMES = 60  # the innermost of a thread that get their variables
@@ -109,6 +109,7 @@ class NativeFrames:
 
     def _variables(self, index: int) -> list[list[Variable]]:
         _, (registers, interrupted) = self._frames[index]
+        registers = known_registers(registers, interrupted, self._code.arch)
         located = self._code.locate((registers[self._code.arch.pc] or 1) - (not interrupted))
         return (
             located[0].variables(located[1], FrameState(registers, self._read)) if located else []

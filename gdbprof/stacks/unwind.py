@@ -341,14 +341,16 @@ def unwind(copy: NativeCopy, code: NativeCode, python: PythonStack) -> NativeSta
 def frame_states(
     copy: NativeCopy, code: NativeCode, python: PythonStack
 ) -> list[tuple[Registers, bool]]:
-    """Leaf first: the registers that are known of each frame, and whether it was interrupted."""
+    """Leaf first: each frame's registers, and whether it was interrupted. See `known_registers`."""
     states: list[tuple[Registers, bool]] = []
     _Walk(copy, code, python, states=states)
-    kept = {*code.arch.callee_saved, code.arch.sp, code.arch.pc}
-    return [
-        ([value if interrupted or n in kept else None for n, value in enumerate(own)], interrupted)
-        for own, interrupted in states
-    ]
+    return states
+
+
+def known_registers(registers: Registers, interrupted: bool, arch: Architecture) -> Registers:
+    """A frame that has made a call keeps only those that its callee must save."""
+    kept = {*arch.callee_saved, arch.sp, arch.pc}
+    return [value if interrupted or n in kept else None for n, value in enumerate(registers)]
 
 
 def _is_refuted(walk: _Walk, python: PythonStack) -> bool:

@@ -21,6 +21,26 @@ def take(one, other):
 threading.Thread(target=take, args=[first, second]).start()
 take(second, first)
 """
+POLLING = """
+import threading, time
+def poll():
+    while True:
+        time.sleep(0.01)
+for _ in range(15):
+    threading.Thread(target=poll).start()
+print("ready", flush=True)
+"""
+# Once the file `slow` is there, it delays so many answers that a tick takes over 3 s.
+LINK = """
+import os, time
+left = 90
+while data := os.read(0, 1 << 20):
+    if left and os.path.exists("slow"):
+        time.sleep(0.05)
+        if not (left := left - 1):
+            os.rename("slow", "fast")
+    os.write(1, data)
+"""
 ANOTHER_USERS = """
 import ctypes, os, time
 os.setgid(65534), os.setuid(65534), ctypes.CDLL(None).prctl(4, 1, 0, 0, 0)  # dumpable again
@@ -42,6 +62,22 @@ def test_a_second_look_that_fails_is_reported(deadlocked, gdbprof):
     (cycle,) = json.loads(done.stdout)["cycles"]
     assert done.returncode == 4 and cycle["is_probable"] and not cycle["is_deadlock"]
     assert "second look, which would confirm it, failed: Cannot connect" in cycle["remarks"][0]
+
+
+def test_a_slow_link_is_not_taken_for_a_lost_one(spawn, tmp_path):
+    target, recording = spawn([machine.python(), "-c", POLLING]), tmp_path / "run.gdbprof"
+    assert target.stdout.readline() == b"ready\n"
+    (tmp_path / "link.py").write_text(LINK)
+    remote = f"| gdbserver --attach - {target.pid} | {machine.python()} link.py"
+    flags = "--no-native", "-io", recording, "--root", "/", "--remote", remote
+    profiler = spawn([*GDBPROF, "record", *flags])
+    wait_until(lambda: profile_facts(recording).ticks)
+    (tmp_path / "slow").touch()
+    wait_until(lambda: (tmp_path / "fast").exists() or profiler.poll() is not None)
+    ticks = profile_facts(recording).ticks
+    wait_until(lambda: profile_facts(recording).ticks > ticks or profiler.poll() is not None)
+    profiler.terminate()
+    assert profiler.wait() == 0
 
 
 def test_the_capability_that_is_missing_is_named(spawn, gdbprof):

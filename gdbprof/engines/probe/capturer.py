@@ -23,7 +23,7 @@ from gdbprof.engines.probe import cpus
 from gdbprof.engines.probe.classify import JUST_BEFORE
 from gdbprof.engines.probe.stopper import Stopper
 from gdbprof.engines.probe.thread import SampledThread
-from gdbprof.linux import memory, ptrace, syscalls
+from gdbprof.linux import cpu_weights, memory, ptrace, syscalls
 from gdbprof.model.log import ignored
 
 # A capture, or what prevented it. None means that a capture thread waits for the thread to stop.
@@ -154,7 +154,11 @@ class Capturer:
     def can_reach(self, each: SampledThread) -> bool:
         """False if the thread cannot be preempted on its own CPU."""
         is_real_time = each.stat is not None and each.stat.is_real_time
-        return not (is_real_time or each.is_out_of_reach) and self._visitor.may_visit(each.cpu)
+        is_barred = is_real_time or each.is_out_of_reach or each.outweighs_us
+        return not is_barred and self._visitor.may_visit(each.cpu)
+
+    def would_starve_beside(self, pid: int) -> bool:
+        return cpu_weights.would_starve_beside(pid) and not self._visitor.may_be_real_time()
 
     def leave(self, threads: Iterable[SampledThread]) -> None:
         """Do the rest of the tick's work on a CPU that the target leaves free, if there is one."""

@@ -59,6 +59,12 @@ class CpuVisitor:
     def may_visit(self, cpu: int) -> bool:
         return cpu >= 0 and cpu not in self._refused
 
+    def may_be_real_time(self) -> bool:
+        was_hurried = self._is_hurried
+        self._hurry(True)
+        self._hurry(was_hurried)
+        return self._may_hurry
+
     def leave(self, busy: Collection[int]) -> None:
         """Go back to the CPUs that the user gave us, and if possible to one that is not busy."""
         self._allow(self._home.difference(busy) or self._home)

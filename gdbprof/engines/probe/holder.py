@@ -54,6 +54,11 @@ _NO_LIBRARY = Note(
     "gdbprof's capture library is not installed, so each sample pauses the target for longer, and"
     " the shares of very short sleeps are less exact. Install a C compiler, and reinstall gdbprof."
 )
+_OUTWEIGHED = Note(
+    "gdbprof has far less CPU weight than the target, as in an ephemeral container, and would"
+    " starve on the target's CPU. It stops threads from another CPU instead, so the shares may be"
+    " biased towards system calls. Give gdbprof CAP_SYS_NICE, or a higher weight."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -68,6 +73,7 @@ class ProbeHolder:
         self._options, self._tell, self._told = options, tell, set[Note]()
         self._events = PerfEvents(host_architecture(), options.kernel) if means.perf else None
         self._stopper = Stopper(tell, crashes) if means.ptrace or crashes else None
+        self._can_stop = means.ptrace
         self._may_stop = means.ptrace and not crashes  # a seized thread is the stopper's alone
         self._capturer = Capturer(options, self._plan, self._stopper)
         self._capturer.may_arm = not (crashes and not means.perf)
@@ -158,14 +164,24 @@ class ProbeHolder:
         try:
             thread = process.located(request.tid)
             if (each := self._threads.get(thread)) is None:
-                others = (e.pinning for e in self._threads.values() if e.process is process)
-                each = SampledThread(request.reader, thread, next(others, None) or Pinning(process))
+                other = next((e for e in self._threads.values() if e.process is process), None)
+                pinning = other.pinning if other else Pinning(process)
+                each = SampledThread(request.reader, thread, pinning)
+                each.outweighs_us = other.outweighs_us if other else self._is_outweighed(process)
                 self._threads[thread], thread.on_close = each, self._forget
         except OSError as error:
             self._outcomes += filter(None, [after_error(request, error, self._options.idle)])
         else:
             each.begin(request)
             self._unfinished[request.tid] = each
+
+    def _is_outweighed(self, process: LiveProcess) -> bool:
+        """If so, its threads are stopped from another CPU. Without stops there is no such way."""
+        if not (self._can_stop and self._capturer.would_starve_beside(process.pid)):
+            return False
+        if not self._options.once:
+            self._tell_once(_OUTWEIGHED)
+        return True
 
     def _forget(self, thread: LiveThread) -> None:
         self._threads.pop(thread, None)

@@ -39,6 +39,7 @@ class SampledThread:
         self.reader, self.process, self.thread = reader, reader.target, thread
         self.pinning = pinning
         self.load = ThreadLoad()
+        self.outweighs_us = False  # so the probe would starve on its CPU
         self.slot: Slot | None = None  # while the capture threads watch it
         self.cpu = -1  # where it was last seen
         self.cpus: dict[int, float] = {}  # when it was last seen on each
