@@ -84,6 +84,7 @@ def dump(
         native=display.native,
         locals=bool(with_locals),
         tasks=tasks,
+        may_fork=True,
         subprocesses=subprocesses,
         source=source and not as_json,
     )

@@ -40,6 +40,8 @@ class SamplingOptions(NamedTuple):
     on_crash: bool = False  # stay attached, and send all stacks at a fatal signal
     crash_locals: bool = False
     causes: bool = False  # look up what each sleeper waits for
+    may_fork: bool = False  # the caller is a small program with one thread, such as gdbprof itself
+    lacking: frozenset[int] = frozenset()  # threads whose sleeps need more registers than /proc has
     copy: CopyOptions = CopyOptions()
     builds: BuildOptions = BuildOptions()
     children_of: int = 0  # with `subprocesses`, another process whose children are followed too
@@ -58,6 +60,7 @@ class Engine(Protocol):
     why: str  # no better one could be used, as a clause; or empty
     arch: Architecture
     is_native: bool  # its snapshots have C stacks
+    may_stop_sleepers: bool  # for their registers
     stops_threads: bool  # so no other tracer can have the target meanwhile
     command: StartedCommand | None  # the one that it starts
 
@@ -75,5 +78,8 @@ class Engine(Protocol):
 
     def tell(self, wish: Wish) -> None:
         """Safe in any thread, and in a signal handler."""
+
+    def ask_for_registers(self, tid: int) -> None:
+        """A sleep of that thread could not be unwound with the registers that /proc shows."""
 
     def close(self) -> None: ...

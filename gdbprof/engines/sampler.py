@@ -184,6 +184,11 @@ class Sampler:
             self._threads.get(pid, {}).pop(tid, None)
         self._events.append(Gone(pid, tid))
 
+    def outdate(self, pid: int, tid: int) -> None:
+        """Copy the thread again at the next tick, even if it has not moved."""
+        if thread := self._threads.get(pid, {}).get(tid):
+            thread.signature = None
+
     def _thread(self, reader: TargetReader, tid: int) -> _Thread:
         threads = self._threads.setdefault(reader.target.pid, {})
         return threads.get(tid) or threads.setdefault(tid, _Thread())

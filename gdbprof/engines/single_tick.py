@@ -16,6 +16,7 @@ _MOMENT = Moment(0, 0.0)
 
 class SingleTickEngine:
     why = ""
+    may_stop_sleepers = False
     command: StartedCommand | None = None
 
     def __init__(self, target: Target, options: SamplingOptions) -> None:
@@ -33,6 +34,9 @@ class SingleTickEngine:
 
     def tell(self, wish: Wish) -> None:
         """There is nothing to stop."""
+
+    def ask_for_registers(self, tid: int) -> None:
+        """It has them all."""
 
     def _decode(self, tid: int, copy: ThreadCopy) -> Snapshot:
         snapshot = self._reader.decode(tid, copy)

@@ -27,6 +27,7 @@ from gdbprof.model.rules import Formula, Rule
 from gdbprof.model.snapshots import Variable
 from gdbprof.version import VERSION
 
+_WORKING = "working-gdbs"  # in the cache, a file for each gdb that has started well
 _MANY_SYMBOLS = 256 << 10  # bytes of symbol tables
 _MANGLED = re.compile(r"_[ZR][\w.$]{1,4000}", re.ASCII)
 _ADDRESS = re.compile(r"(?<![$#])0x[0-9a-f]{9,16}")
@@ -55,6 +56,17 @@ class Resolver:
     @property
     def arch(self) -> Architecture:
         return self.gdb.arch
+
+    def check_gdb(self) -> None:
+        """Start gdb now, unless it has worked before. Then it starts when it is first asked.
+
+        Raises GdbprofError if this gdb will not do.
+        """
+        name = hashlib.sha256(self._identity).hexdigest()[:24]
+        if not self._has_cache or disk_cache.read(_WORKING, name) is None:
+            self.gdb.start()
+            if self._has_cache:
+                disk_cache.write(_WORKING, name, b"works")
 
     def close(self) -> None:
         self.gdb.close()

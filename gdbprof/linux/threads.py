@@ -39,6 +39,7 @@ class LiveThread:
         self.stack_range: range | None = None  # the addresses of its own stack, once known
         # The registers that a stop showed of its last sleep, and its `sleeps` during that stop.
         self.stopped_sleep: tuple[ThreadContext, int] | None = None
+        self.needs_registers = False  # a sleep of it could not be unwound with what /proc shows
         self.on_close: Callable[[LiveThread], None] = lambda thread: None
         self._files: dict[str, int] = {}
 

@@ -9,11 +9,23 @@ from gdbprof.analysis.overview import Overview
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.spinning import BLAS_IDLE, OPENMP_BARRIER
 from gdbprof.model.dumps import signal_name
+from gdbprof.model.frames import Reason
 from gdbprof.model.samples import Gil, RunFacts, State
 
 RATE_HELD = 0.95  # the share of ticks that must be delivered
 _MUCH_SPINNING = 0.2
 _MUCH_UNSAMPLED = 0.02  # of the time, and at least a second
+_MUCH_LACKING = 0.02  # of the samples
+_LACKING = {
+    Reason.NOT_COPIED: (
+        "have no frames, because the thread could not be copied. If the machine is busy, give"
+        " gdbprof CAP_SYS_NICE or a CPU of its own; `gdbprof doctor --pid N` checks permissions."
+    ),
+    Reason.NOT_STOPPED: (
+        "have no native frames, because a stop might have cut a system call short. With perf"
+        " events no stop is needed: run gdbprof with sudo or CAP_PERFMON."
+    ),
+}
 _QUIET = 0.1  # the share of ticks at which some thread runs
 _LESS_SPIN = {
     OPENMP_BARRIER.name: "Try fewer (OMP_NUM_THREADS), or OMP_WAIT_POLICY=passive.",
@@ -38,13 +50,27 @@ def notes(overview: Overview, selection: Selection) -> list[str]:
             f"{overview.unsampled:,.1f} s of {overview.duration:,.1f} s have no samples{where},"
             " because gdbprof itself was held up. The seconds below leave that time out."
         )
-    found += _of_runs(overview.runs)
+    found += _lacking_frames(overview) + _of_runs(overview.runs)
     if early := sum(each.early for each in overview.coverage):
         found.append(
             f"The last {plural(early, 'sample')} had not been unwound, so only their Python"
             " frames are shown."
         )
     return found + _idle_workers(overview) + advice(overview)
+
+
+def _lacking_frames(overview: Overview) -> list[str]:
+    counts = {
+        reason: sum(count for grade, count in overview.verdicts.items() if grade.reason is reason)
+        for reason in _LACKING
+    }
+    if sum(counts.values()) <= _MUCH_LACKING * overview.samples:
+        return []
+    return [
+        f"{count / overview.samples:.1%} of the samples {_LACKING[reason]}"
+        for reason, count in counts.items()
+        if count
+    ]
 
 
 def _idle_workers(overview: Overview) -> list[str]:

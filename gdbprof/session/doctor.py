@@ -15,6 +15,7 @@ from gdbprof.elf.debug_files import find_debug_file
 from gdbprof.elf.file import open_elf
 from gdbprof.elf.rebuilt import is_rebuilt
 from gdbprof.elf.unwind_index import UnwindIndex
+from gdbprof.engines.capture import library
 from gdbprof.engines.choice import choose, obstacle_to
 from gdbprof.engines.engine import ENGINES
 from gdbprof.gdb import executable
@@ -128,6 +129,15 @@ def _engines(pid: int | None, options: Options) -> Iterator[Finding]:
     yield Finding(
         Severity.WARNING if remedy else Severity.OK, "engine", f"{means.name}, {why}.", remedy
     )
+    if library.load():
+        yield Finding(Severity.OK, "capture", "The C capture library is installed.")
+    else:
+        yield Finding(
+            Severity.WARNING,
+            "capture",
+            "The C capture library is missing, so each sample pauses the target for longer.",
+            "Install a C compiler, such as gcc, and reinstall gdbprof.",
+        )
     others = [name for name in ENGINES[1:] if name != means.name and not obstacle_to(name, pid)]
     yield Finding(Severity.OK, "engine", f"Others that work here: {', '.join(others) or 'none'}.")
 

@@ -106,10 +106,11 @@ def _run_counts(threads: Iterable[Holder]) -> dict[Holder, bytes]:
     return found
 
 
-def _look(source: Source, options: Options) -> Examined:
+def _look(source: Source, options: Options, lacking: frozenset[int] = frozenset()) -> Examined:
+    """Look a second time if sleepers turn out to need registers that only a stop shows."""
     taken: list[tuple[Snapshot, Unwound]] = []
     is_local, fatal, crash = isinstance(source, int | Several), None, None
-    with contextlib.closing(Pipeline(source, options, once=True)) as pipeline:
+    with contextlib.closing(Pipeline(source, options, once=True, lacking=lacking)) as pipeline:
         started, notes = pipeline.start(), list(pipeline.notes)
         for event in (event for tick in pipeline.ticks(1.0) if tick for event in tick.events):
             if isinstance(event, Image):
@@ -121,6 +122,9 @@ def _look(source: Source, options: Options) -> Examined:
             elif isinstance(event, Fatal):
                 fatal = event
         _check(pipeline, taken, started.pid)
+        if pipeline.lacking and not lacking:
+            pipeline.close()
+            return _look(source, options, frozenset(pipeline.lacking))
         taken.sort(key=lambda pair: _place(pair[0], started.pid))
         threads = [thread_dump(pipeline, *pair, options.locals) for pair in taken]
         for index, pair in enumerate(taken):

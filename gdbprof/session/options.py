@@ -45,6 +45,7 @@ class Options:
     left_out: tuple[int, ...] = ()  # processes whose samples are not wanted
     cells: tuple[Sequence[str], ...] = ()  # of a notebook: the file, name and text of each
     group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
+    may_fork: bool = False  # a dump may fork this process, instead of starting another Python
     redact: bool = False  # leave out the arguments of commands, and the peers and paths of waits
 
     @property
@@ -76,6 +77,7 @@ class Options:
             gdb=self.gdb,
             nonblocking=self.nonblocking,
             kernel=self.kernel,
+            may_fork=self.may_fork and once,
             copy=CopyOptions(self.native, extras),
             builds=self.builds,
         )

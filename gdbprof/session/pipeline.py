@@ -101,8 +101,10 @@ class Pipeline:
         environment: Mapping[bytes, bytes] | None = None,
         once: bool = False,
         libraries: Libraries | None = None,
+        lacking: frozenset[int] = frozenset(),
     ) -> None:
-        """`libraries`, if given, outlive this run."""
+        """`libraries`, if given, outlive this run. `lacking` is what an earlier look has found."""
+        self.lacking = set(lacking)  # threads whose sleeps need more registers than /proc shows
         self.ended: Ended | None = None
         self._earlier: dict[int, AddressSpace] = {}
         self._opened: deque[_Loaded] = deque()  # images that are still to be passed on
@@ -112,7 +114,8 @@ class Pipeline:
         self._own_libraries = None
         self._is_remote = isinstance(source, Remote)
         with contextlib.ExitStack() as held:
-            self.engine = open_engine(source, options.sampling(once), environment)
+            sampling = options.sampling(once)._replace(lacking=lacking)
+            self.engine = open_engine(source, sampling, environment)
             held.callback(self.engine.close)
             if self.engine.is_native and not libraries:
                 libraries = self._own_libraries = Libraries(self.engine.arch, options.symbols)
@@ -127,7 +130,7 @@ class Pipeline:
         self._held.callback(self.engine.close)
 
     def start(self) -> Started:
-        """A running process is sampled while gdb starts; a command waits until gdb is up."""
+        """A running process is sampled while gdb starts; a command waits until gdb is checked."""
         engine = self.engine
         if not engine.command:
             engine.begin(self._open)
@@ -144,7 +147,7 @@ class Pipeline:
     def _start_gdb(self) -> None:
         if self._own_libraries:
             self._own_libraries.resolver.gdb.use(self.engine.arch)
-            self._own_libraries.resolver.gdb.start()
+            self._own_libraries.resolver.check_gdb()
 
     def close(self) -> None:
         self._held.close()
@@ -200,6 +203,8 @@ class Pipeline:
                 code.generated.registered = snapshot.native.registered
                 native = unwind(snapshot.native, code, python)
                 python = settled(python, native)
+                if native.cut is Reason.UNKNOWN_REGISTER and None in snapshot.native.registers:
+                    self._ask_for_registers(snapshot.tid)
                 if snapshot.status.gil not in (Gil.HELD, Gil.ABSENT):
                     python = unclaimed(python, native)
         except GdbprofError:
@@ -210,6 +215,11 @@ class Pipeline:
         if snapshot.native and self._is_abandoned:
             native, python = NativeStack(cut=Reason.NOT_UNWOUND), snapshot.python
         return _unwound(process, snapshot, native, python)
+
+    def _ask_for_registers(self, tid: int) -> None:
+        if self.engine.may_stop_sleepers and tid not in self.lacking:
+            self.lacking.add(tid)
+            self.engine.ask_for_registers(tid)
 
     @property
     def _is_abandoned(self) -> bool:

@@ -129,15 +129,17 @@ class LinuxProcess(ABC):
 
     def remember_sleep(self, tid: int, stopped: ThreadContext) -> None:
         """While a stop holds the thread. If that has woken it, it will sleep on with these."""
-        if self.arch.link is not None and stopped.result in RESTARTING:
+        if stopped.result in RESTARTING:
             with ignored(OSError):
                 thread = self.located(tid)
-                thread.stopped_sleep = stopped, thread.sleeps()
+                if self.arch.link is not None or thread.needs_registers:
+                    thread.stopped_sleep = stopped, thread.sleeps()
 
     def completed(self, sleep: ThreadContext, stopped: ThreadContext) -> ThreadContext | None:
         """A sleep with the registers that a stop has shown, if that was in the same call."""
         arch, registers = self.arch, list(stopped.registers)
-        registers[arch.pc] = (registers[arch.pc] or 0) + arch.longest_call  # it had stepped back
+        if arch.link is not None:  # aarch64 steps back before the stop, and x86-64 after it
+            registers[arch.pc] = (registers[arch.pc] or 0) + arch.longest_call
         if any(
             own not in (None, theirs)
             for own, theirs in zip(sleep.registers, registers, strict=True)

@@ -97,11 +97,12 @@ def record(request, tmp_path):
     """Record a process or a command until `count` stacks hold the frames in `until`.
 
     `until` may be a function of the profile instead, or None to go on until the target ends.
-    The test fails if the run ends before that.
+    The test fails if the run ends before that. It also fails if more than a few samples lack
+    frames, unless `may_lose` says why they do.
     """
     numbers = itertools.count()
 
-    def record(target, until=(), count=20, display=None, **options):
+    def record(target, until=(), count=20, display=None, may_lose="", **options):
         path = tmp_path / f"{next(numbers)}.gdbprof"
         deadline = time.monotonic() + PATIENCE
         next_look, is_met = 0, until is None
@@ -133,6 +134,7 @@ def record(request, tmp_path):
         profile = Profile(path, **display or {})
         assert time.monotonic() < deadline, f"never saw {until}, only {profile.stacks[-5:]}"
         assert is_met or satisfies(profile), f"it ended before {until}: {profile.stacks[-5:]}"
+        assert may_lose or profile.loses_few, f"{len(profile.stacks)} samples; {profile.losses}"
         return profile
 
     return record

@@ -17,6 +17,7 @@ NUMBERS = {
         "restart_syscall": 219,
         "perf_event_open": 298,
         "process_vm_readv": 310,
+        "sched_setattr": 314,
     },
     "aarch64": {
         "ptrace": 117,
@@ -25,6 +26,7 @@ NUMBERS = {
         "restart_syscall": 128,
         "perf_event_open": 241,
         "process_vm_readv": 270,
+        "sched_setattr": 274,
     },
 }
 _INSTRUCTION = struct.Struct("HBBI")

@@ -1,5 +1,6 @@
 """What a live test asserts on: the stacks of a recording, as a user sees them."""
 
+import math
 import re
 from functools import cache
 
@@ -32,6 +33,10 @@ class Stack:
         is_broken = self.sample.reason is Reason.BROKEN_PYTHON_STACK
         return is_broken and any(frame.line in (0, frame.first_line) for frame in frames[-1:])
 
+    @property
+    def is_lost(self):
+        return self.is_half_linked or self.sample.reason in (Reason.NOT_COPIED, Reason.NOT_STOPPED)
+
     def count(self, pattern):
         return sum(_matches(pattern, label) for label in self.labels)
 
@@ -59,10 +64,41 @@ class Profile:
         """On a busy machine a thread may get away, and its sample then says only that."""
         return [stack for stack in self.stacks if stack.sample.reason is not Reason.NOT_COPIED]
 
+    @property
+    def losses(self):
+        """The samples that lack frames. A thread that lies waiting for a CPU counts only once."""
+        found, last = [], {}
+        for stack in self.stacks:
+            tid = stack.sample.thread.tid
+            is_repeated = last.get(tid) and stack.sample.status.waits_for_cpu
+            found += [stack] if stack.is_lost and not is_repeated else []
+            last[tid] = stack.is_lost
+        return found
+
+    @property
+    def loses_few(self):
+        """A few samples are allowed for the start and the end of the program."""
+        return len(self.losses) <= 5 + 0.03 * len(self.stacks)
+
     def matching(self, *patterns):
         return [
             stack for stack in self.stacks if stack.holds(*patterns) and not stack.is_half_linked
         ]
+
+    def share_of(self, part, whole):
+        """The weight of the stacks that hold `part` among those that hold `whole`, and its error.
+
+        The samples of one wait for a CPU are all alike, so the standard error counts them as one.
+        """
+        draws = []
+        for stack in self.stacks_with(whole):
+            if not (draws and stack.sample.status.waits_for_cpu):
+                draws.append([0, 0])
+            draws[-1][stack.holds(part)] += stack.sample.weight
+        total = sum(map(sum, draws))
+        share = sum(inside for _, inside in draws) / total
+        squares = sum(sum(draw) ** 2 for draw in draws)
+        return share, math.sqrt(max(share * (1 - share), 0.05) * squares) / total
 
     def stacks_with(self, *patterns):
         """Never empty, so that a loop over them always checks something."""

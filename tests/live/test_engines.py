@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -26,11 +25,13 @@ FIRST_CPU, *_, LAST_CPU = sorted(os.sched_getaffinity(0))
 def run(spawn, tmp_path):
     """`gdbprof record`, until the recording meets a condition. Gives it, and the summary."""
 
-    def run(target, *flags, until, prefix=()):
+    def run(target, *flags, until, prefix=(), on_first=tuple):
         path, summary = tmp_path / "out.gdbprof", tmp_path / "summary"
         with summary.open("w") as stderr:
             argv = [*prefix, *GDBPROF, "record", "-o", path, "-p", target.pid, *flags]
             profiler = spawn(argv, stderr=stderr)
+        wait_until(lambda: profiler.poll() is not None or profile_facts(path).ticks, patience=240)
+        on_first()
         wait_until(lambda: profiler.poll() is not None or until(path), patience=240)
         profiler.send_signal(signal.SIGINT)
         assert profiler.wait() == 0, summary.read_text()
@@ -43,13 +44,6 @@ def ticks(count):
     return lambda path: profile_facts(path).ticks >= count
 
 
-def share_of(part, profile):
-    weights = Counter()
-    for stack in profile.matching("part_.*"):
-        weights[stack.holds(part)] += stack.sample.weight
-    return weights[True] / weights.total()
-
-
 @pytest.mark.parametrize(
     ("prefix", "flags", "name"),
     [
@@ -57,7 +51,7 @@ def share_of(part, profile):
         ((), ("--nonblocking",), "perf"),
         (denying("perf_event_open"), (), "ptrace"),
         (denying("perf_event_open"), ("--nonblocking",), "python-only"),
-        (denying("perf_event_open", "sched_setscheduler"), (), "ptrace"),
+        (denying("perf_event_open", "sched_setscheduler", "sched_setattr"), (), "ptrace"),
         (denying("ptrace", "process_vm_readv"), (), "perf"),
         ((), ("--engine", "gdb"), "gdb"),
     ],
@@ -71,7 +65,9 @@ def test_the_best_engine_that_works_is_used_and_named(start, run, layers, prefix
         assert not profile.matching("c_middle")
         assert all(stack.is_exact for stack in profile.stacks_with("py_outer", "py_callback"))
     else:
-        assert all(stack.is_exact for stack in profile.stacks_with(*SANDWICH))
+        for stack in profile.stacks_with("c_leaf"):
+            assert stack.is_exact and stack.holds(*SANDWICH)
+    assert profile.loses_few
 
 
 def test_with_no_engine_the_denied_calls_are_named_and_no_command_starts(gdbprof, tmp_path):
@@ -108,14 +104,20 @@ def test_a_cheap_system_call_keeps_its_share_or_the_bias_is_told(start, run, eng
     on = ["taskset", "-c"]
     target = start("shares.py", "syscalls", prefix=[*on, FIRST_CPU], gives_way=False)
     prefix = [*on, LAST_CPU, *(denying(denied) if denied else ())]
-    flags = "--engine", engine, "-r", "200", "--no-native"
-    profile, summary = run(target, *flags, until=ticks(800), prefix=prefix)
+    flags = "--engine", engine, "-r", "300", "--no-native"
+
+    def reset():
+        os.write(target.stdin.fileno(), b"\n")
+
+    profile, summary = run(target, *flags, until=ticks(1200), prefix=prefix, on_first=reset)
     clock = json.loads(target.communicate()[0])["wall"]
-    error = share_of("part_ask", profile) - clock["part_ask"] / sum(clock.values())
+    share, error = profile.share_of("part_ask", "part_.*")
+    # The program's clock is itself a few points off, since reading it costs as much as a part.
+    allowed = 0.15 if denied or engine == "gdb" else 0.05
     if "biased towards system calls" in summary:
         assert denied
-    else:  # how large the bias is without the cure depends on the machine and its load
-        assert abs(error) < (0.2 if denied or engine == "gdb" else 0.1)
+    else:
+        assert abs(share - clock["part_ask"] / sum(clock.values())) < allowed + 4.5 * error
 
 
 @pytest.mark.parametrize(
@@ -131,6 +133,7 @@ def test_no_call_is_cut_short_without_being_told(start, run, scene, engine, allo
     target = start("fragile.py", scene, gives_way=False)
     profile, _ = run(target, "--engine", engine, "-i", "-r", "100", until=ticks(500))
     cut = int(target.communicate()[0])
+    assert profile.matching("work")
     assert cut <= min(allowed, profile.facts.cut_calls)
 
 

@@ -108,9 +108,8 @@ def test_five_thousand_frames_and_megabytes_of_c_stack(start, record, layers, py
 
 @pytest.mark.parametrize(("depth", "bounces"), [(120_000, 1), (1, 14_000)])
 def test_past_the_limits_root_and_leaf_are_kept(start, record, layers, depth, bounces):
-    """Only a stop is sure to hold a thread for so long a copy."""
     target = start("deep.py", layers, depth, bounces)
-    for stack in record(target, ["c_leaf"], 1, rate=0.2, engine="ptrace").stacks_with("c_leaf"):
+    for stack in record(target, ["c_leaf"], 1, rate=0.2).stacks_with("c_leaf"):
         assert stack.sample.reason is Reason.TOO_DEEP
         assert stack.holds("root", "descend", r"\[frames left out: too deep\]", "bottom", "c_leaf")
 

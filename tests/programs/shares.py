@@ -1,7 +1,8 @@
 """Programs that clock their own `part_*` functions: `python shares.py SCENE [DEPTH]`.
 
 Each prints `ready`, works until its stdin closes, and prints the seconds of each part as JSON, by
-the wall clock and, where that is not too costly to read, by its thread's CPU clock.
+the wall clock and, where that is not too costly to read, by its thread's CPU clock. Any input
+resets both clocks.
 """
 
 import hashlib
@@ -185,8 +186,13 @@ def crowd():
 def main():
     step = globals()[sys.argv[1]]()
     print("ready", flush=True)
-    while not select.select([0], [], [], 0)[0]:
+    while True:
         step()
+        if select.select([0], [], [], 0)[0]:
+            if not os.read(0, 100):
+                break
+            wall.clear()
+            cpu.clear()
     print(json.dumps({"wall": wall, "cpu": cpu}), flush=True)
     os._exit(0)
 

@@ -32,7 +32,7 @@ class Means(NamedTuple):
 
 
 class Job(NamedTuple):
-    """The first message to a probe. Each later one is a `Wish`."""
+    """The first message to a probe. Each later one is a `Wish` or a `Lacking`."""
 
     means: Means
     options: SamplingOptions
@@ -45,6 +45,12 @@ class Job(NamedTuple):
     remote: Remote | None = None  # in place of the pids
     spares: tuple[int, ...] = ()  # the sockets of probes that are to stand by
     keeper: int = 0  # of a command that an earlier probe started
+
+
+class Lacking(NamedTuple):
+    """Tells the probe that a thread's sleeps need more registers than /proc shows."""
+
+    tid: int
 
 
 class Copies(NamedTuple):

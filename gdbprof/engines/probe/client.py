@@ -19,7 +19,7 @@ import threading
 from gdbprof.arch import host_architecture, of_gdb
 from gdbprof.engines.engine import Message, OnImage, Remote, SamplingOptions, Wish
 from gdbprof.engines.launch import NUMBER, StartedCommand
-from gdbprof.engines.probe.channel import Channel, Copies, Job, LogLine, Means
+from gdbprof.engines.probe.channel import Channel, Copies, Job, Lacking, LogLine, Means
 from gdbprof.linux import access, syscalls
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.errors import GdbprofError
@@ -48,6 +48,31 @@ _LOST = GdbprofError(
 _log = logging.getLogger(__name__)
 
 
+class _Forked:
+    """A probe that is a fork of this process."""
+
+    def __init__(self, fd: int) -> None:
+        from gdbprof.engines.probe import loop
+
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                for number in signal.SIGTERM, signal.SIGHUP:
+                    signal.signal(number, signal.SIG_DFL)
+                loop.main(fd)
+            finally:
+                os._exit(1)
+
+    def kill(self) -> None:
+        with ignored(ChildProcessError):  # it has been reaped, so the id may be another's
+            if not os.waitpid(self.pid, os.WNOHANG)[0]:
+                os.kill(self.pid, signal.SIGKILL)
+
+    def wait(self) -> None:
+        with ignored(ChildProcessError):
+            os.waitpid(self.pid, 0)
+
+
 class ProbeEngine:
     def __init__(
         self,
@@ -59,6 +84,7 @@ class ProbeEngine:
         self.name, self.why = means.name, why
         self.is_native = options.copy.native
         self.stops_threads = means.gdb or (means.ptrace and not means.perf) or options.on_crash
+        self.may_stop_sleepers = means.ptrace
         self.arch = host_architecture()
         self.command = target if isinstance(target, StartedCommand) else None
         pids = () if isinstance(target, StartedCommand | Remote) else target
@@ -73,11 +99,12 @@ class ProbeEngine:
         self._changed = threading.Condition()
         self._wake, self._waker = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         self._wanted = Wish.RESUME
+        self._lacking: collections.deque[Lacking] = collections.deque()
         self._followed: dict[int, None] = {}
         self._is_abandoned = False
         self._first_tick: Moment | None = None  # of the present probe
         self._thread = threading.Thread(target=self._serve, name="gdbprof-receiver", daemon=True)
-        self._process: subprocess.Popen[bytes] | int  # the latter is a spare's pid
+        self._process: subprocess.Popen[bytes] | _Forked | int  # the latter is a spare's pid
         self._spares: list[socket.socket] = []
         with contextlib.ExitStack() as passed:
             for _ in range(_SPARES * (bool(command) and not means.gdb and access.needs_ancestry())):
@@ -98,6 +125,9 @@ class ProbeEngine:
             self._wanted = wish
             with ignored(OSError):
                 os.write(self._waker, b"!")
+
+    def ask_for_registers(self, tid: int) -> None:
+        self._lacking.append(Lacking(tid))
 
     def get(self, timeout: float) -> Message | None:
         with self._changed:
@@ -126,7 +156,7 @@ class ProbeEngine:
         os.close(waker)
         os.close(self._wake)
 
-    def _spawn(self) -> tuple[subprocess.Popen[bytes], Channel]:
+    def _spawn(self) -> tuple[subprocess.Popen[bytes] | _Forked, Channel]:
         ours, theirs = socket.socketpair()
         launching = self._job.command is not None
         with theirs:
@@ -134,6 +164,8 @@ class ProbeEngine:
             # Until it has a session of its own, the terminal's Ctrl-C would reach it too.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             try:
+                if self._may_fork:
+                    return _Forked(theirs.fileno()), Channel(ours)
                 process = subprocess.Popen(
                     [sys.executable, "-I", "-c", _BOOT, str(theirs.fileno()), *sys.path],
                     close_fds=False,  # a command inherits what the shell gave us
@@ -143,6 +175,13 @@ class ProbeEngine:
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return process, Channel(ours)
+
+    @property
+    def _may_fork(self) -> bool:
+        """A fork has gdbprof's modules already, and importing them is most of a dump's time."""
+        job = self._job
+        is_plain = not (job.command or job.means.gdb)
+        return job.options.may_fork and is_plain and threading.active_count() == 1
 
     def _end_probe(self) -> None:
         """Killing it is safe at any moment: the kernel lets go of a thread that it holds."""
@@ -196,6 +235,8 @@ class ProbeEngine:
         while not link.closed and not self._is_abandoned and silence < patience:
             if told != self._wanted:
                 link.send(told := self._wanted)
+            while self._lacking:
+                link.send(self._lacking.popleft())
             with self._changed:
                 if not self._changed.wait_for(lambda: self._backlog < MAX_BACKLOG, _STEP):
                     continue

@@ -17,7 +17,7 @@ from gdbprof.engines.attached.debugger import Debugger
 from gdbprof.engines.attached.holder import GdbHolder
 from gdbprof.engines.engine import Wish
 from gdbprof.engines.launch import launch
-from gdbprof.engines.probe.channel import Channel, Copies, Job, LogLine
+from gdbprof.engines.probe.channel import Channel, Copies, Job, Lacking, LogLine
 from gdbprof.engines.probe.crashes import CrashWatch
 from gdbprof.engines.probe.holder import ProbeHolder
 from gdbprof.engines.probe.process_set import ProcessSet
@@ -53,6 +53,7 @@ class _Loop:
         self._remote: RemoteProcess | None = None
         self._pidfd: int | None = None
         self._batch: list[Tick] = []
+        self._lacking = set(job.options.lacking)
         options, pids, keeper = job.options, job.pids, job.keeper
         finder = InterpreterFinder(options.builds)  # a bad layout must start no command
         self._debugger = debugger = (
@@ -163,6 +164,8 @@ class _Loop:
     def _update(self) -> None:
         with self._holder.busy():
             self._processes.update()
+            while self._lacking:
+                self._processes.want_registers(self._lacking.pop())
             for reader, tid in self._processes.threads() if self._crashes else ():
                 assert self._crashes
                 self._crashes.watch(reader, tid)
@@ -280,6 +283,9 @@ class _Loop:
 
     def obey(self, messages: list[tuple[object, int]]) -> None:
         for message, _ in messages:
+            if isinstance(message, Lacking):
+                self._lacking.add(message.tid)
+                continue
             self._is_stopping |= message == Wish.STOP
             self._is_paused = message == Wish.PAUSE
 

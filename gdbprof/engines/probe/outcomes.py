@@ -168,9 +168,10 @@ class Outcomes:
     def _stop_for_registers(self, each: SampledThread, copied: Copied) -> bool:
         """Stop a sleeper once for a register that its stack needs, if that does no harm."""
         sleep = copied.copy.context
-        if not (self._stopper and copied.copy.stacks and each.process.lacks_caller(sleep)):
+        if not (self._stopper and copied.copy.stacks):
             return False
-        if not each.history.may_wake(sleep):
+        is_lacking = each.thread.needs_registers and None in sleep.registers
+        if not ((is_lacking or each.process.lacks_caller(sleep)) and each.history.may_wake(sleep)):
             return False
         if self._events:
             self._events.watch(each.process, each.thread)  # it will serve for later sleeps

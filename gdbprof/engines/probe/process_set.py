@@ -69,6 +69,13 @@ class ProcessSet:
             for tid in () if each.is_foreign else each.process.threads:
                 yield each.reader, tid
 
+    def want_registers(self, tid: int) -> None:
+        """From now on, fetch the registers that /proc does not show of the thread's sleeps."""
+        for pid, each in self._followed.items():
+            if thread := each.process.threads.get(tid):
+                thread.needs_registers = True
+                self._sampler.outdate(pid, tid)
+
     def add(self, process: LinuxProcess) -> None:
         pid = process.pid
         self.on_add(process)
