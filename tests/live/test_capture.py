@@ -49,7 +49,8 @@ def test_both_executors_capture_the_same_of_a_stopped_process(start, layers, pyt
     each = stopped_thread(start("sandwich.py", layers, python=python))
     slot, thread, memory = Slot(library.load()), each.thread, each.process.memory
     for _ in range(2):  # the first copy shows which pages the plan lacks
-        assert slot.load(plan := each.plan(None, None), thread)
+        plan = each.plan(None, None)
+        assert slot.load(plan, thread)
         ours = slot.capture_now(AFAR)
         theirs = in_python.capture(plan, thread, memory.behind, AFAR)
         assert ours.is_still and ours.depth >= 4

@@ -118,4 +118,4 @@ def test_where_a_thread_that_has_slept_five_times_may_stop(guard, place, depth, 
 def test_wake_ups_that_often_fail_to_preempt_are_told(late, is_told):
     watch = PreemptionWatch()
     looks = [Look(b"", None, 1, True, 0, delay=0.002 * (n % 100 < late)) for n in range(300)]
-    assert any([watch.add(look) for look in looks]) is is_told
+    assert any(map(watch.add, looks)) is is_told
