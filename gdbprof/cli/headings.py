@@ -10,7 +10,7 @@ _JOBS = {
     "Find where time and memory go": "record report top heap",
     "Look into a hang or a crash": "dump group",
     "Compare profiles": "diff compare crosscheck",
-    "Set up, and check a result": "doctor explain symbolize layout gdbinit",
+    "Set up, and check a result": "doctor explain symbolize layout gdbinit py-spy",
 }
 _TOPICS = {
     "What to profile": "--pid -m --match --core --subprocesses --wait --remote --root",

@@ -34,6 +34,7 @@ COMMANDS = (
     "doctor",
     "layout",
     "gdbinit",
+    "py-spy",
 )
 _FOR_PROGRAMS = "region", "watchdog"  # started by gdbprof.embedded, and not listed
 
@@ -47,8 +48,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in (*COMMANDS, *_FOR_PROGRAMS):
             return None
-        module = importlib.import_module(f"gdbprof.cli.{cmd_name}")
-        command: click.Command = getattr(module, cmd_name)
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(importlib.import_module(f"gdbprof.cli.{name}"), name)
         command.params += [option for option in LOG_OPTIONS if option not in command.params]
         return command
 

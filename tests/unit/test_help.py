@@ -15,7 +15,7 @@ def help_of(*command):
 
 def test_each_command_is_listed_once_under_its_job_with_a_whole_sentence():
     text = help_of()
-    assert sorted(re.findall(r"^  ([a-z]+)  +[A-Z]", text, re.M)) == sorted(COMMANDS)
+    assert sorted(re.findall(r"^  ([a-z][a-z-]+)  +[A-Z]", text, re.M)) == sorted(COMMANDS)
     assert re.search(r"^Look into a hang or a crash:\n  dump ", text, re.M)
     assert not re.search(r"\w\.\.\.$", text, re.M)
 

@@ -24,6 +24,7 @@ ORDER = [
         "analysis",
         "output",
         "session",
+        "standin",
         "comparison",
     ),
     *("api", "cli", "embedded", "dask", "ray", "__main__"),

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from gdbprof.gdb import executable
 from gdbprof.model.errors import GdbprofError
+from gdbprof.standin.script import real_programs
 
 Version = tuple[int, ...]
 
@@ -145,7 +146,10 @@ def find_peer(request: PeerRequest) -> Peer | None:
         return _asked(request, request.program, "python") if request.program else None
     # A virtual environment's programs are not on PATH unless it is active.
     beside_us = os.path.dirname(sys.executable)
-    program = request.program or shutil.which(name) or shutil.which(name, path=beside_us)
+    found = shutil.which(name) or shutil.which(name, path=beside_us)
+    if name == "py-spy":  # gdbprof's own stand-in may have that name
+        found = next(real_programs([*os.get_exec_path(), beside_us]), None)
+    program = request.program or found
     if not program:
         raise GdbprofError(
             f"{name} is not on PATH.",
