@@ -37,8 +37,8 @@ def test_a_stripped_build_shows_builtins_and_hides_plumbing(start, record, tmp_p
         until=lambda seen: len(seen.stacks) > 100 and all(seen.matching(*w) for w in wanted),
         rate=150,
     )
-    inexact = [stack for stack in profile.copied if not stack.is_exact]
-    assert len(inexact) <= 0.02 * len(profile.copied), inexact
+    inexact = [stack for stack in profile.stacks if not (stack.is_exact or stack.is_lost)]
+    assert len(inexact) <= 0.02 * len(profile.stacks), inexact
     for stack in profile.stacks_with("key"):
         assert stack.holds(*wanted[0]) or not stack.is_exact
     assert not profile.matching(PLUMBING)

@@ -1,7 +1,7 @@
 """A virtual machine under qemu, with no network, in which tests run this checkout's gdbprof.
 
 It has one CPU and a clock that counts instructions, so nothing in it runs out of time on a busy
-host. A parallel one has two CPUs, and the host's clock.
+host. A parallel one has several CPUs, and the host's clock.
 """
 
 import contextlib
@@ -54,7 +54,7 @@ class Guest:
         disk = self.root.parent / "disk"
         argv = [
             *(f"qemu-system-{images.CPUS[system.root.arch]}", *model, "-m", 2000),
-            *(("-smp", 2) if system.is_parallel else ("-icount", "shift=1")),
+            *(("-smp", system.cpus) if system.is_parallel else ("-icount", "shift=1")),
             *("-nodefaults", "-display", "none", "-no-reboot"),
             *("-kernel", images.kernel_folder(system.kernel) / "vmlinuz", "-initrd", "initrd"),
             *("-append", f"console={console} quiet panic=-1 mitigations=off cryptomgr.notests"),

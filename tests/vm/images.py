@@ -49,6 +49,7 @@ class System(NamedTuple):
     root: Root
     kernel: Kernel
     is_parallel: bool = False
+    cpus: int = 2  # of a parallel one
 
 
 ARM = System(

@@ -167,6 +167,27 @@ def test_older_kernels_give_true_stacks_and_shares(boot, system, engine):
 
 
 @extended
+@pytest.mark.parametrize("engine", ["auto", "ptrace"])
+def test_with_sixteen_cpus_each_busy_thread_is_copied_at_each_tick(boot, engine):
+    """Half of the CPUs are idle, and ready to take a thread that has been preempted."""
+    guest = boot(AMD._replace(is_parallel=True, cpus=16))
+    guest.set("kernel.yama.ptrace_scope", 0)
+    guest.set("kernel.perf_event_paranoid", 1)
+    program = (
+        "import hashlib, threading\n"
+        "def work(): hashlib.pbkdf2_hmac('sha256', b'a', b'b', 2**30)\n"
+        "for _ in range(8): threading.Thread(target=work).start()\n"
+        "print('ready', flush=True)"
+    )
+    with guest.started(f"python3 -c {shlex.quote(program)}") as pid:
+        profile = guest.record(f"--engine {engine} --no-native -r 2 -d 20 --pid {pid}")
+    assert profile.loses_few, profile.losses
+    ticks = Counter(stack.sample.thread.tid for stack in profile.matching("work"))
+    assert len(ticks) == 8
+    assert min(ticks.values()) >= 0.9 * profile.facts.ticks
+
+
+@extended
 def test_a_kernel_that_is_too_old_is_refused(boot):
     guest = boot(TOO_OLD)
     assert "needs 4.8 or later" in refusal(guest, "record -- touch ran")

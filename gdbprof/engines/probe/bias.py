@@ -18,6 +18,7 @@ _WARNING = Note(
     " found it in one far more often than its time in the kernel explains."
 )
 _WINDOW, _MANY_LATE = 100, 0.25  # preemptions, and the share of them that may be late
+_WAKING = 0.00001  # seconds that a wake-up takes if it preempts
 _NOT_PREEMPTING = Note(
     "The scheduler often did not let gdbprof interrupt a running thread at once, so the shares may"
     " be biased towards sleeps and system calls. Linux 6.6 to 6.11 does that, and so may a busy"
@@ -34,7 +35,9 @@ class PreemptionWatch:
     def add(self, look: Look) -> Note | None:
         if not (look.is_here and look.gap <= SAME_SWITCH):
             return None
-        self._looks, self._late = self._looks + 1, self._late + (look.delay > LATE)
+        # A thread that has gone to sleep at that switch may have done so soon after our timer.
+        is_late = look.delay > (_WAKING if look.line else LATE)
+        self._looks, self._late = self._looks + 1, self._late + is_late
         if self._looks < _WINDOW:
             return None
         is_often, self._looks, self._late = self._late > _MANY_LATE * _WINDOW, 0, 0
