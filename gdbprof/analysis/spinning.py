@@ -2,12 +2,15 @@
 
 These runtimes wait by spinning, so the thread looks busy. In a stripped one, the waiting
 functions are those in which workers are found with no work on their stack, and that call none.
+Likewise, a stripped MPI's polling functions are those that run in a barrier or a probe.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
+from gdbprof.analysis import busy_waits
 from gdbprof.analysis.origins import is_blas, is_nameless, is_openmp, is_system
 from gdbprof.model.frames import Frame, Kind, marker
 from gdbprof.recording.reader import RecordingReader
@@ -24,14 +27,24 @@ class Spinning:
         self._recording = recording
         self._idle_in: set[tuple[str, str]] = set()  # by library and name
         self._calls_work: set[tuple[str, str]] = set()
-        self._learnt = 1
+        self._polling: set[Frame] = set()
+        self._may_busy_wait = False
+        self._learnt, self._frames_seen = 1, 0
         self.has_runtimes = False
 
     def learn(self) -> None:
         """From the stacks that have been added to the recording since the last call."""
         parents, frame_ids, frames = self._recording.tree
         runtime = {i for i, f in frames.items() if is_openmp(f.library) or is_blas(f.library)}
-        self.has_runtimes = bool(runtime)
+        new = (frames[i] for i in range(self._frames_seen + 1, len(frames) + 1))
+        self._may_busy_wait = self._may_busy_wait or any(map(busy_waits.may_busy_wait, new))
+        self._frames_seen = len(frames)
+        self.has_runtimes = bool(runtime) or self._may_busy_wait
+        for stack in range(self._learnt, len(parents)) if self._may_busy_wait else ():
+            frame = frames[frame_ids[stack]]
+            is_unknown = is_nameless(frame.name, frame.library) and busy_waits.is_mpi(frame.library)
+            if is_unknown and busy_waits.only_waits(busy_waits.native_leaf(self._upwards(stack))):
+                self._polling.add(busy_waits.function_of(frame))
         for stack in range(self._learnt, len(parents)) if runtime else ():
             frame, above = frames[frame_ids[stack]], parents[stack]
             if frame_ids[stack] in runtime:
@@ -45,6 +58,10 @@ class Spinning:
     def marker_for(self, stack: int) -> Frame | None:
         if not self.has_runtimes:
             return None
+        if self._may_busy_wait and (
+            found := busy_waits.busy_wait(self._upwards(stack), self._polling)
+        ):
+            return found
         parents, frame_ids, frames = self._recording.tree
         yields = False
         for _ in range(_MAX_WALK):
@@ -67,6 +84,12 @@ class Spinning:
                 return OPENMP_BARRIER
             stack = parents[stack]
         return None
+
+    def _upwards(self, stack: int) -> Iterator[Frame]:
+        parents, frame_ids, frames = self._recording.tree
+        while stack:
+            yield frames[frame_ids[stack]]
+            stack = parents[stack]
 
     def _is_all_of(self, library: str, stack: int) -> bool:
         """Does it have nothing but that library's frames, below the start of a thread?"""

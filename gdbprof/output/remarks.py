@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gdbprof.analysis.busy_waits import CUDA_WAIT, MPI_WAIT, NCCL_WAIT
 from gdbprof.analysis.idle import EVENT_LOOP
 from gdbprof.analysis.overview import Overview
 from gdbprof.analysis.selection import Selection
@@ -30,6 +31,9 @@ _QUIET = 0.1  # the share of ticks at which some thread runs
 _LESS_SPIN = {
     OPENMP_BARRIER.name: "Try fewer (OMP_NUM_THREADS), or OMP_WAIT_POLICY=passive.",
     BLAS_IDLE.name: "Try fewer (OPENBLAS_NUM_THREADS).",
+    MPI_WAIT.name: "They wait for other ranks; report all ranks together to find the slow one.",
+    CUDA_WAIT.name: "They wait for the GPU, so faster Python will not help there.",
+    NCCL_WAIT.name: "They wait for other ranks or for the GPU.",
 }
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import deque
 
+from gdbprof.analysis.busy_waits import busy_wait
 from gdbprof.model.frames import NativeStack, PythonStack
 from gdbprof.model.samples import Gil, State
 from gdbprof.model.snapshots import Snapshot
@@ -31,7 +32,8 @@ class Progress:
         names = [frame.name for each in native.frames for frame in each.location.frames]
         if not snapshot.has_run or status.gil is Gil.WAITING or "take_gil" in names:
             return
-        if any(map(_SPINNING.fullmatch, names)):
+        frames = (f for each in reversed(native.frames) for f in reversed(each.location.frames))
+        if any(map(_SPINNING.fullmatch, names)) or busy_wait(frames):
             self._stacks[snapshot.tid] = python
             has_moved = before != python
         elif python.runs or not snapshot.was_copied:

@@ -44,3 +44,4 @@ def test_each_rank_of_a_real_job_is_recorded_and_the_straggler_is_named(spawn, g
     verdict = gdbprof("report", tmp_path).stdout.partition("Out of line: ")[2]
     straggler = verdict.partition("rank 2 on ")[2].splitlines()[1]
     assert "(ranks.py)" in straggler or "builtin_sum" in straggler, verdict
+    assert "[MPI wait]" in gdbprof("report", "-f", "raw", "-o", "-", paths[0]).stdout

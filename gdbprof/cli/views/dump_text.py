@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gdbprof.analysis.busy_waits import busy_wait
 from gdbprof.analysis.display import Display, frame_label, is_shown, stand_in
 from gdbprof.analysis.file_names import names_among
 from gdbprof.cli.terminal import styled
@@ -94,6 +95,8 @@ def _heading_lines(each: ThreadDump, dump: Dump, graph: WaitGraph | None) -> Ite
     yield styled(f"Thread {each.thread.tid}{name}", "heading") + f": {state}"
     if graph and each.wait and each.wait.kind != "time":
         yield printable(f"  It waits {graph.sentence(_who(each))}.")
+    elif each.status.state is State.RUNNING and (spin := busy_wait(reversed(each.stack))):
+        yield f"  It only spins: {spin.name}."
 
 
 def _stack_lines(each: ThreadDump, dump: Dump, display: Display) -> Iterator[str]:
