@@ -46,8 +46,8 @@ from gdbprof.session.session import Session
     "name",
     required=True,
     type=click.Choice(["py-spy", "austin", "tachyon", "gdb"], case_sensitive=False),
-    help="The profiler to check. tachyon is Python 3.15's profiling.sampling; gdb is our own"
-    " gdb engine, as a second opinion on the fast ones.",
+    help="The profiler to check. tachyon is Python 3.15's profiling.sampling; gdb is gdbprof's"
+    " own gdb engine, which checks only how the fast engines hold and read a thread.",
 )
 @pid_option
 @click.option("-n", "--native", is_flag=True, help="Check py-spy --native.")
@@ -173,5 +173,5 @@ def _present(session: Session, result: PeerResult, criteria: Criteria) -> int:
 
 def _pointer(found: Comparison, result: PeerResult, recording: Path) -> Iterator[Line]:
     if found.verdict is Verdict.DISAGREE or result.errors:
-        what = f"For the stacks that {result.peer.name} loses, and the evidence for them:"
+        what = "To see how gdbprof proved its own stacks, run:"
         yield [Span(f"{what} gdbprof explain {printable(shlex.quote(str(recording)))}")]

@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import groupby
 
 from gdbprof.analysis.origins import is_importlib
@@ -21,6 +22,7 @@ from gdbprof.comparison.profiles import (
     sum_totals,
 )
 from gdbprof.comparison.readers.labels import is_nameless
+from gdbprof.comparison.readers.pyinstrument import is_pyinstrument
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Frame, Kind
 
@@ -160,7 +162,10 @@ def _functions(sides: tuple[_Side, _Side], notes: list[str]) -> dict[Frame, Func
 
 def _python_functions(a: _Side, b: _Side, notes: list[str]) -> dict[Frame, Function]:
     functions = identity.python_functions((a.python, b.python))
-    if any(frame.name.startswith("import ") for frame in functions):
+    is_folded = any(frame.name.startswith("import ") for frame in functions)
+    if is_folded or (
+        "pyinstrument" in (a.profile.tool, b.profile.tool) and any(map(is_importlib, functions))
+    ):
         functions = {frame: each for frame, each in functions.items() if not is_importlib(frame)}
         notes.append("The frames of importlib are left out, as one side has folded them.")
     if a.python and b.python:
@@ -169,6 +174,18 @@ def _python_functions(a: _Side, b: _Side, notes: list[str]) -> dict[Frame, Funct
             notes.append("Names are cut to their last part, as only one side has qualified ones.")
     if any(function.name == identity.NON_ASCII for function in functions.values()):
         notes.append("One side lacks names that are not ASCII; those of one file count as one.")
+    if "pyinstrument" in (a.profile.tool, b.profile.tool):
+        # A recording of the same run shows the command that started the program, and its hooks.
+        functions = {frame: each for frame, each in functions.items() if not is_pyinstrument(frame)}
+    for side, other in (a, b), (b, a):
+        if side.profile.own_files_only and not other.profile.own_files_only:
+            own = {identity.path_parts(frame.file) for frame in side.python}
+            is_own = cache(partial(identity.is_among, paths=own))
+            functions = {frame: each for frame, each in functions.items() if is_own(frame.file)}
+            notes.append(
+                f"Only the files that {side.name} shows are compared. Time in other files counts"
+                " for the function that called them."
+            )
     kept = {frame: each for frame, each in functions.items() if not _is_runpy(frame)}
     if len(kept) < len(functions):
         notes.append("The frames of runpy are left out.")
@@ -180,7 +197,10 @@ def _is_runpy(frame: Frame) -> bool:
 
 
 def _folding_note(sides: Iterable[_Side], functions: dict[Frame, Function]) -> str:
-    note = "Native functions that only one tool names, or that are inlined, count as their callers"
+    note = (
+        "A native function is compared only if both tools name it and it is not inlined. The time"
+        " of any other counts for its caller."
+    )
     shares: Counter[tuple[str, str]] = Counter()
     for side in sides:
         whole = sum_totals(side.stacks.totals.values()).weight
@@ -191,8 +211,9 @@ def _folding_note(sides: Iterable[_Side], functions: dict[Frame, Function]) -> s
                 shares[name, side.name] += round(1e6 * sums.weight / whole)
     for (name, side_name), share in shares.most_common():
         if name and share >= 1e4:
-            return f"{note} (the largest: {name}, {share / 1e6:.0%} of {side_name})."
-    return note + "."
+            largest = f"{name}, with {share / 1e6:.0%} of {side_name}'s samples"
+            return f"{note} The largest such function is {largest}."
+    return note
 
 
 @dataclass(frozen=True, slots=True)

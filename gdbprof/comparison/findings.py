@@ -90,6 +90,7 @@ class Side:
     seconds: float | None  # the thread time that they stand for
     duration: float | None  # of the recording
     record_factor: float  # how many times as long to record for a verdict; 1 if long enough
+    skipped: float = 0.0  # the share of its ticks that the profiler was too slow for
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
 
+from gdbprof.comparison.cython_names import common_names
 from gdbprof.comparison.findings import Function
 from gdbprof.comparison.readers.labels import is_nameless
 from gdbprof.model.frames import Frame, Kind
@@ -36,6 +37,15 @@ def path_parts(file: str) -> Parts:
         return (file,)
     parts = tuple(part for part in _normal(file).split("/") if part not in ("", "."))
     return parts[-_MAX_NESTING:]
+
+
+def is_among(file: str, paths: Collection[Parts]) -> bool:
+    """A path may be relative on one side, or in another checkout. A package's name tells most."""
+    parts = path_parts(file)
+    depth = 2 if parts[-1:] == ("__init__.py",) or "site-packages" in parts else 1
+    return any(
+        own and parts[-(n := min(depth, len(own), len(parts))) :] == own[-n:] for own in paths
+    )
 
 
 def is_qualified(frames: Collection[Frame]) -> bool:
@@ -108,7 +118,10 @@ def native_functions(sides: Sides, same_tool: bool, plumbing: bool) -> dict[Fram
             for frame in frames
             if is_nameless(frame.name) or frame.inlined or (frame.plumbing and not plumbing)
         }
-        kept = [frame for frame in frames if names[frame] in shared]
+        # Cython's lines tell which function is which, also if it is inlined.
+        cython = common_names(*([f for f in side if not f.plumbing] for side in sides))
+        names |= cython
+        kept = [frame for frame in frames if frame in cython or names[frame] in shared]
     # One tool gives a source file where another gives a library, so the name alone decides.
     functions: dict[str, Function] = {}
     for frame in kept:

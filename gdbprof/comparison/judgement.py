@@ -14,7 +14,7 @@ from pathlib import Path
 from gdbprof.comparison.alignment import Aligned, Alignment, align
 from gdbprof.comparison.findings import Comparison, FunctionShares, Side, Verdict
 from gdbprof.comparison.hypothesis_tests import HypothesisTests
-from gdbprof.comparison.readers.detect import read_profile
+from gdbprof.comparison.readers.detect import read_pair
 from gdbprof.comparison.significance import ALPHA
 from gdbprof.comparison.tally import ROOT, Measure, Tally, native_share, unseen
 
@@ -92,6 +92,7 @@ def _side(side: Aligned, tally: Tally, needed: float) -> Side:
         tally.whole.weight * profile.unit if profile.unit else None,
         profile.duration,
         max(needed / max(tally.samples, 1.0), 1.0),
+        profile.skipped,
     )
 
 
@@ -110,5 +111,5 @@ def compare(
     """
     if not 0 <= tolerance < margin <= 1:
         raise ValueError("compare() needs 0 <= tolerance < margin <= 1")
-    alignment = align(read_profile(Path(a)), read_profile(Path(b)), ("A", "B"))
+    alignment = align(*read_pair(Path(a), Path(b)), ("A", "B"))
     return judge(alignment, margin, tolerance)

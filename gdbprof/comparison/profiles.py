@@ -57,7 +57,7 @@ def has_python(stack: Stack) -> bool:
 
 
 class Stacks:
-    """Distinct stacks, root first and without lines, and the sums of each."""
+    """Distinct stacks, root first and without lines except Cython's, and the sums of each."""
 
     def __init__(self, source: str) -> None:
         self.source = source
@@ -122,6 +122,9 @@ class ImportedProfile:
     duration: float | None = None
     dropped: float = 0.0  # the share of its samples that the profiler knows it lost
     all_threads: bool = False  # the tool also sees threads that have no Python frames
+    skipped: float = 0.0  # the share of its ticks that the profiler was too slow for
+    one_thread: bool = False  # the tool samples only the thread that started it
+    own_files_only: bool = False  # the tool leaves out the frames of libraries
     has_ticks: bool = False  # it is known which samples were taken together
     threads_per_tick: float | None = None  # a bound, where only the threads are known
     turns: list[Stacks] = field(default_factory=list)  # the same samples, if taken in slices

@@ -7,6 +7,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 
+from gdbprof.comparison.alignment import NATIVE_CODE
 from gdbprof.comparison.findings import (
     Cause,
     Comparison,
@@ -24,6 +25,7 @@ from gdbprof.output.text import printable
 
 JSON_VERSION = 1
 _WORTH_TELLING = 0.005  # of a side's samples, for time that is left out
+_OVERLOADED = 0.2  # of a side's ticks, if they were skipped
 _UNSEEN_ROWS = 3
 _CELL = 17
 
@@ -88,6 +90,8 @@ def _shares(comparison: Comparison, limit: int | None) -> Iterator[Line]:
     for row in rows[:limit]:
         yield [*_cells(row.own), *_cells(row.total), *function_name(row.function)]
     yield from more_rows(len(rows) - len(rows[:limit]))
+    if any(row.function == NATIVE_CODE for row in rows[:limit]):
+        yield [Span(f"{NATIVE_CODE.name} is stacks in which no function could be compared", "dim")]
     if any(map(has_changed, rows)):
         yield [Span("* differs by more than chance explains", "dim")]
 
@@ -131,7 +135,7 @@ def _unseen(unseen: Unseen, name: str, other: str) -> Iterator[Line]:
     words = {
         Cause.NATIVE_THREADS: f"of {name} is in stacks without Python frames, which {other} misses",
         Cause.NO_FRAMES: f"of {name}'s samples show no frame that could be compared",
-        Cause.DROPPED: f"of {name}'s samples were dropped, as it was late or could not read them",
+        Cause.DROPPED: f"of {name}'s samples were dropped, because it was late or a read failed",
     }
     share = Span(f"{unseen.share:6.1%}", "warning" if unseen.significant else "")
     yield [share, Span(f" {words[unseen.cause]}")]
@@ -157,7 +161,7 @@ def _reason(comparison: Comparison) -> str:
         reasons.append(f"the shares of {_plain(changed[0])}{rest} differ")
     if comparison.calls:
         reasons.append(f"only one side shows {plural(len(comparison.calls), 'call')}")
-    return f"Beyond chance: {'; '.join(reasons)}."
+    return f"Chance does not explain this: {'; '.join(reasons)}."
 
 
 def _culprit(unseen: Unseen) -> Function:
@@ -190,6 +194,13 @@ def _advice(sides: Sequence[Side]) -> str:
             return f"{side.name} for {math.ceil(side.duration * side.record_factor):,} s"
         return f"{side.name} {math.ceil(side.record_factor * 10) / 10:,g} times as long"
 
+    slow = max(sides, key=lambda side: side.skipped, default=None)
     if len(sides) == 2 and len({(side.duration, not side.samples) for side in sides}) == 1:
         sides = [dataclasses.replace(max(sides, key=lambda side: side.record_factor), name="both")]
-    return f"Record {' and '.join(map(how_long, sides))}, or at a higher rate."
+    record = f"Record {' and '.join(map(how_long, sides))}"
+    if slow and slow.skipped >= _OVERLOADED:
+        return (
+            f"{record}, or on a less busy machine. A higher rate would not help, since"
+            f" {slow.name} already skipped {slow.skipped:.0%} of its ticks."
+        )
+    return f"{record}, or at a higher rate."

@@ -66,7 +66,7 @@ def test_the_json_keeps_its_shape(gdbprof):
     found = json.loads(gdbprof("compare", "--json", "before", "after").stdout)
     keys = "version verdict a b margin tolerance resolution functions calls unseen notes"
     assert list(found) == keys.split()
-    keys = "name path format samples effective_samples seconds duration record_factor"
+    keys = "name path format samples effective_samples seconds duration record_factor skipped"
     assert list(found["a"]) == keys.split()
     assert (found["version"], found["verdict"]) == (1, "disagree")
     row = found["functions"][1]

@@ -158,7 +158,7 @@ def test_py_spys_native_names_are_no_disagreement(saved, ours):
     found = compare(ours, theirs)
     assert is_identical(found)
     assert own_shares(found).keys() == {"ns::Grid::step", "pack", "main"}
-    assert any("the largest: lerp, 40% of A" in note for note in found.notes)
+    assert any("largest such function is lerp, with 40% of A's" in note for note in found.notes)
 
 
 def test_one_tool_is_held_to_all_its_native_names(ours, tmp_path):

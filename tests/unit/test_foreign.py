@@ -121,7 +121,7 @@ def test_py_spys_roots_are_no_functions(read, roots):
     ],
 )
 def test_a_label_gives_its_frame(label, kind, name, file):
-    assert labelled_frame(label) == Frame(kind, name, file)
+    assert labelled_frame(label) == Frame(kind, name, file, 4 if kind is Kind.CYTHON else 0)
 
 
 def test_perfs_command_and_kernel_frames_go(read):

@@ -19,6 +19,11 @@ from gdbprof.model.samples import RunFacts
 from gdbprof.output.remarks import plural
 
 _UNMISSABLE = 50  # samples
+_SECOND_OPINION = (
+    "This checks only how threads are held and how their registers and memory are read. Both sides"
+    " choose their moments, preempt threads, unwind and merge with the same code, so a fault there"
+    " would not show."
+)
 
 
 def default_duration(in_turns: bool, rate: float, margin: float) -> float:
@@ -77,7 +82,8 @@ def _notes(result: PeerResult, facts: RunFacts, found: Comparison) -> list[str]:
     else:
         pausing = "which gdbprof never stops" if request.stops_threads else "without pausing it"
         how = f"{who} sampled process {result.pid} at the same time, {pausing}."
-    notes = [how, f"{peer.name} reports {plural(result.errors, 'error')} of its own."]
+    errors = f"{peer.name} reports {plural(result.errors, 'error')} of its own."
+    notes = [how, _SECOND_OPINION if peer.name == "gdb" else errors]
     if (
         peer.name == "py-spy"
         and not (request.stops_threads or facts.idle)

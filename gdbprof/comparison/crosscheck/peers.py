@@ -209,9 +209,10 @@ def _asked(request: PeerRequest, program: str, word: str) -> Peer:
         raise GdbprofError(f"{program} does not answer to --version.", remedy) from None
     said = answer.stdout.decode(errors="replace").strip()
     if answer.returncode or not said.lower().startswith(word) or not parse_version(said):
-        raise GdbprofError(
-            f"`{program} --version` says {said[:200]!r}, which is no {word}.", remedy
-        )
+        if word == "austin" and "GLIBC_" in said:
+            remedy = "Install Austin from conda-forge, or the musllinux wheel of austin-dist."
+        problem = f"{program} does not run as {word}: `--version` says {said[:200]!r}."
+        raise GdbprofError(problem, remedy)
     return Peer(request, program, parse_version(said))
 
 

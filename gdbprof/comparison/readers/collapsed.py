@@ -108,8 +108,6 @@ def _split_roots(names: str) -> tuple[str, str]:
 
 
 def _tachyon_frame(label: str) -> Frame | None:
-    if label.startswith("~:"):  # <native> and <GC>
-        return None
     frame = colon_frame(label)
     return frame._replace(kind=Kind.PYTHON) if frame else None
 

@@ -6,12 +6,22 @@ import itertools
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from gdbprof.comparison.profiles import ImportedProfile
 from gdbprof.comparison.readers import mojo
 from gdbprof.comparison.readers.austin import HEAD, read_austin_text
 from gdbprof.comparison.readers.collapsed import read_collapsed
+from gdbprof.comparison.readers.documents import load_json
+from gdbprof.comparison.readers.gecko import GeckoReader
+from gdbprof.comparison.readers.pyinstrument import (
+    IN_PAGE,
+    PRUNED,
+    PyinstrumentReader,
+    as_pyinstrument,
+)
 from gdbprof.comparison.readers.recorded import read_recording
+from gdbprof.comparison.readers.scalene import ScaleneReader
 from gdbprof.comparison.readers.source import (
     FORMATS,
     SQLITE,
@@ -25,12 +35,17 @@ from gdbprof.comparison.readers.source import (
     load,
     numbered_lines,
 )
-from gdbprof.comparison.readers.speedscope import read_speedscope
+from gdbprof.comparison.readers.speedscope import SpeedscopeReader
 from gdbprof.model.errors import GdbprofError
 
 _UNPACK = "Unpack it first. Of packed files, gdbprof reads only gzip."
 _FOLD = "Collapse it first: perf script report stackcollapse > perf.txt"
+_REPLAY = "Convert it: python -m profiling.sampling replay --collapsed -o stacks.txt FILE"
+_WITH_STACKS = "Record with --collapsed or --gecko."
 _STRANGERS = (
+    (rb"(?:HCAT|TACH)[\0-\x08]", "the binary format of profiling.sampling", _REPLAY),
+    (rb'\{"type":"meta","v":', "profiling.sampling's JSONL, which has no stacks", _WITH_STACKS),
+    (rb"[{\xfb][)\xa9]\x03", "a pstats file, which has no stacks", FORMATS),
     (rb"PERFILE2", "perf's raw data", _FOLD),
     (rb"PK\x03\x04", "a zip archive", _UNPACK),
     (rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY", "packed with zstd, xz or bzip2", _UNPACK),
@@ -40,6 +55,19 @@ _STRANGERS = (
 _JSON = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[\]{"\d]|$))')
 _PREAMBLE = re.compile(r"(?:[ \t]*(?:(?:#|//)[^\r\n]*)?[\r\n]){0,1000}")
 _PERF_SCRIPT = re.compile(r".{1,64}\s\d+\.\d{6}:\s")
+
+
+def read_pair(a: Path, b: Path) -> tuple[ImportedProfile, ImportedProfile]:
+    """Beside a profile of one thread, a recording counts only its main threads."""
+    profiles = [read_profile(a), read_profile(b)]
+    for index, path in enumerate((a, b)):
+        own, other = profiles[index], profiles[1 - index]
+        if other.one_thread and not own.one_thread:
+            if own.format == "gdbprof" and path.is_file() and load(path) is None:
+                profiles[index] = read_recording(path, main_threads=True)
+            else:
+                other.notes.append("it shows one thread, so any others on the other side differ")
+    return profiles[0], profiles[1]
 
 
 def read_profile(path: Path) -> ImportedProfile:
@@ -63,6 +91,9 @@ def parse(source: str, data: bytes) -> ImportedProfile:
     """Any format but a recording."""
     if data.startswith(mojo.MAGIC) and data[3:4] < b"\x20":
         return mojo.read_mojo(source, data)
+    if re.match(rb"(?i)\s*<!doctype html", data) and IN_PAGE.encode() in data:
+        text = decode(source, data)
+        return _read_document(source, load_json(source, text, text.index(IN_PAGE) + len(IN_PAGE)))
     for start, what, remedy in _STRANGERS:
         if re.match(start, data[:256]):
             raise BadProfile(source, "", f"it is {what}", remedy)
@@ -73,7 +104,8 @@ def parse(source: str, data: bytes) -> ImportedProfile:
     preamble = _PREAMBLE.match(text)
     header = preamble[0] if preamble else ""
     if _JSON.match(text, len(header)):
-        return read_speedscope(source, "\n" * header.count("\n") + text[len(header) :])
+        text = "\n" * header.count("\n") + text[len(header) :]
+        return _read_document(source, load_json(source, text))
     lines = (item for item in numbered_lines(source, text) if not is_comment(item[1]))
     first = list(itertools.islice(lines, 1))
     if not first:
@@ -86,6 +118,22 @@ def parse(source: str, data: bytes) -> ImportedProfile:
     if ";" not in line and not line.startswith("process ") and not is_number(last_word(line)[1]):
         raise BadProfile(source, place, f"{excerpt(line)} is no stack with a weight", FORMATS)
     return read_collapsed(source, text)
+
+
+def _read_document(source: str, document: Any) -> ImportedProfile:
+    keys = document.keys() if isinstance(document, dict) else set[str]()
+    if {"meta", "threads"} <= keys:
+        return GeckoReader(source).read(document)
+    if {"files", "elapsed_time_sec"} <= keys:
+        return ScaleneReader(source).read(document)
+    if {"frame_records", "root_frame", "frame_tree"} & keys:
+        return PyinstrumentReader(source).read(document)
+    if not {"shared", "profiles"} & keys:
+        raise BadProfile(source, "", "it is JSON, but no speedscope file or other profile", FORMATS)
+    profile = SpeedscopeReader(source).read(document)
+    if profile.tool == "pyinstrument":
+        as_pyinstrument(profile).notes.append(PRUNED)
+    return profile
 
 
 def _read_unpacked_recording(source: str, data: bytes) -> ImportedProfile:

@@ -18,6 +18,10 @@ _NAMELESS = re.compile(r"(?:.*\+)?0x[0-9a-f]+|\[.*\]|\?\??|<unknown>")
 _LINE = re.compile(r":(-?\d{1,10}|None)$")
 # Roots that name a process, a thread or a rank, and notes among the frames.
 _NO_CALL = re.compile(r'process \d+:".*|thread \(\w+\)(?::.*)?|rank \d+|<native>|<GC>|\[.*\]', re.S)
+# pyinstrument has the first two for C functions and threads, and profiling.sampling the third for
+# its notes. The last are the interpreter's own entry frames, which some tools show.
+_MARKER_FILES = ("<built-in>", "<thread>", "~", "<task>", "<shim>")
+_MARKERS = ("[self]", "[await]", "[out-of-context]", "[root]", "<interpreter trampoline>")
 _KERNEL_ENTRY = re.compile(
     r"entry_SYSCALL|asm_(?:exc|sysvec|common)_|ret_from_fork|el0t_64_|.*_\[k\]$"
 )
@@ -36,11 +40,16 @@ def enters_kernel(name: str) -> bool:
     return _KERNEL_ENTRY.match(name) is not None
 
 
-def located_frame(name: str, file: str, has_line: bool) -> Frame:
-    """No format says which frames are Python's, so tell by the file."""
+def located_frame(name: str, file: str, has_line: bool, line: int = 0) -> Frame | None:
+    """No format says which frames are Python's, so tell by the file. None for a profiler's marker.
+
+    Only a Cython frame keeps its line, by which it is matched.
+    """
+    if file in _MARKER_FILES or name in _MARKERS:
+        return None
     name, file = clean_text(name), clean_text(file).replace("\\", "/")
     if _CYTHON_FILE.search(file):
-        return Frame(Kind.CYTHON, name, file)
+        return Frame(Kind.CYTHON, name, file, line)
     if _PYTHON_FILE.search(file):
         return Frame(Kind.PYTHON, name, file)
     if _NATIVE_FILE.search(file[-100:]) or is_address(name):
@@ -61,7 +70,9 @@ def colon_frame(label: str) -> Frame | None:
     colon = text.replace("::", "__").rfind(":")
     if colon < 0:
         colon = text.rfind(":")
-    return located_frame(text[colon + 1 :], text[:colon], True) if colon >= 0 else None
+    return (
+        located_frame(text[colon + 1 :], text[:colon], True, _number(line)) if colon >= 0 else None
+    )
 
 
 def labelled_frame(label: str) -> Frame | None:
@@ -76,7 +87,12 @@ def labelled_frame(label: str) -> Frame | None:
         return Frame(Kind.NATIVE, clean_text(label))
     place = label[start + 1 : -1]
     line = _LINE.search(place)
-    return located_frame(label[: start - 1], place[: line.start()] if line else place, bool(line))
+    file = place[: line.start()] if line else place
+    return located_frame(label[: start - 1], file, bool(line), _number(line))
+
+
+def _number(line: re.Match[str] | None) -> int:
+    return int(line[1]) if line and line[1].isdecimal() else 0
 
 
 def _last_group(label: str) -> int:

@@ -58,7 +58,7 @@ class _Reader:
         self.sample = _Sample()
         # Keys are addresses, so each process has its own.
         self.strings: dict[tuple[int, int], str] = {}
-        self.frames: dict[tuple[int, int], Frame] = {}
+        self.frames: dict[tuple[int, int], tuple[Frame, ...]] = {}  # none for a marker
         self.runs: dict[tuple[int, bytes], list[Frame]] = {}
         self.last_stacks: dict[str, Stack] = {}
 
@@ -123,26 +123,27 @@ class _Reader:
         """Nearly all of a file is the same few runs of references, so each is decoded once."""
         run = _REFERENCES.match(self.data, self.start)
         if not run:
-            return [self.defined(self.frames, self.integer(), "frame")]
+            return [*self.defined(self.frames, self.integer(), "frame")]
         key = self.sample.pid, run[0]
         if key not in self.runs:
             if len(self.runs) >= _REMEMBERED_RUNS:
                 self.runs.clear()
             frames = self.runs[key] = []
             while self.offset < run.end():
-                frames.append(self.defined(self.frames, self.integer(), "frame"))
+                frames += self.defined(self.frames, self.integer(), "frame")
                 self.offset += 1
         self.offset = run.end()
         return self.runs[key]
 
     def define_frame(self) -> None:
         key, file, name = self.integer(), self.text(), self.text()
-        for _ in range(1 if self.version == 1 else 4):  # lines and columns
-            self.integer()
-        is_unresolved = file.startswith("native@")
-        frame = (
-            Frame(Kind.NATIVE, "[unknown]") if is_unresolved else located_frame(name, file, True)
+        line, *_ = [self.integer() for _ in range(1 if self.version == 1 else 4)]  # and columns
+        found = (
+            Frame(Kind.NATIVE, "[unknown]")
+            if file.startswith("native@")
+            else located_frame(name, file, True, line)
         )
+        frame = (found,) if found else ()
         if self.frames.get((self.sample.pid, key), frame) != frame:
             self.runs.clear()
         self.frames[self.sample.pid, key] = frame

@@ -44,7 +44,9 @@ class Excerpt(NamedTuple):
         return index if index >= 0 and time <= self.spans[index][1] else None
 
 
-def read_recording(path: Path, excerpt: Excerpt | None = None) -> ImportedProfile:
+def read_recording(
+    path: Path, excerpt: Excerpt | None = None, main_threads: bool = False
+) -> ImportedProfile:
     with open_recording(path) as recording:
         facts = recording.facts
         frame_of = cache(_plain_frame)
@@ -65,7 +67,14 @@ def read_recording(path: Path, excerpt: Excerpt | None = None) -> ImportedProfil
         wanted = [excerpt.clock] if excerpt else _clocks_of(recording)
         clocks = {clock: Stacks(source) for clock in wanted}
         turns = [Stacks(source) for _ in excerpt.spans] if excerpt and excerpt.in_turns else []
-        for tick in _ticks(recording, excerpt.pid if excerpt else None):
+        threads = {
+            key
+            for key, each in recording.threads.items()
+            if not excerpt or each.process.pid == excerpt.pid
+            if not main_threads or each.tid == each.process.pid
+        }
+        has_others = main_threads and len(threads) < len(recording.threads)
+        for tick in _ticks(recording, threads):
             span = excerpt.span_of(tick[0].time) if excerpt else 0
             if span is not None:
                 for clock, stacks in clocks.items():
@@ -76,8 +85,13 @@ def read_recording(path: Path, excerpt: Excerpt | None = None) -> ImportedProfil
     profile = ImportedProfile(
         source, "gdbprof", "gdbprof", clocks, recording.unit, facts.duration or None
     )
-    if (skipped := facts.missed / max(facts.ticks + facts.missed, 1)) >= 0.005:
-        profile.notes.append(f"{skipped:.0%} of its ticks were skipped; the others stand for them")
+    profile.skipped = facts.missed / max(facts.ticks + facts.missed, 1)
+    if profile.skipped >= 0.005:
+        profile.notes.append(
+            f"{profile.skipped:.0%} of its ticks were skipped, so it has fewer samples"
+        )
+    if has_others:
+        profile.notes.append("only its main thread counts, as the other profile has one thread")
     profile.all_threads, profile.has_ticks, profile.turns = facts.native, True, turns
     if facts.tasks and Clock.TASKS not in clocks:
         profile.notes.append("its suspended tasks are left out, being no thread's stack")
@@ -97,11 +111,10 @@ def _clocks_of(recording: RecordingReader) -> list[Clock]:
     return [clock for clock in has if has[clock]]
 
 
-def _ticks(recording: RecordingReader, pid: int | None) -> Iterator[list[_Seen]]:
+def _ticks(recording: RecordingReader, threads: set[int]) -> Iterator[list[_Seen]]:
     """The samples of each tick. They are written as they are resolved, and so may interleave."""
     stack_ids, statuses = recording.merges.stacks, recording.statuses
     pending: OrderedDict[int, list[_Seen]] = OrderedDict()
-    threads = {key for key, each in recording.threads.items() if pid in (None, each.process.pid)}
     for columns in recording.columns():
         for time, tick, thread, status, merge, _, weight in zip(*columns, strict=True):
             if thread not in threads:
@@ -119,4 +132,7 @@ def _plain_frame(frame: Frame) -> Frame | None:
     if frame.kind is Kind.PYTHON:
         return Frame(Kind.PYTHON, frame.full_name or frame.name, frame.file)
     place = frame.file or frame.library
-    return Frame(frame.kind, frame.name, place, inlined=frame.inlined, plumbing=frame.plumbing)
+    line = frame.line if frame.kind is Kind.CYTHON else 0
+    return Frame(
+        frame.kind, frame.name, place, line, inlined=frame.inlined, plumbing=frame.plumbing
+    )

@@ -20,7 +20,8 @@ MAX_BYTES = 256 << 20  # after decompression
 SQLITE = b"SQLite format 3\0"
 FORMATS = (
     "gdbprof reads its own recordings, speedscope files, collapsed stacks (py-spy -f raw, Austin,"
-    " profiling.sampling --collapsed, perf) and Austin's MOJO."
+    " profiling.sampling --collapsed, perf), Austin's MOJO, profiling.sampling --gecko, Scalene's"
+    " JSON and pyinstrument's files."
 )
 RECORD_AGAIN = "Copy the file again, or record again and let the profiler finish."
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -17,37 +16,33 @@ from gdbprof.comparison.profiles import (
     threads_per_tick_bound,
     too_deep,
 )
+from gdbprof.comparison.readers.documents import JsonReader
 from gdbprof.comparison.readers.labels import labelled_frame, located_frame
-from gdbprof.comparison.readers.source import FORMATS, BadProfile, NotTime
+from gdbprof.comparison.readers.source import BadProfile, NotTime
 from gdbprof.comparison.readers.weights import (
     MAX_WEIGHT,
     MIN_WEIGHT,
     common_step,
-    is_weight,
     one_sample,
     period_of,
 )
 from gdbprof.model.frames import Frame
 
-MAX_JSON = 128 << 20
 MAX_EVENT_FRAMES = 10 * MAX_FRAMES  # the depths of the stacks between events, added up
 _SECONDS = {"seconds": 1.0, "milliseconds": 1e-3, "microseconds": 1e-6, "nanoseconds": 1e-9}
-_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 
 Span = tuple[Stack, float]
 
 
-class _Reader:
+class SpeedscopeReader(JsonReader):
     def __init__(self, source: str) -> None:
-        self.source = source
+        super().__init__(source)
         self.frames: list[Frame | None] = []
         self.known: dict[tuple[int, ...], Stack] = {}
         self.stacks = Stacks(source)
         self.event_frames = 0
 
-    def read(self, document: Any) -> ImportedProfile:
-        if not isinstance(document, dict) or not {"shared", "profiles"} & document.keys():
-            raise BadProfile(self.source, "", "it is JSON, but no speedscope file", FORMATS)
+    def read(self, document: dict[str, Any]) -> ImportedProfile:
         shared = self.expect(document.get("shared"), dict, "shared")
         for index, frame in enumerate(self.expect(shared.get("frames"), list, "shared.frames")):
             self.frames.append(self.frame(frame, f"shared.frames[{index}]"))
@@ -86,7 +81,8 @@ class _Reader:
         file = self.expect(frame.get("file") or "", str, f"{place}.file")
         if not file:
             return labelled_frame(name)
-        return located_frame(name, file, bool(frame.get("line")))
+        line = frame.get("line")
+        return located_frame(name, file, bool(line), line if type(line) is int else 0)
 
     def unit(self, profile: dict[str, Any], place: str) -> float | None:
         unit = self.expect(profile.get("unit") or "none", str, f"{place}.unit")
@@ -110,11 +106,9 @@ class _Reader:
             cause = f"it has {len(samples)} samples but {len(weights)} weights"
             raise BadProfile(self.source, place, cause)
         for index, (sample, weight) in enumerate(zip(samples, weights, strict=True)):
-            if type(weight) not in (int, float) or not is_weight(weight):
-                cause = "it is no number, or negative or out of range"
-                raise BadProfile(self.source, f"{place}.weights[{index}]", cause)
+            size = self.weight(weight, f"{place}.weights[{index}]")
             at = f"{place}.samples[{index}]"
-            yield self.stack(self.expect(sample, list, at), at), float(weight)
+            yield self.stack(self.expect(sample, list, at), at), size
 
     def evented(self, profile: dict[str, Any], place: str) -> Iterator[Span]:
         opened: list[int] = []
@@ -157,26 +151,3 @@ class _Reader:
         if type(value) not in (int, float) or not 0 <= value < len(self.frames) or value % 1:
             raise BadProfile(self.source, place, "it names a frame that shared.frames lacks")
         return int(value)
-
-    def expect(self, value: Any, kind: type, place: str) -> Any:
-        if not isinstance(value, kind):
-            raise BadProfile(self.source, place, f"it is missing, or is not {_KINDS[kind]}")
-        return value
-
-
-def read_speedscope(source: str, text: str) -> ImportedProfile:
-    if len(text) > MAX_JSON:
-        cause = f"it holds more than {MAX_JSON >> 20} MiB of JSON"
-        raise BadProfile(source, "", cause, "Record for less time, or as collapsed stacks.")
-    try:
-        document = json.loads(text)
-    except json.JSONDecodeError as error:
-        rest = text[error.pos : error.pos + 20].strip()
-        is_cut = error.msg.startswith("Unterminated") or re.fullmatch(r"[\w.\\+-]{0,6}", rest)
-        cause = "the JSON is cut off" if is_cut else f"the JSON is broken ({error.msg.lower()})"
-        raise BadProfile(source, f"line {error.lineno}, column {error.colno}", cause) from None
-    except RecursionError:
-        raise BadProfile(source, "", "its JSON is nested too deeply", FORMATS) from None
-    except ValueError:
-        raise BadProfile(source, "", "its JSON holds a number that is too long", FORMATS) from None
-    return _Reader(source).read(document)
