@@ -10,8 +10,8 @@ from setuptools.command.build_ext import build_ext
 FOLDER = "gdbprof/engines/capture"
 LIBRARY = Extension(
     "gdbprof.engines.capture.libcapture",
-    [f"{FOLDER}/{name}.c" for name in ("copy", "look", "threads")],
-    depends=[f"{FOLDER}/capture.h"],
+    [f"{FOLDER}/{name}.c" for name in ("copy", "look", "threads", "traps")],
+    depends=[f"{FOLDER}/capture.h", f"{FOLDER}/worker.h"],
     libraries=["rt"],
     extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden", "-pthread"],
     extra_link_args=["-pthread"],

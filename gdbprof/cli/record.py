@@ -76,6 +76,11 @@ from gdbprof.session.session import Rotation, Session
     is_flag=True,
     help="Show asyncio tasks; with --idle also suspended tasks and greenlets.",
 )
+@click.option(
+    "--memory",
+    is_flag=True,
+    help="Also find the lines that make memory grow. The output is then weighted in bytes.",
+)
 @display_options
 @shaping_options
 @click.option("--wait", is_flag=True, help="Accept a --pid that has not loaded Python yet.")
@@ -117,6 +122,7 @@ def record(
     redact: bool,
     subprocesses: bool,
     tasks: bool,
+    memory: bool,
     wait: bool,
     is_module: bool,
     opens: bool,
@@ -138,6 +144,7 @@ def record(
       gdbprof record --open app.py
       gdbprof record -o profile.html -m package.module
       gdbprof record -d 30 --idle --threads -o wall.svg -p 1234
+      gdbprof record --memory -o growth.html -p 1234
       gdbprof record --rotate 10m --keep 144 -o 'run-{time}.gdbprof' -p 1234
       mpirun -n 4 gdbprof record -o 'run-{rank}.gdbprof' -- python app.py
     """
@@ -160,6 +167,7 @@ def record(
         native=display.native,
         subprocesses=subprocesses,
         tasks=tasks,
+        memory=memory,
         wait=wait,
         stall=stall,
         on_crash=on_crash,
@@ -213,7 +221,8 @@ def _present(
     output = destination.output(session.pid, session.suffix)
     if output:
         try:
-            render([session.path], destination.format, output, display, selection)
+            shown = selection.of_memory if session.options.memory else selection
+            render([session.path], destination.format, output, display, shown)
         except GdbprofError as error:
             remedy = f"The samples are safe in {session.path}; `gdbprof report` renders them."
             raise GdbprofError(error.problem, f"{error.remedy}\n{remedy}") from None

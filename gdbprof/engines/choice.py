@@ -90,6 +90,7 @@ def _check_remote(options: SamplingOptions) -> None:
         "--nonblocking": options.nonblocking,
         "--kernel": options.kernel,
         "--on-crash": options.on_crash,
+        "--memory": options.memory,
         "--subprocesses": options.subprocesses,
     }
     for flag in filter(unfit.get, unfit):

@@ -45,6 +45,7 @@ class SamplingOptions(NamedTuple):
     copy: CopyOptions = CopyOptions()
     builds: BuildOptions = BuildOptions()
     children_of: int = 0  # with `subprocesses`, another process whose children are followed too
+    memory: bool = False  # also sample threads where they make memory grow
 
 
 class Wish(Enum):

@@ -26,6 +26,7 @@ ESTIMATED, LATER = marker("estimated"), marker("grew shortly before this")
 COPIED, MAPPED = marker("copy-on-write"), marker("file or shared memory")
 UNSEEN = marker("no stack was sampled")
 MARKERS = (ESTIMATED, LATER, COPIED, MAPPED)
+_PIECE = 1 << 30  # bytes of one sample, since the HTML page has weights of 32 bits
 _BACKING_MARKERS = {Backing.ANONYMOUS: (), Backing.COPIED: (COPIED,), Backing.MAPPED: (MAPPED,)}
 _CERTAINTY_MARKERS = {
     Certainty.EXACT: (),
@@ -88,8 +89,11 @@ class ByteWeighted(RecordingReader):
                 thread, status, merge = (
                     self._nobody(pid) if block.touch is None else touches[block.touch][:3]
                 )
-                time, tick = round(block.time * 1e6), len(self._rows)
-                self._rows.append((time, tick, thread, status, self._marked(merge, block), 0, size))
+                time, merge = round(block.time * 1e6), self._marked(merge, block)
+                piece = max(_PIECE, size >> 10)
+                for start_at in range(0, size, piece):
+                    weight = min(size - start_at, piece)
+                    self._rows.append((time, len(self._rows), thread, status, merge, 0, weight))
         self._rows.sort()
         self.sample_count = len(self._rows)
 

@@ -51,8 +51,8 @@ def sharpen_timers() -> None:
     _prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)
 
 
-def perf_event_open(attributes: bytes, tid: int) -> int:
-    return _open("perf_event_open", attributes, tid, -1, -1, _PERF_FLAG_FD_CLOEXEC)
+def perf_event_open(attributes: bytes, tid: int, cpu: int = -1) -> int:
+    return _open("perf_event_open", attributes, tid, cpu, -1, _PERF_FLAG_FD_CLOEXEC)
 
 
 def map_for_reading(fd: int, size: int) -> int:

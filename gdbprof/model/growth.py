@@ -34,6 +34,7 @@ class Timing(str, Enum):
     AFTER_FAULT = "after-fault"  # the thread may have run on since the sampled page fault
     GROWING = "growing"  # no fault was sampled, but the thread faulted just before and just after
     AFTER_GROWTH = "after-growth"  # the thread had faulted before, and did not do so just after
+    AT_TICK = "at-tick"  # the thread had faulted since the last touch, and a tick found it running
 
     @property
     def is_of_fault(self) -> bool:

@@ -47,6 +47,7 @@ class Options:
     group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
     may_fork: bool = False  # a dump may fork this process, instead of starting another Python
     redact: bool = False  # leave out the arguments of commands, and the peers and paths of waits
+    memory: bool = False  # also sample threads where they make memory grow
 
     @property
     def builds(self) -> BuildOptions:
@@ -71,6 +72,7 @@ class Options:
             causes=self.idle and self.causes and not once,
             subprocesses=self.subprocesses,
             children_of=self.children_of,
+            memory=self.memory and not once,
             wait=self.wait,
             cache=self.cache,
             engine=self.engine,

@@ -100,6 +100,7 @@ class Session:
                 rank=self._rank(),
                 version=VERSION,
                 idle=options.idle,
+                memory=options.memory,
                 waits=options.idle and options.causes,
                 native=pipeline.engine.is_native,
                 subprocesses=options.subprocesses,

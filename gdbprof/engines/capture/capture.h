@@ -11,7 +11,7 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-enum { VERSION = 1, PAGE = 4096, MAX_HEADS = 4, MAX_MEMBERS = 4, MAX_SETS = 2, MAX_TESTS = 2 };
+enum { VERSION = 2, PAGE = 4096, MAX_HEADS = 4, MAX_MEMBERS = 4, MAX_SETS = 2, MAX_TESTS = 2 };
 /* The low bits of a page's address say why the page has no content. */
 enum { UNREADABLE = 1, SKIPPED = 2 };
 enum status { WAITING, CLAIMED, STOPPING, CAPTURED, UNMOVED, FAILED };

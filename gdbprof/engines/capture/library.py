@@ -12,7 +12,7 @@ from typing import Any
 PATH = Path(__file__).with_name("libcapture.so")
 WAITING, CLAIMED, STOPPING, CAPTURED, UNMOVED, FAILED = range(6)  # a slot's status
 UNREADABLE, SKIPPED = 1, 2  # in the low bits of a page's address
-_VERSION = 1
+_VERSION = 2
 _log = logging.getLogger(__name__)
 
 
@@ -94,6 +94,11 @@ _FUNCTIONS: dict[str, tuple[Any, tuple[Any, ...]]] = {
     "capture_disarm": (None, ()),
     "capture_is_busy": (c_bool, ()),
     "capture_status": (c_int64, (c_void_p,)),
+    "traps_start": (c_bool, (c_int64, c_void_p, c_int64)),
+    "traps_get": (c_void_p, (c_int64, c_uint64)),
+    "traps_move": (c_bool, (c_void_p, c_int64, c_int64)),
+    "traps_spring": (c_bool, (c_void_p, c_int64)),
+    "traps_take_sample_count": (c_int64, ()),
 }
 
 

@@ -5,7 +5,7 @@
  * Each round also names the time of the next, so a capture thread usually wakes once for a tick.
  */
 #define _GNU_SOURCE
-#include "capture.h"
+#include "worker.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -27,26 +27,13 @@
 #endif
 #define ALARM (SIGRTMAX - 3)
 
-enum { MAX_CPUS = CPU_SETSIZE, FUTEX_WAKE_PRIVATE = 129, FUTEX_WAIT_UNTIL_PRIVATE = 137 };
+enum { FUTEX_WAKE_PRIVATE = 129, FUTEX_WAIT_UNTIL_PRIVATE = 137 };
 enum { MAX_EXTRA_LOOKS = 64 }; /* in a round, at threads that were last seen on other CPUs */
 /* Nanoseconds. */
 enum { SLICE = 100000, SHORTEST_SLEEP = 20000, DELAY = 150000, PROMPT = 1000000, POLL = 2000000 };
 enum { SECOND = 1000000000, REVIEW = 50000000 };
 static const int64_t NO_TIME = INT64_MAX;
 enum state { IDLE, ARMED, WORKING };
-
-struct worker {
-    int cpu;
-    _Atomic int state;
-    _Atomic uint32_t bell;
-    _Atomic int64_t sleeps_until;
-    _Atomic bool is_refused;
-    /* Only the worker itself uses the rest. */
-    int sched, schedstat;
-    timer_t alarm;
-    struct slot *stopping;
-    int64_t report_by, review_at;
-};
 
 static struct {
     int event;
@@ -57,7 +44,7 @@ static struct {
     _Atomic int64_t at, then, remaining;
 } crew = {.event = -1};
 
-static int64_t now(void) {
+int64_t now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec * SECOND + time.tv_nsec;
@@ -131,6 +118,8 @@ static void finish_stop(struct worker *worker, struct slot **link) {
     struct slot *slot = *link;
     *link = slot->next;
     atomic_store(&slot->status, CAPTURED);
+    if (worker->is_polled)
+        return;
     if (worker->report_by == NO_TIME)
         eventfd_write(crew.event, 1);
     else if (!worker->stopping)
@@ -187,6 +176,15 @@ static bool await_stop(struct worker *worker, int64_t until) {
     return failure == EINTR && now() >= until;
 }
 
+/* Wait until a thread that was asked to stop has been copied and released, or has vanished. */
+void see_stop_through(struct worker *worker, struct slot *slot) {
+    slot->next = NULL;
+    worker->stopping = slot;
+    worker->review_at = now() + REVIEW;
+    while (worker->stopping)
+        await_stop(worker, NO_TIME);
+}
+
 /* True if the worker's own timer has woken it at that time. */
 static bool sleep_until(struct worker *worker, int64_t until, uint32_t bell) {
     if (worker->stopping)
@@ -216,7 +214,7 @@ static bool become_real_time(void) {
     return false;
 }
 
-static void set_up(struct worker *worker) {
+void set_up(struct worker *worker) {
     cpu_set_t cpus;
     sigset_t signals;
     struct sigevent alarm = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = ALARM};
@@ -273,26 +271,31 @@ EXPORTED int capture_open(void) {
     return crew.event;
 }
 
+/* The new thread has all signals blocked, and must call `set_up` first. */
+bool start_worker(struct worker *worker, int64_t cpu, void *(*run)(void *), void *argument) {
+    pthread_t thread;
+    pthread_attr_t attributes;
+    sigset_t all, before;
+    worker->cpu = (int)cpu;
+    worker->sleeps_until = worker->report_by = NO_TIME;
+    sigfillset(&all);
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 256 << 10);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failure = pthread_create(&thread, &attributes, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return !failure;
+}
+
 /* Start that CPU's capture thread if it has none. False if no thread can run there. */
 EXPORTED bool capture_reaches(int64_t cpu) {
     if (cpu < 0 || cpu >= MAX_CPUS)
         return false;
     struct worker *worker = crew.workers[cpu];
-    if (!worker && (worker = crew.workers[cpu] = calloc(1, sizeof *worker))) {
-        pthread_t thread;
-        pthread_attr_t attributes;
-        sigset_t all, before;
-        worker->cpu = (int)cpu;
-        worker->sleeps_until = worker->report_by = NO_TIME;
-        sigfillset(&all);
-        pthread_attr_init(&attributes);
-        pthread_attr_setstacksize(&attributes, 256 << 10);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
-        if (pthread_create(&thread, &attributes, work, worker))
-            atomic_store(&worker->is_refused, true);
-        pthread_sigmask(SIG_SETMASK, &before, NULL);
-        pthread_attr_destroy(&attributes);
-    }
+    if (!worker && (worker = crew.workers[cpu] = calloc(1, sizeof *worker)) &&
+        !start_worker(worker, cpu, work, worker))
+        atomic_store(&worker->is_refused, true);
     return worker && !atomic_load(&worker->is_refused);
 }
 

@@ -70,16 +70,6 @@ class PerfEvents:
         found = self._open.get(thread)
         return found.event if found else None
 
-    def context(self, process: LiveProcess, thread: LiveThread, switch: Switch) -> ThreadContext:
-        arch, pointer = self._arch, thread.thread_pointer
-        registers = tuple(map(switch.registers.__getitem__, arch.registers))
-        number = arch.perf_syscall(switch.registers, process.memory.behind)
-        if number is not None:
-            return arch.context(State.RUNNING, registers, number, pointer, thread.stack_range)
-        # Whatever the call, an argument that lies inside the GIL shows a wait for it.
-        futex = registers[arch.syscall_arguments[0]]
-        return ThreadContext(State.RUNNING, registers, "", futex, pointer, thread.stack_range)
-
     def kernel_frames(self, thread: LiveThread, switch: Switch | None) -> tuple[Frame, ...]:
         """Empty unless they were asked for. Without a switch, the thread must be asleep."""
         if self._symbols and switch:
@@ -88,3 +78,14 @@ class PerfEvents:
             with ignored(PermissionError, FileNotFoundError):
                 return frames_of(thread.kernel_stack())
         return ()
+
+
+def context_at_switch(process: LiveProcess, thread: LiveThread, switch: Switch) -> ThreadContext:
+    arch, pointer = process.arch, thread.thread_pointer
+    registers = tuple(map(switch.registers.__getitem__, arch.registers))
+    number = arch.perf_syscall(switch.registers, process.memory.behind)
+    if number is not None:
+        return arch.context(State.RUNNING, registers, number, pointer, thread.stack_range)
+    # Whatever the call, an argument that lies inside the GIL shows a wait for it.
+    futex = registers[arch.syscall_arguments[0]]
+    return ThreadContext(State.RUNNING, registers, "", futex, pointer, thread.stack_range)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from gdbprof.arch import host_architecture
-from gdbprof.engines.capture.plan import Capture, Plan
+from gdbprof.engines.capture.plan import Capture, Guard, Plan
 from gdbprof.engines.engine import SamplingOptions
 from gdbprof.engines.probe import classify
 from gdbprof.engines.probe.bias import PreemptionWatch
@@ -157,6 +157,15 @@ class ProbeHolder:
             outcomes += self.hold([], deadline)
         late = [Uncopied(each, Status(waits_for_cpu=True)) for each in self.pending.values()]
         return [*outcomes, *self._outcomes, *late]
+
+    def stop_guard(self, thread: LiveThread) -> Guard | None:
+        """Where another capture may stop this thread by ptrace. None if it may do so nowhere."""
+        each = self._threads.get(thread)
+        return each.history.guard(time.monotonic()) if each and self._may_stop else None
+
+    def account_for_stop(self, thread: LiveThread, capture: Capture) -> None:
+        if each := self._threads.get(thread):
+            self._acts.after_stop(each, capture)
 
     def _begin(self, request: Request) -> None:
         process = request.reader.target

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import logging
+import math
 import os
 import select
 import signal
@@ -11,6 +12,7 @@ import socket
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from gdbprof.builds.interpreter import InterpreterFinder
 from gdbprof.engines.attached.debugger import Debugger
@@ -33,12 +35,16 @@ from gdbprof.model.snapshots import Ended, Event, Image, Moment, Routine, Starte
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.remote import CONNECTION_LOST, RemoteProcess
 
+if TYPE_CHECKING:
+    from gdbprof.engines.growth.watch import GrowthWatch
+
 MAX_UNSENT = 16 << 20  # bytes; past it the controller is behind, and ticks are skipped
 _LAST_WAIT = 1.0  # seconds for a thread to stop when no other tick will follow
 _ARMING = 0.002  # seconds before a tick, by which its capture should be armed
 _OVERDUE = 0.02  # seconds after a tick, from which the holder sees to a capture that has not ended
 _HEARTBEAT = 0.5  # seconds between signs of life, while there is nothing else to send
 _TICKS_PER_COLLECTION = 2000
+_MOST_TOUCHES = 100  # samples of memory growth that wait for the next tick
 _BATCH = 0.04  # seconds; waking the controller costs more than unwinding a sample
 
 
@@ -51,6 +57,7 @@ class _Loop:
         self._next_collection = _TICKS_PER_COLLECTION
 
         self._remote: RemoteProcess | None = None
+        self._growth: GrowthWatch | None = None
         self._pidfd: int | None = None
         self._batch: list[Tick] = []
         self._lacking = set(job.options.lacking)
@@ -98,6 +105,11 @@ class _Loop:
             epoch = self._epoch = time.monotonic() if job.epoch is None else job.epoch
             ticker = self._ticker = Ticker(job.options.rate, epoch, job.options.duration, job.after)
             self._meter = ResidentMeter(epoch, self._sampler.tell)
+            if job.options.memory:
+                from gdbprof.engines.growth.start import growth_watch  # only then is it needed
+
+                holder = self._holder if isinstance(self._holder, ProbeHolder) else None
+                self._growth = growth_watch(job.options, holder, self._sampler, self._meter, epoch)
             remote = self._remote
             host, arch = (remote.host, remote.arch.gdb_name) if remote else ("", "")
             self._link.send(Started(self._target, epoch, host, arch, self._keeper))
@@ -106,6 +118,8 @@ class _Loop:
             if not self._is_paused:
                 ticker.close(ended)
             failure = self._why_disconnected()
+            if self._growth:
+                self._growth.finish()
             self._sampler.finish(time.monotonic() + _LAST_WAIT)
             self._measure(is_last=True)
             self._send(Tick(None, ticker.take_missed(), *self._sampler.take_events()))
@@ -147,6 +161,8 @@ class _Loop:
         while self._await_tick() and (now := time.monotonic()) < ticker.end:
             if self._is_paused:
                 self._holder.release()
+                if self._growth:
+                    self._growth.update([])
                 self._send_batch()
                 ticker.rest(now)
                 continue
@@ -166,6 +182,8 @@ class _Loop:
             self._processes.update()
             while self._lacking:
                 self._processes.want_registers(self._lacking.pop())
+            if self._growth:
+                self._growth.update(map(self._processes.reader, self._processes.pids))
             for reader, tid in self._processes.threads() if self._crashes else ():
                 assert self._crashes
                 self._crashes.watch(reader, tid)
@@ -232,7 +250,9 @@ class _Loop:
         weight = ticker.finish(time.monotonic(), self._cost() - began)
         with self._holder.busy():
             self._measure()
-            self._send(Tick(moment, ticker.take_missed(), *sampler.take_events(), weight))
+            events, unmoved = sampler.take_events()
+            events = self._growth.with_touches(events) if self._growth else events
+            self._send(Tick(moment, ticker.take_missed(), events, unmoved, weight))
             if moment.tick >= self._next_collection:
                 self._next_collection = moment.tick + _TICKS_PER_COLLECTION
                 gc.collect()
@@ -256,12 +276,25 @@ class _Loop:
     def _wait(self, until: float, is_done: Callable[[], bool] = bool) -> bool:
         """False if the run is to end."""
         while True:
-            self._poll(min(max(until - time.monotonic(), 0), _HEARTBEAT))
+            wake = min(until, self._poll_growth())
+            self._poll(min(max(wake - time.monotonic(), 0), _HEARTBEAT))
             if self._is_stopping or self._link.closed:
                 return False
             if time.monotonic() >= until or is_done():
                 return True
             self._show_life()
+
+    def _poll_growth(self) -> float:
+        """Returns when to call it again. It rests while the controller is behind."""
+        if not self._growth or self._link.unsent > MAX_UNSENT:
+            return math.inf
+        with self._holder.busy():
+            self._growth.poll()
+            if self._growth.unsent > _MOST_TOUCHES:  # the rate of ticks may be very low
+                self._send(
+                    Tick(None, 0, self._growth.with_touches(self._sampler.take_events()[0]), [])
+                )
+        return self._growth.due
 
     def _poll(self, timeout: float) -> None:
         link, holder = self._link, self._holder

@@ -9,7 +9,7 @@ from gdbprof.engines.capture.plan import Capture
 from gdbprof.engines.engine import SamplingOptions
 from gdbprof.engines.probe import classify, cpus
 from gdbprof.engines.probe.classify import Activity, Evidence, Found, Verdict
-from gdbprof.engines.probe.events import PerfEvents
+from gdbprof.engines.probe.events import PerfEvents, context_at_switch
 from gdbprof.engines.probe.stopper import Stopper
 from gdbprof.engines.probe.thread import SampledThread
 from gdbprof.engines.sampler import Copied, Outcome, Uncopied, Unwanted, is_wanted
@@ -189,7 +189,7 @@ class Outcomes:
             pointer, stack = thread.thread_pointer, thread.stack_range
             context = ThreadContext(State.RUNNING, (), "", None, pointer, stack, waits)
             return each.copy(capture, context)
-        context = events.context(each.process, thread, switch)._replace(waits_for_cpu=waits)
+        context = context_at_switch(each.process, thread, switch)._replace(waits_for_cpu=waits)
         copied = each.copy(capture, context)
         # A thread that still waits at the next tick needs no second copy.
         signature = (None, capture.look.runs) if waits else None

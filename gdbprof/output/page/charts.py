@@ -17,7 +17,8 @@ _MOST_SERIES = 400  # beyond this, processes are added together and cannot be pi
 
 
 def describe(profile: Profile, start: float, end: float) -> list[dict[str, object]]:
-    charts = (chart for find in _CHARTS for chart in find(profile))
+    finders = (resident.charts,) if profile.selection.memory else _CHARTS
+    charts = (chart for find in finders for chart in find(profile))
     return [
         _describe(chart, start, end)
         for chart in charts

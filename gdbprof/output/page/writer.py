@@ -113,7 +113,7 @@ class _Page:
             for batch in part.batches():
                 spots = [self._spots.setdefault(s, len(self._spots)) for s in spotter.add(batch)]
                 self._write_columns("samples", self._columns(part, batch, spots, grain))
-        for part, finder in finders(profile):
+        for part, finder in () if self._selection.memory else finders(profile):
             self._add_stalls(finder.find(), part.delay)
         self._write_columns("tree", [profile.tree.parents, profile.tree.label_ids])
         self._out.write(document.facts(self._summary() | self._facts(start, end, grain)))
@@ -281,4 +281,5 @@ class _Page:
             "start": start,
             "end": end,
             "grain": grain,
+            "unit": "bytes" if self._selection.memory else "seconds",
         }
