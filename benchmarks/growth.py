@@ -101,7 +101,12 @@ def peers(folder):
     def seconds(words, name):
         argv = [machine.python(), *words, FAULTING]
         lines = subprocess.run(
-            argv, input=f"{name}\n" * 12, env=environment, capture_output=True, text=True, check=True
+            argv,
+            input=f"{name}\n" * 12,
+            env=environment,
+            capture_output=True,
+            text=True,
+            check=True,
         ).stdout.splitlines()
         return statistics.median(map(float, lines[lines.index("ready") + 3 :][:10]))
 
@@ -109,7 +114,9 @@ def peers(folder):
         ratios = [100 * (seconds(words, name) / seconds([], name) - 1) for _ in range(5)]
         return f"{statistics.median(ratios):.0f} ({min(ratios):.0f} to {max(ratios):.0f})"
 
-    rows = ([name, *(cell(each, name) for each in commands.values())] for name in ("pages", "objects"))
+    rows = (
+        [name, *(cell(each, name) for each in commands.values())] for name in ("pages", "objects")
+    )
     for line in markdown(["program", *(f"{name}, %" for name in commands)], rows, words=1):
         print(line, flush=True)
 

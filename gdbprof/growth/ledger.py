@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 from gdbprof.growth.account import RECENT, Account, Backing, Block, Certainty, Freed
@@ -10,6 +11,7 @@ from gdbprof.growth.charging import Charger
 from gdbprof.growth.movements import Fall, Rise, Sampled, copies, in_order, level, movements
 from gdbprof.model.growth import Page, Release, Resident, Timing, Touch
 
+_TEMPORARY = 0.1  # the share of its bytes that a place which makes temporaries leaves at most
 _LOOK_AHEAD = 64  # touches after a fall that may show where the freed memory was
 
 
@@ -25,6 +27,7 @@ class Ledger:
         self._touches = touches
         self.blocks: list[Block] = []
         self._freed: list[Freed] = []
+        self._straddling: dict[Block, int] = {}  # each with the touch before it, at another place
         copied = copies(readings, touches)
         first = in_order(readings[:1], touches[:1])
         for backing in (Backing.ANONYMOUS, Backing.MAPPED) if first else ():
@@ -37,7 +40,7 @@ class Ledger:
                 elif isinstance(move, Sampled):
                     account.grow(self._sampled(move, backing))
                 else:
-                    for block in self._charged(move, charger, backing):
+                    for block in self._charged(move, charger, backing, places):
                         account.grow(block)
             self._close(account)
         # Inherited pages were part of the resident size before they were copied.
@@ -48,6 +51,7 @@ class Ledger:
                     self._sampled(Sampled(touches[index].time, size, index), Backing.COPIED)
                 )
         self._close(account)
+        self._return_survivors(places)
         self.blocks.sort(key=lambda block: block.time)
 
     def touched(self, end: float = math.inf) -> dict[Block, int]:
@@ -85,7 +89,9 @@ class Ledger:
         )
         return Block(move.time, move.size, move.touch, backing, certainty, touch.address)
 
-    def _charged(self, rise: Rise, charger: Charger, backing: Backing) -> Iterator[Block]:
+    def _charged(
+        self, rise: Rise, charger: Charger, backing: Backing, places: Sequence[Hashable]
+    ) -> Iterator[Block]:
         """Huge pages lie beside the small ones that were sampled, and are freed with them."""
         for index, size, certainty in charger.charges(rise):
             address = 0
@@ -95,7 +101,32 @@ class Ledger:
                 address = touch.address * (
                     (touch.page is Page.MAPPED) == (backing is Backing.MAPPED)
                 )
-            yield Block(rise.time, size, index, backing, certainty, address)
+            block = Block(rise.time, size, index, backing, certainty, address)
+            if index and index == rise.next_touch and places[index - 1] != places[index]:
+                self._straddling[block] = index - 1
+            yield block
+
+    def _return_survivors(self, places: Sequence[Hashable]) -> None:
+        """A rise between two places may have begun at the first, though it is charged to the second.
+
+        If the second place frees nearly all that it is sure to have touched, and the first does
+        not, then the part of the rise that was never freed belongs to the first.
+        """
+        touched, left = Counter[Hashable](), Counter[Hashable]()
+        for block in self.blocks:
+            if block.touch is not None and block not in self._straddling:
+                touched[places[block.touch]] += block.size
+                left[places[block.touch]] += block.left
+
+        def is_temporary(index: int) -> bool:
+            return left[places[index]] < _TEMPORARY * touched[places[index]]
+
+        for block, before in self._straddling.items():
+            if block.left and is_temporary(before + 1) and not is_temporary(before):
+                estimated = Certainty.ESTIMATED
+                self.blocks.append(Block(block.time, block.left, before, block.backing, estimated))
+                block.size, block.left = block.size - block.left, 0
+        self.blocks = [block for block in self.blocks if block.size]
 
     def _faults_after(self, fall: Fall) -> Iterator[range]:
         for touch in self._touches[fall.next_touch : fall.next_touch + _LOOK_AHEAD]:

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gdbprof.engines.growth.budget import PERIODS, Budget
 from gdbprof.growth.ledger import Ledger
 from gdbprof.growth.sizes import size_of
 from gdbprof.growth.weighted import open_by_bytes
@@ -125,6 +126,20 @@ def test_the_estimate_charges_the_stacks_seen_and_frees_the_newest_first(path):
     assert megabytes(path, markers=True) == about(0.01, **{"[estimated] leak": 20})
 
 
+def test_what_outlives_a_temporary_goes_back_to_the_line_before_it(path):
+    with Builder(path, memory=True) as run:
+        process = Growing(run)
+        for _ in range(5):
+            process.allocate("leak", MB)
+            process.seen("leak")
+            process.allocate("leak", 8 * MB)
+            for _ in range(3):
+                process.allocate("temporary", 2 * MB)
+                process.seen("temporary")
+            process.free(range(6 * MB))
+    assert megabytes(path) == about(0.01, leak=45)
+
+
 def test_a_burst_that_is_seen_only_afterwards_goes_to_a_like_burst_or_else_says_so(path):
     with Builder(path, memory=True) as run:
         process = Growing(run)
@@ -205,3 +220,15 @@ def test_a_peak_between_two_readings_comes_from_the_kernels_mark():
 )
 def test_sizes_have_three_digits(size, text):
     assert size_text(size) == text
+
+
+@pytest.mark.parametrize("faults_a_second", [0, 3_000, 100_000, 2_000_000])
+def test_the_period_settles_where_samples_take_a_few_percent_of_the_time(faults_a_second):
+    budget, cost, samples = Budget(0.0), 0.0001, 0.0
+    for step in range(1, 5000):
+        whole, samples = divmod(samples + faults_a_second / 1000 / budget.period, 1)
+        for _ in range(int(whole)):
+            budget.spend(cost)
+        budget.review(int(whole), step / 1000)
+    share = faults_a_second / budget.period * cost
+    assert 0.005 < share < 0.03 if faults_a_second else budget.period == PERIODS[0]

@@ -85,6 +85,11 @@ def test_every_format_is_weighted_in_bytes(path):
     assert {e["name"]: e["args"]["bytes"] for e in events}["leak (app.py:6)"] == 32 * MB
 
 
+def test_the_page_is_weighted_in_bytes(path):
+    report(path, "--memory", "-o", page := path.with_name("a.html"))
+    assert '"unit":"bytes"' in page.read_text()
+
+
 def test_filters_apply_and_the_profile_of_time_is_untouched(path):
     assert answer(path, "--memory", "--frame", "leak")["bytes"] == 32 * MB
     assert answer(path, "--memory", "--thread", WORKER.name)["bytes"] == 0

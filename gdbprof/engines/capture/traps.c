@@ -14,7 +14,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-enum { MAX_TRAPS = 512, TID_IN_SAMPLE = 12 };
+enum { MAX_TRAPS = 1024, TID_IN_SAMPLE = 12 };
 /* Python owns a trap that is EMPTY or FULL. */
 enum trap_state { EMPTY, SET, SPRUNG, FULL };
 

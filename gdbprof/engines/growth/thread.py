@@ -21,7 +21,7 @@ from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
 from gdbprof.targets.reader import ThreadCopy
 
-_TRAPS = 8
+_FIRST_TRAPS, _MOST_TRAPS = 8, 64  # they must last while the probe waits for a CPU
 _STALE = 0.1  # seconds after which a plan is made anew
 
 
@@ -47,6 +47,7 @@ class TrappedThread:
         with ignored(OSError):
             self._switches = SwitchEvent(tid, owner.process.arch) if has_switches else None
         self._traps: list[Trap] = []
+        self._wanted = _FIRST_TRAPS
         self._planned_at = 0.0
         self.events: dict[int, int] = {}  # by CPU, the descriptor of its page-fault event
         self._counts: dict[int, int] = {}  # by CPU, its faults at the last sample
@@ -58,11 +59,12 @@ class TrappedThread:
 
     def set_traps(self, now: float) -> None:
         """Set those that are empty, and renew the plan of all if it is old. Raises OSError."""
+        if 2 * sum(trap.is_empty for trap in self._traps) > self._wanted:
+            self._wanted = min(2 * self._wanted, _MOST_TRAPS)
+        while len(self._traps) < self._wanted and (new := self._pool.borrow()):
+            self._traps.append(new)
         if now > self._planned_at + _STALE:
             self._planned_at = now
-            self._traps += filter(
-                None, (self._pool.borrow() for _ in range(len(self._traps), _TRAPS))
-            )
             self.owner.reader.prepare(self.tid)
             for trap in self._traps:
                 trap.unset()

@@ -47,6 +47,8 @@ _UNEXPLAINED = 1 << 20  # bytes of growth that may pass between two sampled faul
 _ALL_THREADS = 8  # up to this many, each thread of a process has events before it has faulted
 _NEGLECT = 0.25  # seconds without a touch, after which the stacks of ticks are used
 _USER_ADDRESS = (1 << 56) - 1  # without the tag that aarch64 allows in the top byte
+# A thread that is in another system call is not touching memory. The empty name is for none.
+_FILLING_CALLS = ("", "read", "readv", "pread64", "recvfrom", "recvmsg", "madvise", "mlock")
 _log = logging.getLogger(__name__)
 
 
@@ -215,7 +217,8 @@ class GrowthWatch:
         else:
             faulted = owner.charge(sizes) * (not thread.events)
             touch = Touch(when, Timing.AFTER_GROWTH, *sizes, faulted)
-        self._caught.append(_Caught(thread, copy, touch, bool(fault or look.line)))
+        is_elsewhere = bool(look.line) or copy.context.syscall not in _FILLING_CALLS
+        self._caught.append(_Caught(thread, copy, touch, bool(fault) or is_elsewhere))
         self._touched_at[owner.pid] = catch.time
 
     def _settle(self, is_last: bool = False) -> None:
