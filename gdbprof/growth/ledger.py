@@ -107,7 +107,7 @@ class Ledger:
             yield block
 
     def _return_survivors(self, places: Sequence[Hashable]) -> None:
-        """A rise between two places may have begun at the first, though it is charged to the second.
+        """A rise that is charged to the second of two places may have begun at the first.
 
         If the second place frees nearly all that it is sure to have touched, and the first does
         not, then the part of the rise that was never freed belongs to the first.
