@@ -57,6 +57,7 @@ def play(gdbprof, faults, tmp_path):
         with library.open_recording(tmp_path / "run.gdbprof") as recording:
             crashes = {each.crash.pid: each for each in recording.crashes()}
         ended = map(str.split, done.stdout.splitlines())
+        assert len(crashes) == len(scenes), re.findall("^Note.*", done.stderr, re.M)
         return {scene: (crashes[int(pid)], int(code)) for scene, pid, code in ended}
 
     return play
@@ -157,3 +158,9 @@ def test_a_signal_that_a_first_process_discards_is_no_crash(start, spawn, faults
     outer.stdin.flush()
     said = profiler.communicate(timeout=90)[1]
     assert "SIGSEGV, at address 0x10" in said and "SIGQUIT" not in said
+
+
+def test_no_signal_takes_the_place_of_the_next_while_the_probe_is_busy(gdbprof):
+    flags = "--on-crash", "-s", "--no-native", "-r", 200, "-o", "run.gdbprof"
+    done = gdbprof("record", *flags, "--", machine.python(), machine.PROGRAMS / "signal_pairs.py")
+    assert done.stdout == "[0, 0, 0, 0]\n"

@@ -19,11 +19,12 @@ from gdbprof.arch import host_architecture
 from gdbprof.engines.sampler import Sampler
 from gdbprof.linux import fatal_signals, proc, ptrace
 from gdbprof.linux.threads import LiveThread
+from gdbprof.model.dumps import signal_name
 from gdbprof.model.frames import PythonStack, Reason
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import PAGE, WORD, Memory, whole_words
 from gdbprof.model.samples import State, Status
-from gdbprof.model.snapshots import Block, Fatal, Handled, NativeCopy, Snapshot, ThreadContext
+from gdbprof.model.snapshots import Block, Fatal, Handled, NativeCopy, Note, Snapshot, ThreadContext
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import MAX_STACK, TargetReader
 
@@ -98,6 +99,12 @@ class CrashWatch:
             self.sampler.tell(fatal._replace(snapshots=snapshots, handled=handled))
         except Exception:
             _log.exception("copying process %d at its crash failed", pid)
+            self.sampler.tell(
+                Note(
+                    f"Thread {stop.tid} of process {pid} got {signal_name(stop.signal)}, but its"
+                    " stacks could not be copied. Record again with --log FILE to see why."
+                )
+            )
         finally:
             reader.options = options
 

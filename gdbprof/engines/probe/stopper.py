@@ -110,12 +110,24 @@ class Stopper:
             return
         self.collect()
 
+        calls = 0  # of the handler, that have yet to be acted on
+
         def release(*_: object) -> None:
-            self._clear_at, level = time.monotonic(), logging.root.manager.disable
+            # Python lets a handler interrupt itself. The outer call would then resume a stop that
+            # is over, and so pass its signal to the thread's next stop in place of that one's own.
+            nonlocal calls
+            calls += 1
+            if calls > 1:
+                return
+            level = logging.root.manager.disable
             logging.disable()
             try:
-                self._release_stopped(can_copy=False)
+                while calls:
+                    calls, self._clear_at = 1, time.monotonic()
+                    self._release_stopped(can_copy=False)
+                    calls -= 1
             finally:
+                calls = 0
                 logging.disable(level)
 
         signal.signal(signal.SIGCHLD, release)
