@@ -21,6 +21,7 @@ FILES = {
     py("query", 70, f"{LIBRARY}/query.py"): "orm/query.py",
     c("scan", 12, "/build/scan.c", f"{LIBRARY}/fast.so"): "scan.c",
 }
+IDLE = py("serve", 2), py("_worker", 81, "/usr/lib/python3.11/concurrent/futures/thread.py")
 STATUSES = (
     *(HOLDING, HOLDING, RELEASED, WAITING, ASLEEP),
     *(Status(gil=gil, waits_for_cpu=True) for gil in (Gil.HELD, Gil.NEITHER)),
@@ -56,7 +57,9 @@ FILTERS = {
 class Case:
     """One recording, the ranks of a job at several rates, or the files of a rotated run."""
 
-    def __init__(self, folder, seed):
+    def __init__(self, folder, seed, with_idle=False):
+        """`with_idle` adds a pool's idle thread, which the true figures know nothing of."""
+        self._with_idle = with_idle
         self._chance = chance = random.Random(seed)
         kind, drawn, self.paths = ("one", "job", "rotated")[seed % 3], [], []
         for number in range(1 if kind == "one" else chance.randint(2, 3)):
@@ -98,6 +101,10 @@ class Case:
                 writer.add_sample(time, tick, *ids, weight=weight)
                 when = facts.started - 1e9 + time
                 drawn.append(Drawn(when, weight / facts.rate, thread, status, route, frames))
+            if self._with_idle:
+                merge = writer.merge_id(Merge(IDLE, Quality.EXACT), NativeStack(), PythonStack())
+                ids = writer.thread_id(Thread(first, 102, "pool")), writer.status_id(ASLEEP), merge
+                writer.add_sample(time, tick, *ids, weight=weight)
             tick, ticks = tick + weight, ticks + 1
         writer.commit(dataclasses.replace(facts, ticks=ticks, missed=due - ticks))
         writer.close()

@@ -14,9 +14,10 @@ from gdbprof.recording.reader import StackTree
 FORKED = marker("forked")
 # For a function that only a child calls: the function that forks, and the end of that one's file.
 _ENTRIES = {
-    "_bootstrap": ("_launch", "/popen_fork.py"),  # multiprocessing, and billiard for Celery
-    "init_process": ("spawn_worker", "/gunicorn/arbiter.py"),
-    "main_work_horse": ("fork_work_horse", ".py"),  # RQ
+    # multiprocessing and Celery's billiard; the second pair is Python 2's
+    "_bootstrap": [("_launch", "/popen_fork.py"), ("__init__", "/multiprocessing/forking.py")],
+    "init_process": [("spawn_worker", "/gunicorn/arbiter.py")],
+    "main_work_horse": [("fork_work_horse", ".py")],  # RQ, whose users may override it
 }
 _MOST_BETWEEN = 40  # native frames between a call and its Python caller
 
@@ -30,10 +31,10 @@ def begins_worker(tree: StackTree, stack: int) -> bool:
     parents, frame_ids, frames = tree
     if not may_begin_worker(entry := frames[frame_ids[stack]]):
         return False
-    name, file = _ENTRIES[entry.name]
     for _ in range(_MOST_BETWEEN):
         if not (stack := parents[stack]):
             break
         if (caller := frames[frame_ids[stack]]).kind is Kind.PYTHON:
-            return caller.name == name and caller.file.endswith(file)
+            forkers = _ENTRIES[entry.name]
+            return any(caller.name == name and caller.file.endswith(end) for name, end in forkers)
     return False

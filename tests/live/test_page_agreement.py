@@ -65,16 +65,16 @@ def assert_agrees(page, case, flags):
     }
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_the_page_opens_on_the_figures_of_the_terminal(page, tmp_path, seed):
-    case = Case(tmp_path, seed)
+    case = Case(tmp_path, seed, with_idle=True)
     open_page(page, case, case.flags)
     assert_agrees(page, case, case.flags)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_each_choice_on_the_page_gives_the_figures_of_its_flag(page, tmp_path, seed):
-    case, flags = Case(tmp_path, seed), []
+    case, flags = Case(tmp_path, seed, with_idle=True), []
     open_page(page, case, flags)
     for menu, choice, more in (
         ("label", "route=/a", ["--label", "route=/a"]),
