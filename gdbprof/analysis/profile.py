@@ -70,8 +70,10 @@ def _add_by_roots(
         own[node] = own.get(node, 0) + weight
 
 
-def _clock(unix_time: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(unix_time, 0), 1e11)))
+def _clock(unix_time: float, origin: float | None) -> str:
+    """In a rotated run, also the seconds on its time axis."""
+    text = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(unix_time, 0), 1e11)))
+    return text if origin is None else f"{text} ({unix_time - origin:,.1f} s)"
 
 
 class Profile:
@@ -112,8 +114,12 @@ class Profile:
         chosen, display = self.selection, self.display
         since = f"from {chosen.start:g} s" * bool(chosen.start)
         until = f"up to {chosen.end:g} s" * (chosen.end < math.inf)
-        since += f"from {_clock(chosen.since)}" if math.isfinite(chosen.since) else ""
-        until += f"up to {_clock(chosen.until)}" if math.isfinite(chosen.until) else ""
+        since += (
+            f"from {_clock(chosen.since, chosen.origin)}" if math.isfinite(chosen.since) else ""
+        )
+        until += (
+            f"up to {_clock(chosen.until, chosen.origin)}" if math.isfinite(chosen.until) else ""
+        )
         described = {
             "threads matching": " or ".join(chosen.threads),
             "processes matching": " or ".join(chosen.processes),
@@ -125,10 +131,6 @@ class Profile:
             "the callers of": display.callers,
         }
         return [f"{words} {what}" for words, what in described.items() if what]
-
-    def delays(self) -> list[float]:
-        """For each part, how long after the first it began, if all are of one job."""
-        return [entry.delay for entry in self.catalog.entries]
 
     def parts(self) -> Iterator[Part]:
         """Each part can be read until the next one is asked for."""

@@ -23,7 +23,7 @@ FIGURES = """() => {
     row.item.place, [row.own, row.total / times.sum, ...row.parts.map((part) => part / times.sum)],
   ]);
   const tiles = [...document.querySelectorAll("#figures div")].map((tile) => [
-    tile.firstChild.textContent, tile.lastChild.textContent,
+    tile.firstChild.textContent.split(",")[0], tile.lastChild.textContent,
   ]);
   const [ofFunctions, ofLines, ofTiles] = [functions, lines, tiles].map(Object.fromEntries);
   return { samples, sampled, functions: ofFunctions, lines: ofLines, tiles: ofTiles };

@@ -143,6 +143,7 @@ def test_dask_and_a_worker_that_dies(shell, tmp_path):
     busy = [path for path in recordings if Profile(path).matching("crunch")]
     assert len(busy) == 2 and "[task=crunch]" in (tmp_path / "job.html").read_text()
     assert "from 2 recordings" in report(*busy, "--label", "task=crunch")[0]
+    assert "crunch (" in report(*busy, "--by", "mine")[0]
 
 
 def test_a_notebook_shows_the_page_with_its_cells(environment, venv, tmp_path, page):
