@@ -3,9 +3,10 @@
     python -m benchmarks.waits [ROUNDS]
 
 The target has 100 sleeping threads: a fifth each wait for a lock, a queue, an event, a socket and a
-timer. Either they sleep through the run, or each wakes that often and begins a new wait. Runs with
-and without the look-up take turns. The CPU time is that of the controller, the probe and gdb, from
-the first tick of a warm cache, and is divided by the ticks that were delivered.
+timer. Either they sleep through the run, or each wakes that often and begins a new wait. A machine's
+speed drifts, so one recorder with the look-up and one without run at the same time, each on a target
+of its own. The CPU time is that of the controller, the probe and gdb, with a warm cache of symbols,
+and is divided by the ticks that were delivered.
 """
 
 import os
@@ -17,12 +18,12 @@ import threading
 import time
 from pathlib import Path
 
-from benchmarks.targets import family, program, spread
+from benchmarks.targets import family, program, running, spread
 from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 
-THREADS, SECONDS, RATE = 100, 4, 20
-SLEEPS = {"never": 9999, "once a second": 1, "five times a second": 0.2}
+THREADS, SECONDS, RATE = 100, 5, 20
+SLEEPS = {"never": 9999, "every 2 s": 2, "twice a second": 0.5}
 held, jobs, done = threading.Lock(), queue.Queue(), threading.Event()
 
 
@@ -60,41 +61,54 @@ def cpu_seconds(target):
     return sum(int(path.read_text().split()[0]) for path in files) / 1e9
 
 
-def milliseconds_a_tick(pid, causes, path):
-    options, readings = Options(rate=RATE, idle=True, causes=causes), []
+def record(seconds, causes):
+    """Print the milliseconds of CPU time that a tick takes."""
+    readings = []
 
     def look():
-        facts = session.facts
-        if facts.ticks and (not readings or facts.duration > SECONDS):
-            readings.append((cpu_seconds(pid), facts.ticks))
-        if len(readings) > 1:
+        if session.facts.duration > SECONDS and not readings:
+            readings.append((cpu_seconds(target.pid), session.facts.ticks))
             session.stop()
 
-    with Session(pid, path, options) as session:
-        before = cpu_seconds(pid)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        program(*itself("sleepers", seconds)) as target,
+        Session(
+            target.pid, Path(folder, "run.gdbprof"), Options(RATE, idle=True, causes=causes)
+        ) as session,
+    ):
+        before = cpu_seconds(target.pid)
         session.run(look)
-    after, ticks = readings[1]
-    return 1000 * (after - before) / ticks
+    ((after, ticks),) = readings
+    print(1000 * (after - before) / ticks)
+
+
+def itself(*arguments):
+    return "-m", "benchmarks.waits", *arguments
+
+
+def pair(seconds):
+    with (
+        running([sys.executable, *itself("without", seconds)]) as without,
+        running([sys.executable, *itself("with", seconds)]) as with_it,
+    ):
+        return float(without.stdout.read()), float(with_it.stdout.read())
 
 
 def main(rounds):
     print("| threads wake | without, ms a tick | with, ms a tick | added |\n|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "run.gdbprof")
-        for words, seconds in SLEEPS.items():
-            with program("-m", "benchmarks.waits", "sleepers", seconds) as target:
-                milliseconds_a_tick(target.pid, True, path)  # fills the cache of symbols
-                pairs = [
-                    [milliseconds_a_tick(target.pid, causes, path) for causes in (False, True)]
-                    for _ in range(rounds)
-                ]
-            added = [with_it / without - 1 for without, with_it in pairs]
-            cells = [spread(column) for column in zip(*pairs, strict=True)]
-            print("|", " | ".join([words, *cells, spread(added, "+.0%")]), "|", flush=True)
+    pair(1)  # fills the cache of symbols
+    for words, seconds in SLEEPS.items():
+        pairs = [pair(seconds) for _ in range(rounds)]
+        added = [with_it / without - 1 for without, with_it in pairs]
+        cells = [spread(column) for column in zip(*pairs, strict=True)]
+        print("|", " | ".join([words, *cells, spread(added, "+.0%")]), "|", flush=True)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["sleepers"]:
         sleepers(float(sys.argv[2]))
+    elif sys.argv[1:2] in (["with"], ["without"]):
+        record(float(sys.argv[2]), causes=sys.argv[1] == "with")
     else:
         main(int(sys.argv[1]) if sys.argv[1:] else 5)

@@ -6,7 +6,8 @@ few frames that matter, and it notices when a code object's address has become a
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from gdbprof.cpython.code import Code
@@ -26,6 +27,7 @@ _SCOPES = 3  # of them outside the standard library's machinery
 _MAX_REMEMBERED = 20_000
 _STALE_VALUES = 24  # of the innermost frame's stack, among which the lock is sought
 _C_STACK = 2048  # bytes, likewise
+_FRESH = 2.0  # seconds for which the object at one address, awaited at one place, keeps its name
 _NEAR = 1 << 16  # bytes above the stack pointer in which a futex is the waiter's own
 
 
@@ -47,6 +49,7 @@ class AwaitedObjects(Locks):
         self._object_names = ObjectNames(objects)
         self._codes: dict[int, Code] = {}  # those that `_contents` may remember something of
         self._by_key: dict[int, int] = {}  # the lock that each futex last belonged to
+        self._recent: dict[tuple[int, str, Hashable], tuple[str, float]] = {}  # names; until when
         self._without_with: set[Hashable] = set()  # places that are in no `with` block
 
     def frames(self, chain: Chain, codes: dict[int, Code], limit: int) -> list[LiveFrame]:
@@ -78,12 +81,11 @@ class AwaitedObjects(Locks):
         inner = next((n for n, frame in enumerate(frames) if not is_machinery(frame)), len(frames))
         machinery = [(frame.function.name, self.variables(frame)) for frame in frames[:inner]]
         outside = [frame for frame in frames[inner:] if not is_machinery(frame)]
-        scopes = self.scopes(outside)
-        own = machinery[0][1] if machinery else scopes[0].variables if scopes else {}
+        waiter = machinery[0][1].get("waiter", 0) if machinery else 0
         # A semaphore is itself the futex. A PyMutex's waiter keeps the address just before it.
         before = copied.read_some(futex - WORD, WORD) if 0 < futex - sp < _NEAR else b""
         keys = [*filter(None, whole_words(before)), futex]
-        lock = self._find_lock(keys, self._candidates(keys[0], own, frames[:1], sp, copied))
+        lock = self._find_lock(keys, self._candidates(waiter, keys[0], frames[:1], sp, copied))
         awaited = self._signal(machinery, lock, interpreter) or self._lock(lock)
         if awaited is None:
             return None
@@ -91,7 +93,11 @@ class AwaitedObjects(Locks):
             awaited = self._buffered(awaited, futex)
         around = [each["self"] for _, each in reversed(machinery) if "self" in each]
         place = self.place(outside[0]) if outside else None
-        return Sighting(awaited, scopes, place, around if awaited.address == lock else ())
+        name, until = self._recent.get((awaited.address, awaited.kind, place), ("", 0.0))
+        if name and time.monotonic() < until:
+            return Sighting(awaited._replace(name=name), (), place)
+        around = around if awaited.address == lock else []
+        return Sighting(awaited, self.scopes(outside), place, around)
 
     def scopes(self, frames: Sequence[LiveFrame]) -> list[Scope]:
         return [Scope(frame.function, self.variables(frame)) for frame in frames[:_SCOPES]]
@@ -102,7 +108,14 @@ class AwaitedObjects(Locks):
             self._object_names.name(address, interpreter, scopes, (place, number))
             for number, address in enumerate((awaited.address, *around))
         )
-        return awaited.name or next(filter(None, names), "")
+        if awaited.name:
+            return awaited.name
+        name = next(filter(None, names), "")
+        if "[" not in name:  # the next item of a container often gets the address of the last
+            if len(self._recent) >= _MAX_REMEMBERED:
+                self._recent.clear()
+            self._recent[awaited.address, awaited.kind, place] = name, time.monotonic() + _FRESH
+        return name
 
     def child(self, frames: Sequence[LiveFrame]) -> int:
         """The pid of the Popen that is awaited, by whatever means; or zero."""
@@ -115,18 +128,31 @@ class AwaitedObjects(Locks):
         return 0
 
     def held(self, python: PythonCopy, is_still: bool) -> tuple[int, ...]:
-        """As `claims`. What is read while the thread `is_still` also holds for later samples."""
+        """As `claims`, less the locks that a Queue or an Event takes for a moment inside itself.
+
+        What is read while the thread `is_still` also holds for later samples at the same place.
+        """
         chain: Chain = {}
+        waits: Chain = {}  # a Condition's `wait` has let go of the lock of the block around it
         for state in python.states:
             for frame in self.frames(state.chain, python.codes, len(state.chain)):
-                if (place := self.place(frame)) in self._without_with:
-                    continue
-                with ignored(Unreadable):
-                    if is_machinery(frame) or any(self._contents.managers(frame)):
-                        chain[frame.address] = frame.raw
-                    elif is_still and len(self._without_with) < _MAX_REMEMBERED:
-                        self._without_with.add(place)
-        return self.claims(PythonCopy([StateCopy(chain, [], None)], python.codes)) if chain else ()
+                function = frame.function
+                if function.name == "wait" and is_machinery(frame):
+                    waits[frame.address] = frame.raw
+                elif (place := self.place(frame)) not in self._without_with:
+                    with ignored(Unreadable):
+                        if self._may_hold(frame):
+                            chain[frame.address] = frame.raw
+                        elif is_still and len(self._without_with) < _MAX_REMEMBERED:
+                            self._without_with.add(place)
+        if not chain:
+            return ()
+        return self.claims(PythonCopy([StateCopy(waits | chain, [], None)], python.codes))
+
+    def _may_hold(self, frame: LiveFrame) -> bool:
+        if is_machinery(frame):
+            return frame.function.name == "run" and "/concurrent/" in frame.function.file
+        return any(self._contents.managers(frame))
 
     def place(self, frame: LiveFrame) -> Hashable:
         return frame.code.address, self._stacks.offset_of(frame.raw, frame.code)
@@ -150,12 +176,12 @@ class AwaitedObjects(Locks):
         return 0
 
     def _candidates(
-        self, key: int, own: Mapping[str, int], frames: Sequence[LiveFrame], sp: int, copied: Memory
+        self, waiter: int, key: int, frames: Sequence[LiveFrame], sp: int, copied: Memory
     ) -> Iterator[int]:
-        """The likeliest first. `own` are the innermost frame's variables."""
-        yield own.get("waiter") or self._by_key.get(key, 0)
-        yield from own.values()
+        """The likeliest first. `waiter` is the lock that a Condition has made for this wait."""
+        yield waiter or self._by_key.get(key, 0)
         for frame in frames:
+            yield from self.variables(frame).values()
             for value in self._contents.values(frame, _STALE_VALUES):
                 yield self._contents.bound_to(value) or value
         yield from dict.fromkeys(whole_words(copied.read_some(sp, _C_STACK))) if sp else ()
