@@ -3,10 +3,10 @@
     python -m benchmarks.waits [ROUNDS]
 
 The target has 100 sleeping threads: a fifth each wait for a lock, a queue, an event, a socket and a
-timer. Either they sleep through the run, or each wakes that often and begins a new wait. A machine's
-speed drifts, so one recorder with the look-up and one without run at the same time, each on a target
-of its own. The CPU time is that of the controller, the probe and gdb, with a warm cache of symbols,
-and is divided by the ticks that were delivered.
+timer. Either they sleep through the run, or each wakes that often and begins a new wait. A
+machine's speed drifts, so one recorder with the look-up and one without run at the same time, each
+on a target of its own. The CPU time is that of the controller, the probe and gdb, with a warm cache
+of symbols, and is divided by the ticks that were delivered.
 """
 
 import os

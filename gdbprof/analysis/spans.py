@@ -106,7 +106,7 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
         age = _age_if_short(span, own, part.facts.period)
         if age is not None and span.pairs in short:
             length, lateness = short[span.pairs]
-            seconds, stands_for = age + lateness + length / 2, part.facts.period / length
+            seconds, stands_for = max(age + lateness, 0) + length / 2, part.facts.period / length
         line, share, nodes = _hottest(own, lines)
         whole = sum(own.ticks.values())
         yield Timed(
@@ -152,7 +152,8 @@ def _short_spans(seen: Mapping[tuple[int, Span], _Seen], period: float) -> dict[
     """On average a sample meets a span half-way.
 
     A thread is copied a moment after its tick, so a span can seem to begin after its own sample.
-    The most by which one does is taken for all, which errs towards fewer and longer spans.
+    If a tenth of them do, their length is told from the spread of their ages, which that delay
+    does not change.
     """
     ages: dict[_Labels, list[float]] = {}
     for (_, span), own in seen.items():
@@ -161,8 +162,9 @@ def _short_spans(seen: Mapping[tuple[int, Span], _Seen], period: float) -> dict[
     found = {}
     for labels, all_ages in ages.items():
         if len(all_ages) >= _FEWEST_SHORT:
-            lateness = max(-min(all_ages), 0.0)
-            length = 2 * (fmean(all_ages) + lateness)
+            mean, tenth = fmean(all_ages), sorted(all_ages)[len(all_ages) // 10]
+            length = 2 * mean if tenth >= 0 else (mean - tenth) / 0.4
+            lateness = length / 2 - mean
             found[labels] = _Short(min(max(length, period / _MOST_MISSED), period), lateness)
     return found
 

@@ -295,13 +295,13 @@ def test_the_chart_has_the_same_figures(shop):
         assert series.means(0, 4.0, 4) == pytest.approx(means, abs=0.01)
 
 
-def requests(path, lengths, stack_of):
+def requests(path, lengths, stack_of, lateness=0.0):
     """One after another, at moments that have nothing to do with the ticks."""
     chance, now = random.Random(1), 0.0
     with Builder(path, idle=True, waits=True) as run:
         for length in lengths:
             now += chance.uniform(0, 0.05)
-            spans = (Span((("route", "/books"),), round(now * 1e6)),)
+            spans = (Span((("route", "/books"),), round((now + lateness) * 1e6)),)
             for tick in range(int(now * 20) + 1, int((now + length) * 20) + 1):
                 stack, status, cause = stack_of(tick / 20 - now)
                 run.add(stack, 1, A, status, tick=tick, cause=cause, spans=spans)
@@ -326,9 +326,11 @@ def test_slow_spans_are_held_against_typical_ones_by_wait_and_by_line(path):
     assert "Why route=/books is slow" in report(path, "--spans")[0]
 
 
-def test_percentiles_allow_for_the_spans_that_fell_between_ticks(path):
+@pytest.mark.parametrize("lateness", [0, 0.003])
+def test_percentiles_allow_for_the_spans_that_fell_between_ticks(path, lateness):
     """Two in a hundred are slow, but they are a sixth of those that have samples."""
-    requests(path, ([0.005] * 49 + [0.5]) * 60, lambda age: ([py("books")], HOLDING, None))
+    lengths = ([0.005] * 49 + [0.5]) * 60
+    requests(path, lengths, lambda age: ([py("books")], HOLDING, None), lateness)
     (label,) = answer(path, "--spans")["labels"]
     assert label["spans"] < 450
     assert label["estimated"] == pytest.approx(3000, rel=0.2)
