@@ -4,23 +4,26 @@
 
 Each call adds PAIRS real pairs of runs to the folder, for each recipe and each kind of change, and
 then judges all that the folder holds. A verdict is on a random choice of those pairs, so verdicts
-share runs. docs/evidence.md has the results.
+share runs. Since so few pairs can be lucky, it also simulates pairs with the scatter that they have.
+docs/evidence.md has the results.
 """
 
+import math
 import os
 import random
+import statistics
 import subprocess
 import sys
 from pathlib import Path
 
 from benchmarks.targets import PROFILERS
 from gdbprof.comparison.gate import timed_runs
-from gdbprof.comparison.gate_statistics import growth_of
+from gdbprof.comparison.gate_statistics import Run, growth_of
 
 WORK = "import json\nfor _ in range({}): json.loads(json.dumps(list(range(1000))))"
 BEFORE, AFTER = 4000, {"same": 4000, "slower": 5000}
 RECIPES = {"together": "together on one CPU, `--cpu`", "turns": "in turns, wall time"}
-LIMIT, VERDICTS = 0.10, 2000
+LIMIT, VERDICTS, SIZES = 0.10, 2000, (3, 5, 10)
 
 
 def start(path, work, recipe):
@@ -51,18 +54,34 @@ def failure_rate(pairs, size):
     return sum(growth_of(*sides).exceeds(LIMIT) for sides in choices) / VERDICTS
 
 
+def scatter_of(kinds):
+    """The standard deviation of the logarithm of a pair's ratio."""
+    logs = ([math.log(new.seconds / old.seconds) for old, new in pairs] for pairs in kinds)
+    return math.sqrt(statistics.fmean(map(statistics.variance, logs)))
+
+
+def simulated(scatter, work):
+    draw = random.Random(work)
+    ratios = (work / BEFORE * draw.lognormvariate(0, scatter) for _ in range(20_000))
+    return [(Run(1, 0, 2 * at), Run(ratio, 0, 2 * at + 1)) for at, ratio in enumerate(ratios)]
+
+
 def main(folder, count):
     for _ in range(count):
         for recipe in RECIPES:
             for change, work in AFTER.items():
                 add_pair(folder / recipe / change, recipe, work)
-    print("| recipe | pairs | false alarms | 25% more work is caught |")
+    print("| recipe | pairs | false alarms | caught | simulated: false alarms | caught |")
     for recipe, words in RECIPES.items():
         kinds = [pairs_in(folder / recipe / change, recipe) for change in AFTER]
         most = min(map(len, kinds))
-        for size in (each for each in (3, 5, 10) if 2 * each <= most):
+        if most < 2 * SIZES[0]:
+            continue
+        scatter = scatter_of(kinds)
+        kinds += [simulated(scatter, work) for work in AFTER.values()]
+        for size in (each for each in SIZES if 2 * each <= most):
             rates = " | ".join(f"{failure_rate(pairs, size):.1%}" for pairs in kinds)
-            print(f"| {words} | {size} of {most} | {rates} |")
+            print(f"| {words}; scatter {scatter:.0%} | {size} of {most} | {rates} |")
 
 
 if __name__ == "__main__":

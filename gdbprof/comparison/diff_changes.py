@@ -18,7 +18,7 @@ from gdbprof.comparison.alignment import Aligned, Alignment
 from gdbprof.comparison.diff_lines import MyFunction, my_functions
 from gdbprof.comparison.findings import Comparison, Function
 from gdbprof.comparison.gate import facts_of
-from gdbprof.comparison.profiles import Clock, ImportedProfile, Totals, sum_totals
+from gdbprof.comparison.profiles import Clock, ImportedProfile, Stacks, Totals, sum_totals
 from gdbprof.comparison.readers.source import SQLITE
 from gdbprof.comparison.tally import ROOT, Measure, Tally
 
@@ -55,6 +55,7 @@ class Change:
     before: RunTime
     after: RunTime
     counts: Literal["running", "wall", "cpu"]  # which time of the threads
+    significant: bool  # the noise of sampling does not explain the change of the sampled time
     mine: tuple[MyFunction, ...]  # only those whose change is beyond the noise
     functions: tuple[FunctionChange, ...]  # the largest change first
 
@@ -102,6 +103,7 @@ def change_of(
         _run_time(alignment.a, comparison.a.seconds),
         _run_time(alignment.b, comparison.b.seconds),
         "cpu" if cpu else "wall" if idle else "running",
+        scale.exceeds_noise(*scale.wholes),
         tuple(each for each in own if scale.exceeds_noise(each.before, each.after)),
         tuple(_functions(alignment, comparison, scale)),
     )
@@ -128,9 +130,15 @@ def _run_time(side: Aligned, sampled: float | None) -> RunTime:
     if profile.format == "gdbprof" and Clock.RUNNING in profile.clocks:
         running = profile.clocks[Clock.RUNNING]
         both = running, profile.clocks.get(Clock.ON_CPU, running)
-        weights = [sum_totals(stacks.totals.values()).weight for stacks in both]
+        weights = [_shown_weight(stacks) for stacks in both]
         cpu_wait = (weights[0] - weights[1]) * (profile.unit or 0.0)
     return RunTime(profile.duration, ended, sampled, cpu_wait)
+
+
+def _shown_weight(stacks: Stacks) -> float:
+    """Samples that show no frame are not compared."""
+    shown = (sums for stack, sums in stacks.totals.items() if not all(f.plumbing for f in stack))
+    return sum_totals(shown).weight
 
 
 def _functions(alignment: Alignment, comparison: Comparison, scale: Scale) -> list[FunctionChange]:

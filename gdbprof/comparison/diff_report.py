@@ -44,12 +44,13 @@ def report(change: Change, comparison: Comparison, limit: int | None) -> Iterato
 
 def headline(change: Change) -> str:
     before, after = change.before, change.after
-    if change.counts == "cpu":
-        return _times("The time on a CPU was", before.sampled or 0.0, after.sampled or 0.0)
-    if before.ended and after.ended and before.duration and after.duration:
+    is_elapsed = before.ended and after.ended and change.counts != "cpu"
+    if is_elapsed and before.duration and after.duration:
         return _times("The run took", before.duration, after.duration)
     if before.sampled is not None and after.sampled is not None:
-        return _times("The sampled time was", before.sampled, after.sampled)
+        subject = "The time on a CPU was" if change.counts == "cpu" else "The sampled time was"
+        doubt = "" if change.significant else " That is within the noise of sampling."
+        return _times(subject, before.sampled, after.sampled) + doubt
     return "These files do not both give seconds, so only shares are compared."
 
 
