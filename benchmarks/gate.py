@@ -4,7 +4,7 @@
 
 Each call adds PAIRS real pairs of runs to the folder, for each recipe and each kind of change, and
 then judges all that the folder holds. A verdict is on a random choice of those pairs, so verdicts
-share runs. Since so few pairs can be lucky, it also simulates pairs with the scatter that they have.
+share runs. Since so few pairs can be lucky, it also simulates pairs with their scatter.
 docs/evidence.md has the results.
 """
 

@@ -113,6 +113,12 @@ def test_pairs_catch_a_quarter_more_work_on_a_drifting_machine():
     assert failure_rate(0.1, 8, 1.25, order="aabb") < 0.85
 
 
+def test_the_manuals_ten_pairs_suffice_at_the_scatter_that_was_measured():
+    noise = 0.21 / math.sqrt(2)
+    assert failure_rate(0.1, 10, 1.25, noise=noise) > 0.85
+    assert failure_rate(0.1, 10, 1.0, noise=noise) < 0.055
+
+
 @pytest.mark.parametrize(("pairs", "order"), [(2, "ab"), (3, "ab"), (8, "ab"), (5, "aabb")])
 def test_false_alarms_stay_at_their_level_however_noisy_the_runs(pairs, order):
     assert 0.03 < failure_rate(0.0, pairs, 1.0, drift=0, noise=0.2, order=order) < 0.07
