@@ -140,11 +140,11 @@ class GdbprofRecorder:
         raylet = int(os.environ.get("RAY_RAYLET_PID", os.getppid()))
         path = Path(tempfile.gettempdir(), f"{profile}-{raylet}.gdbprof")
         run = region.with_settings(
-            region.profile(path, subprocesses=True, **settings),
+            region.profile(path, **settings),
             is_disposable=True,
             children_of=raylet,
             left_out=[os.getpid(), *_agents(raylet)],
-            group_by=["actor", "task"],
+            group_by=["task", "actor"],
         )
         try:
             _check_permission()

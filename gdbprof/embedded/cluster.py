@@ -37,8 +37,14 @@ class Gathering:
     def __init__(self, path: str | os.PathLike[str], source: bool, kind: str) -> None:
         """`kind` is what each recording is of: a worker or a node."""
         self._path, self._kind = Path(path), kind
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise CannotWrite(path, error.strerror or str(error)) from None
         if not os.access(self._path.parent, os.W_OK):
-            raise CannotWrite(path, "its folder is missing or read-only")
+            raise CannotWrite(path, "its folder is read-only")
+        if self._path.is_dir():
+            raise GdbprofError(f"{path} is a folder.", "Name a file, such as job.html.")
         self._folder = self._path.parent.absolute()
         self._flags = ["--source"] * (source and self._path.suffix == ".html")
         self.name = f"gdbprof-{uuid.uuid4().hex}"  # of this profile, on the cluster

@@ -46,6 +46,7 @@ class SamplingOptions(NamedTuple):
     builds: BuildOptions = BuildOptions()
     children_of: int = 0  # with `subprocesses`, another process whose children are followed too
     memory: bool = False  # also sample threads where they make memory grow
+    left_out: tuple[int, ...] = ()  # processes that are not to be sampled
 
 
 class Wish(Enum):

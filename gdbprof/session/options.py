@@ -41,8 +41,8 @@ class Options:
     on_crash: bool = False  # stay attached, and take the stacks at a fatal signal
     stall: float | None = None  # seconds without progress, after which the user is told
     is_region: bool = False  # the target has asked for this itself, and will say when to stop
-    children_of: int = 0  # with `subprocesses`, another process whose children are recorded too
-    left_out: tuple[int, ...] = ()  # processes whose samples are not wanted
+    children_of: int = 0  # a process whose descendants are recorded too, as workers of one kind
+    left_out: tuple[int, ...] = ()  # processes that are not to be sampled
     cells: tuple[Sequence[str], ...] = ()  # of a notebook: the file, name and text of each
     group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
     may_fork: bool = False  # a dump may fork this process, instead of starting another Python
@@ -70,9 +70,10 @@ class Options:
             on_crash=self.on_crash,
             crash_locals=self.locals,
             causes=self.idle and self.causes and not once,
-            subprocesses=self.subprocesses,
+            subprocesses=self.subprocesses or bool(self.children_of),
             children_of=self.children_of,
             memory=self.memory and not once,
+            left_out=self.left_out,
             wait=self.wait,
             cache=self.cache,
             engine=self.engine,

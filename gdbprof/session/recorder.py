@@ -161,6 +161,7 @@ class Recorder:
             is_unasked = status.state is not State.RUNNING and not is_wanted(False, status.gil)
             snapshot = snapshot._replace(is_bystander=is_unasked)
         unwound = None if self.region.is_outside(snapshot) else self._stacks.unwind(snapshot)
+        unwound = unwound and unwound._replace(thread=self.region.named(unwound.thread))
         if self.progress and unwound:
             self.progress.see(snapshot, unwound.native)
         first, repeated = self._store(snapshot, unwound)

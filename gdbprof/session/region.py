@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gdbprof.model.frames import Frame, PythonStack
-from gdbprof.model.samples import State
+from gdbprof.model.samples import State, Thread
 from gdbprof.model.snapshots import Snapshot
 from gdbprof.session.options import Options
 
 _OURS = ("/gdbprof/embedded/", "/gdbprof/dask.py", "/gdbprof/ray.py")
+_RAY_WORKER = re.compile(r"^ray::|/ray/_private/workers/")
 _OUTSIDE = ("start", "stop", "_enter_call", "_leave_call")  # in these, the region is not running
 
 
@@ -22,16 +25,23 @@ class Region:
         self.begin, self.end = math.inf if is_bounded else -math.inf, math.inf
         self._is_bounded = is_bounded
         self._names = {file: name for file, name, _ in options.cells}
-        self._left_out, self._is_of_workers = options.left_out, bool(options.children_of)
+        self._is_of_workers = bool(options.children_of)
 
     def holds(self, time: float) -> bool:
         return self.begin <= time <= self.end
 
     def is_outside(self, snapshot: Snapshot) -> bool:
-        if snapshot.pid in self._left_out or (self._is_of_workers and _is_service(snapshot)):
+        if self._is_of_workers and _is_service(snapshot):
             return True
         frames = (frame for run in snapshot.python.runs for frame in run.frames)
         return self._is_bounded and any(f.name in _OUTSIDE and _is_ours(f) for f in frames)
+
+    def named(self, thread: Thread) -> Thread:
+        """Ray puts the present task in a worker's command, which is soon out of date."""
+        process = thread.process
+        if self._is_of_workers and _RAY_WORKER.search(process.command):
+            return replace(thread, process=replace(process, command="Ray worker"))
+        return thread
 
     def as_the_user_has_it(self, python: PythonStack) -> PythonStack:
         """A run keeps its anchor even without frames, so the merge is proven all the same."""

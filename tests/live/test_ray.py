@@ -18,7 +18,7 @@ def newcomer(): time.sleep(999)
 def agent(): time.sleep(999)
 def actor():
     left_out = [os.getpid(), pid]
-    run = gdbprof.profile("node.gdbprof", idle=True, native=False, subprocesses=True)
+    run = gdbprof.profile("node.gdbprof", idle=True, native=False)
     with_settings(run, is_disposable=True, children_of=os.getppid(), left_out=left_out).start()
     print(os.getpid(), run._recorder.pid, flush=True)
     time.sleep(999)

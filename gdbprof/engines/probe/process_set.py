@@ -65,8 +65,9 @@ class ProcessSet:
         return self._followed[pid].reader
 
     def threads(self) -> Iterator[tuple[TargetReader, int]]:
-        for each in self._followed.values():
-            for tid in () if each.is_foreign else each.process.threads:
+        for pid, each in self._followed.items():
+            is_wanted = not each.is_foreign and pid not in self._options.left_out
+            for tid in each.process.threads if is_wanted else ():
                 yield each.reader, tid
 
     def want_registers(self, tid: int) -> None:
@@ -136,7 +137,7 @@ class ProcessSet:
                 break
             for pid in found:
                 del newcomers[pid]
-                if pid not in self._followed:
+                if pid not in self._followed and pid not in self._options.left_out:
                     self.add(LiveProcess(pid))
                     self._update(self._followed[pid])
 
