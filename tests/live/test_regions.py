@@ -95,7 +95,7 @@ os.kill(os.getpid(), 9)
 
 def test_a_mistake_raises_before_the_region_runs(program):
     done = program("""
-for arguments in {"path": "missing/run.html"}, {"rate": 0}, {"mine": "("}:
+for arguments in {"path": "app.py/run.html"}, {"rate": 0}, {"mine": "("}:
     try:
         with gdbprof.profile(**arguments):
             print("ran")
