@@ -97,8 +97,11 @@ def record(recording):
         threading.Thread(target=payments.serve_forever, daemon=True).start()
         listening = held.enter_context(socket.create_server(("127.0.0.1", 0)))
         site, outside = (f"127.0.0.1:{s.getsockname()[1]}" for s in (listening, payments.socket))
+        # A package counts as installed, and not as the user's own, by the name of its folder.
+        installed = Path(held.enter_context(tempfile.TemporaryDirectory()), "site-packages")
+        installed.symlink_to(packages)
         environment = os.environ | {"PGPORT": str(port), "PGUSER": "postgres"}
-        environment |= {"PAYMENTS": f"http://{outside}", "PYTHONPATH": str(packages)}
+        environment |= {"PAYMENTS": f"http://{outside}", "PYTHONPATH": str(installed)}
         gunicorn = [sys.executable, "-m", "gunicorn", "--threads", 16, "--log-level", "error"]
         gunicorn += ["-b", f"fd://{listening.fileno()}", "store:application"]
         where = {"cwd": Path(__file__).parent, "env": environment, "pass_fds": [listening.fileno()]}

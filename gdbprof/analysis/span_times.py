@@ -21,7 +21,7 @@ _MUCH_SLOWER = 1.5  # times, and by at least this many ticks
 
 class LabelTime(NamedTuple):
     labels: dict[str, str]
-    seconds: float  # that its selected samples stand for, as with --label
+    seconds: float  # in which its spans had a selected sample
     spans: int  # that had samples
     estimated: float  # with those that fell between two ticks
     p50: float  # seconds by the clock

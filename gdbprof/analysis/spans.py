@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gdbprof.analysis.callers import commonest_stack
 from gdbprof.analysis.display import Label
-from gdbprof.analysis.my_lines import Function, MyLines, Spotter
+from gdbprof.analysis.my_lines import Function, MyLines, Spot, Spotter
 from gdbprof.analysis.profile import Part, Profile
 from gdbprof.analysis.thread_states import FOR_WORK, ThreadStates
 from gdbprof.analysis.tree import CallTree
@@ -33,7 +33,7 @@ class Timed(NamedTuple):
     source: str  # names its run
     start: float  # seconds on the profile's time axis
     seconds: float  # from its start to its end, by the clock
-    sampled: float  # seconds that its selected samples stand for, as in every other view
+    sampled: float  # seconds in which it had a selected sample, in any thread or task
     running: float  # the share of its time in which it ran, or waited for a CPU
     cpu_wait: float  # the share in which it waited for a CPU
     line: tuple[Function, int] | None  # the user's hottest in it
@@ -49,12 +49,20 @@ class _Seen:
     first: int
     last: int = 0
     last_weight: int = 0
-    selected: int = 0  # weight
+    selected: set[int] = field(default_factory=set)  # ticks
     ticks: dict[int, int] = field(default_factory=dict)  # the weight of each
     running: dict[int, bool] = field(default_factory=dict)  # by tick: whether it had a CPU
     nodes: Counter[int] = field(default_factory=Counter)
     on_lines: Counter[tuple[int, int]] = field(default_factory=Counter)  # a line, and a node
     states: Counter[str] = field(default_factory=Counter)
+    awaiting: list[tuple[int, tuple[str, int, int | None, int]]] = field(default_factory=list)
+    working: set[int] = field(default_factory=set)  # ticks with a sample that is not among those
+
+    def add(self, state: str, node: int, line: int | None, weight: int) -> None:
+        self.states[state] += weight
+        self.nodes[node] += weight
+        if line is not None:
+            self.on_lines[line, node] += weight
 
 
 def timed_spans(profile: Profile, key: str = "") -> list[Timed]:
@@ -76,9 +84,14 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
         return
     states = ThreadStates(part, spotter := Spotter(lines, part))
     for batch in part.batches():
-        columns = batch.times, batch.ticks, batch.lanes, batch.statuses, batch.nodes
-        for time, tick, lane, status_id, node, weight, spot, state in zip(
-            *columns, batch.weights, spotter.spots(batch), states.in_batch(batch), strict=True
+        columns = batch.times, batch.ticks, batch.lanes, batch.statuses, batch.merges
+        for time, tick, lane, status_id, merge, node, weight, spot, state in zip(
+            *columns,
+            batch.nodes,
+            batch.weights,
+            spotter.spots(batch),
+            states.in_batch(batch),
+            strict=True,
         ):
             if span := chosen[status_id]:
                 own = seen.setdefault((lane.process.pid, span), _Seen(time))
@@ -91,14 +104,19 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
                     own.running[tick] = own.running.get(tick, False) or not status.waits_for_cpu
                 if state == FOR_WORK and lines.selection.idle_workers is False:
                     continue  # a label for the whole process is on its idle threads too
-                own.states[state] += weight
                 if lines.selection.takes_status(status) and status_id not in bystanders:
-                    own.selected += weight
-                own.nodes[node] += weight
-                if spot:
-                    path = lines.tree.path(spot.node)
-                    scripted = [n for n in path if lines.tree.labels[n].kind is not Kind.NATIVE]
-                    own.on_lines[scripted[-1], node] += weight
+                    own.selected.add(tick)
+                sample = state, node, _line_of(spot, lines), weight
+                if status.state is State.SUSPENDED and _only_awaits(part, status_id, merge):
+                    own.awaiting.append((tick, sample))
+                else:
+                    own.working.add(tick)
+                    own.add(*sample)
+    # A task that awaits another task, or a handler in a thread, says nothing beside that one.
+    for own in seen.values():
+        for tick, sample in own.awaiting:
+            if tick not in own.working:
+                own.add(*sample)
     short = _short_spans(seen, part.facts.period)
     for (_, span), own in seen.items():
         began, stands_for = _began(span, own), 1.0
@@ -114,7 +132,7 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
             part.name,
             part.delay + began / 1e6,
             seconds,
-            own.selected * part.unit,
+            sum(own.ticks[tick] for tick in own.selected) * part.unit,
             sum(own.ticks[tick] for tick in own.running) / whole,
             sum(own.ticks[tick] for tick, has_cpu in own.running.items() if not has_cpu) / whole,
             line,
@@ -124,6 +142,17 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
             _line_shares(own, lines),
             stands_for,
         )
+
+
+def _line_of(spot: Spot | None, lines: MyLines) -> int | None:
+    """The label of the innermost line of the user's Python or Cython."""
+    path = lines.tree.path(spot.node) if spot else []
+    return next((n for n in path[::-1] if lines.tree.labels[n].kind is not Kind.NATIVE), None)
+
+
+def _only_awaits(part: Part, status: int, merge: int) -> bool:
+    found = part.wait_objects.of(status, merge).object
+    return found.kind in ("task", "await")
 
 
 def _has_our_clock(span: Span, own: _Seen) -> bool:

@@ -338,6 +338,16 @@ def test_percentiles_allow_for_the_spans_that_fell_between_ticks(path, lateness)
     assert label["p95"] < 0.01 < 0.45 < label["p99"]
 
 
+def test_a_task_that_awaits_its_handlers_thread_does_not_double_a_span(path):
+    spans = (Span((("route", "/books"),), 0),)
+    with Builder(path, idle=True, waits=True, tasks=True) as run:
+        run.add([marker("task one"), py("dispatch", 3)], 20, A, SUSPENDED, tick=0, spans=spans)
+        run.add(QUERY, 15, B, IN_POLL, tick=5, cause=DATABASE, spans=spans)
+    found = answer(path, "--spans")
+    assert found["labels"][0]["seconds"] == 1.0
+    assert (found["spans"][0]["line"]["line"], found["spans"][0]["line_share"]) == (20, 0.75)
+
+
 def test_spans_that_differ_by_a_tick_are_not_called_slow(path):
     requests(path, [0.06] * 40, lambda age: ([py("books")], HOLDING, None))
     assert answer(path, "--spans")["contrasts"] == []
