@@ -26,7 +26,8 @@ _NEEDED = (
     *("tuple.items", "list.items", "set.mask", "set.table", "builtin.self", "code.flags"),
     *("dict.keys", "dict.values", "keys.count", "keys.indices", "frame_object.line"),
 )
-_LEAST_CACHE = 8 << 20  # bytes of the target's pages; a larger target gets a fifth of its size
+_LEAST_CACHE, _AMPLE_CACHE = 8 << 20, 256 << 20  # bytes of the target's pages
+_OWN_SIZE = 60 << 20  # about what gdbprof takes without them
 _WORTH_SAYING = 20_000_000  # bytes
 
 
@@ -53,8 +54,7 @@ def take_census(
         ) from None
     pools = find_pools(memory, layout, subject.anonymous)
     expected = sum(pool.used for pool in pools if pool.has_objects)
-    cache = max(sum(map(len, subject.anonymous)) // 5, _LEAST_CACHE)
-    pages = Pages(memory, Regions(subject.writable), cache)
+    pages = Pages(memory, Regions(subject.writable), _cache_size(subject))
 
     walk = Walk(
         objects, pages, roots, pools, holders is not None, lambda n: on_progress(n, expected)
@@ -89,6 +89,12 @@ def take_census(
             "Try again earlier in its run, or read a core of it with --core FILE.",
         )
     return dataclasses.replace(census, findings=tuple(findings(census)))
+
+
+def _cache_size(subject: Subject) -> int:
+    """Objects refer to others all over a heap, but gdbprof must stay smaller than its target."""
+    size = sum(map(len, subject.anonymous))
+    return max(min((size - _OWN_SIZE) // 2, _AMPLE_CACHE), size // 5, _LEAST_CACHE)
 
 
 def _runtime(subject: Subject) -> Runtime:

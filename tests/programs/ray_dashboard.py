@@ -25,6 +25,8 @@ running = hasher.crunch.remote()
 while not os.path.exists("began"):
     ray.wait([running], timeout=0.1)
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+with open(os.path.expanduser("~/.ray/auth_token")) as token:  # which `init` has just made
+    direct.addheaders = [("Authorization", f"Bearer {token.read().strip()}")]
 for page in "cpu_profile", "traceback":
     url = (
         f"http://{context.dashboard_url}/worker/{page}?pid={pid}&node_id={node}&native=1&duration=2"
