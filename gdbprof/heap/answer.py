@@ -82,6 +82,7 @@ class Census:
     count: int
     bytes: int
     arenas: Arenas | None
+    malloc_free_bytes: int | None  # freed, but resident; None where that cannot be read
     change: Change
     findings: tuple[str, ...]  # what the numbers mean
     notes: tuple[str, ...]  # what was not seen

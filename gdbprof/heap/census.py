@@ -11,8 +11,9 @@ from gdbprof.cpython.objects.types import Types
 from gdbprof.cpython.runtime import Runtime
 from gdbprof.heap.answer import Arenas, Census, Change
 from gdbprof.heap.holders import Tables
+from gdbprof.heap.malloc import LEAST_BLOCK, MallocHeaps
 from gdbprof.heap.pages import Pages, Regions
-from gdbprof.heap.pools import Pool, find_pools, unmarked_objects
+from gdbprof.heap.pools import Pool, find_pools, objects_in, unmarked_objects
 from gdbprof.heap.roots import Roots
 from gdbprof.heap.subject import Resident, Subject
 from gdbprof.heap.walk import Walk
@@ -26,6 +27,7 @@ _NEEDED = (
     *("tuple.items", "list.items", "set.mask", "set.table", "builtin.self", "code.flags"),
     *("dict.keys", "dict.values", "keys.count", "keys.indices", "frame_object.line"),
 )
+_NEEDED_FROM_3_11 = ("generator.frame", "generator.state", "frame.object", "frame_object.frame")
 _LEAST_CACHE, _AMPLE_CACHE = 8 << 20, 256 << 20  # bytes of the target's pages
 _OWN_SIZE = 60 << 20  # about what gdbprof takes without them
 _WORTH_SAYING = 20_000_000  # bytes
@@ -61,7 +63,9 @@ def take_census(
     )
     walk.from_roots()
     in_pools = (unmarked_objects(pool, pages, walk.kinds, walk.marks) for pool in pools)
-    walk.from_unreached(itertools.chain(roots.tracked(pages, walk.marks), *in_pools))
+    heaps = MallocHeaps(pages, subject.mappings, subject.anonymous, pools)
+    large = objects_in(heaps.blocks, LEAST_BLOCK, pages, walk.kinds, walk.marks)
+    walk.from_unreached(itertools.chain(roots.tracked(pages, walk.marks), large, *in_pools))
 
     tables = Tables(walk, objects)
     types = tables.types()
@@ -74,9 +78,10 @@ def take_census(
         count=sum(row.count for row in types),
         bytes=sum(row.bytes for row in types),
         arenas=_arenas(pools, runtime),
+        malloc_free_bytes=heaps.free_bytes if heaps.is_known and resident else None,
         change=Change(True, 0, walk.lost, 0),
         findings=(),
-        notes=(*subject.notes, *_notes(runtime, pools, resident)),
+        notes=(*subject.notes, *_notes(runtime, pools, heaps, resident)),
         types=types,
         holders=None if holders is None else tables.holders(holders, limit),
         variables=tables.variables(limit) if holders == "" else None,
@@ -106,7 +111,8 @@ def _runtime(subject: Subject) -> Runtime:
             "`gdbprof heap` reads {}.{} to {}.{}.".format(*OLDEST, *NEWEST)
             + " `gdbprof record --memory` shows which lines make a process grow.",
         )
-    if lacking := [field for field in _NEEDED if field not in runtime.layout]:
+    needed = [*_NEEDED, *(_NEEDED_FROM_3_11 if build.version >= (3, 11) else ())]
+    if lacking := [field for field in needed if field not in runtime.layout]:
         raise GdbprofError(
             f"Cannot read the heap of Python {build}: its layout lacks {', '.join(lacking)}.",
             "Install its debug symbols, or make a layout with `gdbprof layout PYTHON -o FILE`.",
@@ -128,7 +134,9 @@ def _change(subject: Subject, pools: list[Pool], resident: Resident | None, lost
     return Change(False, blocks, lost, now.total - resident.total if now and resident else 0)
 
 
-def _notes(runtime: Runtime, pools: list[Pool], resident: Resident | None) -> Iterator[str]:
+def _notes(
+    runtime: Runtime, pools: list[Pool], heaps: MallocHeaps, resident: Resident | None
+) -> Iterator[str]:
     if not pools and runtime.layout.free_threaded:
         yield (
             "This build's allocator cannot be read, so only objects that a module or a frame"
@@ -136,9 +144,13 @@ def _notes(runtime: Runtime, pools: list[Pool], resident: Resident | None) -> It
         )
     elif not pools:
         yield (
-            "This process does not use pymalloc, as under PYTHONMALLOC=malloc. Strings, numbers and"
-            " other untracked objects that only native code holds are not counted, and free space"
-            " is not known."
+            "This process does not use pymalloc, as under PYTHONMALLOC=malloc. Small strings,"
+            " numbers and other untracked objects that only native code holds are not counted."
+        )
+    if not heaps.is_known and not runtime.layout.free_threaded:
+        yield (
+            "malloc's heap cannot be read: it is not glibc's, or it was changing. Large strings"
+            " and other untracked objects that only native code holds may not be counted."
         )
     if resident and resident.swapped >= _WORTH_SAYING:
         yield (
@@ -159,12 +171,18 @@ def findings(census: Census) -> Iterator[str]:
         )
     if anonymous is None:
         return
-    other = anonymous - census.bytes - free
+    kept = census.malloc_free_bytes or 0
+    if kept >= _WORTH_SAYING and kept > anonymous / 3:
+        yield (
+            f"malloc keeps memory that has been freed: {kept / anonymous:.0%} of the anonymous"
+            " memory. New allocations can reuse it, and malloc_trim(0) gives its whole pages back."
+        )
+    other = anonymous - census.bytes - free - kept
     if other >= _WORTH_SAYING and other > anonymous / 2:
         yield (
             f"Most of this memory is not Python objects: {other / anonymous:.0%} of the anonymous"
-            " memory is held by native code, or was freed and is kept by malloc."
-            " `gdbprof record --memory` shows the lines that touch it first."
+            " memory is held by native code or its allocator. `gdbprof record --memory` shows the"
+            " lines that touch it first."
         )
     elif census.bytes - anonymous >= _WORTH_SAYING:
         yield (

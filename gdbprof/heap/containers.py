@@ -96,8 +96,10 @@ def list_part(layout: Layout, pages: Pages) -> Part:
     def read(page: Words, at: int, address: int, found: Found) -> int:
         if not page[at + array]:  # it is empty, or is being sorted
             return 0
+        if page[at + size] > (allocated := page[at + array + 1]):
+            raise Unreadable("a list is changing")
         found.append(items(pages, page[at + array], page[at + size]))
-        return page[at + array + 1] * WORD  # `allocated`
+        return allocated * WORD
 
     return read
 

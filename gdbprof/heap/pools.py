@@ -112,17 +112,27 @@ def unmarked_objects(pool: Pool, pages: Pages, kinds: Kinds, marks: Marks) -> It
     blocks = range(pool.start, pool.start + pool.blocks * pool.block_size, pool.block_size)
     if not pool.has_objects or marks.between(blocks.start, blocks.stop).count(1) >= pool.used:
         return
-    type_word = kinds.type_word
-    prefixes = [each for each in _PREFIXES if each + WORD * (type_word + 1) <= pool.block_size]
     suspects = _suspects(blocks, pages, kinds, marks)
     free = _free_blocks(pool, blocks, pages) if suspects else set()
-    for block in suspects:
-        page, at = pages.locate(block)
-        is_guarded = page[at + 1] >> 8 == _DEBUG_GUARD
-        if block in free or (is_guarded and page[at + 1] & 0xFF != ord("o")):
+    used = (block for block in suspects if block not in free)
+    yield from objects_in(used, pool.block_size, pages, kinds, marks)
+
+
+def objects_in(
+    blocks: Iterable[int], size: int, pages: Pages, kinds: Kinds, marks: Marks
+) -> Iterator[int]:
+    """The unmarked objects in blocks that are in use, and have at least `size` bytes."""
+    type_word = kinds.type_word
+    prefixes = [each for each in _PREFIXES if each + WORD * (type_word + 1) <= size]
+    for block in blocks:
+        if marks.at(block):
             continue
-        if is_guarded:
-            block, at = block + _DEBUG_HEADER, at + _DEBUG_HEADER // WORD
+        page, at = pages.locate(block)
+        for letter in b"ro":  # a large block passes the hooks twice: as raw memory, as an object
+            if page[at + 1] == _DEBUG_GUARD << 8 | letter:
+                block, at = block + _DEBUG_HEADER, at + _DEBUG_HEADER // WORD
+        if page[at + 1] >> 8 == _DEBUG_GUARD:
+            continue
         for prefix in prefixes:
             # A freed object's type settles it too: what follows it is only what it once held.
             if (kind := kinds[page[at + prefix // WORD + type_word]]) and kind.prefix == prefix:

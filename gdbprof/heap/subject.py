@@ -32,7 +32,8 @@ class Subject(NamedTuple):
     memory: Memory
     interpreter: Interpreter
     writable: list[range]  # where objects can lie
-    anonymous: list[range]  # where pools can lie; of a live process, only what is resident
+    mappings: list[range]  # the anonymous ones
+    anonymous: list[range]  # their parts that are resident; of a core, all that it stores
     tid: int  # a live thread; zero for a core
     notes: tuple[str, ...] = ()
 
@@ -88,17 +89,20 @@ def open_process(pid: int, options: BuildOptions) -> Iterator[Subject]:
             process.refresh()
             memory = _ProcessMemory(stack.enter_context(open(f"/proc/{tid}/mem", "rb", 0)).fileno())
             found = finder.find(process.mappings, memory, process.open_mapped, process.root)
-            lines = map(bytes.split, proc.read_file(f"/proc/{tid}/maps").splitlines())
+            text = proc.read_file(f"/proc/{tid}/maps")
         except OSError:
             raise access.NoSuchProcess(pid) from None
         if found is None:
             raise GdbprofError(access.NotPython(pid).problem, "Give the pid of one that is.")
         if found.runtime is None:
             raise NoLayout(found.build, finder.layout)
+        lines = map(bytes.split, text.splitlines())
         bounds = (line[0].split(b"-") for line in lines if line[1] in (b"rw-p", b"rwxp"))
         writable = [range(int(low, 16), int(high, 16)) for low, high in bounds]
         anonymous = list(maps.resident_heap(tid))
-        yield Subject(pid, process.command, memory, found, writable, anonymous, tid)
+        yield Subject(
+            pid, process.command, memory, found, writable, maps.heap(text), anonymous, tid
+        )
 
 
 @contextlib.contextmanager
@@ -117,4 +121,5 @@ def open_core(path: Path, root: str, options: BuildOptions) -> Iterator[Subject]
         if found.runtime is None:
             raise NoLayout(found.build, finder.layout)
         notes = ("The core file is cut off, so objects are missing.",) * core.is_truncated
-        yield Subject(core.pid, core.command, core, found, core.stored(), core.heap(), 0, notes)
+        heap = core.heap()
+        yield Subject(core.pid, core.command, core, found, core.stored(), heap, heap, 0, notes)

@@ -63,7 +63,8 @@ class Namer:
             return SpyFrame(frame.name)
         naming, is_python = self._naming, frame.kind is Kind.PYTHON
         file = frame.file or frame.library
-        short = os.path.basename(file) if frame.kind is Kind.NATIVE else self._short(file)
+        is_in_package = frame.file and frame.kind is not Kind.NATIVE
+        short = self._short(file) if is_in_package else os.path.basename(file)
         line = 0 if naming.nolineno else frame.first_line if naming.function else frame.line
         return SpyFrame(
             (is_python and frame.full_name) or frame.name,

@@ -1,7 +1,9 @@
 """`gdbprof heap`, held against what `gc` and `sys.getsizeof` say inside the program."""
 
+import array
 import json
 import os
+import random
 import re
 import subprocess
 import sys
@@ -136,6 +138,42 @@ def test_nothing_is_invented_where_objects_have_been_freed(hoard, python):
     assert after["Order"] == after["Text"] == after["deque"] - before["deque"] == 0
 
 
+@pytest.mark.parametrize("python", ["3.9", "python3.11", "python3.11-dbg", "3.14t", "3.15"])
+def test_large_objects_that_an_extension_leaks_are_found(hoard, python):
+    target = hoard("leaked", python=python)
+    before = by_name(census_of(target.pid), "bytes")["bytes"]
+    size = target.next()
+    # Running new code makes a few small ones.
+    assert abs(by_name(census_of(target.pid), "bytes")["bytes"] - before - size) < 3000
+
+
+class Damaged:
+    """Memory in which one word of some hundred is another one, or a wild number."""
+
+    def __init__(self, memory, seed):
+        self._memory, self._random = memory, random.Random(seed)
+        self.gather = memory.gather
+
+    def read_some(self, address, size):
+        data = self._memory.read_some(address, size)
+        if len(data) < 4096 or len(data) % 8:
+            return data
+        words, choice = array.array("Q", data), self._random.choice
+        for index in self._random.sample(range(len(words)), len(words) // 300):
+            words[index] = choice([0, 1, 2**63, 2**64 - 1, 2**40, choice(words), address + 3])
+        return words.tobytes()
+
+
+@pytest.mark.parametrize("python", ["3.9", "3.12", "3.14t"])
+def test_damaged_memory_is_survived_and_reported(hoard, python):
+    target = hoard("sized", "held", python=python)
+    target.next(), target.next()
+    with open_process(target.pid, BuildOptions()) as subject:
+        for seed in range(2):
+            census = take_census(subject._replace(memory=Damaged(subject.memory, seed)), "")
+            assert census.change.lost_references > 0
+
+
 def test_an_arrays_buffer_counts_once_and_its_objects_are_followed(hoard):
     target = hoard("arrays", PYTHONPATH=machine.packages("3.11", "numpy"), OPENBLAS_NUM_THREADS="1")
     size = target.next()
@@ -156,7 +194,12 @@ def test_a_tensors_storage_counts_once(hoard):
 
 @pytest.mark.parametrize(
     ("scene", "finding"),
-    [("native", "not Python objects"), ("fragmented", "arenas are mostly empty"), ("held", None)],
+    [
+        ("native", "not Python objects"),
+        ("fragmented", "arenas are mostly empty"),
+        ("retained", "malloc keeps"),
+        ("held", None),
+    ],
 )
 def test_memory_that_is_not_objects_is_explained(hoard, scene, finding):
     target = hoard(scene)

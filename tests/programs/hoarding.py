@@ -178,6 +178,24 @@ def tensors():
     return sum(each.nbytes for each in KEPT[:COUNT])
 
 
+def retained():
+    KEPT.extend([b"x" * (2000 + n % 7) for n in range(25_000)][::60])
+
+
+def leak_blobs():
+    for size in [600, 5000, 300_000] * 10:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(b"x" * size))
+
+
+def leaked():
+    """Large objects in malloc's first heap, in another thread's, and in pages of their own."""
+    leak_blobs()
+    thread = threading.Thread(target=leak_blobs)
+    thread.start()
+    thread.join()
+    return 2 * sum(sys.getsizeof(b"x" * size) for size in [600, 5000, 300_000] * 10)
+
+
 def native():
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p

@@ -49,6 +49,8 @@ def _totals(census: Census) -> Iterator[Line]:
     if arenas := census.arenas:
         free = arenas.bytes - arenas.used_bytes
         rows.append((free, f"free in {arenas.allocator}'s {size_text(arenas.bytes)} of arenas"))
+    if census.malloc_free_bytes is not None:
+        rows.append((census.malloc_free_bytes, "freed, and kept by malloc"))
     if census.resident_bytes is not None and census.anonymous_bytes is not None:
         if (other := census.anonymous_bytes - sum(size for size, _ in rows)) > 0:
             rows.append((other, "other anonymous memory: native code's, and allocators' overhead"))
@@ -118,7 +120,8 @@ def _main_holders(variable: Variable) -> list[Holder]:
 def _change(census: Census) -> str:
     change = census.change
     if change.held_still and not change.lost_references:
-        return "The process held still while it was read, so the counts are exact."
+        exact = "." if census.notes else ", so the counts are exact."
+        return "The process held still while it was read" + exact
     lost = f"{change.lost_references:,} references led to no object"
     if change.held_still:
         return f"The process held still, but {lost}. It may have been in the middle of a change."
