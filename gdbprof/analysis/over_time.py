@@ -109,7 +109,9 @@ def thread_charts(profile: Profile) -> Iterator[Chart]:
             covered = min(last, part.delay + part.facts.duration) - max(first, part.delay)
             # With --idle every tick has samples. Dividing by the ticks that an interval has got
             # then keeps the chart from flickering as ticks are skipped.
-            seconds = covered * weight / ticks[number] if part.facts.idle else weight * part.unit
+            # Without it, an interval that got extra ticks by chance must not show extra threads.
+            is_full = part.facts.idle or ticks[number] * part.unit > covered
+            seconds = covered * weight / ticks[number] if is_full else weight * part.unit
             if 0 <= number < count and covered > 0:
                 values[state, pid, part.name][number] += seconds / (min(last, end) - first)
     totals: defaultdict[str, float] = defaultdict(float)
