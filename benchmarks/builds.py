@@ -16,7 +16,7 @@ from pathlib import Path
 from gdbprof.builds import layout_sources
 from gdbprof.builds.interpreter import BuildOptions, Interpreter, InterpreterFinder
 from gdbprof.model.frames import Quality
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from gdbprof.session.session import Session
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import CopyOptions, TargetReader

@@ -19,7 +19,7 @@ from pathlib import Path
 from benchmarks.scoreboard.profilers import UNPRIVILEGED, markdown
 from benchmarks.scoreboard.slowdown import estimate, turn
 from benchmarks.targets import program
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from gdbprof.session.session import Session
 from tests.live import machine
 from tests.live.denying import denying

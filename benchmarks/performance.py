@@ -20,7 +20,7 @@ from pathlib import Path
 import gdbprof
 from benchmarks import targets
 from benchmarks.targets import profiler, program, spread
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from gdbprof.session.session import Session
 from tests.live import machine
 

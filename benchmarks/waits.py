@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 
 from benchmarks.targets import family, program, running, spread
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from gdbprof.session.session import Session
 
 THREADS, SECONDS, RATE = 100, 5, 20

@@ -8,14 +8,14 @@ from functools import lru_cache
 from pathlib import Path
 
 from gdbprof.analysis.mine import Mine
+from gdbprof.dumping.dump import examine
 from gdbprof.engines.core import CoreFile
 from gdbprof.engines.engine import Remote
 from gdbprof.model.dumps import Dump
 from gdbprof.model.frames import Frame
 from gdbprof.model.samples import RunFacts, Sample
+from gdbprof.pipeline.options import Options
 from gdbprof.recording import reader
-from gdbprof.session.dump import examine
-from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 
 PathLike = str | os.PathLike[str]

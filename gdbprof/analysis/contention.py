@@ -14,30 +14,30 @@ from gdbprof.model.samples import Gil, State
 from gdbprof.recording.reader import RecordingReader
 
 
-class Holder(NamedTuple):
+class GilHolder(NamedTuple):
     thread: int
     merge: int
 
 
-class Holders:
+class GilHolders:
     def __init__(self, recording: RecordingReader) -> None:
         self._pids = {row: thread.process.pid for row, thread in recording.threads.items()}
-        self._by_process: dict[int, dict[int, Holder]] = defaultdict(dict)
+        self._by_process: dict[int, dict[int, GilHolder]] = defaultdict(dict)
         holding = {
             row
             for row, status in recording.statuses.items()
             if status.gil is Gil.HELD and status.state is not State.SUSPENDED
         }
-        distinct: dict[tuple[int, int], Holder] = {}
+        distinct: dict[tuple[int, int], GilHolder] = {}
         for page in recording.columns():
             samples = zip(page.ticks, page.threads, page.merges, strict=True)
             for tick, thread, merge in compress(samples, map(holding.__contains__, page.statuses)):
                 holder = distinct.get((thread, merge))
                 if holder is None:
-                    holder = Holder(thread, merge)
+                    holder = GilHolder(thread, merge)
                     distinct[holder] = holder
                 self._by_process[self._pids[thread]][tick] = holder
 
-    def blocking(self, waiter: int, tick: int) -> Holder | None:
+    def blocking(self, waiter: int, tick: int) -> GilHolder | None:
         """None if the GIL was changing hands, or its holder was not sampled."""
         return self._by_process[self._pids[waiter]].get(tick)

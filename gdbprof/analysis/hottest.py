@@ -84,7 +84,7 @@ class Table(NamedTuple):
     job: Job | None
 
 
-class Holder(NamedTuple):
+class ContendedStack(NamedTuple):
     """A stack that held the GIL. The figures are of the time that other threads waited for it."""
 
     thread: str
@@ -98,7 +98,7 @@ class Holder(NamedTuple):
 
 class Contention(NamedTuple):
     seconds: float
-    holders: list[Holder]
+    holders: list[ContendedStack]
 
 
 def table_of(profile: Profile, by: str = "function", sort: str = "own") -> Table:
@@ -167,7 +167,7 @@ def contention_of(profile: Profile) -> Contention:
         squares[path] += overview.holder_squares[node]
         waits[path] += overview.holder_cpu_waits[node]
     holders = [
-        Holder(
+        ContendedStack(
             path[0].name,
             path[1:],
             weight / overview.weight,

@@ -12,7 +12,7 @@ from gdbprof.model.frames import Frame
 
 
 class Split(NamedTuple):
-    """A line's share by what its thread was doing, in the order of `Doing`."""
+    """A line's share by what its thread was doing, in the order of `Activity`."""
 
     python: float
     native: float

@@ -29,7 +29,7 @@ _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _NEAR = 10  # lines between a comprehension and the statement that runs it, at most
 
 
-class Doing(IntEnum):
+class Activity(IntEnum):
     PYTHON = 0
     NATIVE = 1
     WAITING = 2
@@ -41,7 +41,7 @@ class Spot(NamedTuple):
     """What a sample means for the user's lines."""
 
     node: int  # of the tree of their frames
-    doing: Doing
+    doing: Activity
     inside: str  # the native function or the system call that takes the time, or empty
     cores: int  # threads that run for it
     is_selected: bool
@@ -64,7 +64,7 @@ class LineTime:
 
     function: Function
     line: int
-    own: list[float] = field(default_factory=lambda: [0.0] * len(Doing))
+    own: list[float] = field(default_factory=lambda: [0.0] * len(Activity))
     total: float = 0.0  # with the user's functions that it calls
     inside: dict[str, float] = field(default_factory=dict)
     busy: float = 0.0  # of all the threads that ran for it
@@ -197,22 +197,26 @@ class Spotter:
         )
         is_open = not (selection.gil or selection.gil_wait or selection.contention)
         if status.gil is Gil.WAITING:
-            doing, inside, is_taken = Doing.GIL, "", is_taken or (is_open and not selection.cpu)
+            doing, inside, is_taken = Activity.GIL, "", is_taken or (is_open and not selection.cpu)
         elif working and (not is_running or spinning.marker_for(stack)):
-            doing, inside, is_taken = Doing.NATIVE, self._native(working[0])[0], is_taken or is_open
+            doing, inside, is_taken = (
+                Activity.NATIVE,
+                self._native(working[0])[0],
+                is_taken or is_open,
+            )
             for frame in filter(lines.mine.has, self._recording.stack(working[0])):
                 node = lines.extended(node, frame)
         elif not is_running:
             inside = self._awaited(status_id, stack) or (inside if is_library else status.syscall)
-            doing = Doing.WAITING
+            doing = Activity.WAITING
         elif is_library or status.gil is Gil.NEITHER:
-            doing = Doing.NATIVE
+            doing = Activity.NATIVE
         else:
-            doing, inside = Doing.PYTHON, ""
-        if doing is Doing.NATIVE:
+            doing, inside = Activity.PYTHON, ""
+        if doing is Activity.NATIVE:
             inside = self._operator(stack) or inside
-        if status.waits_for_cpu and doing is not Doing.GIL:
-            doing = Doing.CPU_WAIT
+        if status.waits_for_cpu and doing is not Activity.GIL:
+            doing = Activity.CPU_WAIT
         return Spot(node, doing, inside, len(workers) + is_running, is_taken)
 
     def _awaited(self, status_id: int, stack: int) -> str:

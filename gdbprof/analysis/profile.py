@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from gdbprof.analysis.callers import reshaper
 from gdbprof.analysis.catalog import Catalog, Entry
-from gdbprof.analysis.contention import Holders
+from gdbprof.analysis.contention import GilHolders
 from gdbprof.analysis.display import Display, Label
 from gdbprof.analysis.idle import IdleSamples
 from gdbprof.analysis.lanes import Lane, Lanes
@@ -304,7 +304,7 @@ class Part:
 
     def _blamer(self, lanes: Lanes) -> _Blame:
         """A function that gives a page's waiters the merges and nodes of the GIL's holders."""
-        tree, holders, nodes = self._profile.tree, Holders(self.recording), self.merge_nodes()
+        tree, holders, nodes = self._profile.tree, GilHolders(self.recording), self.merge_nodes()
         under = cache(lambda thread: tree.grafter(tree, tree.add([lanes.holder_label(thread)])))
         nobody = tree.add([_NO_HOLDER])
 

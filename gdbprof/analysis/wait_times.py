@@ -22,7 +22,7 @@ class WaitingLine(NamedTuple):
     seconds: float
 
 
-class Holder(NamedTuple):
+class HolderActivity(NamedTuple):
     """What the threads that held a lock were doing. `seconds` are those that others waited."""
 
     threads: list[str]
@@ -42,7 +42,7 @@ class Waited(NamedTuple):
     share: float  # of all the waiting
     inferred: float  # of those seconds, the ones whose object is inferred from other samples
     lines: list[WaitingLine]
-    holders: list[Holder]
+    holders: list[HolderActivity]
     holder_unknown: float  # seconds for which no holder was found, if it is a kind that has one
 
 
@@ -125,7 +125,7 @@ def _add(part: Part, profile: Profile, sums: defaultdict[WaitObject, _Sums]) -> 
 def _waited(found: WaitObject, own: _Sums, whole: float) -> Waited:
     lines = [WaitingLine(*place, seconds) for place, seconds in own.lines.items()]
     holders = [
-        Holder(sorted(threads), *place, doing, is_inferred, sum(threads.values()))
+        HolderActivity(sorted(threads), *place, doing, is_inferred, sum(threads.values()))
         for (place, doing, is_inferred), threads in own.holders.items()
     ]
     seconds = sum(own.lines.values())

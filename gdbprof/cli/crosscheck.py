@@ -35,8 +35,8 @@ from gdbprof.model.errors import GdbprofError
 from gdbprof.output.files import writing
 from gdbprof.output.spans import Line, Span
 from gdbprof.output.text import printable
+from gdbprof.pipeline.options import Options
 from gdbprof.recording.schema import SUFFIX
-from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 
 

@@ -8,9 +8,9 @@ import click
 
 from gdbprof.cli.options.target import engine_options, pid_option, reading_options
 from gdbprof.cli.terminal import show, styled
+from gdbprof.doctor import Severity, examine
 from gdbprof.output.text import printable
-from gdbprof.session.doctor import Severity, examine
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 
 _STYLES = {Severity.OK: "", Severity.WARNING: "warning", Severity.PROBLEM: "marker"}
 

@@ -19,11 +19,11 @@ from gdbprof.cli.terminal import print_report
 from gdbprof.cli.views.dump_data import dump_data
 from gdbprof.cli.views.dump_text import dump_lines
 from gdbprof.cli.views.group_text import group_lines
+from gdbprof.dumping.dump import examine
 from gdbprof.engines.choice import Several
 from gdbprof.linux import access
 from gdbprof.model.errors import GdbprofError
-from gdbprof.session.dump import examine
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 
 
 @click.command()

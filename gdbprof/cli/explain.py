@@ -16,17 +16,17 @@ from gdbprof.cli.options.target import engine_options, reading_options
 from gdbprof.cli.terminal import show
 from gdbprof.cli.views.backtraces import verification
 from gdbprof.cli.views.merge_account import account, build_of, dumped_cases
+from gdbprof.dumping.dump import take_dump
+from gdbprof.dumping.held import dump_with_backtraces, first_difference, holding, side_by_side
 from gdbprof.engines.engine import Remote
 from gdbprof.model.frames import Evidence, Quality, Reason
 from gdbprof.output.files import writing
 from gdbprof.output.formats import check_output
 from gdbprof.output.text import printable
+from gdbprof.pipeline.options import Options
 from gdbprof.recording import bundle
 from gdbprof.recording.bundle import Case
 from gdbprof.recording.reader import RecordingReader, open_recording
-from gdbprof.session.dump import take_dump
-from gdbprof.session.held import dump_with_backtraces, first_difference, holding, side_by_side
-from gdbprof.session.options import Options
 from gdbprof.stacks.jit_switches import naming_advice
 from gdbprof.stacks.merge import COLLECTION, merge
 from gdbprof.stacks.pairing_by_count import miscount

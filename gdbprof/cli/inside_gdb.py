@@ -14,6 +14,8 @@ import click
 from gdbprof.analysis.display import Display, frame_label, is_shown
 from gdbprof.cli.main import print_error
 from gdbprof.cli.views.merge_account import account, dumped_cases
+from gdbprof.dumping.dump import take_dump
+from gdbprof.dumping.held import frame_numbers
 from gdbprof.engines.attached.held import Held
 from gdbprof.engines.core import CoreFile
 from gdbprof.gdb.link import GdbThread, Link
@@ -22,10 +24,8 @@ from gdbprof.model.dumps import Dump, ThreadDump
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Kind, Quality
 from gdbprof.output.text import printable
-from gdbprof.session.dump import take_dump
-from gdbprof.session.held import frame_numbers
-from gdbprof.session.options import Options
-from gdbprof.session.pipeline import Unwound
+from gdbprof.pipeline.options import Options
+from gdbprof.pipeline.pipeline import Unwound
 
 
 class _Numbered(NamedTuple):

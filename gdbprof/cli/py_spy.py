@@ -17,7 +17,7 @@ from gdbprof.cli.options.target import choose_target, pid_option
 from gdbprof.cli.terminal import print_report, warn
 from gdbprof.engines.core import CoreFile
 from gdbprof.output.text import printable
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from gdbprof.standin import IMITATED, script
 from gdbprof.standin.frames import Naming
 from gdbprof.version import VERSION
@@ -111,7 +111,7 @@ def dump(
     **reading: Any,
 ) -> None:
     """Print the stack of each Python thread."""
-    from gdbprof.session.dump import take_dump
+    from gdbprof.dumping.dump import take_dump
     from gdbprof.standin.dump import SpyDump
 
     source = CoreFile(core) if core else pid

@@ -19,8 +19,8 @@ from gdbprof.model.errors import CannotWrite
 from gdbprof.model.log import ignored
 from gdbprof.output.files import writing
 from gdbprof.output.text import printable
+from gdbprof.pipeline.options import Options
 from gdbprof.recording.reader import open_recording
-from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 from gdbprof.standin.formats import FORMATS
 from gdbprof.standin.frames import Namer, Naming, root_of

@@ -31,7 +31,7 @@ from gdbprof.cli.views.progress import progress_line
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
 from gdbprof.output.formats import FORMATS, ending_warning, render
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from gdbprof.session.session import Rotation, Session
 
 

@@ -16,7 +16,7 @@ from gdbprof.cli.detached import Program, serve
 from gdbprof.cli.options.destination import Destination
 from gdbprof.model.errors import CannotWrite, GdbprofError, NothingCopied
 from gdbprof.output.formats import render
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from gdbprof.session.session import Session
 
 

@@ -17,6 +17,7 @@ from gdbprof.analysis.display import Display
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.selection import Selection
 from gdbprof.analysis.tables import GROUPINGS
+from gdbprof.binaries.disassembly import disassembly
 from gdbprof.cli.headings import CommandWithHeadings
 from gdbprof.cli.options.display import display_options, shaping_options
 from gdbprof.cli.options.questions import Asked, question_options
@@ -42,9 +43,8 @@ from gdbprof.output.header import header_of
 from gdbprof.output.question import Question
 from gdbprof.output.spans import Line, plain
 from gdbprof.output.text import printable
+from gdbprof.pipeline.options import Options
 from gdbprof.recording.reader import open_recording
-from gdbprof.session.disassembly import disassembly
-from gdbprof.session.options import Options
 
 _ANSWER_FORMATS = ("table", "JSON", "csv")  # they hold the answer to a question, not the stacks
 

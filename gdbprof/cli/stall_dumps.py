@@ -11,11 +11,11 @@ import click
 from gdbprof.analysis.display import Display
 from gdbprof.cli.terminal import show
 from gdbprof.cli.views.dump_text import dump_lines, findings
+from gdbprof.dumping.dump import examine
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
 from gdbprof.output.files import writing
 from gdbprof.output.text import printable
-from gdbprof.session.dump import examine
 from gdbprof.session.session import Session
 
 MAX_DUMPS = 100

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import click
 
+from gdbprof.binaries import symbolize as names
 from gdbprof.cli.options.target import debug_file_options
 from gdbprof.cli.terminal import show
 from gdbprof.model.errors import CannotWrite, GdbprofError
 from gdbprof.output.remarks import plural
 from gdbprof.output.text import printable
+from gdbprof.pipeline.options import Options
 from gdbprof.recording.schema import SUFFIX
-from gdbprof.session import symbolize as names
-from gdbprof.session.options import Options
 
 
 @click.command()

@@ -39,8 +39,8 @@ from gdbprof.cli.options.target import (
 )
 from gdbprof.cli.terminal import key_reader
 from gdbprof.cli.views.top_screen import Screen
+from gdbprof.pipeline.options import Options
 from gdbprof.recording.reader import open_recording
-from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 
 _POLL = 0.1  # seconds

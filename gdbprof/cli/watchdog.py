@@ -13,13 +13,13 @@ import click
 from gdbprof.analysis.display import Display
 from gdbprof.cli.detached import Program, serve
 from gdbprof.cli.views.dump_text import dump_lines
+from gdbprof.dumping.dump import examine
 from gdbprof.model.dumps import ThreadDump
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Kind
 from gdbprof.model.log import ignored
 from gdbprof.output.text import printable
-from gdbprof.session.dump import examine
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 
 _BETWEEN_TESTS = "_stop_clock"  # the function of gdbprof.embedded.pytest_timeout that waits for us
 

@@ -1,8 +1,8 @@
 """Take one tick's snapshots, and account for every thread.
 
-A `Holder` gets threads to hold still and copies them. The sampler decides which threads need that,
-and has a copy taken again if it caught the interpreter between two stores, or if the process's
-mappings changed around it. It reads no clock and makes no system call of its own.
+A `Snapshotter` gets threads to hold still and copies them. The sampler decides which threads need
+that, and has a copy taken again if it caught the interpreter between two stores, or if the
+process's mappings changed around it. It reads no clock and makes no system call of its own.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class Request:
     attempt: int = 1
     pause: float = 0.0  # seconds that the thread has lost to it
     signature: Hashable = None  # of the sleep in which it was last found
-    found: Hashable = None  # the holder's note of its first look, which any retry must match
+    found: Hashable = None  # the snapshotter's note of its first look, which any retry must match
     is_watched: bool = False  # if it is asleep and not wanted, try once to copy it all the same
 
 
@@ -78,7 +78,7 @@ class Vanished(NamedTuple):
 Outcome = Copied | Unwanted | Unmoved | Uncopied | Vanished
 
 
-class Holder(Protocol):
+class Snapshotter(Protocol):
     @property
     def pending(self) -> Mapping[int, Request]:
         """By thread, the requests whose outcome is still to come."""
@@ -110,13 +110,13 @@ class _Thread:
 
 class Sampler:
     def __init__(
-        self, holder: Holder, cache: bool = True, idle: bool = True, causes: bool = False
+        self, snapshotter: Snapshotter, cache: bool = True, idle: bool = True, causes: bool = False
     ) -> None:
         self._causes = CauseFinder() if causes else None
         self._idle = idle
         self._spans: dict[int, Spans] = {}  # by pid
         self._pools: dict[int, float] = {}  # by pid, when a thread without Python last ran
-        self._holder = holder
+        self._snapshotter = snapshotter
         self._cache = cache
         self._threads: dict[int, dict[int, _Thread]] = {}  # by pid, then tid
         self._announced: dict[int, Image] = {}
@@ -127,9 +127,9 @@ class Sampler:
         self, threads: Iterable[tuple[TargetReader, int]], moment: Moment, deadline: float
     ) -> None:
         """Threads that have not held still by the deadline come with a later tick."""
-        holder, requests = self._holder, []
-        late, last = dict(holder.pending), None
-        with holder.busy():
+        snapshotter, requests = self._snapshotter, []
+        late, last = dict(snapshotter.pending), None
+        with snapshotter.busy():
             for reader, tid in threads:
                 if reader is not last:
                     self._note_spans(last := reader)
@@ -138,18 +138,20 @@ class Sampler:
                 elif request := self._request(reader, tid, moment):
                     requests.append(request)
         while True:
-            with holder.busy():
+            with snapshotter.busy():
                 requests = self._prepared(requests)
-            outcomes = holder.hold(requests, deadline)
-            with holder.busy():
+            outcomes = snapshotter.hold(requests, deadline)
+            with snapshotter.busy():
                 requests = self._settle(outcomes)
             if not requests:
                 return
-            holder.wait(_MOVING_ON * (requests[0].attempt - 1) ** 3)  # it needs a CPU to move on
+            snapshotter.wait(
+                _MOVING_ON * (requests[0].attempt - 1) ** 3
+            )  # it needs a CPU to move on
 
     def finish(self, deadline: float) -> None:
         """At the end of the run, wait a last time, and account for threads that never stop."""
-        outcomes = self._holder.finish(deadline)
+        outcomes = self._snapshotter.finish(deadline)
         for outcome in outcomes:
             outcome.request.attempt = ATTEMPTS
         self._settle(outcomes)
@@ -197,12 +199,12 @@ class Sampler:
         """None for a thread that sleeps on, and so needs no second look."""
         thread = self._thread(reader, tid)
         signature = thread.signature if self._cache else None
-        with ignored(OSError):  # the holder will tell what has become of it
+        with ignored(OSError):  # the snapshotter will tell what has become of it
             if signature and thread.was_sent and (moment.tick + tid) % _NAME_TICKS == 0:
                 before = thread.name
                 if before != self._name(reader, tid, reader.thread_name(tid)):
                     signature = None
-            if signature and self._holder.is_dormant(reader, tid, signature):
+            if signature and self._snapshotter.is_dormant(reader, tid, signature):
                 self._unmoved += [tid] * thread.was_sent
                 return None
         pid = reader.target.pid

@@ -24,7 +24,7 @@ class TypeRow:
 
 
 @dataclass(frozen=True, slots=True)
-class Holder:
+class HoldingPath:
     """The objects of one type that one path reaches first."""
 
     path: str
@@ -42,7 +42,7 @@ class Variable:
     name: str
     count: int
     bytes: int
-    holders: tuple[Holder, ...]  # its largest paths
+    holders: tuple[HoldingPath, ...]  # its largest paths
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +87,7 @@ class Census:
     findings: tuple[str, ...]  # what the numbers mean
     notes: tuple[str, ...]  # what was not seen
     types: tuple[TypeRow, ...]  # the largest first
-    holders: tuple[Holder, ...] | None = None
+    holders: tuple[HoldingPath, ...] | None = None
     variables: tuple[Variable, ...] | None = None
     growth: Growth | None = None
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.heap.answer import Basis, Holder, TypeRow, Variable
+from gdbprof.heap.answer import Basis, HoldingPath, TypeRow, Variable
 from gdbprof.heap.paths import GARBAGE, INSIDE, is_unseen
 from gdbprof.heap.walk import COUNT_BITS, PATH_BITS, Walk
 from gdbprof.model.log import ignored
@@ -44,7 +44,7 @@ class Tables:
             totals[name] += tally
         return tuple(TypeRow(name, *_split(tally)) for name, tally in totals.most_common())
 
-    def holders(self, wanted: str, limit: int) -> tuple[Holder, ...]:
+    def holders(self, wanted: str, limit: int) -> tuple[HoldingPath, ...]:
         """The largest paths to a type, or to any type if none is named."""
         rows = (row for row in self._tallies() if not wanted or is_named(row[1], wanted))
         return self._largest(rows, limit)
@@ -65,12 +65,14 @@ class Tables:
             for root, tally in largest.items()
         )
 
-    def _largest(self, rows: Iterable[tuple[int, str, int]], limit: int) -> tuple[Holder, ...]:
+    def _largest(self, rows: Iterable[tuple[int, str, int]], limit: int) -> tuple[HoldingPath, ...]:
         totals: Counter[tuple[int, str]] = Counter()
         for path, name, tally in rows:  # classes that are made by one function share a name
             totals[path, name] += tally
         return tuple(
-            Holder(self._spell(path), name, *_split(tally), self._reached[path], self._basis(path))
+            HoldingPath(
+                self._spell(path), name, *_split(tally), self._reached[path], self._basis(path)
+            )
             for (path, name), tally in heapq.nlargest(limit, totals.items(), key=lambda row: row[1])
         )
 

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from gdbprof.analysis.hottest import (
     Amount,
+    ContendedStack,
     Contention,
-    Holder,
     Hot,
     Job,
     RunTotal,
@@ -79,7 +79,7 @@ def _table(table: Table, limit: int | None, each_run: bool) -> Iterator[Line]:
             yield from _each_run(job.runs, table.by)
 
 
-def _interval(amount: Amount | Holder) -> str:
+def _interval(amount: Amount | ContendedStack) -> str:
     return f"{100 * amount.low:.1f}-{100 * amount.high:.1f}"
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from gdbprof.analysis.display import Label
 from gdbprof.analysis.over_time import OTHER_WAITS, OverTime, over_time
 from gdbprof.analysis.thread_states import FOR_CPU, FOR_GIL, FOR_WORK, NATIVE, PYTHON
-from gdbprof.analysis.wait_times import Holder, Waited, WaitTimes, of_waiters, wait_times
+from gdbprof.analysis.wait_times import HolderActivity, Waited, WaitTimes, of_waiters, wait_times
 from gdbprof.output.question import Question
 from gdbprof.output.remarks import plural
 from gdbprof.output.spans import Line, Span, more, named
@@ -65,7 +65,7 @@ def _object(waited: Waited, is_whole: bool) -> Iterator[Line]:
         yield [Span(f"{_INDENT}{waited.holder_unknown:7,.2f} s  {unknown}", "dim")]
 
 
-def _holder(holder: Holder, verb: str) -> Iterator[Line]:
+def _holder(holder: HolderActivity, verb: str) -> Iterator[Line]:
     threads = holder.threads
     who = printable(threads[0]) if len(threads) == 1 else f"one of {len(threads)} threads"
     yield [

@@ -1,1 +1,1 @@
-"""Join an engine to the resolver: recordings, dumps and the doctor's checks."""
+"""Record: run an engine for some time, and write its samples to a recording."""

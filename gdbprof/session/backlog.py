@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from gdbprof.model.snapshots import Tick
+from gdbprof.pipeline.pipeline import Pipeline
 from gdbprof.recording.writer import RecordingWriter
-from gdbprof.session.pipeline import Pipeline
 from gdbprof.session.recorder import Recorder
 
 _PATIENCE = 0.25  # seconds for which a tick may wait in memory alone

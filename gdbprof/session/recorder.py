@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gdbprof.analysis.mine import Mine
+from gdbprof.dumping.thread_dumps import crashed, source_lines, thread_dump, with_its_first_thread
 from gdbprof.engines.sampler import is_wanted
 from gdbprof.model.causes import Cause
 from gdbprof.model.dumps import Dump
@@ -29,15 +30,14 @@ from gdbprof.model.snapshots import (
 )
 from gdbprof.model.sources import Home
 from gdbprof.output.crashes import headline
+from gdbprof.pipeline.options import Options
+from gdbprof.pipeline.pipeline import Pipeline, PythonOnly, Unwound
+from gdbprof.pipeline.source_files import SourceFiles
 from gdbprof.recording.growth import StoredTouch
 from gdbprof.recording.writer import RecordingWriter
 from gdbprof.session.growth import MemoryLog
-from gdbprof.session.options import Options
-from gdbprof.session.pipeline import Pipeline, PythonOnly, Unwound
 from gdbprof.session.progress import Progress
 from gdbprof.session.region import Region
-from gdbprof.session.source_files import SourceFiles
-from gdbprof.session.thread_dumps import crashed, source_lines, thread_dump, with_its_first_thread
 from gdbprof.stacks.plumbing import tidy_merge
 
 _MAX_CACHED_FRAMES = 60_000

@@ -10,7 +10,7 @@ from dataclasses import replace
 from gdbprof.model.frames import Frame, PythonStack
 from gdbprof.model.samples import State, Thread
 from gdbprof.model.snapshots import Snapshot
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 
 _OURS = ("/gdbprof/embedded/", "/gdbprof/dask.py", "/gdbprof/ray.py")
 _RAY_WORKER = re.compile(r"^ray::|/ray/_private/workers/")

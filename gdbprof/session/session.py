@@ -22,11 +22,11 @@ from gdbprof.model.frames import Quality
 from gdbprof.model.log import ignored
 from gdbprof.model.samples import RunFacts, Status, Thread
 from gdbprof.model.snapshots import Ended, Moment, Tick
+from gdbprof.pipeline.options import Options
+from gdbprof.pipeline.pipeline import Pipeline
 from gdbprof.recording.claim import InUse
 from gdbprof.recording.writer import RecordingWriter
 from gdbprof.session.backlog import Backlog
-from gdbprof.session.options import Options
-from gdbprof.session.pipeline import Pipeline
 from gdbprof.session.recorder import Recorder
 from gdbprof.symbols.libraries import Libraries
 from gdbprof.version import VERSION

@@ -13,7 +13,7 @@ import pytest
 
 from gdbprof.arch import host_architecture
 from gdbprof.linux import syscalls
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from gdbprof.session.session import Session
 from gdbprof.symbols.libraries import Libraries, SymbolOptions
 from tests.live import machine

@@ -6,9 +6,9 @@ import signal
 
 import pytest
 
+from gdbprof.dumping import dump as dumps
 from gdbprof.linux import proc
-from gdbprof.session import dump as dumps
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from tests.live import machine
 from tests.live.hangs import is_at_rest, settled, waits_in
 from tests.live.watching import wait_until

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from gdbprof.session.doctor import Severity, permission
+from gdbprof.doctor import Severity, permission
 from tests.live import machine
 from tests.live.binaries import assert_sandwich
 

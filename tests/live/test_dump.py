@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import gdbprof as library
+from gdbprof.dumping.dump import take_dump
 from gdbprof.linux import proc
-from gdbprof.session.dump import take_dump
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from tests.live.test_derived import unusual_library
 from tests.live.watching import wait_until
 

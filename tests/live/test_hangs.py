@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import gdbprof as library
+from gdbprof.dumping import dump as dumps
 from gdbprof.linux import proc
-from gdbprof.session import dump as dumps
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from tests.live import machine
 from tests.live.hangs import settled, waits_in
 from tests.live.watching import GDBPROF, profile_facts, wait_for_stacks, wait_until

@@ -7,7 +7,7 @@ import pytest
 
 from gdbprof.cli.main import COMMANDS
 from gdbprof.model.frames import Reason
-from gdbprof.session import pipeline
+from gdbprof.pipeline import pipeline
 
 
 def test_the_log_has_the_choices_and_what_gdb_says(start, gdbprof, layers, tmp_path):

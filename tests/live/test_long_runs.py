@@ -8,8 +8,8 @@ import pytest
 
 from gdbprof.engines.probe import client
 from gdbprof.model.frames import Reason
+from gdbprof.pipeline.options import Options
 from gdbprof.recording.reader import open_recording
-from gdbprof.session.options import Options
 from gdbprof.session.session import Session
 from gdbprof.symbols.libraries import MAX_UNUSED
 from tests.live import machine

@@ -1,8 +1,8 @@
 """Our frames beside gdb's."""
 
+from gdbprof.dumping.held import frame_numbers, side_by_side
 from gdbprof.gdb.link import GdbFrame
 from gdbprof.model.frames import CodeLocation, Frame, Kind, NativeFrame, NativeStack
-from gdbprof.session.held import frame_numbers, side_by_side
 
 MAIN, LOOP, LEAF, INLINED = (Frame(Kind.NATIVE, name) for name in ("main", "loop", "leaf", "in"))
 PYTHON = Frame(Kind.PYTHON, "work")

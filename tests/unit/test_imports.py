@@ -13,23 +13,14 @@ ROOT = Path(gdbprof.__file__).parent
 # Each may import those before it.
 ORDER = [
     *("version", "model", "arch", "elf", "linux", "cpython", "builds", "gdb", "targets", "stacks"),
-    *(
-        "derivation",
-        "symbols",
-        "heap",
-        "waits",
-        "engines",
-        "recording",
-        "growth",
-        "analysis",
-        "output",
-        "session",
-        "standin",
-        "comparison",
-    ),
+    *("derivation", "symbols", "heap", "waits", "engines", "recording", "growth", "analysis"),
+    *("output", "pipeline", "dumping", "session", "binaries", "doctor", "standin", "comparison"),
     *("api", "cli", "embedded", "dask", "ray", "__main__"),
 ]
-LIVE = {"linux", "cpython", "builds", "targets", "gdb", "symbols", "engines", "session"}
+LIVE = {
+    *("linux", "cpython", "builds", "targets", "gdb", "symbols", "engines"),
+    *("pipeline", "dumping", "session", "binaries", "doctor"),
+}
 
 
 def module_of(path):

@@ -56,7 +56,7 @@ class ScriptedReader(TargetReader):
         return super().decode(tid, copy)._replace(python=PythonStack(damage=fault))
 
 
-class ScriptedHolder:
+class ScriptedSnapshotter:
     """`script` has a word for each hold of the first thread. After it, threads just run."""
 
     def __init__(self):
@@ -98,9 +98,9 @@ class ScriptedHolder:
 
 class Run:
     def __init__(self, *script, tids=(PID,)):
-        self.reader, self.holder, self.tids = ScriptedReader(), ScriptedHolder(), tids
-        self.holder.script += script
-        self.sampler, self.ticks = Sampler(self.holder), 0
+        self.reader, self.snapshotter, self.tids = ScriptedReader(), ScriptedSnapshotter(), tids
+        self.snapshotter.script += script
+        self.sampler, self.ticks = Sampler(self.snapshotter), 0
 
     def tick(self):
         self.ticks += 1
@@ -155,13 +155,13 @@ def test_a_half_made_chain_gets_time_to_move_on(times, damage):
     run = Run()
     run.reader.faults += [Reason.BROKEN_PYTHON_STACK] * times
     assert [snapshot.python.damage for snapshot in run.tick()] == [damage]
-    assert run.holder.waited > 0
+    assert run.snapshotter.waited > 0
 
 
 def test_a_late_thread_stands_for_each_tick_that_it_missed():
     run = Run("late")
     assert run.tick() == run.tick() == []
-    run.holder.script.append("arrives")
+    run.snapshotter.script.append("arrives")
     assert [moment.tick for snapshot in run.tick() for moment in snapshot.moments] == [1, 2, 3]
 
 
@@ -176,10 +176,10 @@ def test_a_thread_that_never_stops_is_accounted_for_at_the_end():
 @pytest.mark.parametrize(("word", "unmoved"), [("sleeps", [PID]), ("unwanted", [])])
 def test_a_sleeper_is_not_held_again_until_it_has_run(word, unmoved):
     run = Run(word)
-    run.holder.sleep = "first"
+    run.snapshotter.sleep = "first"
     assert len(run.tick()) == len(unmoved)
     assert (run.tick(), run.unmoved) == ([], unmoved)
-    run.holder.sleep = "second"
+    run.snapshotter.sleep = "second"
     assert (len(run.tick()), run.unmoved) == (1, [])
 
 

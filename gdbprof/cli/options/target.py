@@ -17,7 +17,7 @@ from gdbprof.cli.options import with_all
 from gdbprof.engines.engine import ENGINES, Remote
 from gdbprof.linux import proc
 from gdbprof.model.log import ignored
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 
 _DEBUG_FILES = (
     click.option("--gdb", default="gdb", metavar="PATH", help="The gdb to use."),

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gdbprof.cli.terminal import styled
+from gdbprof.dumping.held import Pair, first_difference
 from gdbprof.output.text import printable
-from gdbprof.session.held import Pair, first_difference
-from gdbprof.session.pipeline import Unwound
+from gdbprof.pipeline.pipeline import Unwound
 
 _NAME = 44  # columns
 

@@ -9,7 +9,7 @@ from gdbprof.analysis.display import Display
 from gdbprof.cli.views.dump_text import shown_frames
 from gdbprof.cli.views.task_tree import task_data
 from gdbprof.model.dumps import Dump, ThreadDump
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 
 
 def dump_data(dump: Dump, display: Display, options: Options) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from gdbprof.heap.answer import Census, Growth, Holder, Variable
+from gdbprof.heap.answer import Census, Growth, HoldingPath, Variable
 from gdbprof.model.growth import size_text
 from gdbprof.output.spans import Line, Span
 from gdbprof.output.text import printable
@@ -84,7 +84,7 @@ def _growth(growth: Growth, limit: int) -> Iterator[Line]:
         yield _line(f"{_signed(row.bytes):>10}  {row.count:+11,}  {row.name}")
 
 
-def _holders(holders: Sequence[Holder]) -> Iterator[Line]:
+def _holders(holders: Sequence[HoldingPath]) -> Iterator[Line]:
     yield from _heading(f"{'Size':>10}  {'Objects':>11}  {'Reached':>10}  Path")
     for each in holders:
         numbers = (
@@ -113,7 +113,7 @@ def _variables(variables: Sequence[Variable]) -> Iterator[Line]:
     )
 
 
-def _main_holders(variable: Variable) -> list[Holder]:
+def _main_holders(variable: Variable) -> list[HoldingPath]:
     return [each for each in variable.holders if each.bytes >= _SMALL_SHARE * variable.bytes]
 
 

@@ -12,8 +12,8 @@ from gdbprof.model.dumps import Dump
 from gdbprof.model.frames import Quality
 from gdbprof.model.samples import Process
 from gdbprof.output.text import printable
+from gdbprof.pipeline.pipeline import Unwound
 from gdbprof.recording.bundle import Case
-from gdbprof.session.pipeline import Unwound
 from gdbprof.stacks.jit_switches import naming_advice
 from gdbprof.stacks.pairing_by_count import miscount
 from gdbprof.stacks.plumbing import tidy_merge

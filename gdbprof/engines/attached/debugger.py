@@ -57,7 +57,7 @@ _FIELD = re.compile(r'[,{]?([\w-]+)="([^"]*)"')
 _log = logging.getLogger(__name__)
 
 
-class Stop(NamedTuple):
+class GdbStop(NamedTuple):
     number: int  # gdb's, for the thread
     signal: str  # one that it is about to get, or empty
 
@@ -67,7 +67,7 @@ class Debugger:
 
     def __init__(self, program: str, with_symbols: bool = False, is_remote: bool = False) -> None:
         path = self._path = executable.find(program, for_any_processor=is_remote)
-        self.stops: deque[Stop] = deque()  # of threads that wait to be resumed
+        self.stops: deque[GdbStop] = deque()  # of threads that wait to be resumed
         self.exit_codes: dict[int, int] = {}
         self.waited = 0.0  # seconds, for threads to stop
         self._last_to_end = 0
@@ -202,7 +202,7 @@ class Debugger:
         self._unresumed |= {thread.number for thread in threads}
         reported = {stop.number for stop in self.stops}
         self.stops += (
-            Stop(t.number, "") for t in threads if t.is_stopped and t.number not in reported
+            GdbStop(t.number, "") for t in threads if t.is_stopped and t.number not in reported
         )
         return threads[0].pid
 
@@ -217,7 +217,7 @@ class Debugger:
             if fatal_signals.inner_pid(self._status(pid)) == 1:
                 self._console(f"handle {' '.join(_FAULTS)} stop print pass")
 
-    def must_detach_to_die(self, pid: int, stop: Stop) -> bool:
+    def must_detach_to_die(self, pid: int, stop: GdbStop) -> bool:
         """Has a container's first process stopped for a fault that should end it?
 
         If so, that is taken as its exit code, since gdb will not be there to see it.
@@ -286,7 +286,7 @@ class Debugger:
             except CommandFailed:  # it has ended
                 self._interrupted.discard(number)
 
-    def resume(self, stop: Stop) -> bool:
+    def resume(self, stop: GdbStop) -> bool:
         """False if only a detach can: before 14, gdb aborts or hangs on a stop within a vfork.
 
         gdb hides a SIGTRAP that meets an interrupt, and never passes one by itself. One at the
@@ -341,7 +341,7 @@ class Debugger:
         elif kind == "*stopped" and "thread-id" in fields:
             number, name = int(fields["thread-id"]), fields.get("signal-name", "0")
             self._interrupted.discard(number)
-            self.stops.append(Stop(number, "" if name == "0" else name))
+            self.stops.append(GdbStop(number, "" if name == "0" else name))
         elif kind == "=thread-created":
             self._group_of[int(fields["id"])] = fields["group-id"]
         elif kind == "=thread-exited":

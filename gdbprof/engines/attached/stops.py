@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gdbprof.arch.architecture import RESTARTING
-from gdbprof.engines.attached.debugger import JOB_SIGNALS, Debugger, Stop
+from gdbprof.engines.attached.debugger import JOB_SIGNALS, Debugger, GdbStop
 from gdbprof.engines.probe.bias import BiasWatch
 from gdbprof.engines.sampler import Copied, Outcome, Request, Unwanted, failed, is_wanted
 from gdbprof.gdb.link import GdbMemory
@@ -97,7 +97,7 @@ class Stops:
             self._serve(debugger.stops.popleft())
             debugger.wait(0)
 
-    def _serve(self, stop: Stop) -> None:
+    def _serve(self, stop: GdbStop) -> None:
         asked = context = None
         with ignored(OSError, StopIteration):  # it has been killed, or refused
             arch = next(iter(self.processes.values())).arch

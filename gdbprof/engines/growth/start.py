@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from gdbprof.engines.capture import library
 from gdbprof.engines.engine import SamplingOptions
-from gdbprof.engines.growth.thread import Stops
+from gdbprof.engines.growth.thread import FaultStops
 from gdbprof.engines.growth.trapper import Trapper
 from gdbprof.engines.growth.watch import GrowthWatch
-from gdbprof.engines.probe.holder import ProbeHolder
 from gdbprof.engines.probe.resident import ResidentMeter
+from gdbprof.engines.probe.snapshotter import ProbeSnapshotter
 from gdbprof.engines.sampler import Sampler
 from gdbprof.linux import memory, trials
 from gdbprof.model.snapshots import Note
@@ -21,16 +21,16 @@ _ONLY_TICKS = Note(
 
 def growth_watch(
     options: SamplingOptions,
-    holder: ProbeHolder | None,
+    snapshotter: ProbeSnapshotter | None,
     sampler: Sampler,
     meter: ResidentMeter,
     epoch: float,
 ) -> GrowthWatch:
-    """`holder` is None for the gdb engine."""
-    functions = library.load() if holder and memory.reads_by_system_call() else None
-    if not (holder and functions) or trials.affinity_denial(None):
+    """`snapshotter` is None for the gdb engine."""
+    functions = library.load() if snapshotter and memory.reads_by_system_call() else None
+    if not (snapshotter and functions) or trials.affinity_denial(None):
         sampler.tell(_ONLY_TICKS)
         return GrowthWatch(sampler, meter, epoch, None)
-    stops = Stops(holder.stop_guard, holder.account_for_stop)
+    stops = FaultStops(snapshotter.stop_guard, snapshotter.account_for_stop)
     trapper = Trapper(functions, stops, options.engine != "ptrace", sampler.tell)
     return GrowthWatch(sampler, meter, epoch, trapper)

@@ -25,7 +25,7 @@ _FIRST_TRAPS, _MOST_TRAPS = 8, 64  # they must last while the probe waits for a 
 _STALE = 0.1  # seconds after which a plan is made anew
 
 
-class Stops(NamedTuple):
+class FaultStops(NamedTuple):
     """What the sampler of ticks knows about stopping threads by ptrace without harm."""
 
     guard: Callable[[LiveThread], Guard | None]  # None forbids a stop
@@ -34,7 +34,7 @@ class Stops(NamedTuple):
 
 class TrappedThread:
     def __init__(
-        self, owner: GrowingProcess, tid: int, traps: Traps, stops: Stops, has_switches: bool
+        self, owner: GrowingProcess, tid: int, traps: Traps, stops: FaultStops, has_switches: bool
     ) -> None:
         """`has_switches` is True if a perf event may give its registers. Raises OSError."""
         self.owner, self.tid = owner, tid

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from gdbprof.arch import host_architecture
 from gdbprof.engines.capture.traps import Traps
 from gdbprof.engines.growth.process import GrowingProcess
-from gdbprof.engines.growth.thread import Stops, TrappedThread
+from gdbprof.engines.growth.thread import FaultStops, TrappedThread
 from gdbprof.linux.faults import FaultEvents, Ring
 from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.snapshots import Note
@@ -24,7 +24,11 @@ _NO_FAULTS = (
 
 class Trapper:
     def __init__(
-        self, library: ctypes.PyDLL, stops: Stops, may_use_perf: bool, tell: Callable[[Note], None]
+        self,
+        library: ctypes.PyDLL,
+        stops: FaultStops,
+        may_use_perf: bool,
+        tell: Callable[[Note], None],
     ) -> None:
         self.traps, self._stops = Traps(library), stops
         self.faults: FaultEvents | None = None

@@ -56,7 +56,7 @@ _MAX_COUNTS = 32
 _YOUTH = 0.1  # seconds of CPU time, in which a new process is likely to exec
 _HARMLESS_SLEEPS = 8  # with no other kind, after which a thread's sleeps are all taken for such
 _INNOCENCE = 12  # points that clear a place; see `observed`
-_MAX_PLACES, _MAX_WITNESSES = 1024, 16
+_MAX_PLACES, _MAX_HAZARDS_OF_PLACE = 1024, 16
 _FRAME_WORDS = 32  # searched for the return address of a call's wrapper
 _LARGEST_WRAPPER = 4096  # bytes
 _log = logging.getLogger(__name__)
@@ -132,7 +132,7 @@ class CallHistory:
         elif not self._is_breakable(context, is_asleep):
             self._harmless_sleeps += is_asleep
         else:
-            if sum(each.place == hazard.place for each in self._hazards) >= _MAX_WITNESSES:
+            if sum(each.place == hazard.place for each in self._hazards) >= _MAX_HAZARDS_OF_PLACE:
                 hazard = Hazard(hazard.place)
             self._hazards[hazard] = None
             if len(self._hazards) > _MAX_PLACES:

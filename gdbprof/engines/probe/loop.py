@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING
 
 from gdbprof.builds.interpreter import InterpreterFinder
 from gdbprof.engines.attached.debugger import Debugger
-from gdbprof.engines.attached.holder import GdbHolder
+from gdbprof.engines.attached.snapshotter import GdbSnapshotter
 from gdbprof.engines.engine import Wish
 from gdbprof.engines.launch import launch
 from gdbprof.engines.probe.channel import Channel, Copies, Job, Lacking, LogLine
 from gdbprof.engines.probe.crashes import CrashWatch
-from gdbprof.engines.probe.holder import ProbeHolder
 from gdbprof.engines.probe.process_set import ProcessSet
 from gdbprof.engines.probe.resident import ResidentMeter
+from gdbprof.engines.probe.snapshotter import ProbeSnapshotter
 from gdbprof.engines.sampler import Sampler
 from gdbprof.engines.ticks import Ticker
 from gdbprof.gdb.mi import GdbLost
@@ -41,7 +41,9 @@ if TYPE_CHECKING:
 MAX_UNSENT = 16 << 20  # bytes; past it the controller is behind, and ticks are skipped
 _LAST_WAIT = 1.0  # seconds for a thread to stop when no other tick will follow
 _ARMING = 0.002  # seconds before a tick, by which its capture should be armed
-_OVERDUE = 0.02  # seconds after a tick, from which the holder sees to a capture that has not ended
+_OVERDUE = (
+    0.02  # seconds after a tick, from which the snapshotter sees to a capture that has not ended
+)
 _HEARTBEAT = 0.5  # seconds between signs of life, while there is nothing else to send
 _TICKS_PER_COLLECTION = 2000
 _MOST_TOUCHES = 100  # samples of memory growth that wait for the next tick
@@ -82,20 +84,24 @@ class _Loop:
             self._sampler.tell(event)
 
         crashes = self._crashes = CrashWatch(options.crash_locals) if options.on_crash else None
-        self._holder: GdbHolder | ProbeHolder = (
-            GdbHolder(debugger, options, tell)
+        self._snapshotter: GdbSnapshotter | ProbeSnapshotter = (
+            GdbSnapshotter(debugger, options, tell)
             if debugger
-            else ProbeHolder(job.means, options, tell, crashes)
+            else ProbeSnapshotter(job.means, options, tell, crashes)
         )
-        self._sampler: Sampler = Sampler(self._holder, options.cache, options.idle, options.causes)
+        self._sampler: Sampler = Sampler(
+            self._snapshotter, options.cache, options.idle, options.causes
+        )
         if crashes:
             crashes.sampler = self._sampler
             if job.command:  # it may crash before its interpreter has been looked for
                 crashes.interrupter.seize(pids[0], pids[0])
         self._processes = ProcessSet(options, finder, self._sampler, keeper, job.launched)
-        if isinstance(self._holder, GdbHolder):
-            self._processes.on_add = self._holder.add
-            self._holder.has_attached = job.epoch is not None  # the last gdb may still be detaching
+        if isinstance(self._snapshotter, GdbSnapshotter):
+            self._processes.on_add = self._snapshotter.add
+            self._snapshotter.has_attached = (
+                job.epoch is not None
+            )  # the last gdb may still be detaching
         self._pids, self._keeper = pids, keeper
 
     def run(self) -> None:
@@ -108,8 +114,12 @@ class _Loop:
             if job.options.memory:
                 from gdbprof.engines.growth.start import growth_watch  # only then is it needed
 
-                holder = self._holder if isinstance(self._holder, ProbeHolder) else None
-                self._growth = growth_watch(job.options, holder, self._sampler, self._meter, epoch)
+                snapshotter = (
+                    self._snapshotter if isinstance(self._snapshotter, ProbeSnapshotter) else None
+                )
+                self._growth = growth_watch(
+                    job.options, snapshotter, self._sampler, self._meter, epoch
+                )
             remote = self._remote
             host, arch = (remote.host, remote.arch.gdb_name) if remote else ("", "")
             self._link.send(Started(self._target, epoch, host, arch, self._keeper))
@@ -125,7 +135,7 @@ class _Loop:
             self._send(Tick(None, ticker.take_missed(), *self._sampler.take_events()))
         finally:
             with ignored(GdbLost):
-                self._holder.release()
+                self._snapshotter.release()
         self._link.send(Ended(ended - epoch, self._has_target_ended, self._exit_code, failure))
         while self._link.unsent and not self._link.closed:
             select.select([self._link], [self._link], [], 1.0)
@@ -133,15 +143,15 @@ class _Loop:
             self._link.receive()
 
     def _find_target(self) -> None:
-        job, debugger, holder = self._job, self._debugger, self._holder
-        if job.remote and debugger and isinstance(holder, GdbHolder):
+        job, debugger, snapshotter = self._job, self._debugger, self._snapshotter
+        if job.remote and debugger and isinstance(snapshotter, GdbSnapshotter):
             self._target = debugger.connect(job.remote.target)
             # A large file may be long in coming, and the controller must not take us for hung.
             debugger.gdb.while_waiting = self._show_life
             self._remote = RemoteProcess(debugger.link, self._target, job.remote.root)
             self._processes.add(self._remote)
             self._remote.update_threads()
-            holder.settle()
+            snapshotter.settle()
         else:
             self._target = self._pids[0]
             with ignored(OSError):
@@ -149,7 +159,7 @@ class _Loop:
             for pid in self._pids:
                 self._processes.add(LiveProcess(pid))
         if not job.launched and job.epoch is None and len(self._pids) < 2:
-            self._processes.require_python(self._target, holder.wait)
+            self._processes.require_python(self._target, snapshotter.wait)
         if self._remote:
             self._send_copies(self._remote.mappings)
 
@@ -160,7 +170,7 @@ class _Loop:
             self._update()
         while self._await_tick() and (now := time.monotonic()) < ticker.end:
             if self._is_paused:
-                self._holder.release()
+                self._snapshotter.release()
                 if self._growth:
                     self._growth.update([])
                 self._send_batch()
@@ -178,7 +188,7 @@ class _Loop:
                 break
 
     def _update(self) -> None:
-        with self._holder.busy():
+        with self._snapshotter.busy():
             self._processes.update()
             while self._lacking:
                 self._processes.want_registers(self._lacking.pop())
@@ -193,15 +203,15 @@ class _Loop:
         return time.monotonic() - self._debugger.waited if self._debugger else time.thread_time()
 
     def _why_disconnected(self) -> GdbprofError | None:
-        debugger, holder = self._debugger, self._holder
+        debugger, snapshotter = self._debugger, self._snapshotter
         if not (self._remote and debugger) or debugger.has(self._target):
             return None
         if self._exit_code is not None:
             return None
         self._has_target_ended = False
-        if isinstance(holder, GdbHolder) and holder.job_signal:
+        if isinstance(snapshotter, GdbSnapshotter) and snapshotter.job_signal:
             return GdbprofError(
-                f"The remote process got {holder.job_signal}, so gdb let go of it.",
+                f"The remote process got {snapshotter.job_signal}, so gdb let go of it.",
                 "Record again once it has been continued.",
             )
         return CONNECTION_LOST
@@ -232,7 +242,7 @@ class _Loop:
         paths = {}
         for mapping in mappings:
             paths[mapping] = self._remote.local_copy(mapping)
-            self._holder.attend(time.monotonic())
+            self._snapshotter.attend(time.monotonic())
         self._link.send(Copies(paths))
 
     def _is_over(self) -> bool:
@@ -248,7 +258,7 @@ class _Loop:
         deadline = min(ticker.due - _ARMING, time.monotonic() + _LAST_WAIT)
         sampler.sample(self._processes.threads(), moment, deadline)
         weight = ticker.finish(time.monotonic(), self._cost() - began)
-        with self._holder.busy():
+        with self._snapshotter.busy():
             self._measure()
             events, unmoved = sampler.take_events()
             events = self._growth.with_touches(events) if self._growth else events
@@ -263,14 +273,14 @@ class _Loop:
 
     def _await_tick(self) -> bool:
         """Wait until the next tick is due and has been captured. False if the run is to end."""
-        ticker, holder = self._ticker, self._holder
-        if self._is_paused or ticker.due >= ticker.end or isinstance(holder, GdbHolder):
+        ticker, snapshotter = self._ticker, self._snapshotter
+        if self._is_paused or ticker.due >= ticker.end or isinstance(snapshotter, GdbSnapshotter):
             return self._wait(min(ticker.due, ticker.end))
-        if not holder.arm(ticker.due, ticker.following):
+        if not snapshotter.arm(ticker.due, ticker.following):
             return self._wait(ticker.due)
         overdue = max(ticker.due, time.monotonic()) + _OVERDUE
-        goes_on = self._wait(overdue, lambda: self._is_paused or not holder.is_capturing)
-        holder.end_round(is_wanted=goes_on and not self._is_paused)
+        goes_on = self._wait(overdue, lambda: self._is_paused or not snapshotter.is_capturing)
+        snapshotter.end_round(is_wanted=goes_on and not self._is_paused)
         return goes_on
 
     def _wait(self, until: float, is_done: Callable[[], bool] = bool) -> bool:
@@ -288,7 +298,7 @@ class _Loop:
         """Returns when to call it again. It rests while the controller is behind."""
         if not self._growth or self._link.unsent > MAX_UNSENT:
             return math.inf
-        with self._holder.busy():
+        with self._snapshotter.busy():
             self._growth.poll()
             if self._growth.unsent > _MOST_TOUCHES:  # the rate of ticks may be very low
                 self._send(
@@ -297,15 +307,15 @@ class _Loop:
         return self._growth.due
 
     def _poll(self, timeout: float) -> None:
-        link, holder = self._link, self._holder
+        link, snapshotter = self._link, self._snapshotter
         if self._debugger:  # it may have spoken while we were asking it something
-            holder.attend(time.monotonic())
-        wake_fds = holder.wake_fds
+            snapshotter.attend(time.monotonic())
+        wake_fds = snapshotter.wake_fds
         watched = [fd for fd in (link.fileno(), self._pidfd, *wake_fds) if fd is not None]
         began = time.monotonic()
         ready, writable, _ = select.select(watched, [link] * bool(link.unsent), [], timeout)
         if any(fd in ready for fd in wake_fds):
-            holder.attend(began)
+            snapshotter.attend(began)
         if self._pidfd in ready:
             self._learn_exit_code()
             self._is_stopping |= not (self._job.options.subprocesses or self._job.options.once)

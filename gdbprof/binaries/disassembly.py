@@ -14,12 +14,12 @@ from gdbprof.analysis.display import Display, label_of
 from gdbprof.analysis.listings import Texts
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.tables import add_weights
+from gdbprof.binaries.files import Binaries, has_code
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import CodeLocation
 from gdbprof.output.spans import Line, Span, named
 from gdbprof.output.text import printable
-from gdbprof.session.binaries import Binaries, has_code
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from gdbprof.symbols.library import Library
 
 _NEAR = 8  # instructions around those with samples, in a long function

@@ -16,7 +16,7 @@ from gdbprof.elf.file import ElfFile, open_elf, open_regular
 from gdbprof.gdb.resolver import Resolver
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.log import ignored
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from gdbprof.symbols.library import Library
 
 MAX_FILES = 200_000  # that are looked at in the folders

@@ -14,7 +14,7 @@ from gdbprof.model.dumps import Crash
 from gdbprof.model.frames import Frame, Kind, NativeStack
 from gdbprof.model.memory import WORD, Memory
 from gdbprof.model.snapshots import Snapshot, Variable
-from gdbprof.session.crash_causes import Site
+from gdbprof.pipeline.crash_causes import Site
 from gdbprof.stacks.unwind import frame_states, known_registers
 from gdbprof.symbols.address_space import AddressSpace
 

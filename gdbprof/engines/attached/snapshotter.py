@@ -86,7 +86,7 @@ def _look(thread: LiveThread, load: ThreadLoad, observer: Observer) -> _Look:
     return _Look(activity, look.runs, look.line)
 
 
-class GdbHolder:
+class GdbSnapshotter:
     def __init__(
         self, debugger: Debugger, options: SamplingOptions, tell: Callable[[Event], None]
     ) -> None:

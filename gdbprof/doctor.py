@@ -24,7 +24,7 @@ from gdbprof.linux import access
 from gdbprof.linux.memory import LiveMemory, can_read_itself
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.mappings import VDSO, Mapping
-from gdbprof.session.options import Options
+from gdbprof.pipeline.options import Options
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import CopyOptions, TargetReader
 from gdbprof.targets.target import Target

@@ -62,7 +62,7 @@ _OUTWEIGHED = Note(
 _log = logging.getLogger(__name__)
 
 
-class ProbeHolder:
+class ProbeSnapshotter:
     def __init__(
         self,
         means: Means,

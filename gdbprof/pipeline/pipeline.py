@@ -17,8 +17,8 @@ from gdbprof.model.log import ignored
 from gdbprof.model.samples import Gil, Process, Status, Thread, redacted
 from gdbprof.model.snapshots import Ended, Image, Snapshot, Started, Tick
 from gdbprof.model.sources import Home
-from gdbprof.session.native_frames import NativeFrames
-from gdbprof.session.options import Options
+from gdbprof.pipeline.native_frames import NativeFrames
+from gdbprof.pipeline.options import Options
 from gdbprof.stacks.pairing import settled, unclaimed
 from gdbprof.stacks.unwind import unwind
 from gdbprof.symbols.address_space import AddressSpace

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gdbprof.analysis.origins import is_nameless
+from gdbprof.binaries.files import Binaries
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import CodeLocation, Merge, Role
+from gdbprof.pipeline.options import Options
 from gdbprof.recording.reader import RecordingReader, open_recording
 from gdbprof.recording.writer import RecordingWriter
-from gdbprof.session.binaries import Binaries
-from gdbprof.session.options import Options
 from gdbprof.stacks.merge import COLLECTION
 from gdbprof.stacks.plumbing import tidy_merge
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from gdbprof.dumping.dump import take_dump
 from gdbprof.engines.attached.debugger import Debugger
 from gdbprof.engines.attached.held import Held
 from gdbprof.engines.engine import Remote
@@ -19,9 +20,8 @@ from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import Evidence, Frame, Kind, NativeFrame, NativeStack
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import PAGE
-from gdbprof.session.dump import take_dump
-from gdbprof.session.options import Options
-from gdbprof.session.pipeline import Unwound
+from gdbprof.pipeline.options import Options
+from gdbprof.pipeline.pipeline import Unwound
 from gdbprof.targets.mapped_files import root_of
 
 _STOPPING = 2.0  # seconds for all threads

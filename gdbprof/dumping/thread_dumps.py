@@ -10,14 +10,14 @@ from gdbprof.model.dumps import Crash, ThreadDump
 from gdbprof.model.frames import Frame, Kind, Reason
 from gdbprof.model.snapshots import Fatal, Snapshot, Variable
 from gdbprof.model.sources import Home
-from gdbprof.session.crash_causes import (
+from gdbprof.pipeline.crash_causes import (
     describe,
     find_origin,
     may_be_from_another_thread,
     proven_origin,
 )
-from gdbprof.session.pipeline import Pipeline, Unwound
-from gdbprof.session.source_files import SourceFiles
+from gdbprof.pipeline.pipeline import Pipeline, Unwound
+from gdbprof.pipeline.source_files import SourceFiles
 from gdbprof.stacks.merge import gap
 from gdbprof.stacks.plumbing import tidy_merge
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from gdbprof.dumping.thread_dumps import crashed, source_lines, thread_dump
 from gdbprof.engines.choice import Several, Source
 from gdbprof.engines.engine import Remote
 from gdbprof.linux import access
@@ -21,9 +22,8 @@ from gdbprof.model.log import ignored
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import CutCall, Fatal, Image, Note, Snapshot
 from gdbprof.model.waits import Blockage, Cycle, Holder
-from gdbprof.session.options import Options
-from gdbprof.session.pipeline import Pipeline, Unwound
-from gdbprof.session.thread_dumps import crashed, source_lines, thread_dump
+from gdbprof.pipeline.options import Options
+from gdbprof.pipeline.pipeline import Pipeline, Unwound
 from gdbprof.waits.cycles import described
 from gdbprof.waits.graph import WaitGraph
 from gdbprof.waits.interpreter_locks import POLLING

@@ -1,0 +1,1 @@
+"""Take every thread's stack at one moment, from a live process, a core file or a gdb."""
