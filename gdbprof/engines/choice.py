@@ -27,7 +27,7 @@ class Several:
     pids: tuple[int, ...]
 
 
-# An int is a pid, and words are a command.
+# An int is a pid, and a sequence of strings is a command.
 Source = int | Sequence[str] | CoreFile | Remote | Held | Several
 _GDB = Means(perf=False, ptrace=False, gdb=True)
 _log = logging.getLogger(__name__)
@@ -36,13 +36,13 @@ _log = logging.getLogger(__name__)
 class Choice(NamedTuple):
     means: Means
     why: str
-    remedy: str = ""  # what would allow a better one
+    remedy: str = ""  # what the user could do to allow a better engine
 
 
 def open_engine(
     source: Source, options: SamplingOptions, environment: Mapping[bytes, bytes] | None = None
 ) -> Engine:
-    """`environment` is a command's."""
+    """Choose an engine for the source. `environment` applies only if the source is a command."""
     if isinstance(source, CoreFile):
         _log.info("engine: core, since a core file is to be read")
         return CoreEngine(source, options)
@@ -56,7 +56,7 @@ def open_engine(
     pids = source.pids if isinstance(source, Several) else ()
     source = source.pids[0] if isinstance(source, Several) else source
     if isinstance(source, str) or (not isinstance(source, int) and not source):
-        raise GdbprofError("There is no command to run.", "Give it as a list of words.")
+        raise GdbprofError("There is no command to run.", "Give the command as a list of strings.")
     if not isinstance(source, int) and (program := shutil.which(source[0])):
         access.check_program(program, clean_text(source[0]))
     means, why, _ = choose(options, source if isinstance(source, int) else None)
@@ -72,13 +72,16 @@ def open_engine(
 
 def _check_staying(means: Means, options: SamplingOptions, pid: int | None) -> None:
     if options.nonblocking:
-        raise GdbprofError("--on-crash stops a thread at each signal.", "Leave out --nonblocking.")
+        raise GdbprofError(
+            "--on-crash stops a thread at each signal, which --nonblocking forbids.",
+            "Leave out one of the two flags.",
+        )
     obstacle = obstacle_to("ptrace", None)
     why = f", and {obstacle.cause}" if obstacle else ""
     if means.gdb or obstacle:
         raise GdbprofError(
             f"--on-crash needs the perf or the ptrace engine{why}.",
-            "Leave it out, and read a core file with `gdbprof dump --core`.",
+            "Leave out --on-crash, and read a core file with `gdbprof dump --core`.",
         )
     if pid:
         access.check_untraced(pid, access.check_process(pid))
@@ -95,13 +98,13 @@ def _check_remote(options: SamplingOptions) -> None:
     }
     for flag in filter(unfit.get, unfit):
         raise GdbprofError(
-            f"{flag} does not go with --remote, where gdb stops the threads of one process.",
-            "Leave it out, or run gdbprof on that machine.",
+            f"{flag} cannot be used with --remote, where gdb stops the threads of one process.",
+            f"Leave out {flag}, or run gdbprof on the remote machine.",
         )
 
 
 def obstacle_to(engine: str, tid: int | None, kernel: bool = False) -> trials.Denial | None:
-    """Try what an engine needs, on that thread if there is one."""
+    """Return what prevents an engine from working, or None. It is tried on `tid`, if given."""
     if engine == "perf":
         return (
             trials.procfs_denial() or trials.perf_denial(tid, kernel) or trials.affinity_denial(tid)
@@ -112,18 +115,26 @@ def obstacle_to(engine: str, tid: int | None, kernel: bool = False) -> trials.De
 
 
 def choose(options: SamplingOptions, pid: int | None) -> Choice:
-    """`pid` is None for a command that is yet to be started."""
+    """Pick the best permitted engine. `pid` is None for a command that is yet to be started."""
     asked = options.engine
     if asked not in ENGINES:
-        raise GdbprofError(f"There is no engine {asked!r}.", f"Use {', '.join(ENGINES)}.")
+        raise GdbprofError(
+            f"There is no engine {asked!r}.", f"Give --engine one of {', '.join(ENGINES)}."
+        )
     if options.kernel and asked not in ("auto", "perf"):
-        raise GdbprofError("Only the perf engine sees the kernel's frames.", "Leave out --engine.")
+        raise GdbprofError(
+            "--kernel needs the perf engine: no other sees the kernel's frames.",
+            "Leave out --engine.",
+        )
     if options.nonblocking and asked == "gdb":
-        raise GdbprofError("gdb stops threads, which --nonblocking forbids.", "Leave out one.")
+        raise GdbprofError(
+            "--engine gdb stops threads, which --nonblocking forbids.",
+            "Leave out one of the two flags.",
+        )
     if old := trials.kernel_denial():
         raise GdbprofError(f"No process can be sampled: {old.cause}.", old.remedy)
     tid = access.check_process(pid) if pid else None
-    if not pid and access.ptrace_scope() == 3:  # perf events are permitted there, but no reading
+    if not pid and access.ptrace_scope() == 3:  # that allows perf events, but no reading of memory
         cause, remedy = access.explain_denial(3, False, 0, 0)
         raise GdbprofError(f"No command can be sampled: {cause}.", remedy)
     if unreadable := trials.memory_denial():
@@ -153,7 +164,7 @@ def choose(options: SamplingOptions, pid: int | None) -> Choice:
         )
     raise GdbprofError(
         f"No engine can be used: {_causes([obstacles[0], obstacles[-1]])}.",
-        f"{obstacles[-1].remedy} Without it, --nonblocking may still read the Python frames.",
+        f"{obstacles[-1].remedy} Otherwise, --nonblocking may still read the Python frames.",
     )
 
 

@@ -14,7 +14,7 @@ from gdbprof.model.errors import GdbprofError
 from gdbprof.model.snapshots import Fatal, Note, Snapshot
 from gdbprof.targets.core import Core
 
-_WHOLE_CORE = "Make a whole one, with `ulimit -c unlimited` and enough space."
+_WHOLE_CORE = "Make a complete core file, with `ulimit -c unlimited` and enough disk space."
 
 
 class CoreFile(NamedTuple):
@@ -60,19 +60,21 @@ class CoreEngine(SingleTickEngine):
             raise NoLayout(found.build, self._finder.layout)
         if self._core.lacks_headers and not self._core.root:
             raise GdbprofError(
-                f"{path} has no ELF headers (coredump_filter lacked bit 4), so nothing shows which"
-                " builds it ran.",
-                "If the files here are the same, add --root /; else name a copy with --root DIR.",
+                f"{path} has no ELF headers (coredump_filter lacked bit 4), so gdbprof cannot check"
+                " which builds the process ran.",
+                "If this machine has the same files, add --root /. Otherwise give a copy of the"
+                " process's file system with --root DIR.",
             )
         if missing:
             needed = next((n for n in missing if "python" in n.rpartition("/")[2]), missing[0])
             raise GdbprofError(
                 f"{path} needs {needed}, which is missing here or is another build.",
-                "Read it where it was made, or name a copy of that file system with --root DIR.",
+                "Read the core on the machine that made it, or give a copy of that machine's files"
+                " with --root DIR.",
             )
         raise GdbprofError(
             f"{path} is a core of `{self._core.command}`, which is not a Python process.",
-            "Give the core of a process that runs CPython; gdb itself reads any other.",
+            "Give the core of a process that runs CPython. Use gdb itself for other cores.",
         )
 
     def _notes(self, missing: list[str], snapshots: list[Snapshot]) -> Iterator[str]:
@@ -86,5 +88,6 @@ class CoreEngine(SingleTickEngine):
     def _fatal(self) -> Iterator[Fatal]:
         core = self._core
         tid, number, _ = next(iter(core.threads.values()))
-        if 0 < number < signal.NSIG and number not in (signal.SIGSTOP, signal.SIGINT):  # gcore's
+        # Gcore records these two signals, which are no crash.
+        if 0 < number < signal.NSIG and number not in (signal.SIGSTOP, signal.SIGINT):
             yield Fatal(core.pid, tid, number, *core.signal_details)

@@ -1,4 +1,4 @@
-"""What every engine is asked to do, and what it gives."""
+"""The interface of every engine: its options, and the messages that it yields."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class SamplingOptions(NamedTuple):
     wait: bool = False  # accept a process that has no interpreter yet
     cache: bool = True  # a thread that has not run keeps its last snapshot
     engine: str = "auto"  # one of ENGINES
-    gdb: str = "gdb"  # the program, for that engine
+    gdb: str = "gdb"  # the gdb program, for the gdb engine
     nonblocking: bool = False  # never stop a thread
     kernel: bool = False  # also take the kernel's frames
     on_crash: bool = False  # stay attached, and send all stacks at a fatal signal
@@ -59,29 +59,30 @@ class Engine(Protocol):
     """Its messages are one `Started`, any number of `Tick`s, and one `Ended`."""
 
     name: str
-    why: str  # no better one could be used, as a clause; or empty
+    why: str  # a clause that says why no better engine could be used, or empty
     arch: Architecture
     is_native: bool  # its snapshots have C stacks
-    may_stop_sleepers: bool  # for their registers
-    stops_threads: bool  # so no other tracer can have the target meanwhile
-    command: StartedCommand | None  # the one that it starts
+    may_stop_sleepers: bool  # it may stop a sleeping thread to read its registers
+    stops_threads: bool  # if so, no other tracer can attach to the target meanwhile
+    command: StartedCommand | None  # the command that the engine starts, if any
 
     def begin(self, on_image: OnImage) -> None:
-        """`on_image` is called for each image at once, while its files can still be opened.
+        """Start sampling.
 
-        That may be in another thread.
+        `on_image` is called for each image at once, while the image's files can still be opened.
+        That call may come from another thread.
         """
 
     def get(self, timeout: float) -> Message | None:
-        """Raises GdbprofError if the run cannot go on."""
+        """The next message, or None after `timeout`. Raises GdbprofError if sampling failed."""
 
     def waiting(self) -> list[Message]:
-        """What has come, and `get` has not given yet."""
+        """The messages that have arrived, and that `get` has not yet returned."""
 
     def tell(self, wish: Wish) -> None:
-        """Safe in any thread, and in a signal handler."""
+        """Stop, pause or resume. This is safe in any thread, and in a signal handler."""
 
     def ask_for_registers(self, tid: int) -> None:
-        """A sleep of that thread could not be unwound with the registers that /proc shows."""
+        """Ask for all registers of a sleeping thread, as those in /proc could not unwind it."""
 
     def close(self) -> None: ...

@@ -43,7 +43,10 @@ class Launched(NamedTuple):
 
 
 def launch(command: Command, spares: Sequence[int], take_over: Callable[[int], object]) -> Launched:
-    """Returns once the command's program has replaced ours. `spares` are their sockets."""
+    """Start the command, and return once it has called exec.
+
+    `spares` are the sockets of the spare probes.
+    """
     controller = os.getppid()
     os.set_inheritable(command.status_fd, False)
     reading, writing = os.pipe()
@@ -79,7 +82,7 @@ def _stand_by(fd: int) -> None:
 
 
 def _keep(command: Command, report: int, controller: int) -> None:
-    """Reap until the controller has gone."""
+    """Be the keeper: start the command, and reap children until the controller has gone."""
     syscalls.set_name("gdbprof-keeper")
     events = syscalls.child_event_fd()
     syscalls.adopt_orphans()
@@ -132,14 +135,14 @@ class StartedCommand:
         self.has_ended = False
 
     def handed_over(self) -> None:
-        """The probe now has the other end of the pipe."""
+        """Close our copy of the pipe's writing end, which the probe now has."""
         os.close(self.command.status_fd)
 
     def close(self) -> None:
         os.close(self._status)
 
     def wait(self, timeout: float | None) -> bool:
-        """Whether it has ended. Its `exit_code` stays None if the keeper was killed."""
+        """True if the command has ended. `exit_code` stays None if the keeper was killed."""
         poll = select.poll()
         poll.register(self._status, select.POLLIN)
         if not self.has_ended and poll.poll(None if timeout is None else timeout * 1000):

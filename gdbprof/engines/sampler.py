@@ -23,7 +23,7 @@ from gdbprof.targets.reader import TargetReader, ThreadCopy
 from gdbprof.waits.lookup import CauseFinder
 
 ATTEMPTS = 4
-_NAME_TICKS = 100  # between looks at the name of a thread that sleeps on
+_NAME_TICKS = 100  # ticks between checks of a sleeping thread's name
 _MOVING_ON = 0.0003  # seconds, at the first attempt, for a thread to leave a half-made frame
 _POOL_MEMORY = 10.0  # seconds
 _log = logging.getLogger(__name__)
@@ -38,9 +38,11 @@ class Request:
     moments: list[Moment]  # several, if it could not be copied before the next ticks
     attempt: int = 1
     pause: float = 0.0  # seconds that the thread has lost to it
-    signature: Hashable = None  # of the sleep in which it was last found
-    found: Hashable = None  # the snapshotter's note of its first look, which any retry must match
-    is_watched: bool = False  # if it is asleep and not wanted, try once to copy it all the same
+    signature: Hashable = None  # identifies the sleep in which the thread was last found
+    # What the thread was doing at the first look; a retry counts only in the same state.
+    found: Hashable = None
+    # Try once to copy the thread even if it is asleep and sleepers are not wanted.
+    is_watched: bool = False
 
 
 class Copied(NamedTuple):
@@ -48,19 +50,19 @@ class Copied(NamedTuple):
     copy: ThreadCopy
     mappings: tuple[mappings.Mapping, ...]
     is_pinned: bool  # the mappings were read while the thread held still
-    signature: Hashable = None  # if it was asleep, or waited for a CPU
+    signature: Hashable = None  # set if the thread was asleep, or waited for a CPU
     kernel: tuple[Frame, ...] = ()
 
 
 class Unwanted(NamedTuple):
-    """It is asleep, and sleepers were not asked for."""
+    """The thread is asleep, and sleeping threads were not asked for."""
 
     request: Request
     signature: Hashable
 
 
 class Unmoved(NamedTuple):
-    """It has not run since the sleep of the request's signature."""
+    """The thread has not run since the sleep that the request's signature identifies."""
 
     request: Request
 
@@ -84,27 +86,27 @@ class Snapshotter(Protocol):
         """By thread, the requests whose outcome is still to come."""
 
     def is_dormant(self, reader: TargetReader, tid: int, signature: Hashable) -> bool:
-        """Has it long been in the sleep of that signature? This is quick, and may raise OSError."""
+        """True if the thread has long been in that sleep. This is quick, and may raise OSError."""
 
     def hold(self, requests: Sequence[Request], deadline: float) -> list[Outcome]:
-        """The outcomes that are there by the deadline, with late ones of earlier requests."""
+        """Copy threads. Returns the outcomes known by the deadline, also of earlier requests."""
 
     def wait(self, seconds: float) -> None:
-        """Let threads run."""
+        """Sleep, so that the target's threads can run."""
 
     def busy(self) -> AbstractContextManager[None]:
         """Encloses work that may take long, during which no thread may be left stopped."""
 
     def finish(self, deadline: float) -> list[Outcome]:
-        """The outcome of all that is pending."""
+        """Return an outcome for every pending request, waiting until the deadline at most."""
 
 
 @dataclass(slots=True)
 class _Thread:
     name: str = ""  # from `threading`, or else the kernel's
-    signature: Hashable = None  # of the sleep in which it was last found
+    signature: Hashable = None  # identifies the sleep in which the thread was last found
     last_sleep: Hashable = None  # likewise, even if its copy cannot be used again
-    was_sent: bool = False  # a snapshot of that sleep
+    was_sent: bool = False  # a snapshot of that sleep has been sent
     is_watched: bool = False  # it has had an event loop, or a label
 
 
@@ -145,9 +147,8 @@ class Sampler:
                 requests = self._settle(outcomes)
             if not requests:
                 return
-            snapshotter.wait(
-                _MOVING_ON * (requests[0].attempt - 1) ** 3
-            )  # it needs a CPU to move on
+            # The threads need a CPU to move on.
+            snapshotter.wait(_MOVING_ON * (requests[0].attempt - 1) ** 3)
 
     def finish(self, deadline: float) -> None:
         """At the end of the run, wait a last time, and account for threads that never stop."""
@@ -176,7 +177,7 @@ class Sampler:
         self._events.append(event)
 
     def forget(self, pid: int, tid: int | None = None) -> None:
-        """A thread has ended, or a whole process."""
+        """Forget a thread that has ended, or a whole process if `tid` is None."""
         if tid is None:
             self._announced.pop(pid, None)
             self._threads.pop(pid, None)
@@ -196,10 +197,10 @@ class Sampler:
         return threads.get(tid) or threads.setdefault(tid, _Thread())
 
     def _request(self, reader: TargetReader, tid: int, moment: Moment) -> Request | None:
-        """None for a thread that sleeps on, and so needs no second look."""
+        """Make the request for a thread. None if it is still in the sleep that was last seen."""
         thread = self._thread(reader, tid)
         signature = thread.signature if self._cache else None
-        with ignored(OSError):  # the snapshotter will tell what has become of it
+        with ignored(OSError):  # the snapshotter reports a thread that has ended
             if signature and thread.was_sent and (moment.tick + tid) % _NAME_TICKS == 0:
                 before = thread.name
                 if before != self._name(reader, tid, reader.thread_name(tid)):
@@ -212,7 +213,7 @@ class Sampler:
         return Request(reader, tid, [moment], signature=signature, is_watched=is_watched)
 
     def _note_spans(self, reader: TargetReader) -> None:
-        """A label for the whole process also changes for the threads that sleep on."""
+        """Copy sleeping threads again if a label of the whole process has changed."""
         pid, spans = reader.target.pid, reader.shared_spans()
         if spans != self._spans.get(pid, ()):
             self._spans[pid] = spans
@@ -223,14 +224,14 @@ class Sampler:
         return pid in self._pools and moment.time < self._pools[pid] + _POOL_MEMORY
 
     def _note_pool(self, pid: int, moment: Moment) -> None:
-        """From now on, Python threads may be asleep because they wait for the pool."""
+        """Note that a native thread pool is working. Sleeping Python threads may wait for it."""
         if not self._has_pool(pid, moment):
             for thread in self._threads[pid].values():
                 thread.signature = thread.signature if thread.was_sent else None
         self._pools[pid] = moment.time
 
     def _prepared(self, requests: list[Request]) -> list[Request]:
-        """This takes time, so it is done for all threads before any is held."""
+        """Prepare the readers. This takes time, so it is done before any thread is held."""
         ready = []
         for request in requests:
             try:
@@ -316,7 +317,7 @@ class Sampler:
         return request
 
     def _report(self, uncopied: Uncopied) -> None:
-        """A sample is never dropped in silence."""
+        """Send a snapshot without stacks, so that no sample is dropped silently."""
         request, status, reason = uncopied
         reader, tid = request.reader, request.tid
         thread = self._thread(reader, tid)
@@ -335,7 +336,10 @@ class Sampler:
         return status.state is not State.RUNNING and not is_wanted(self._idle, status.gil)
 
     def _name(self, reader: TargetReader, tid: int, python_name: str) -> str:
-        """If the thread has ended, the name that was read may be its successor's."""
+        """The thread's name.
+
+        If it has ended, `python_name` may be a later thread's, and is unused.
+        """
         thread = self._thread(reader, tid)
         if python_name and python_name == thread.name:
             return python_name
@@ -346,7 +350,7 @@ class Sampler:
 
 
 def is_wanted(idle: bool, gil: Gil) -> bool:
-    """A sleeper that holds the GIL or waits for it always is, for reports of contention."""
+    """True if a sleeping thread is sampled. One that holds or waits for the GIL always is."""
     return idle or gil in (Gil.HELD, Gil.WAITING)
 
 
@@ -355,7 +359,7 @@ def status_of(context: ThreadContext) -> Status:
 
 
 def failed(request: Request, context: ThreadContext | None = None) -> Uncopied:
-    """For an exception that nothing expected: it costs one sample, and not the run."""
+    """Log an unexpected exception, so that it costs one sample and not the whole run."""
     _log.exception("a sample of thread %d failed", request.tid)
     return Uncopied(request, status_of(context) if context else Status(), Reason.INTERNAL_ERROR)
 
@@ -365,7 +369,7 @@ def after_error(request: Request, error: OSError, idle: bool) -> Outcome | None:
     log_ignored(error)
     target = request.reader.target
     if not isinstance(error, ProcessLookupError | FileNotFoundError):
-        with ignored(OSError):  # it lives on, but may have changed its user
+        with ignored(OSError):  # the thread is alive, but may have changed its user
             state = target.thread_info(request.tid).state
             return Uncopied(request, Status(state)) if idle or state is State.RUNNING else None
     if isinstance(target, LinuxProcess):

@@ -1,4 +1,4 @@
-"""What the engines share whose target already holds still: they yield one tick."""
+"""The base of the engines whose target already holds still, and which yield one tick."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ class SingleTickEngine:
         return []
 
     def tell(self, wish: Wish) -> None:
-        """There is nothing to stop."""
+        """Do nothing, since there is no sampling to stop or pause."""
 
     def ask_for_registers(self, tid: int) -> None:
-        """It has them all."""
+        """Do nothing, since the snapshots already have all registers."""
 
     def _decode(self, tid: int, copy: ThreadCopy) -> Snapshot:
         snapshot = self._reader.decode(tid, copy)

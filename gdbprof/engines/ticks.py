@@ -15,14 +15,14 @@ _LONGEST_STALL = 1.0  # seconds of a stall of our own that the next tick may sta
 
 
 class Ticker:
-    """Gaps are uniform over half to one and a half periods.
+    """Schedules ticks, with gaps that are uniform over half to one and a half periods.
 
-    That spread is one whole period wide, so even a program that repeats at exactly the sampling
-    rate is met at every phase alike.
+    That spread is one whole period wide, so even a program that repeats at exactly the sample rate
+    is met at every phase alike.
 
-    Ticks that are skipped because a sample was costly would bend the shares, since the cost
-    depends on the stack. So while that is frequent, only every Nth tick is taken, whatever it
-    finds, and stands for N. Other skipped ticks go half to each of their neighbours.
+    Ticks that are skipped because a sample was costly would bias the shares, since the cost depends
+    on the stack. So while that is frequent, only every Nth tick is taken, whatever it finds, and
+    stands for N. Other skipped ticks go half to each of their neighbours.
     """
 
     def __init__(
@@ -41,16 +41,17 @@ class Ticker:
         self.due = epoch + (after.time + self._period if after else 0)
         self.stride = 1
         self._number = after.tick + 1 if after else 0  # of the tick that is due
-        self._missed = 0  # and not yet reported
+        self._missed = 0  # missed ticks that have not been reported yet
         self._owed = 0  # skipped ticks that the next one will stand for
         self._costs: deque[tuple[float, float]] = deque()  # of ticks that took over a period
-        self._luck = self._chance.random()  # of the gap after the tick that is due
+        # The random number for the gap after the tick that is due.
+        self._jitter = self._chance.random()
         self._span = 1  # the ticks from the one that is under way to the next
 
     @property
     def following(self) -> float:
         """When the tick after the one that is due will be, unless ticks are skipped."""
-        return self.due + self._period * (self.stride + self._spread * (self._luck - 0.5))
+        return self.due + self._period * (self.stride + self._spread * (self._jitter - 0.5))
 
     def begin(self, now: float) -> Moment:
         """Take the tick that is due."""
@@ -64,7 +65,7 @@ class Ticker:
         return moment
 
     def finish(self, now: float, cost: float) -> int:
-        """The weight, in ticks, of the one that `begin` took. `cost` is its CPU time."""
+        """End the tick that `begin` took, and return its weight in ticks. `cost` is CPU time."""
         skipped = self._overtaken(now)
         later = 0 if now >= self.end else (skipped + self._chance.randrange(2)) // 2
         weight, self._owed = self._span + self._owed + skipped - later, later
@@ -72,13 +73,13 @@ class Ticker:
         return weight
 
     def skip(self, now: float) -> None:
-        """Let the tick that is due go, since nothing could be done with it."""
+        """Skip the tick that is due, and count it as missed."""
         self.begin(now)
         self._missed += 1
         self._stall(self._span)
 
     def rest(self, now: float) -> None:
-        """Let the time up to now go, as if it were no part of the run."""
+        """Skip the time up to `now` without counting missed ticks, as for a paused recording."""
         self.due, self._owed = now, 0
         self._advance()
 
@@ -91,7 +92,10 @@ class Ticker:
         return missed
 
     def _stall(self, ticks: int) -> None:
-        """A long one, as when gdbprof is suspended, says nothing about the next sample."""
+        """Add missed ticks to the next tick's weight, up to `_LONGEST_STALL`.
+
+        A longer stall, as when gdbprof is suspended, says nothing about the next sample.
+        """
         limit = max(round(_LONGEST_STALL / self._period), 1)
         self._owed = max(min(self._owed + ticks, limit), self._owed)
 
@@ -125,4 +129,4 @@ class Ticker:
         return max(self.stride / 3, 1)
 
     def _advance(self) -> None:
-        self.due, self._luck = self.following, self._chance.random()
+        self.due, self._jitter = self.following, self._chance.random()

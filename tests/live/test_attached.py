@@ -224,8 +224,8 @@ def test_a_remote_process_that_ends_is_no_error(start, recorder):
     ("flags", "words"),
     [
         (["| echo no such pod >&2"], "no such pod"),
-        (["a\nshell touch sprung"], "is no remote target"),
-        (["| true", "-s"], "--subprocesses does not go with --remote"),
+        (["a\nshell touch sprung"], "is not a remote target"),
+        (["| true", "-s"], "--subprocesses cannot be used with --remote"),
     ],
 )
 def test_a_remote_that_cannot_be_had_is_refused(gdbprof, tmp_path, flags, words):

@@ -114,7 +114,7 @@ def test_a_terminal_gets_a_progress_line(spawn, target):
         (["--gdb", "no-such-gdb"], 1, "apt install gdb"),
         (["--gdb", "true"], 1, "does not behave like gdb"),
         (["--layout", "missing.json"], 1, "gdbprof layout"),
-        (["--engine", "ptrace", "--kernel"], 1, "Only the perf engine"),
+        (["--engine", "ptrace", "--kernel"], 1, "--kernel needs the perf engine"),
         (["--", "python"], 2, "not both"),
     ],
 )

@@ -1,1 +1,1 @@
-"""The gdb engine: a gdb that has the target, here or through a gdbserver, reads it for us."""
+"""The gdb engine: an attached gdb, local or through a gdbserver, reads the target for us."""

@@ -31,7 +31,7 @@ from gdbprof.model.log import ignored
 JOB_SIGNALS = ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU")
 OLDEST = 12  # earlier ones lose track of threads in non-stop mode
 _PATIENCE = 30.0  # seconds for an answer
-_FETCHING = 600.0  # likewise, from a remote, which may be sending a large file
+_FETCHING = 600.0  # seconds for an answer from a remote, which may be sending a large file
 _LAST_STOPS = 1.0  # seconds for interrupts to arrive before a detach
 # Given on the command line, before gdb reads any file. SIGTRAP is left alone, since passing it
 # kills the target's children. So is may-write-registers, without which a trap would hang a thread.
@@ -48,7 +48,7 @@ _SETTINGS = (
 )
 # With these gdb opens none of the target's files, so attaching and an exec take milliseconds.
 _WITHOUT_SYMBOLS = ("set auto-solib-add off", f"set sysroot {os.devnull}")
-_SWALLOWED = 0.02  # seconds after which one is taken for lost
+_SWALLOWED = 0.02  # seconds after which an interrupt counts as lost
 _FAULTS = [number.name for number in fatal_signals.REPEATED]
 _DYING = 2.0  # seconds in which a process that was let go at its fault is not attached to again
 _OWN_TRAPS = range(-128, 129)  # values of si_code; higher ones are events of ptrace's
@@ -58,27 +58,27 @@ _log = logging.getLogger(__name__)
 
 
 class GdbStop(NamedTuple):
-    number: int  # gdb's, for the thread
-    signal: str  # one that it is about to get, or empty
+    number: int  # gdb's number for the thread
+    signal: str  # the signal that the thread is about to get, or empty
 
 
 class Debugger:
-    """Any method may raise GdbLost."""
+    """A gdb that attaches to targets. Any method may raise GdbLost."""
 
     def __init__(self, program: str, with_symbols: bool = False, is_remote: bool = False) -> None:
         path = self._path = executable.find(program, for_any_processor=is_remote)
         self.stops: deque[GdbStop] = deque()  # of threads that wait to be resumed
         self.exit_codes: dict[int, int] = {}
-        self.waited = 0.0  # seconds, for threads to stop
+        self.waited = 0.0  # seconds spent waiting for threads to stop
         self._last_to_end = 0
         self._unknown_processor = ""
         self.said: deque[str] = deque(maxlen=6)  # the end of gdb's log, and a pipe's stderr
         self._groups: dict[int, str] = {}  # gdb's name for each process that it has
         self._free_groups: list[str] = []
-        self._numbers: dict[int, int] = {}  # by tid
+        self._numbers: dict[int, int] = {}  # gdb's thread numbers, by tid
         self._group_of: dict[int, str] = {}  # by a living thread's number
         self._interrupted: set[int] = set()
-        self._unresumed: set[int] = set()  # since gdb attached to them
+        self._unresumed: set[int] = set()  # threads that have been stopped since gdb attached
         self._watchdog: Watchdog | None = None
         self._is_remote = is_remote
         self._dying_until: dict[int, float] = {}  # by pid
@@ -110,7 +110,7 @@ class Debugger:
             if self._version < (OLDEST,):
                 raise GdbprofError(
                     f"{self._path} is gdb {self._version[0]}, which can freeze a process that it"
-                    f" attaches to. This needs gdb {OLDEST} or later.",
+                    f" attaches to. Attaching needs gdb {OLDEST} or later.",
                     executable.remedy(),
                 )
             for line in *_SETTINGS, *settings:
@@ -128,7 +128,7 @@ class Debugger:
         self.gdb.services = {self._socket.fileno(): self.link.receive_some}
 
     def close(self) -> None:
-        """What has not been detached is left to the kernel and the watchdog."""
+        """End gdb. The kernel and the watchdog release any process that is still attached."""
         self.gdb.close()
         self._socket.close()
         if self._watchdog:
@@ -144,17 +144,17 @@ class Debugger:
 
     @property
     def is_attaching(self) -> bool:
-        """Are first stops still to come?"""
+        """True while some thread has not yet reported the stop that was asked of it."""
         return bool(self._interrupted)
 
     def has(self, pid: int) -> bool:
         return pid in self._groups
 
     def attach(self, pid: int) -> None:
-        """Each of its threads comes to a stop. Raises CommandFailed or OSError."""
+        """Attach to a process, which stops each of its threads. Raises CommandFailed or OSError."""
         if time.monotonic() < self._dying_until.get(pid, 0):
             raise ProcessLookupError(f"process {pid} is dying of a fault")
-        self._heed_faults_of(pid)
+        self._stop_at_faults_of(pid)
         self._watchdog = self._watchdog or Watchdog(self.gdb.pid)
         if not self._free_groups:
             self._mi("-add-inferior")
@@ -171,17 +171,17 @@ class Debugger:
         _log.info("gdb has attached to process %d", pid)
 
     def connect(self, target: str) -> int:
-        """Returns the pid of the process that is served there."""
-        remedy = "Check that `gdbserver --attach` runs there, and that this reaches it."
+        """Connect to a gdbserver, and return the pid of the process that it serves."""
+        remedy = "Check that `gdbserver --attach` is running there, and can be reached from here."
         if not target.isprintable() or not target.strip():
             raise GdbprofError(
-                f"{target!r} is no remote target.", "Give HOST:PORT, or '| COMMAND'."
+                f"{target!r} is not a remote target.", "Give --remote HOST:PORT or '| COMMAND'."
             )
         self._patience = _FETCHING
         self.said.clear()
         try:
             command = target.lstrip().removeprefix("|") if target.lstrip()[0] == "|" else None
-            piped = socket_to(command, self.gdb, self._hear) if command else None
+            piped = socket_to(command, self.gdb, self._note_output) if command else None
             with piped or contextlib.nullcontext(target) as address:
                 self.link.command(f"target remote {address}")
             threads = self.link.threads()
@@ -198,7 +198,7 @@ class Debugger:
             raise GdbprofError(
                 f"Cannot connect to {target}: {str(error).rstrip('.')}.{said}", remedy
             ) from None
-        self._heed_faults_of(threads[0].pid)
+        self._stop_at_faults_of(threads[0].pid)
         self._unresumed |= {thread.number for thread in threads}
         reported = {stop.number for stop in self.stops}
         self.stops += (
@@ -211,16 +211,16 @@ class Debugger:
         text = self.link.remote_file(path) if self._is_remote else proc.read_file(path)
         return dict(re.findall(r"^(\w+):\t(.*)", text.decode(errors="replace"), re.M))
 
-    def _heed_faults_of(self, pid: int) -> None:
-        """A container's first process cannot die of a fault until gdb has let go of it."""
+    def _stop_at_faults_of(self, pid: int) -> None:
+        """Stop at faults in a container's first process, which cannot die of one while traced."""
         with ignored(OSError, LookupError):
             if fatal_signals.inner_pid(self._status(pid)) == 1:
                 self._console(f"handle {' '.join(_FAULTS)} stop print pass")
 
     def must_detach_to_die(self, pid: int, stop: GdbStop) -> bool:
-        """Has a container's first process stopped for a fault that should end it?
+        """True if a container's first process has stopped for a fault that should end it.
 
-        If so, that is taken as its exit code, since gdb will not be there to see it.
+        The signal is then recorded as its exit code, since gdb will have detached before it dies.
         """
         if stop.signal not in _FAULTS:
             return False
@@ -243,12 +243,12 @@ class Debugger:
             raise executable.lacks_processor(self._path, self._unknown_processor)
 
     def detach(self, pid: int, is_job_stop: bool = False) -> None:
-        """An interrupt that is on its way would freeze the process, so those are awaited first."""
+        """Detach once all interrupts have arrived. A later one would freeze the process."""
         group = self._groups.get(pid)
         deadline = time.monotonic() + _LAST_STOPS
         again = time.monotonic()
         while awaited := [n for n in self._interrupted if self._group_of.get(n) == group]:
-            if time.monotonic() > again + _SWALLOWED:  # gdb's own stops around a vfork can do that
+            if time.monotonic() > again + _SWALLOWED:  # gdb's stops at a vfork can swallow one
                 self.interrupt(awaited)
                 again = time.monotonic()
             if time.monotonic() > deadline:
@@ -258,7 +258,7 @@ class Debugger:
         if is_job_stop and self._watchdog:
             self._watchdog.spare(pid)
         if group and self.has(pid):
-            with ignored(CommandFailed):  # it has ended
+            with ignored(CommandFailed):  # the process has ended
                 self._mi(f"-target-detach --thread-group {group} {group}")
         if self._watchdog:
             self._watchdog.spare(pid)
@@ -272,7 +272,7 @@ class Debugger:
         return number in self._group_of
 
     def interrupt(self, numbers: list[int], spin: float = 0.0) -> None:
-        """`spin` is for how many seconds a thread we may keep our CPU until gdb has done so."""
+        """Ask gdb to stop threads. `spin` is the seconds to busy-wait for each, keeping our CPU."""
         for number in numbers:
             self.gdb.send(f"-exec-interrupt --thread {number}")
         waiting = {stop.number for stop in self.stops}
@@ -283,14 +283,16 @@ class Debugger:
                 pass
             try:
                 self.gdb.result(self._patience)
-            except CommandFailed:  # it has ended
+            except CommandFailed:  # the thread has ended
                 self._interrupted.discard(number)
 
     def resume(self, stop: GdbStop) -> bool:
-        """False if only a detach can: before 14, gdb aborts or hangs on a stop within a vfork.
+        """Resume a thread. Returns False if only a detach can do that.
 
-        gdb hides a SIGTRAP that meets an interrupt, and never passes one by itself. One at the
-        first stop is the kernel's, for an exec that was under way, and would kill.
+        Before version 14, gdb aborts or hangs on a stop within a vfork. gdb also hides a SIGTRAP
+        that coincides with an interrupt, and never passes one on by itself, so that is done here. A
+        SIGTRAP at the first stop is dropped: the kernel sent it for an exec that was under way, and
+        it would kill the process.
         """
         self._interrupted.discard(stop.number)
         has_trap = stop.signal == "SIGTRAP"
@@ -301,7 +303,7 @@ class Debugger:
             has_trap |= code in _OWN_TRAPS
         has_trap &= stop.number not in self._unresumed
         self._unresumed.discard(stop.number)
-        with ignored(CommandFailed):  # it has ended, or is running
+        with ignored(CommandFailed):  # the thread has ended, or is running
             if has_trap:
                 self._mi(f'-interpreter-exec --thread {stop.number} console "signal SIGTRAP &"')
             else:
@@ -313,7 +315,7 @@ class Debugger:
         return next((pid for pid, own in self._groups.items() if own == group), None)
 
     def wait(self, seconds: float) -> None:
-        """Take in what gdb has to say, and wait that long for it if no thread has stopped."""
+        """Read gdb's pending output. If no thread has stopped, wait up to `seconds` for more."""
         self.gdb.listen()
         if seconds and not self.stops:
             began = time.monotonic()
@@ -328,7 +330,7 @@ class Debugger:
         self.gdb.send(command)
         return self.gdb.result(self._patience)
 
-    def _hear(self, text: str) -> None:
+    def _note_output(self, text: str) -> None:
         if found := re.search(r'unknown architecture "([\w:-]+)"', text):
             self._unknown_processor = found[1]
         self.said += map(clean_text, filter(None, text.splitlines()))
@@ -337,7 +339,7 @@ class Debugger:
         kind, fields = record.partition(",")[0], _fields(record)
         if record[0] == "&":
             with contextlib.suppress(ValueError):
-                self._hear(parse_response(record)["payload"])
+                self._note_output(parse_response(record)["payload"])
         elif kind == "*stopped" and "thread-id" in fields:
             number, name = int(fields["thread-id"]), fields.get("signal-name", "0")
             self._interrupted.discard(number)
@@ -366,5 +368,5 @@ class Debugger:
 
 
 def _fields(record: str) -> dict[str, str]:
-    """The first of each name. Those that we use hold no quotes."""
+    """The first value of each field of an MI record. The fields that we use hold no quotes."""
     return dict(reversed(_FIELD.findall(record)))

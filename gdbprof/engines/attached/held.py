@@ -19,10 +19,10 @@ from gdbprof.targets.remote import RemoteProcess
 
 class Held(NamedTuple):
     link: Link
-    threads: list[GdbThread]  # stopped ones, of one process
+    threads: list[GdbThread]  # the stopped threads of one process
     is_remote: bool
     root: str = ""  # a folder with a remote process's files
-    on_copied: Callable[[], object] = tuple  # gdb may let go then
+    on_copied: Callable[[], object] = tuple  # called once gdb may resume the threads
 
 
 class HeldEngine(SingleTickEngine):

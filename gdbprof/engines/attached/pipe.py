@@ -21,12 +21,12 @@ _log = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def socket_to(command: str, gdb: Gdb, hear: Callable[[str], object]) -> Iterator[str]:
-    """Gives the path for gdb to connect to, once. `hear` gets what the command has to say."""
+    """Yield a socket's path, for gdb to connect to once. `hear` gets the command's stderr."""
 
     def start() -> None:
         with listener.accept()[0] as connection:
             errors, writing = os.pipe()
-            # It ends by itself when gdb has gone, and must have the time to detach.
+            # The command ends by itself when gdb has gone. It must have the time to detach.
             subprocess.Popen(
                 command,
                 shell=True,

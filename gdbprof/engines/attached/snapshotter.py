@@ -1,8 +1,9 @@
 """Decide at each tick which threads gdb interrupts, and when.
 
-A stop wakes a sleeper, so one that seldom runs is copied as it lies, where /proc shows where that
-is. Any other thread is interrupted whatever it seems to be doing, and its registers tell what that
-was. On this machine gdb does so while the probe has preempted the thread, as in the other engines.
+A stop wakes a sleeping thread, so one that seldom runs is copied without a stop, if /proc shows
+where it sleeps. Any other thread is interrupted whatever it seems to be doing, and its registers
+tell what that was. For a local target, gdb sends the interrupt while the probe has preempted the
+thread, as in the other engines.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gdbprof.engines.attached.debugger import Debugger
-from gdbprof.engines.attached.stops import Asked, Stops, process_of
+from gdbprof.engines.attached.stops import PendingStop, Stops, process_of
 from gdbprof.engines.capture.in_python import look_at
 from gdbprof.engines.capture.plan import AFAR, Observer
 from gdbprof.engines.engine import SamplingOptions
@@ -50,15 +51,15 @@ from gdbprof.targets.linux_process import LinuxProcess
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import TargetReader
 
-_VISITS = 4  # to a CPU, before a thread that keeps moving is interrupted from afar
+_VISITS = 4  # to a CPU, before a thread that keeps moving is interrupted from another CPU
 _SPIN = 0.002  # seconds for gdb to send one interrupt, while we keep the thread's CPU
-_SELDOM = 40  # wake-ups a second, beside the two that each of our stops causes
+_FEW_WAKEUPS = 40  # wake-ups a second, not counting the two that each of our stops causes
 _LATELY = 1.0  # seconds
 _REPEAT = 0.1  # seconds after which an interrupt that has stopped nothing is sent again
 _ATTACHING = 0.2  # seconds for the threads of a process to report their first stop
 _SLEEPERS_STOPPED = Note(
-    "This system does not show where a thread sleeps, so gdb had to stop sleeping ones too. A call"
-    " such as epoll_wait then fails with EINTR."
+    "This system does not show where a thread sleeps, so gdb had to stop sleeping threads too."
+    " That makes a call such as epoll_wait fail with EINTR."
 )
 _OUT_OF_FAMILY = Note(
     "kernel.yama.ptrace_scope is 1, so gdb may attach only to the command's first process. Use"
@@ -70,14 +71,14 @@ _log = logging.getLogger(__name__)
 @dataclass(slots=True)
 class _Watch:
     runs: ThreadLoad = field(default_factory=ThreadLoad)
-    cpu_ticks: int = -1  # where there is no run count
+    cpu_ticks: int = -1  # the thread's CPU time, for systems that show no run count
     ran_at: float = -math.inf
 
 
 class _Look(NamedTuple):
     activity: Activity
     runs: bytes
-    line: bytes | None = None  # where it sleeps
+    line: bytes | None = None  # the content of /proc/TID/syscall, if the thread is asleep
 
 
 def _look(thread: LiveThread, load: ThreadLoad, observer: Observer) -> _Look:
@@ -99,9 +100,9 @@ class GdbSnapshotter:
         self._visitor = cpus.CpuVisitor(self._sleep)
         self._watches: weakref.WeakKeyDictionary[LiveThread, _Watch] = weakref.WeakKeyDictionary()
         self._shows_sleepers: bool | None = None
-        self.has_attached = False  # ever in this run; if so, a refusal will pass
+        self.has_attached = False  # ever in this run; if so, a refusal to attach is temporary
         self._left_at: dict[int, float] = {}  # when gdb let go of a process that was being stopped
-        self.job_signal = ""  # the last that made it do so
+        self.job_signal = ""  # the last job-control signal that made gdb detach
 
     def add(self, process: LinuxProcess) -> None:
         self._stops.processes[process.pid] = process
@@ -170,7 +171,7 @@ class GdbSnapshotter:
         return True
 
     def _attach(self, process: LinuxProcess) -> None:
-        """Not to one that is stopped, which would run again."""
+        """Attach unless the process is stopped, since attaching would make it run again."""
         debugger, pid = self._debugger, process.pid
         if not isinstance(process, LiveProcess) or debugger.has(pid):
             return
@@ -189,7 +190,7 @@ class GdbSnapshotter:
             if not self.has_attached and not process.has_ended():
                 raise GdbprofError(
                     f"gdb cannot attach to process {pid}: {error}",
-                    "`gdbprof doctor --pid N` says what is permitted here.",
+                    f"Run `gdbprof doctor --pid {pid}` to see what is permitted here.",
                 ) from None
             if access.needs_ancestry():
                 self._tell(_OUT_OF_FAMILY)
@@ -199,7 +200,7 @@ class GdbSnapshotter:
         self.settle()
 
     def settle(self) -> None:
-        """Resume the threads that attaching has stopped, and let sleepers lie down again."""
+        """Resume the threads that attaching has stopped, and let sleepers go back to sleep."""
         end = time.monotonic() + _ATTACHING
         self._stops.serve()
         while self._debugger.is_attaching and time.monotonic() < end:
@@ -212,12 +213,12 @@ class GdbSnapshotter:
             process.memory.behind = process.direct_memory
 
     def _yield_to_job_stop(self, pid: int, name: str) -> None:
-        """While gdb is attached, such a signal would not stop the process."""
+        """Detach, because a job-control signal cannot stop a process while gdb is attached."""
         self._detach(pid, is_job_stop=True)
         self._left_at[pid], self.job_signal = time.monotonic(), name
 
     def _review_pending(self) -> None:
-        """An exit, an exec or a detach may have swallowed an interrupt."""
+        """Give up on threads that have gone, and resend interrupts that may have been lost."""
         stops, debugger = self._stops, self._debugger
         for tid, asked in list(stops.asked.items()):
             process = process_of(asked.request)
@@ -243,7 +244,7 @@ class GdbSnapshotter:
             self._stops.outcomes.append(failed(request))
 
     def _round(self, requests: list[Request], may_visit: bool, busy: set[int]) -> list[Request]:
-        """Returns those that need another look."""
+        """Look once at each thread. Returns the requests that need another look."""
         groups: defaultdict[int, list[Request]] = defaultdict(list)
         looks: list[tuple[Request, _Look]] = []
         for request in requests:
@@ -282,7 +283,8 @@ class GdbSnapshotter:
         for request, look in sleepers:
             self._stops.serve()
             with self._guarded(request):
-                again += [request] * (not self._take_asleep(request, look))
+                if not self._take_asleep(request, look):
+                    again.append(request)
         if not may_visit:
             self._interrupt(
                 [(each, _Look(Activity.RUNNABLE, b"")) for each in again], is_near=False
@@ -294,7 +296,7 @@ class GdbSnapshotter:
             try:
                 self._shows_sleepers = bool(process.read_file(f"/proc/{process.pid}/syscall"))
             except FileNotFoundError:
-                process.stat()  # raises if that is because it has ended
+                process.stat()  # raises if the file is missing because the process has ended
                 self._shows_sleepers = False
         return self._shows_sleepers
 
@@ -331,7 +333,7 @@ class GdbSnapshotter:
     def _interrupt(
         self, looks: list[tuple[Request, _Look]], is_near: bool
     ) -> list[tuple[Request, _Look]]:
-        """Returns the sleepers that it leaves alone."""
+        """Interrupt the threads that need a stop. Returns the sleeping threads that do not."""
         stops, sleepers, numbers, now = self._stops, [], [], time.monotonic()
         for request, look in looks:
             with self._guarded(request):
@@ -342,7 +344,7 @@ class GdbSnapshotter:
                     else None
                 )
                 if look.activity is Activity.ASLEEP and (
-                    number is None or self._may_lie(request, look, is_near)
+                    number is None or self._can_skip_stop(request, look, is_near)
                 ):
                     sleepers.append((request, look))
                 elif number is None:
@@ -351,35 +353,35 @@ class GdbSnapshotter:
                 else:
                     is_held = look.activity in (Activity.RUNNING, Activity.WAITING)
                     waits = look.activity is Activity.WAITING
-                    stops.asked[request.tid] = Asked(
+                    stops.asked[request.tid] = PendingStop(
                         request, number, now, now, is_held, waits, is_near
                     )
                     numbers.append(number)
         self._debugger.interrupt(numbers, _SPIN * is_near)
         return sleepers
 
-    def _may_lie(self, request: Request, look: _Look, is_near: bool) -> bool:
-        """Can a sleeper do without a stop?"""
+    def _can_skip_stop(self, request: Request, look: _Look, is_near: bool) -> bool:
+        """True if this sleeping thread should be copied without a stop."""
         process = process_of(request)
         thread = process.threads[request.tid]
         if self._options.once or not thread.thread_pointer:
-            return thread.stat().state == "D"  # it would not stop
+            return thread.stat().state == "D"  # in that state a thread cannot be stopped
         context = process.sleep_context(request.tid, look.line or b"", State.SLEEPING)
         if self._options.idle and context.syscall in RESUMING and process.lacks_caller(context):
             return thread.stat().state != "S"
-        if self._watches[thread].runs.switch_rate < _SELDOM + 2 * self._options.rate:
+        if self._watches[thread].runs.switch_rate < _FEW_WAKEUPS + 2 * self._options.rate:
             return True
         return is_near and not self._options.idle and context.futex is None
 
     def _take_asleep(self, request: Request, look: _Look) -> bool:
-        """False if it has moved."""
+        """Copy a sleeping thread without a stop. False if it woke, and needs another look."""
         process, outcomes = process_of(request), self._stops.outcomes
         thread = process.located(request.tid)
         if look.runs and look.runs == request.signature:
             outcomes.append(Unmoved(request))
             return True
         context = process.sleep_context(request.tid, look.line or b"", State.SLEEPING)
-        if not context.registers[process.arch.sp]:  # it is ending
+        if not context.registers[process.arch.sp]:  # the thread is ending
             return True
         is_due = self._options.idle or is_wanted(
             False, request.reader.gil_of(context.thread_pointer, context.futex)

@@ -25,11 +25,11 @@ from gdbprof.targets.reader import ThreadCopy
 _MAX_PAGES = 4096
 
 
-class Asked(NamedTuple):
+class PendingStop(NamedTuple):
     request: Request
-    number: int  # gdb's, for the thread
+    number: int  # gdb's number for the thread
     since: float
-    sent: float  # the latest interrupt
+    sent: float  # when the latest interrupt was sent
     was_running: bool  # when it was last looked at, on its own CPU
     waits_for_cpu: bool
     is_preempted: bool
@@ -41,7 +41,7 @@ def process_of(request: Request) -> LinuxProcess:
 
 
 def context_of(process: LinuxProcess, tid: int, kernel: list[int]) -> ThreadContext:
-    """From a stopped thread's registers, which also tell whether the stop has woken it."""
+    """Build a stopped thread's context. Its registers also tell whether the stop woke it."""
     context = process.arch.kernel_context(State.RUNNING, kernel, None, process.memory)
     if thread := process.threads.get(tid):
         pointer = context.thread_pointer or thread.thread_pointer or process.pointer_by_id(tid)
@@ -77,20 +77,20 @@ class PagedCopier:
 
 class Stops:
     def __init__(self, debugger: Debugger, idle: bool, tell: Callable[[Event], None]) -> None:
-        self.asked: dict[int, Asked] = {}  # by tid
+        self.asked: dict[int, PendingStop] = {}  # by tid
         self.outcomes: list[Outcome] = []
         self.processes: weakref.WeakValueDictionary[int, LinuxProcess]
         self.processes = weakref.WeakValueDictionary()
         self.copier = PagedCopier()
         self.on_job_stop: Callable[[int, str], None] = lambda pid, name: None
-        self.on_stuck: Callable[[int], None] = lambda pid: None  # only a detach will resume it
+        self.on_stuck: Callable[[int], None] = lambda pid: None  # only a detach can resume it
         self._debugger = debugger
         self._idle = idle
         self._tell = tell
         self._bias = BiasWatch()
 
     def serve(self, seconds: float = 0.0) -> None:
-        """Resume each thread that has stopped, for whatever reason. Wait that long for one."""
+        """Copy and resume every stopped thread. Wait up to `seconds` for one to stop."""
         debugger = self._debugger
         debugger.wait(seconds)
         while debugger.stops:
@@ -99,7 +99,7 @@ class Stops:
 
     def _serve(self, stop: GdbStop) -> None:
         asked = context = None
-        with ignored(OSError, StopIteration):  # it has been killed, or refused
+        with ignored(OSError, StopIteration):  # the thread was killed, or gdb refused
             arch = next(iter(self.processes.values())).arch
             pid, tid, kernel = self._debugger.link.registers(stop.number, arch)
             if stop.signal in JOB_SIGNALS:
@@ -126,7 +126,7 @@ class Stops:
                 ):
                     self._tell(note)
 
-    def _copy(self, asked: Asked, context: ThreadContext) -> Outcome:
+    def _copy(self, asked: PendingStop, context: ThreadContext) -> Outcome:
         request, process = asked.request, process_of(asked.request)
         if asked.was_running:
             context = context._replace(state=State.RUNNING, waits_for_cpu=asked.waits_for_cpu)

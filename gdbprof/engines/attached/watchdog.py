@@ -15,7 +15,7 @@ import time
 from gdbprof.linux import proc, syscalls
 
 _STOP_BIT = 1 << signal.SIGSTOP - 1
-_LOOKS, _BETWEEN_LOOKS = 5, 0.04  # seconds; a signal on its way is briefly neither pending nor felt
+_LOOKS, _BETWEEN_LOOKS = 5, 0.04  # seconds; a signal in flight is briefly invisible
 _DETACHING, _DYING = 2.0, 5.0  # seconds for gdb, before and after it is killed
 
 
@@ -35,11 +35,11 @@ class Watchdog:
         os.waitpid(middle, 0)
 
     def guard(self, pid: int) -> None:
-        """Before attaching."""
+        """Watch this process. Call this before gdb attaches to it."""
         self._tell(pid)
 
     def spare(self, pid: int) -> None:
-        """gdb has let go of it, or its user has stopped it."""
+        """Stop watching a process, because gdb has detached from it or its user has stopped it."""
         self._tell(-pid)
 
     def close(self) -> None:
@@ -54,7 +54,7 @@ def _watch(orders: int, gdb: int, born: int) -> None:
     syscalls.set_name("gdbprof-watch")
     syscalls.close_all_but(orders)
     os.chdir("/")
-    guarded: dict[int, int] = {}  # with their times of birth, since a pid may come again
+    guarded: dict[int, int] = {}  # start times by pid, since a pid may be reused
     with open(orders, "rb") as lines:
         for pid in map(int, lines):
             guarded.pop(-pid, None)

@@ -25,7 +25,7 @@ _ADDRESS_LIMIT = 1 << 56
 
 
 def look_at(thread: LiveThread, observer: Observer) -> Look:
-    """Raises OSError once the thread has ended."""
+    """Read a thread's state from /proc. Raises OSError once the thread has ended."""
     runs, line = thread.run_count(), thread.sleep_line()
     if observer.cpu < 0:
         return Look(runs, line)
@@ -39,7 +39,7 @@ def look_at(thread: LiveThread, observer: Observer) -> Look:
 
 
 def capture(plan: Plan, thread: LiveThread, memory: Memory, observer: Observer) -> Capture:
-    """Raises OSError once the thread has ended."""
+    """Execute a plan. Raises OSError once the thread has ended."""
     look = look_at(thread, observer)
     if (look.line, look.runs) == plan.known:
         return Capture(look, is_unmoved=True)

@@ -18,7 +18,7 @@ ANY_SLEEPS, NO_SLEEPS = sys.maxsize, -2  # values of `Guard.sleeps` that always 
 
 
 class Place(NamedTuple):
-    """Where a thread is, as far as the interpreter tells."""
+    """Where a thread is in its Python code, and whether it holds the GIL."""
 
     holds_gil: bool = False
     code: int = 0  # of the innermost Python frame
@@ -37,15 +37,15 @@ class Hazard(NamedTuple):
 class Guard(NamedTuple):
     """Says whether a preempted thread may be stopped by ptrace for its registers."""
 
-    sleeps: int  # at an unknown place, it may if it has slept no more often than this
+    sleeps: int  # a stop at an unknown place is allowed up to this count of sleeps
     hazards: tuple[Hazard, ...] = ()
-    cleared: tuple[Place, ...] = ()  # where it has been watched, and made no such call
+    cleared: tuple[Place, ...] = ()  # places that were watched, and showed no breakable call
 
     def knows(self, place: Place) -> bool:
         return any(hazard.place == place for hazard in self.hazards)
 
     def allows(self, place: Place, depth: int, sleeps: int, word_at: Callable[[int], int]) -> bool:
-        """`guard_allows` in copy.c mirrors this."""
+        """True if a stop is harmless here. `guard_allows` in copy.c mirrors this."""
         here = [hazard for hazard in self.hazards if hazard.place == place]
         if not here:
             return place.holds_gil or place in self.cleared or sleeps <= self.sleeps
@@ -59,15 +59,16 @@ class Plan(NamedTuple):
     stack: StackExtent | None = None
     chain: FrameChain | None = None
     gil: tuple[Comparison, ...] = ()  # all of these hold while the thread has the GIL
-    event: SwitchEvent | None = None  # has the registers with which it left its CPU
+    event: SwitchEvent | None = None  # gives the registers that the thread had when it left its CPU
     guard: Guard | None = None  # None forbids a stop
-    known: tuple[bytes | None, bytes] | None = None  # a line and a run count that need no copy
+    # No copy is needed while the sleep line and the run count equal these.
+    known: tuple[bytes | None, bytes] | None = None
 
 
 class Observer(NamedTuple):
-    """The thread that looks, just after its own timer has woken it."""
+    """The capturing thread, just after its own timer has woken it."""
 
-    cpu: int = -1  # negative for a look from afar
+    cpu: int = -1  # negative for a look from another CPU
     last_switch: int = -1  # when it got that CPU, in nanoseconds; negative if Linux does not tell
     delay: float = 0.0  # seconds between its timer and its getting the CPU
 
@@ -78,13 +79,13 @@ AFAR = Observer()
 class Look(NamedTuple):
     """What /proc showed of a thread."""
 
-    runs: bytes  # its run count, read first
-    line: bytes | None = None  # where it sleeps
-    cpu: int = -1  # the observer's
-    is_here: bool = False  # it waits for that CPU, or has just left it
+    runs: bytes  # the thread's run count, which is read first
+    line: bytes | None = None  # the content of /proc/TID/syscall, if the thread is asleep
+    cpu: int = -1  # the observer's CPU
+    is_here: bool = False  # the thread waits for the observer's CPU, or has just left it
     gap: int = -1  # nanoseconds between its last switch and the observer's; negative if unknown
-    delay: float = 0.0  # the observer's
-    sleeps: int = -1  # how often it has given up its CPU; negative if unknown
+    delay: float = 0.0  # see `Observer.delay`
+    sleeps: int = -1  # how often the thread has given up its CPU; negative if unknown
 
 
 class Stopped(NamedTuple):
@@ -92,8 +93,8 @@ class Stopped(NamedTuple):
 
     registers: list[int]  # the architecture's `kernel_registers`
     is_job_stop: bool
-    has_signal: bool  # one of the target's own, which may have ended its system call
-    was_held: bool  # it did not run between the look and the request to stop
+    has_signal: bool  # the target had a signal of its own, which may have ended its system call
+    was_held: bool  # the thread did not run between the look and the request to stop
 
 
 class Capture(NamedTuple):
@@ -104,5 +105,5 @@ class Capture(NamedTuple):
     depth: int = 0  # the number of frames in the chain
     switch: Switch | None = None
     stopped: Stopped | None = None
-    held: float = 0.0  # seconds for which a capture thread kept it from running
-    is_unmoved: bool = False  # it is as the plan knows it, so nothing was copied
+    held: float = 0.0  # seconds for which a capture thread kept the thread from running
+    is_unmoved: bool = False  # the thread matches `Plan.known`, so nothing was copied

@@ -20,7 +20,7 @@ _NUMBERS = struct.Struct("8q11Q")  # the start of a result
 
 
 class Slot:
-    """Room for one thread's plan and its result. It keeps alive all that the C code points to."""
+    """Memory for one thread's plan and result. It keeps alive all that the C code points to."""
 
     def __init__(self, functions: ctypes.PyDLL) -> None:
         self._functions = functions
@@ -39,7 +39,10 @@ class Slot:
         return int(self._functions.capture_status(self.address))
 
     def load(self, plan: Plan, thread: LiveThread, cpu: int = -1) -> bool:
-        """False if the library cannot watch this thread. `cpu` is where it was last seen."""
+        """Store a plan.
+
+        False if the library cannot watch this thread. `cpu` is where the thread was last seen.
+        """
         if not (descriptors := thread.descriptors()):
             return False
         own, before = self._plan, self._loaded
@@ -67,13 +70,13 @@ class Slot:
         return capture._replace(look=capture.look._replace(delay=observer.delay))
 
     def capture(self) -> Capture:
-        """The result of a slot that is not stopping. Raises OSError if the thread has ended."""
+        """Read the result, unless the status is STOPPING. Raises OSError if the thread ended."""
         status, result, plan = self.status, self._result, self._loaded
         if status == library.FAILED:
             raise OSError(result.error, os.strerror(result.error))
         if status == library.UNMOVED and plan.known:
             return Capture(Look(plan.known[1], plan.known[0]), is_unmoved=True)
-        if status != library.CAPTURED:  # it was running on a CPU where nobody looked
+        if status != library.CAPTURED:  # the thread ran on a CPU that was not captured
             return Capture(Look(b"", cpu=max(self._plan.cpu, 0)))
         numbers = _NUMBERS.unpack_from(result)
         _, cpu, is_here, gap, delay, sleeps, is_still, held, holds_gil, code, position = numbers[

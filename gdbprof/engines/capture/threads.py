@@ -10,7 +10,7 @@ from gdbprof.engines.capture.slots import Slot
 
 
 class CaptureThreads:
-    """They last as long as the process, so only the probe makes them."""
+    """The threads last as long as their process, so only the probe may start them."""
 
     def __init__(self, functions: ctypes.PyDLL) -> None:
         self._functions = functions
@@ -19,7 +19,7 @@ class CaptureThreads:
 
     @property
     def is_busy(self) -> bool:
-        """While a round is armed or under way, its slots must be left alone."""
+        """True while a round is armed or under way. Its slots must not be changed meanwhile."""
         return bool(self._functions.capture_is_busy())
 
     def reaches(self, cpu: int) -> bool:
@@ -35,5 +35,5 @@ class CaptureThreads:
         self._functions.capture_arm(addresses, len(slots), numbers, len(cpus), *times)
 
     def disarm(self) -> None:
-        """Call off the part of the round that has not begun."""
+        """Cancel the part of the round that has not begun."""
         self._functions.capture_disarm()

@@ -26,7 +26,7 @@ class Catch(NamedTuple):
     capture: Capture
     time: float  # by the monotonic clock
     cpu: int
-    statm: bytes  # the process's, at that time
+    statm: bytes  # the process's /proc/PID/statm at that time
     sample: bytes  # the perf record of the fault; empty if the trap was sprung on request
 
 
@@ -42,17 +42,17 @@ class Trap:
         return bool(self._trap.state == _EMPTY)
 
     def set(self, plan: Plan, thread: LiveThread, statm: int) -> None:
-        """The trap must be empty. The descriptors must stay open until it is empty again."""
+        """Arm an empty trap. The descriptors must stay open until the trap is empty again."""
         if self._slot.load(plan, thread):
             self._trap.tid, self._trap.statm = thread.tid, statm
             self._move(_EMPTY, _SET)
 
     def unset(self) -> bool:
-        """False if it has been sprung, and its catch has not been taken."""
+        """Disarm the trap. False if it has been sprung, and its catch has not been taken."""
         return self._move(_SET, _EMPTY) or self.is_empty
 
     def spring(self, cpu: int) -> bool:
-        """Have its thread captured now. False if it is not set, or that CPU cannot do it."""
+        """Capture the thread now. False if the trap is not set, or that CPU cannot do it."""
         return bool(self._functions.traps_spring(self._address, cpu))
 
     def take(self) -> Catch | None:
@@ -81,7 +81,7 @@ class Traps:
         return bool(self._functions.traps_start(cpu, ring_address, ring_fd))
 
     def borrow(self) -> Trap | None:
-        """None if all are in use."""
+        """Return an empty trap, or None if all traps are in use."""
         if self._spare:
             return self._spare.pop()
         address = self._functions.traps_get(self._made, ctypes.sizeof(_Trap))
@@ -89,7 +89,7 @@ class Traps:
         return Trap(self._functions, address) if address else None
 
     def give_back(self, trap: Trap) -> None:
-        """It must be empty."""
+        """Make a trap available again. It must be empty."""
         self._spare.append(trap)
 
     def take_sample_count(self) -> int:

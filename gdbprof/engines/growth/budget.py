@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import bisect
 
-# Primes, so that no loop of the program's is met at the same point in every round.
+# Primes, so that sampling does not fall into step with a loop of the program.
 PERIODS = (7, 13, 23, 37, 61, 97, 157, 251, 397, 641, 1021, 1637, 2621, 4201, 6709, 10739, 17183)
-_SHARE = 0.025  # of the time, for which samples at faults may hold threads up
+_SHARE = 0.025  # the share of the time for which samples at faults may pause threads
 _WHOLE_SHARE = 0.035  # likewise, together with the samples that a rise in RSS prompts
 _BURST = 0.004  # seconds of cost that a quiet time can save up
 _LEAST_COST = 0.00005  # seconds; this also bounds the work of decoding and unwinding
@@ -27,7 +27,7 @@ class Budget:
         return self._saved > 0
 
     def spend(self, seconds: float) -> None:
-        """A sample has held its thread up for this long."""
+        """Account for a sample that has paused its thread for this long."""
         seconds = max(min(seconds, 4 * self._cost), _LEAST_COST)  # outliers were preemptions
         self._cost += (seconds - self._cost) / 16
         self._saved = max(self._saved - seconds, -_BURST)
@@ -44,5 +44,6 @@ class Budget:
         present = PERIODS.index(self.period)
         if present - 1 <= wanted <= present:
             return False
-        self.period = PERIODS[max(wanted, present - 2)]  # a program that has paused may go on
+        # Shorten it slowly, since a program that has paused may resume.
+        self.period = PERIODS[max(wanted, present - 2)]
         return True

@@ -18,26 +18,26 @@ class SampledPages:
     """Each check looks at the newest pages, and at some of the others in turn."""
 
     def __init__(self, pid: int, tid: int, epoch: float) -> None:
-        """Raises OSError."""
+        """Raises OSError if the process's page map cannot be opened."""
         self.map = PageMap(tid)
         self._pid, self._epoch = pid, epoch
         self._seen: dict[int, float] = {}  # by address, when it was last known to be resident
-        self._turn: list[int] = []  # those that are still to be looked at in this turn
-        self._owed = 0  # pages to look at, before all have been since the last fall
+        self._turn: list[int] = []  # addresses that are still to be checked in this pass
+        self._owed = 0  # pages still to check since the resident size last fell
         self._next_check = 0.0
 
     def add(self, address: int, when: float) -> None:
-        """`when` is in seconds since the run began."""
+        """Watch a page. `when` is in seconds since the run began."""
         if self._seen.pop(address, None) is None and len(self._seen) >= _MOST:
             del self._seen[next(iter(self._seen))]
         self._seen[address] = when
 
     def suspect(self) -> None:
-        """The process has freed memory."""
+        """Have every page checked again, because the process has freed memory."""
         self._owed = len(self._seen)
 
     def check(self, is_last: bool = False) -> Iterator[Release]:
-        """Nothing is checked unless something has been freed. Raises OSError."""
+        """Yield the pages that are gone, if the process has freed memory. Raises OSError."""
         began = time.monotonic()
         if not is_last and (self._owed <= 0 or began < self._next_check):
             return

@@ -26,7 +26,10 @@ _INHERITED_GAP = 0.05  # seconds, at least
 
 
 class GrowingProcess:
-    """Its methods raise OSError once the process has ended. An exec needs a new one."""
+    """One process's memory.
+
+    The methods raise OSError once the process has ended. After an exec, make a new instance.
+    """
 
     def __init__(
         self,
@@ -61,7 +64,7 @@ class GrowingProcess:
         self.pages.map.close()
 
     def begin(self) -> None:
-        """What the process has now is not growth."""
+        """Take the baseline: memory that the process already has is not growth."""
         self.poll(time.monotonic())
         self.faulting_threads()
         self.hot.clear()
@@ -92,12 +95,12 @@ class GrowingProcess:
             self._tell(release)
 
     def is_due(self, beyond: int = 0) -> bool:
-        """True if it has grown enough for a sample, beyond that many bytes."""
+        """True if the process has grown enough for a sample, not counting `beyond` bytes."""
         copied = (self._faults - self._faults_charged) * mmap.PAGESIZE
         return max(sum(self.sizes) - sum(self._floor), copied) >= beyond + self._step
 
     def has_grown_since(self, size: int) -> bool:
-        """`size` is the resident size of the last sample."""
+        """True if the process has grown since a sample at which its resident size was `size`."""
         return sum(self.sizes) > size or self._faults > self._faults_charged
 
     def charge(self, sizes: Sizes) -> int:
@@ -123,7 +126,7 @@ class GrowingProcess:
         return found
 
     def new_faults(self, tid: int) -> int:
-        """Those of one thread since they were last read; zero if it has ended."""
+        """A thread's page faults since they were last read; zero if the thread has ended."""
         with ignored(OSError):
             if thread := self.process.threads.get(tid):
                 before, self._counts[tid] = self._counts.get(tid, 0), thread.stat().faults

@@ -1,4 +1,4 @@
-"""Set up the sampling of memory growth with the best means that there are."""
+"""Set up the sampling of memory growth with the best available method."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from gdbprof.model.snapshots import Note
 
 _ONLY_TICKS = Note(
     "Memory growth is charged to the stacks of the ordinary samples, because this engine or this"
-    " install cannot capture a thread between them. Only long stretches of growth are placed well."
+    " install cannot capture a thread between them. Only growth that goes on for several samples"
+    " is likely to be charged to the right line."
 )
 
 
@@ -26,7 +27,7 @@ def growth_watch(
     meter: ResidentMeter,
     epoch: float,
 ) -> GrowthWatch:
-    """`snapshotter` is None for the gdb engine."""
+    """Build the watch for `--memory`. `snapshotter` is None for the gdb engine."""
     functions = library.load() if snapshotter and memory.reads_by_system_call() else None
     if not (snapshotter and functions) or trials.affinity_denial(None):
         sampler.tell(_ONLY_TICKS)

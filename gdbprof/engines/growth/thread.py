@@ -21,7 +21,7 @@ from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
 from gdbprof.targets.reader import ThreadCopy
 
-_FIRST_TRAPS, _MOST_TRAPS = 8, 64  # they must last while the probe waits for a CPU
+_FIRST_TRAPS, _MOST_TRAPS = 8, 64  # there must be enough to last while the probe waits for a CPU
 _STALE = 0.1  # seconds after which a plan is made anew
 
 
@@ -29,7 +29,7 @@ class FaultStops(NamedTuple):
     """What the sampler of ticks knows about stopping threads by ptrace without harm."""
 
     guard: Callable[[LiveThread], Guard | None]  # None forbids a stop
-    account: Callable[[LiveThread, Capture], None]  # for one that was made
+    account: Callable[[LiveThread, Capture], None]  # reports a stop that a trap has made
 
 
 class TrappedThread:
@@ -39,7 +39,7 @@ class TrappedThread:
         """`has_switches` is True if a perf event may give its registers. Raises OSError."""
         self.owner, self.tid = owner, tid
         self.thread = owner.process.located(tid)
-        self._pool, self._stops = traps, stops
+        self._trap_table, self._stops = traps, stops
         self._sampled = SampledThread(owner.reader, self.thread, Pinning(owner.process))
         # A trap may be sprung at any time, so it has descriptors that nothing else can close.
         self._files = LiveThread(owner.pid, tid)
@@ -54,14 +54,14 @@ class TrappedThread:
         self._longest_period = 0
 
     def may_swap_libraries(self, now: float) -> bool:
-        """If so, the mappings that are read after a capture need not be those of its addresses."""
+        """True if mappings that are read after a capture may no longer fit its addresses."""
         return self._sampled.pinning.has_unloaded(now)
 
     def set_traps(self, now: float) -> None:
-        """Set those that are empty, and renew the plan of all if it is old. Raises OSError."""
+        """Set the empty traps, and renew the plan of all traps if it is old. Raises OSError."""
         if 2 * sum(trap.is_empty for trap in self._traps) > self._wanted:
             self._wanted = min(2 * self._wanted, _MOST_TRAPS)
-        while len(self._traps) < self._wanted and (new := self._pool.borrow()):
+        while len(self._traps) < self._wanted and (new := self._trap_table.borrow()):
             self._traps.append(new)
         if now > self._planned_at + _STALE:
             self._planned_at = now
@@ -86,7 +86,7 @@ class TrappedThread:
                     yield catch
 
     def copy(self, capture: Capture) -> ThreadCopy | None:
-        """None if the capture is not proven to show one moment, or lacks something."""
+        """Make a copy from a capture. None if the thread may have run, or pages are missing."""
         if not capture.is_still:
             return None
         self._sampled.begin(Request(self.owner.reader, self.tid, []))
@@ -108,14 +108,14 @@ class TrappedThread:
         return max(min(new, longest), 1)
 
     def close(self) -> bool:
-        """False if a trap is still in use, so that it must be closed again later."""
+        """Release the traps. False if one is still in use; call this again later in that case."""
         while self.events:
             os.close(self.events.popitem()[1])
         for _ in self.catches():
             pass
         for trap in [trap for trap in self._traps if trap.unset()]:
             self._traps.remove(trap)
-            self._pool.give_back(trap)
+            self._trap_table.give_back(trap)
         if not self._traps:
             self._files.close()
         return not self._traps

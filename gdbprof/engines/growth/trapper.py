@@ -46,7 +46,7 @@ class Trapper:
         return len(self.threads) < _MOST_THREADS // 2
 
     def trapped(self, owner: GrowingProcess, tid: int, period: int, now: float) -> TrappedThread:
-        """Raises OSError if the thread has ended."""
+        """Give a thread traps, unless it has some. Raises OSError if the thread has ended."""
         if found := self.threads.get(tid):
             return found
         if len(self.threads) >= _MOST_THREADS:
@@ -58,7 +58,7 @@ class Trapper:
         events = len(cpus) + sum(len(other.events) for other in self.threads.values())
         if self.faults and events <= _MOST_EVENTS * os.sysconf("SC_OPEN_MAX"):
             for ring in filter(None, map(self.reach, cpus)):
-                with ignored(OSError):  # its growth is then estimated
+                with ignored(OSError):  # without an event, growth is estimated
                     each.events[ring.cpu] = self.faults.open(tid, ring, period)
         return each
 

@@ -36,7 +36,7 @@ from gdbprof.model.samples import State
 from gdbprof.model.snapshots import Event, Snapshot, Touched
 from gdbprof.targets.reader import TargetReader, ThreadCopy
 
-# Seconds between polls: without fault events, with them, and once nothing has changed for a while.
+# Seconds between polls: without fault events, with them, and after `_WHILE` seconds of no change.
 _QUICK, _USUAL, _SLOW, _WHILE = 0.0004, 0.001, 0.005, 2.0
 _POLL_SHARE = 0.05  # of the time, which polls may take when there are many processes
 _OVERHEAD = 0.00003  # seconds that a sample costs its thread beyond the capture: two switches
@@ -108,7 +108,7 @@ class GrowthWatch:
             for each in list(self._processes.values()):
                 try:
                     each.poll(time.monotonic())
-                except OSError as error:  # `update` takes it up again if only a thread has ended
+                except OSError as error:  # `update` adds it again if only one thread has ended
                     log_ignored(error)
                     self._drop(each)
             cost = time.thread_time() - began
@@ -137,7 +137,7 @@ class GrowthWatch:
         self.update([])
 
     def with_touches(self, events: list[Event]) -> list[Event]:
-        """A tick's events, with a touch for each process whose growth no trap has caught."""
+        """Add a touch to a tick's events for each process whose growth no trap has caught."""
         self.unsent = 0
         now, by_pid = time.monotonic(), dict[int, dict[int, int]]()
         for index, event in enumerate(events):
@@ -167,7 +167,7 @@ class GrowthWatch:
                     trapper.trapped(each, tid, self._budget.period, now)
 
     def _explained(self) -> int:
-        """The growth since the last touch that faults which are not yet sampled may explain."""
+        """Bytes of growth since the last touch that the next sampled fault may still explain."""
         has_faults = self._trapper and self._trapper.faults
         return self._budget.period * mmap.PAGESIZE + _UNEXPLAINED if has_faults else 0
 
@@ -194,7 +194,7 @@ class GrowthWatch:
                 thread.set_period(self._budget.period)
 
     def _keep(self, trapper: Trapper, thread: TrappedThread, catch: Catch) -> None:
-        """If a catch is of no use, its growth stays unexplained, and is estimated."""
+        """Queue a catch for decoding. The growth of an unusable catch is estimated later."""
         owner, look = thread.owner, catch.capture.look
         fault = trapper.faults.parse(catch.sample) if trapper.faults and catch.sample else None
         faults = thread.faults_until(fault, catch.cpu, self._budget.period) if fault else 0

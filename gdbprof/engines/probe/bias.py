@@ -15,7 +15,7 @@ _FEWEST_STOPS = 30  # of a thread, before its bias is judged
 _LEAST_BIAS = 0.05
 _WARNING = Note(
     "The shares are biased towards system calls: gdbprof could not run on a thread's own CPU, and"
-    " found it in one far more often than its time in the kernel explains."
+    " found the thread in a system call far more often than its time in the kernel explains."
 )
 _WINDOW, _MANY_LATE = 100, 0.25  # preemptions, and the share of them that may be late
 _WAKING = 0.00001  # seconds that a wake-up takes if it preempts
@@ -59,7 +59,7 @@ class BiasWatch:
         self._tallies: weakref.WeakKeyDictionary[LiveThread, _Tally] = weakref.WeakKeyDictionary()
 
     def add(self, thread: LiveThread, in_call: bool) -> Note | None:
-        """For a stop of a running thread that was not preempted. Raises OSError."""
+        """Count a stop of a running thread that was not preempted. Raises OSError."""
         if (tally := self._tallies.get(thread)) is None:
             now = thread.stat()
             tally = self._tallies[thread] = _Tally(now.user_ticks, now.system_ticks)

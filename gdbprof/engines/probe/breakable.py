@@ -54,8 +54,9 @@ _SMALL_WRITE = 2048  # bytes
 _AWAKE = 0.001  # seconds without a sleep, at least, before a thread is stopped at an unknown place
 _MAX_COUNTS = 32
 _YOUTH = 0.1  # seconds of CPU time, in which a new process is likely to exec
-_HARMLESS_SLEEPS = 8  # with no other kind, after which a thread's sleeps are all taken for such
-_INNOCENCE = 12  # points that clear a place; see `observed`
+# After this many, and no breakable one, all of a thread's sleeps count as harmless.
+_HARMLESS_SLEEPS = 8
+_SAFE_POINTS = 12  # points that clear a place; see `observed`
 _MAX_PLACES, _MAX_HAZARDS_OF_PLACE = 1024, 16
 _FRAME_WORDS = 32  # searched for the return address of a call's wrapper
 _LARGEST_WRAPPER = 4096  # bytes
@@ -69,7 +70,7 @@ class CallHistory:
         self._reader, self._process, self._thread = reader, process, thread
         self.program = process.program
         self._hazards: dict[Hazard, None] = {}
-        self._innocence: Counter[Place] = Counter()
+        self._safety_points: Counter[Place] = Counter()
         self._guard = Guard(NO_SLEEPS)
         self._harmless_sleeps = 0
         sleeps, cpu_seconds = thread.sleeps(), _cpu_seconds(thread.stat())
@@ -81,9 +82,9 @@ class CallHistory:
         self._status_at = -math.inf
 
     def guard(self, at: float) -> Guard | None:
-        """Where the thread may be stopped at that time. None if it may be stopped nowhere.
+        """Where the thread may be stopped at time `at`. None if it may be stopped nowhere.
 
-        At an unknown place it may, if it has not slept for a while: then it is not on its way
+        An unknown place is safe if the thread has not slept for a while: then it is not partway
         through a call that sleeps again and again, such as a large write.
         """
         if self._may_exec():
@@ -91,7 +92,7 @@ class CallHistory:
         sleeps = next((n for then, n in reversed(self._sleeps) if then < at - _AWAKE), NO_SLEEPS)
         if not self._hazards and self._harmless_sleeps >= _HARMLESS_SLEEPS:
             sleeps = ANY_SLEEPS
-        elif not HAS_SCHED_FILE:  # so a capture cannot count
+        elif not HAS_SCHED_FILE:  # without that file, a capture cannot count sleeps
             self.note_sleeps(count := self._thread.sleeps(), time.monotonic())
             sleeps = ANY_SLEEPS if count <= sleeps else NO_SLEEPS
         if sleeps != self._guard.sleeps:
@@ -102,19 +103,27 @@ class CallHistory:
         self._sleeps.append((now, sleeps))
 
     def was_stopped(self) -> None:
-        """The kernel counts a stop as a sleep."""
+        """Discount a stop of ours, which the kernel counts as a sleep."""
         self._sleeps = deque(((then, n + 1) for then, n in self._sleeps), _MAX_COUNTS)
 
     def observed(self, place: Place, has_slept: bool, was_seen: bool) -> None:
-        """After a moment's watch from that place. Sleeps that were seen have been learned."""
-        if len(self._innocence) > _MAX_PLACES:
-            self._innocence.clear()
-        self._innocence[place] += _INNOCENCE // 2 if was_seen else 1 if has_slept else _INNOCENCE
-        cleared = (each for each, points in self._innocence.items() if points >= _INNOCENCE)
+        """Score a place after watching the thread run on from there. Enough points clear it.
+
+        `was_seen` is True if a sleep was seen, and so has already been passed to `learn`.
+        """
+        if len(self._safety_points) > _MAX_PLACES:
+            self._safety_points.clear()
+        self._safety_points[place] += (
+            _SAFE_POINTS // 2 if was_seen else 1 if has_slept else _SAFE_POINTS
+        )
+        cleared = (each for each, points in self._safety_points.items() if points >= _SAFE_POINTS)
         self._guard = self._guard._replace(cleared=tuple(cleared))
 
     def sight(self, context: ThreadContext, capture: Capture | None = None) -> Hazard | None:
-        """While the thread is in a system call, or is replayed so. This only reads its memory."""
+        """Locate the thread's system call, if it is of a kind that a stop may break.
+
+        The thread must be in the call, or its capture must be replaying. This only reads memory.
+        """
         if not any(context.syscall in each for each in (_FAILING, _SIZED, _VECTORED, _TIMED)):
             return None
         if context.syscall in _TIMED and not self.has_own_filter:
@@ -126,7 +135,7 @@ class CallHistory:
         return Hazard(place, reader.depth(pointer), *self._return_address(context))
 
     def learn(self, context: ThreadContext, sighting: Hazard | None, is_asleep: bool) -> None:
-        """The thread has been found in a system call. It need not be there any longer."""
+        """Remember a call in which the thread was found. The thread may have left it since."""
         if (hazard := sighting) is None or hazard in self._hazards:
             self._harmless_sleeps += is_asleep and sighting is None
         elif not self._is_breakable(context, is_asleep):
@@ -140,12 +149,12 @@ class CallHistory:
             self._guard = self._guard._replace(hazards=tuple(self._hazards))
 
     def may_wake(self, sleep: ThreadContext) -> bool:
-        """Would a thread in this sleep go on with it after a stop, and notice nothing?"""
+        """True if a thread in this sleep would resume it after a stop, and notice nothing."""
         is_resuming = sleep.syscall in RESUMING or sleep.syscall == "read"
         return is_resuming and not self._is_breakable(sleep, is_asleep=True)
 
     def cut_call(self, context: ThreadContext, has_signal: bool) -> CutCall | None:
-        """Says so if the stop in which these registers were read has ended a call early."""
+        """Report the call, if the stop in which these registers were read has ended it early."""
         with ignored(OSError):
             if not has_signal and self._was_cut(context):
                 _log.warning("a stop cut %s short in thread %d", context.syscall, self._thread.tid)
@@ -171,7 +180,10 @@ class CallHistory:
 
     @property
     def has_own_filter(self) -> bool:
-        """Does seccomp confine it further than us? A container's own filter allows restarts."""
+        """True if the thread has more seccomp filters than we do.
+
+        A container's own filter allows restart_syscall, but an added one may not.
+        """
         status = self._current_status()
         return _filters(status) > _filters(_own_status())
 
@@ -197,7 +209,7 @@ class CallHistory:
         return False
 
     def _return_address(self, context: ThreadContext) -> tuple[int, int]:
-        """Where on the stack the call's wrapper has its return address, and that; or zeros."""
+        """The stack address and the value of the call wrapper's return address, or zeros."""
         arch, memory = self._process.arch, self._process.memory
         sp, pc = context.registers[arch.sp] or 0, context.registers[arch.pc] or 0
         if arch.hides_caller(memory.read_some, pc) is not False:
@@ -209,7 +221,10 @@ class CallHistory:
         return 0, 0
 
     def _may_exec(self) -> bool:
-        """Under a tracer without privilege, a set-user-ID program would not get its own."""
+        """True if the thread may soon exec, and so must not be traced.
+
+        Under a tracer without privilege, a set-user-ID program would not get its privileges.
+        """
         if self._may_be_launcher:
             now = self._thread.stat()
             self._may_be_launcher = _cpu_seconds(now) < _YOUTH
@@ -227,7 +242,7 @@ class CallHistory:
         return self._status
 
     def _arguments(self, context: ThreadContext) -> list[int]:
-        """-1 for a descriptor that the call's result has overwritten."""
+        """The call's arguments, with -1 for a descriptor that the result has overwritten."""
         found = self._process.arch.arguments(context.registers, context.result)
         is_lost = found[0] is None and context.result is not None
         return [-1 if is_lost else found[0] or 0, *(each or 0 for each in found[1:])]
@@ -244,7 +259,7 @@ class CallHistory:
         return kind_of(f"/proc/{self._thread.tid}/fd/{fd & 0xFFFFFFFF}")
 
     def _blocks(self, fd: int) -> bool:
-        if fd < 0:  # better a false alarm than harm that goes untold
+        if fd < 0:  # a false alarm is better than unreported harm
             return True
         about = proc.read_file(f"/proc/{self._thread.tid}/fdinfo/{fd & 0xFFFFFFFF}")
         return not int(about.split(b"flags:")[1].split()[0], 8) & os.O_NONBLOCK
@@ -264,7 +279,7 @@ def _cpu_seconds(now: proc.Stat) -> float:
 
 
 def _filters(status: dict[str, str]) -> int:
-    """Before Linux 5.9 only the mode is shown."""
+    """The number of seccomp filters. Before Linux 5.9, the seccomp mode stands in for it."""
     return int(status.get("Seccomp_filters") or status.get("Seccomp") or 0)
 
 

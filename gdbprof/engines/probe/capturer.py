@@ -1,9 +1,12 @@
 """Choose how each thread is captured, and have that done.
 
-- The capture threads preempt every CPU in use at the tick itself. This is the usual way.
-- In a visit, the probe moves onto one CPU after another, and stays while a thread is copied. That
-  is for a thread whose copy no plan can foresee, and for installs without the C library.
-- A look from afar is for a thread that has long been asleep, or whose CPU cannot be had.
+Usually the capture threads preempt every CPU in use, at the tick itself.
+
+In a visit, the probe moves onto one CPU after another, and stays while a thread is copied. That is
+for a thread whose pages no plan can predict, and for installs without the C library.
+
+A look from afar reads a thread from another CPU, without preempting it. That is for a thread that
+has long been asleep, or on whose CPU the probe cannot run.
 """
 
 from __future__ import annotations
@@ -29,7 +32,7 @@ from gdbprof.model.log import ignored
 # A capture, or what prevented it. None means that a capture thread waits for the thread to stop.
 Result = Capture | Exception | None
 _MAX_ARMED = 512  # threads in one round
-_ON_THE_SPOT = 16  # threads of one CPU that a visit looks at; more would lengthen the pause
+_MAX_VISITED = 16  # threads of one CPU that a visit captures; more would lengthen the pause
 _STEP, _PATIENCE = 0.02, 0.25  # seconds; the second is for a capture thread to get its CPU
 _BUSY = 0.2  # the share of a CPU from which the probe keeps off a thread's CPU
 
@@ -46,7 +49,9 @@ class Capturer:
         self._library = library.load() if memory.reads_by_system_call() else None
         self._scratch = Slot(self._library) if self._library else None
         has_threads = self._library is not None and not options.once
-        self._crew = CaptureThreads(self._library) if self._library and has_threads else None
+        self._capture_threads = (
+            CaptureThreads(self._library) if self._library and has_threads else None
+        )
         self._visitor = cpus.CpuVisitor(self.sleep)
         self._armed: list[SampledThread] = []
         self._results: dict[SampledThread, Result] = {}  # of the round that has ended
@@ -60,14 +65,18 @@ class Capturer:
 
     @property
     def event_fd(self) -> int | None:
-        return self._crew.event_fd if self._crew and (self._armed or self.stopping) else None
+        return (
+            self._capture_threads.event_fd
+            if self._capture_threads and (self._armed or self.stopping)
+            else None
+        )
 
     @property
     def is_capturing(self) -> bool:
-        return bool(self._armed and self._crew and self._crew.is_busy)
+        return bool(self._armed and self._capture_threads and self._capture_threads.is_busy)
 
     def sleep(self, seconds: float) -> bool:
-        """False if a thread that came to a stop has cut the sleep short."""
+        """Sleep. Returns False if a thread's stop has cut the sleep short."""
         if self._stopper and self._stopper.is_tracing:
             return self._stopper.wait(seconds)
         select.select([], [], [], seconds)
@@ -88,15 +97,15 @@ class Capturer:
         return bool(self._armed)
 
     def end_round(self, is_wanted: bool = True) -> None:
-        """Wait for the armed round, or call it off. Nothing in a slot may be closed before this."""
-        crew, end = self._crew, time.monotonic() + _PATIENCE * is_wanted
+        """Wait for the armed round, or cancel it. No slot's files may be closed before this."""
+        capturers, end = self._capture_threads, time.monotonic() + _PATIENCE * is_wanted
         is_called_off = False
-        while crew and self.is_capturing:
+        while capturers and self.is_capturing:
             if time.monotonic() >= end:
-                crew.disarm()
+                capturers.disarm()
                 is_called_off = True
-            if crew.is_busy and not self._await_event(crew.event_fd):
-                # A seizure waits for an exec, which waits until seized threads are reaped.
+            if capturers.is_busy and not self._await_event(capturers.event_fd):
+                # PTRACE_SEIZE waits for an exec, which waits until seized threads are reaped.
                 for each in (*self._armed, *self.stopping):
                     ptrace.reap_if_ended(each.thread.tid)
         for each in self._armed:
@@ -112,20 +121,20 @@ class Capturer:
 
     def late_stops(self) -> list[tuple[SampledThread, Result]]:
         """The captures of the threads that have come to their stops since their rounds ended."""
-        if self._crew and (self.stopping or self._armed):
-            syscalls.drain(self._crew.event_fd)
+        if self._capture_threads and (self.stopping or self._armed):
+            syscalls.drain(self._capture_threads.event_fd)
         found = []
         for each in list(self.stopping):
             assert each.slot
             if (status := each.slot.status) != library.STOPPING:
                 self.stopping.remove(each)
                 self._results[each] = _result_in(each.slot, status)
-                if each.request:  # else its tick has not come to it yet
+                if each.request:  # otherwise the result waits for the tick's request
                     found.append((each, self._results.pop(each)))
         return found
 
     def results(self, threads: Sequence[SampledThread]) -> Iterator[tuple[SampledThread, Result]]:
-        """Look once at each thread. A visited thread holds still until the next is asked for."""
+        """Capture each thread once. A visited thread stays preempted until the next result."""
         afar, armed, now = [], [], time.monotonic()
         visited: defaultdict[int, list[SampledThread]] = defaultdict(list)
         for each in sorted(threads, key=lambda each: -each.load.share):
@@ -136,7 +145,7 @@ class Capturer:
             elif self._can_arm(each, now):
                 armed.append(each)
             else:
-                is_full = len(visited[each.cpu]) >= _ON_THE_SPOT and not each.first
+                is_full = len(visited[each.cpu]) >= _MAX_VISITED and not each.first
                 (afar if is_full else visited[each.cpu]).append(each)
         self._arm(armed, time.monotonic() + random.uniform(*cpus.LATER_LOOK))
         self.end_round()
@@ -165,24 +174,24 @@ class Capturer:
         self._visitor.leave({each.cpu for each in threads if each.load.share > _BUSY})
 
     def _can_arm(self, each: SampledThread, now: float) -> bool:
-        crew = self._crew
-        if not (crew and self.may_arm and self.can_reach(each)) or each.must_be_visited(now):
+        capturers = self._capture_threads
+        if not (capturers and self.may_arm and self.can_reach(each)) or each.must_be_visited(now):
             return False
-        return crew.reaches(each.cpu)
+        return capturers.reaches(each.cpu)
 
     def _arm(self, threads: Sequence[SampledThread], at: float) -> None:
-        crew, slots, wanted = self._crew, [], set[int]()
+        capturers, slots, wanted = self._capture_threads, [], set[int]()
         for each in threads[:_MAX_ARMED]:
             assert self._library
             plan = self._planned(each, at)
-            with ignored(OSError):  # the thread's own turn will show what is wrong
+            with ignored(OSError):  # the error recurs when the thread is sampled
                 slot = each.slot = each.slot or Slot(self._library)
                 if isinstance(plan, Plan) and slot.load(plan, each.thread, each.cpu):
                     self._armed.append(each)
                     slots.append(slot)
                     wanted.update(each.cpus)
-        if crew and slots and (reached := list(filter(crew.reaches, wanted))):
-            crew.arm(slots, reached, at, self._next_tick)
+        if capturers and slots and (reached := list(filter(capturers.reaches, wanted))):
+            capturers.arm(slots, reached, at, self._next_tick)
         else:
             self._armed = []
 

@@ -18,10 +18,10 @@ _LENGTH = struct.Struct("Q")
 
 
 class Means(NamedTuple):
-    """How a probe may get a running thread's registers. With none, it reads only Python."""
+    """How a probe may get a running thread's registers. With none, it reads only Python frames."""
 
     perf: bool
-    ptrace: bool  # beside `perf`, only for a thread that this cannot hold
+    ptrace: bool  # together with `perf`, only for threads that perf events cannot capture
     gdb: bool = False  # in place of both
 
     @property
@@ -32,7 +32,7 @@ class Means(NamedTuple):
 
 
 class Job(NamedTuple):
-    """The first message to a probe. Each later one is a `Wish` or a `Lacking`."""
+    """The first message to a probe. Each later one is a `Wish` or a `RegisterRequest`."""
 
     means: Means
     options: SamplingOptions
@@ -47,13 +47,13 @@ class Job(NamedTuple):
     keeper: int = 0  # of a command that an earlier probe started
 
 
-class Lacking(NamedTuple):
+class RegisterRequest(NamedTuple):
     """Tells the probe that a thread's sleeps need more registers than /proc shows."""
 
     tid: int
 
 
-class Copies(NamedTuple):
+class FetchedPaths(NamedTuple):
     """Where the files of a remote process's next images are kept here."""
 
     paths: dict[Mapping, str | None]
@@ -66,7 +66,7 @@ class LogLine(NamedTuple):
 
 
 class Channel:
-    """Never blocks: a probe that waited for its controller could leave a thread stopped."""
+    """A socket that never blocks: a probe that waited could leave a thread stopped."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(False)

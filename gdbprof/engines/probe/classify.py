@@ -12,9 +12,9 @@ from typing import NamedTuple
 from gdbprof.engines.capture.plan import SAME_SWITCH, Look
 from gdbprof.model.samples import Status
 
-ROUNDS = 12  # of looks, for one sample
+ROUNDS = 12  # the most looks for one sample
 STRICT_ROUNDS = 8  # after these, a near match will do
-LATE = 0.00005  # seconds of waiting for its CPU, after which an observer has not preempted
+LATE = 0.00005  # seconds; an observer that waited longer for its CPU has not preempted anything
 JUST_BEFORE = 60_000  # nanoseconds; the scheduler's tick may have renewed the observer's time
 
 
@@ -22,8 +22,8 @@ class Activity(Enum):
     ASLEEP = "asleep"
     RUNNING = "running"  # until the observer took its CPU
     WAITING = "waiting"  # for the CPU that the observer is on
-    RUNNABLE = "runnable"  # one of the last two, as seen from afar
-    MISSED = "missed"  # likewise, but the observer was on the wrong CPU, or came too late
+    RUNNABLE = "runnable"  # RUNNING or WAITING; a look from another CPU cannot tell which
+    MISSED = "missed"  # runnable, but the observer was on the wrong CPU, or came too late
 
 
 class Verdict(Enum):
@@ -52,7 +52,7 @@ class Evidence(NamedTuple):
 
 
 def activity_of(look: Look, has_run: bool, switches_often: bool) -> Activity:
-    """The observer has preempted a thread if the last context switch of both is the same one."""
+    """Classify a thread. The observer has preempted it if both last switched at the same time."""
     if look.line:
         if not look.is_here:
             return Activity.ASLEEP
@@ -82,7 +82,7 @@ def waits_for_cpu(first: Found, now: Found) -> bool:
 
 
 def decide(first: Found, now: Found, evidence: Evidence, rounds: int) -> Verdict:
-    """`rounds` counts the looks so far, with this one."""
+    """Choose what to do with a capture. `rounds` counts the looks so far, including this one."""
     again = Verdict.AGAIN if rounds < ROUNDS else Verdict.GIVE_UP
     if now.activity is Activity.MISSED or not can_stand_for(first, now, rounds):
         return again

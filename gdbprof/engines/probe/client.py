@@ -19,7 +19,14 @@ import threading
 from gdbprof.arch import host_architecture, of_gdb
 from gdbprof.engines.engine import Message, OnImage, Remote, SamplingOptions, Wish
 from gdbprof.engines.launch import NUMBER, StartedCommand
-from gdbprof.engines.probe.channel import Channel, Copies, Job, Lacking, LogLine, Means
+from gdbprof.engines.probe.channel import (
+    Channel,
+    FetchedPaths,
+    Job,
+    LogLine,
+    Means,
+    RegisterRequest,
+)
 from gdbprof.linux import access, syscalls
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.errors import GdbprofError
@@ -29,21 +36,21 @@ from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.remote import CONNECTION_LOST, FetchedFiles
 
 MAX_BACKLOG = 48 << 20  # bytes of snapshots; past it the probe skips ticks, and they are counted
-MAX_REPLACEMENTS = 10  # in a row, of probes that each had no time to settle
+MAX_REPLACEMENTS = 10  # in a row, of probes that each lasted less than `_SETTLED`
 _SETTLED = 2.0  # seconds of sampling
 _SPARES = 2  # probes, of about 5 MB each
 _STEP = 0.25  # seconds; patience is counted in steps, so time spent suspended does not use it up
 _PATIENCE = 3.0  # seconds of silence from a probe that does not run
-_WHILE_WORKING = 100  # times as long, for a probe that is slow and not blocked
+_WHILE_WORKING = 100  # a probe that is slow, and not blocked, gets this many times as long
 _FIRST_PATIENCE = 60.0  # the first tick may have to read DWARF
-# Run with -I, so deaf to the user's PYTHON* variables, but importing what we import.
+# The probe starts with -I, so it ignores the user's PYTHON* variables. It is given our sys.path.
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[2:]; from gdbprof.engines.probe import loop;"
     " loop.main(sys.argv[1])"
 )
 _LOST = GdbprofError(
-    "gdbprof's probe process was killed, or hung.",
-    "Check `dmesg` for a lack of memory or a security policy, and try again.",
+    "gdbprof's probe process, which takes the samples, was killed, or hung.",
+    "Check `dmesg` for the out-of-memory killer or a security policy, and try again.",
 )
 _log = logging.getLogger(__name__)
 
@@ -64,7 +71,7 @@ class _Forked:
                 os._exit(1)
 
     def kill(self) -> None:
-        with ignored(ChildProcessError):  # it has been reaped, so the id may be another's
+        with ignored(ChildProcessError):  # already reaped, so the pid may have been reused
             if not os.waitpid(self.pid, os.WNOHANG)[0]:
                 os.kill(self.pid, signal.SIGKILL)
 
@@ -99,12 +106,12 @@ class ProbeEngine:
         self._changed = threading.Condition()
         self._wake, self._waker = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         self._wanted = Wish.RESUME
-        self._lacking: collections.deque[Lacking] = collections.deque()
+        self._lacking: collections.deque[RegisterRequest] = collections.deque()
         self._followed: dict[int, None] = {}
         self._is_abandoned = False
         self._first_tick: Moment | None = None  # of the present probe
         self._thread = threading.Thread(target=self._serve, name="gdbprof-receiver", daemon=True)
-        self._process: subprocess.Popen[bytes] | _Forked | int  # the latter is a spare's pid
+        self._process: subprocess.Popen[bytes] | _Forked | int  # an int is a spare probe's pid
         self._spares: list[socket.socket] = []
         with contextlib.ExitStack() as passed:
             for _ in range(_SPARES * (bool(command) and not means.gdb and access.needs_ancestry())):
@@ -127,7 +134,7 @@ class ProbeEngine:
                 os.write(self._waker, b"!")
 
     def ask_for_registers(self, tid: int) -> None:
-        self._lacking.append(Lacking(tid))
+        self._lacking.append(RegisterRequest(tid))
 
     def get(self, timeout: float) -> Message | None:
         with self._changed:
@@ -178,17 +185,17 @@ class ProbeEngine:
 
     @property
     def _may_fork(self) -> bool:
-        """A fork has gdbprof's modules already, and importing them is most of a dump's time."""
+        """True if the probe may be a fork, which saves the imports: most of a dump's time."""
         job = self._job
         is_plain = not (job.command or job.means.gdb)
         return job.options.may_fork and is_plain and threading.active_count() == 1
 
     def _end_probe(self) -> None:
-        """Killing it is safe at any moment: the kernel lets go of a thread that it holds."""
+        """Kill the probe. That is always safe: the kernel releases any thread that it traces."""
         if not isinstance(self._process, int):
             self._process.kill()
             self._process.wait()
-        elif not self._link.closed:  # so the pid is still its own
+        elif not self._link.closed:  # the spare is alive, so its pid has not been reused
             with ignored(ProcessLookupError):
                 os.kill(self._process, signal.SIGKILL)
         self._link.close()
@@ -214,7 +221,8 @@ class ProbeEngine:
                 self._end_probe()
                 if self._job.epoch is None:
                     break
-                if self._fetched:  # gdb may crash on losing its connection, or take it along
+                # gdb may have crashed on losing its connection, or lost the connection by crashing.
+                if self._fetched:
                     end = self._job.after.time if self._job.after else 0
                     self._put(Ended(end, False, None, CONNECTION_LOST), 0)
                     return
@@ -227,7 +235,7 @@ class ProbeEngine:
             self._put(error, 0)
 
     def _receive(self) -> bool:
-        """Pass on one probe's messages. False if it is lost before its last."""
+        """Pass on one probe's messages. False if the probe is lost before its last message."""
         link, told, silence, patience = self._link, Wish.RESUME, 0.0, _FIRST_PATIENCE
         link.send(self._job)
         poll = select.poll()
@@ -249,12 +257,12 @@ class ProbeEngine:
             syscalls.drain(self._wake)
             link.flush()
             for message, size in link.receive():
-                if message is None:  # a sign of life
+                if message is None:  # a heartbeat
                     continue
                 if isinstance(message, LogLine):
                     logging.getLogger(message.logger).log(message.level, "%s", message.text)
                     continue
-                if isinstance(message, Copies) and self._fetched:
+                if isinstance(message, FetchedPaths) and self._fetched:
                     self._fetched.copies |= message.paths
                     continue
                 assert isinstance(message, Message | Exception)

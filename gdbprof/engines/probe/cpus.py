@@ -17,8 +17,8 @@ from gdbprof.linux import syscalls
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.log import ignored, log_ignored
 
-# Seconds from setting out to waking. They are counted from before the move, which takes longer
-# onto an idle CPU than onto a busy one.
+# Ranges of seconds from the start of a visit to the wake-up. They are counted from before the move,
+# which takes longer onto an idle CPU than onto a busy one.
 FIRST_LOOK, LATER_LOOK = (0.00025, 0.00045), (0.00012, 0.00018)
 _SHORTEST_SLEEP = 0.00003
 _WAKING = 0.0001  # seconds that a wake-up takes even if it need not wait for the CPU
@@ -27,7 +27,7 @@ _SLEEPS = 4
 
 
 def settling_delay(period: float, cpus: int) -> tuple[float, float]:
-    """For a CPU that threads compete for, where the probe's arrival changes whose turn it is."""
+    """The range of delays for a contended CPU, where the probe's arrival changes who runs."""
     longest = max(min(_SETTLING, 0.8 * period / cpus), FIRST_LOOK[1])
     return max(longest / 4, FIRST_LOOK[0]), longest
 
@@ -39,12 +39,12 @@ class CpuVisitor:
         self._home = self._allowed = os.sched_getaffinity(0)
         self._own = LiveThread(os.getpid(), os.getpid())
         self._refused: set[int] = set()
-        self._may_hurry, self._is_hurried = True, False
+        self._can_be_real_time, self._is_real_time = True, False
         syscalls.sharpen_timers()
 
     def visit(self, cpu: int, delay: tuple[float, float]) -> Observer | None:
-        """Return on that CPU, just after waking there. None if the probe may not go there."""
-        self._hurry(True)
+        """Move onto that CPU, sleep, and return just after waking. None if the move is refused."""
+        self._set_real_time(True)
         for _ in range(_SLEEPS):
             due = time.monotonic() + random.uniform(*delay)
             if not self._allow({cpu}):
@@ -60,15 +60,15 @@ class CpuVisitor:
         return cpu >= 0 and cpu not in self._refused
 
     def may_be_real_time(self) -> bool:
-        was_hurried = self._is_hurried
-        self._hurry(True)
-        self._hurry(was_hurried)
-        return self._may_hurry
+        was_real_time = self._is_real_time
+        self._set_real_time(True)
+        self._set_real_time(was_real_time)
+        return self._can_be_real_time
 
     def leave(self, busy: Collection[int]) -> None:
         """Go back to the CPUs that the user gave us, and if possible to one that is not busy."""
         self._allow(self._home.difference(busy) or self._home)
-        self._hurry(False)
+        self._set_real_time(False)
 
     def _allow(self, cpus: set[int]) -> bool:
         if cpus != self._allowed:
@@ -81,11 +81,11 @@ class CpuVisitor:
             self._allowed = cpus
         return True
 
-    def _hurry(self, wanted: bool) -> None:
-        """Where permitted, be a real-time thread meanwhile, which wakes at once and runs on."""
-        if self._may_hurry and wanted != self._is_hurried:
-            self._may_hurry = False
+    def _set_real_time(self, wanted: bool) -> None:
+        """Switch real-time priority on or off, if permitted. With it, the probe wakes at once."""
+        if self._can_be_real_time and wanted != self._is_real_time:
+            self._can_be_real_time = False
             with ignored(OSError):
                 policy = os.SCHED_FIFO if wanted else os.SCHED_OTHER
                 os.sched_setscheduler(0, policy, os.sched_param(int(wanted)))
-                self._may_hurry, self._is_hurried = True, wanted
+                self._can_be_real_time, self._is_real_time = True, wanted

@@ -1,7 +1,7 @@
 """Stay attached to every thread, and copy them all when a signal is about to end their process.
 
 A signal that the program handles is passed on at once: it may be no crash at all. Its details are
-kept, because a handler that raises it again, as faulthandler's does, gives it others.
+kept, because a handler that raises the signal again, as faulthandler's does, overwrites them.
 """
 
 from __future__ import annotations
@@ -28,8 +28,9 @@ from gdbprof.model.snapshots import Block, Fatal, Handled, NativeCopy, Note, Sna
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import MAX_STACK, TargetReader
 
-_STOPPING = 1.0  # seconds for the threads that run
-_MAX_HANDLED, _MAX_HANDLING_THREADS = 4, 1024  # the first is for each thread
+_STOPPING = 1.0  # seconds to wait for running threads to stop
+# Signals remembered for each thread, and threads remembered.
+_MAX_HANDLED, _MAX_HANDLING_THREADS = 4, 1024
 _HANDLER = 256 << 10  # bytes of stack that a signal's handler is taken to use at most
 _MAX_POINTEES, _POINTEE, _SEARCHED = 2000, 256, 64 << 10  # the last two in bytes
 _log = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ class CrashWatch:
         self._readers[reader.target.pid] = reader
 
     def watch(self, reader: TargetReader, tid: int) -> None:
-        """A thread that it starts is seized from its birth."""
+        """Seize a thread. Any thread that it starts is seized automatically."""
         process = reader.target
         assert isinstance(process, LiveProcess)
         if (thread := process.threads.get(tid)) and thread not in self._seized:
@@ -86,7 +87,10 @@ class CrashWatch:
             (ptrace.release if is_in_the_way else ptrace.resume)(stop)
 
     def report(self, reader: TargetReader, stop: ptrace.Stop) -> None:
-        """While the thread is held. Whatever goes wrong here, the signal is still passed on."""
+        """Send all stacks while the thread is stopped.
+
+        The signal is passed on even if this fails.
+        """
         assert self.sampler
         self._crashed.add(reader)
         options, pid = reader.options, reader.target.pid
@@ -129,12 +133,12 @@ class CrashWatch:
         others = [tid for tid in process.threads if tid != first]
         for tid in others:
             with ignored(OSError):
-                if not process.threads[tid].sleep_line():  # a sleeper is left to lie
+                if not process.threads[tid].sleep_line():  # a sleeping thread is not woken
                     self.interrupter.interrupt(process.pid, tid)
         reader.find_interpreter()
         deadline = time.monotonic() + _STOPPING
         for tid in first, *others:
-            with ignored(OSError):  # it has ended
+            with ignored(OSError):  # the thread has ended
                 snapshot = self._copy(reader, tid, tid == first, deadline) or _uncopied(reader, tid)
                 yield snapshot._replace(name=snapshot.name or process.thread_info(tid).name)
 
@@ -160,7 +164,7 @@ class CrashWatch:
 
 
 def _details(tid: int, status: Mapping[str, str]) -> tuple[int | None, int]:
-    """Like `ptrace.signal_details`, but a signal from the process itself has our pid for it."""
+    """Like `ptrace.signal_details`, but translate the pid of a process that signalled itself."""
     code, address = ptrace.signal_details(tid)
     is_own = code is not None and code <= 0 and address == fatal_signals.inner_pid(status)
     return code, int(status["Tgid"]) if is_own else address
@@ -235,7 +239,7 @@ def _context(process: LiveProcess, tid: int, deadline: float) -> ThreadContext |
 
 
 def _pointees(native: NativeCopy, memory: Memory) -> tuple[Block, ...]:
-    """For the strings that C variables point to. gdb is asked only after the process has gone."""
+    """Copy what C variables may point to, since gdb reads them only after the process has gone."""
     words = [value or 0 for value in native.registers]
     for start, content in native.stacks:
         words += whole_words(content[-start % 8 :][:_SEARCHED])

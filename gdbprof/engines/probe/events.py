@@ -28,18 +28,21 @@ class _Open(NamedTuple):
 
 
 class PerfEvents:
-    """A thread gets its event when it is first seen to run. The longest unused makes room."""
+    """A thread gets an event when it is first seen to run. The least recently used is evicted."""
 
     def __init__(self, arch: Architecture, with_kernel: bool) -> None:
         self._arch = arch
         self._symbols = KernelSymbols() if with_kernel else None
         self._open: OrderedDict[LiveThread, _Open] = OrderedDict()
         self._limit = MAX_EVENTS
-        # The first event on a machine takes milliseconds to open, as does each after the last.
+        # Opening an event takes milliseconds while the machine has no other, so keep one open.
         self._first = SwitchEvent(0, arch)
 
     def watch(self, process: LiveProcess, thread: LiveThread) -> bool:
-        """False if the thread can have no event. Raises ProcessLookupError if it is ending."""
+        """Open a thread's event.
+
+        False if that fails; ProcessLookupError if the thread is ending.
+        """
         found = self._open.get(thread)
         if found and found.program == process.program:
             self._open.move_to_end(thread)
@@ -71,7 +74,7 @@ class PerfEvents:
         return found.event if found else None
 
     def kernel_frames(self, thread: LiveThread, switch: Switch | None) -> tuple[Frame, ...]:
-        """Empty unless they were asked for. Without a switch, the thread must be asleep."""
+        """The kernel's frames, if they were asked for. Without a switch, the thread must sleep."""
         if self._symbols and switch:
             return frames_of(map(self._symbols.name, switch.kernel))
         if self._symbols:

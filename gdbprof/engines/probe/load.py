@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-_DORMANT = 1.0  # seconds without running, after which a thread is looked at only from afar
-_COMPETING = 0.1  # the share of its time that a thread waits for a CPU
+_DORMANT = 1.0  # seconds without running, after which a thread's CPU is no longer preempted
+_COMPETING = 0.1  # a thread competes if it waits for a CPU for this share of its time
 _OFTEN = 1000  # switches a second
 _SHORTEST_SPAN = 0.04  # seconds over which a rate is measured
 
@@ -13,16 +13,16 @@ _SHORTEST_SPAN = 0.04  # seconds over which a rate is measured
 class ThreadLoad:
     def __init__(self) -> None:
         self.runs = b""  # its latest run count
-        self.share = 0.0  # of a CPU
-        self.switch_rate = 0.0  # a second
+        self.share = 0.0  # the share of a CPU that the thread uses
+        self.switch_rate = 0.0  # context switches a second
         self.competes = False  # it has lately had to wait for a CPU
         self.lost = 0.0  # seconds for which the probe has lately had its CPU
-        self.restless = 0.0  # seconds in all in which it slept very often
+        self.restless = 0.0  # total seconds during which the thread slept very often
         self.active_at = self._updated = -math.inf
         self._used = self._waited = self._switches = self._sleeps = 0
 
     def update(self, runs: bytes, now: float, sleeps: int = -1) -> None:
-        """`sleeps` is how often it has given up its CPU, or negative if that was not read."""
+        """Take new counts. `sleeps` is the voluntary context switches, or negative if unknown."""
         if self.runs and runs != self.runs:
             self.active_at = now
         self.runs, span = runs, now - self._updated

@@ -1,4 +1,4 @@
-"""The probe's life: take its job, tick until the run ends, and say how it ended."""
+"""The probe's main loop: receive the job, tick until the run ends, and report how it ended."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gdbprof.engines.attached.debugger import Debugger
 from gdbprof.engines.attached.snapshotter import GdbSnapshotter
 from gdbprof.engines.engine import Wish
 from gdbprof.engines.launch import launch
-from gdbprof.engines.probe.channel import Channel, Copies, Job, Lacking, LogLine
+from gdbprof.engines.probe.channel import Channel, FetchedPaths, Job, LogLine, RegisterRequest
 from gdbprof.engines.probe.crashes import CrashWatch
 from gdbprof.engines.probe.process_set import ProcessSet
 from gdbprof.engines.probe.resident import ResidentMeter
@@ -41,10 +41,8 @@ if TYPE_CHECKING:
 MAX_UNSENT = 16 << 20  # bytes; past it the controller is behind, and ticks are skipped
 _LAST_WAIT = 1.0  # seconds for a thread to stop when no other tick will follow
 _ARMING = 0.002  # seconds before a tick, by which its capture should be armed
-_OVERDUE = (
-    0.02  # seconds after a tick, from which the snapshotter sees to a capture that has not ended
-)
-_HEARTBEAT = 0.5  # seconds between signs of life, while there is nothing else to send
+_OVERDUE = 0.02  # seconds after a tick, from which `end_round` takes over the wait for its capture
+_HEARTBEAT = 0.5  # seconds between heartbeats, while there is nothing else to send
 _TICKS_PER_COLLECTION = 2000
 _MOST_TOUCHES = 100  # samples of memory growth that wait for the next tick
 _BATCH = 0.04  # seconds; waking the controller costs more than unwinding a sample
@@ -99,9 +97,8 @@ class _Loop:
         self._processes = ProcessSet(options, finder, self._sampler, keeper, job.launched)
         if isinstance(self._snapshotter, GdbSnapshotter):
             self._processes.on_add = self._snapshotter.add
-            self._snapshotter.has_attached = (
-                job.epoch is not None
-            )  # the last gdb may still be detaching
+            # The gdb of an earlier probe may still be detaching.
+            self._snapshotter.has_attached = job.epoch is not None
         self._pids, self._keeper = pids, keeper
 
     def run(self) -> None:
@@ -146,8 +143,8 @@ class _Loop:
         job, debugger, snapshotter = self._job, self._debugger, self._snapshotter
         if job.remote and debugger and isinstance(snapshotter, GdbSnapshotter):
             self._target = debugger.connect(job.remote.target)
-            # A large file may be long in coming, and the controller must not take us for hung.
-            debugger.gdb.while_waiting = self._show_life
+            # Fetching a large file takes long, and the controller must not think us hung.
+            debugger.gdb.while_waiting = self._send_heartbeat
             self._remote = RemoteProcess(debugger.link, self._target, job.remote.root)
             self._processes.add(self._remote)
             self._remote.update_threads()
@@ -211,8 +208,8 @@ class _Loop:
         self._has_target_ended = False
         if isinstance(snapshotter, GdbSnapshotter) and snapshotter.job_signal:
             return GdbprofError(
-                f"The remote process got {snapshotter.job_signal}, so gdb let go of it.",
-                "Record again once it has been continued.",
+                f"The remote process got {snapshotter.job_signal}, so gdb has detached.",
+                "Send the process SIGCONT, attach gdbserver again, and record again.",
             )
         return CONNECTION_LOST
 
@@ -233,7 +230,7 @@ class _Loop:
         self._link.send(*self._batch)
         self._batch.clear()
 
-    def _show_life(self) -> None:
+    def _send_heartbeat(self) -> None:
         if time.monotonic() > self._link.sent_at + _HEARTBEAT and not self._link.unsent:
             self._link.send(None)
 
@@ -243,7 +240,7 @@ class _Loop:
         for mapping in mappings:
             paths[mapping] = self._remote.local_copy(mapping)
             self._snapshotter.attend(time.monotonic())
-        self._link.send(Copies(paths))
+        self._link.send(FetchedPaths(paths))
 
     def _is_over(self) -> bool:
         processes = self._processes.pids
@@ -253,7 +250,7 @@ class _Loop:
         return not processes if is_for_all else self._target not in processes
 
     def _tick(self, moment: Moment, began: float) -> None:
-        """`began` is the `_cost` when the probe woke for this tick."""
+        """Take one tick. `began` is the value of `_cost` when the probe woke for it."""
         ticker, sampler = self._ticker, self._sampler
         deadline = min(ticker.due - _ARMING, time.monotonic() + _LAST_WAIT)
         sampler.sample(self._processes.threads(), moment, deadline)
@@ -284,7 +281,7 @@ class _Loop:
         return goes_on
 
     def _wait(self, until: float, is_done: Callable[[], bool] = bool) -> bool:
-        """False if the run is to end."""
+        """Serve events until `until`, or until `is_done`. False if the run is to end."""
         while True:
             wake = min(until, self._poll_growth())
             self._poll(min(max(wake - time.monotonic(), 0), _HEARTBEAT))
@@ -292,10 +289,10 @@ class _Loop:
                 return False
             if time.monotonic() >= until or is_done():
                 return True
-            self._show_life()
+            self._send_heartbeat()
 
     def _poll_growth(self) -> float:
-        """Returns when to call it again. It rests while the controller is behind."""
+        """Poll memory growth unless the controller is behind. Returns when to poll again."""
         if not self._growth or self._link.unsent > MAX_UNSENT:
             return math.inf
         with self._snapshotter.busy():
@@ -308,7 +305,7 @@ class _Loop:
 
     def _poll(self, timeout: float) -> None:
         link, snapshotter = self._link, self._snapshotter
-        if self._debugger:  # it may have spoken while we were asking it something
+        if self._debugger:  # gdb may have reported a stop during one of our commands
             snapshotter.attend(time.monotonic())
         wake_fds = snapshotter.wake_fds
         watched = [fd for fd in (link.fileno(), self._pidfd, *wake_fds) if fd is not None]
@@ -326,14 +323,14 @@ class _Loop:
 
     def obey(self, messages: list[tuple[object, int]]) -> None:
         for message, _ in messages:
-            if isinstance(message, Lacking):
+            if isinstance(message, RegisterRequest):
                 self._lacking.add(message.tid)
                 continue
             self._is_stopping |= message == Wish.STOP
             self._is_paused = message == Wish.PAUSE
 
     def _learn_exit_code(self) -> None:
-        """From the zombie if its parent has not been quicker, else from the pidfd."""
+        """Read the exit code from the zombie, or from the pidfd if the zombie has been reaped."""
         self._has_target_ended = True
         if self._debugger and self._exit_code is None:
             self._debugger.wait(0)
@@ -353,7 +350,7 @@ class _Loop:
 
 
 class _Forwarder(logging.Handler):
-    """The controller writes the log."""
+    """Sends log records to the controller, which writes the log."""
 
     def __init__(self, link: Channel) -> None:
         super().__init__()
@@ -366,7 +363,7 @@ class _Forwarder(logging.Handler):
 
 def main(fd: str | int) -> None:
     syscalls.set_name("gdbprof-probe")
-    gc.disable()  # a collection must not fall into a pause
+    gc.disable()  # a garbage collection must not lengthen a pause
     link = Channel(socket.socket(fileno=int(fd)))
     messages: list[tuple[object, int]] = []
     while not messages and not link.closed:

@@ -20,27 +20,27 @@ from gdbprof.model.memory import WORD
 from gdbprof.model.samples import Gil, State, Status
 from gdbprof.model.snapshots import Event, Note, ThreadContext
 
-# What is left to do for a sample: nothing but to report its outcome, or what the verdict says.
-# After `Verdict.STOP`, the `Stopper` has the sample. None means that the thread is ending.
+# The next step for a sample: an outcome to report, or a verdict to act on. After `Verdict.STOP`,
+# the `Stopper` has the sample. None means that the thread is ending.
 Step = Outcome | Verdict | None
 _FIRST_SWITCH = 1.0  # seconds to wait for a new event's first registers
 _WATCH = 8  # looks, to see whether a thread goes to sleep from where it is
 _STOPPED_INSTEAD = Note(
-    "Some threads were stopped by ptrace, because they could not be preempted, kept getting away,"
-    " or have no perf event. --engine perf never stops a thread."
+    "Some threads were stopped by ptrace, because they could not be preempted, kept running while"
+    " they were copied, or have no perf event. --engine perf never stops a thread."
 )
 _STOPPED_ONCE = Note(
     "Some sleeping threads were stopped once by ptrace, for a register that /proc does not show."
-    " Their calls went on. --engine perf never stops a thread."
+    " Their system calls resumed unharmed. --engine perf never stops a thread."
 )
 _OUT_OF_REACH = Note(
     "A running thread could not be copied without a stop: it is a real-time thread, or gdbprof may"
     " not run on its CPU. --engine ptrace can stop it."
 )
 _SECCOMP = Note(
-    "The target has a seccomp filter. gdbprof avoids stopping it in a timed wait, but if that"
-    " happens it makes the call restart_syscall, for which a filter may kill it. --nonblocking"
-    " never stops it."
+    "The target has a seccomp filter. gdbprof avoids stopping it in a timed wait, but after such"
+    " a stop the target would call restart_syscall, for which the filter may kill it."
+    " --nonblocking never stops the target."
 )
 
 
@@ -58,7 +58,7 @@ class Outcomes:
         self._tell, self._sleep = tell, sleep
 
     def step_for(self, each: SampledThread, capture: Capture, activity: Activity) -> Step:
-        """Raises OSError if the thread has ended."""
+        """Decide what to do with a capture, and do it. Raises OSError if the thread has ended."""
         request, line = each.request, capture.look.line
         assert request
         sleep = each.process.sleep_context(request.tid, line, State.SLEEPING) if line else None
@@ -75,7 +75,7 @@ class Outcomes:
         request.found = first = each.first or now
         if self._options.once:  # a dump has no shares to keep true
             first = now
-        elif each.awaited and sleep:  # it has run and lain down again, so that is where it woke
+        elif each.awaited and sleep:  # it woke here, ran, and has gone back to sleep
             first = now = first._replace(activity=Activity.WAITING)
         verdict = classify.decide(first, now, self._evidence(each, capture), each.rounds)
         waits = classify.waits_for_cpu(first, now)
@@ -131,7 +131,7 @@ class Outcomes:
         return Found(Activity.ASLEEP, Status(State.SLEEPING, sleep.syscall, gil), where)
 
     def _pass_over(self, each: SampledThread, capture: Capture, sleep: ThreadContext) -> Outcome:
-        """A sleeper was not asked for. It is still kept if it may be waiting for other threads."""
+        """Skip a sleeping thread that was not asked for, unless it may wait for other threads."""
         request, look = each.request, capture.look
         assert request
         if request.is_watched and capture.is_still:
@@ -176,7 +176,7 @@ class Outcomes:
         if self._events:
             self._events.watch(each.process, each.thread)  # it will serve for later sleeps
             self._tell(_STOPPED_ONCE)
-        with ignored(PermissionError):  # another tracer has it
+        with ignored(PermissionError):  # another tracer is attached
             self._stopper.interrupt(each, waits_for_cpu=False, is_preempted=True, sleeper=copied)
             return True
         return False
@@ -251,9 +251,9 @@ class Outcomes:
         assert self._stopper
         try:
             self._stopper.interrupt(each, waits, is_preempted)
-        except PermissionError as error:  # another tracer has it, maybe only for a moment
+        except PermissionError as error:  # another tracer is attached, perhaps briefly
             log_ignored(error)
-            each.process.thread_info(each.thread.tid)  # raises if that is because it has ended
+            each.process.thread_info(each.thread.tid)  # raises if the thread has ended
             return Verdict.AGAIN
         self._announce_stop(each)
         return Verdict.STOP

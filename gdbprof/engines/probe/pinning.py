@@ -14,7 +14,8 @@ from gdbprof.model.snapshots import ThreadContext
 from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import ThreadCopy
 
-_FIRST_COPIES = 16  # of a process; until then it may unload libraries without our knowing
+# Are always pinned, since it is not yet known whether the process unloads libraries.
+_FIRST_COPIES = 16
 _UNPINNED_ATTEMPTS = 2  # with many mappings; one change to them must not cost a long pause
 _LATELY = 10.0  # seconds
 
@@ -48,7 +49,7 @@ class Pinning:
 
 
 def _words_of(copy: ThreadCopy) -> set[int]:
-    """Every address of code that unwinding can come upon is among them."""
+    """The words of a copy's registers and stacks, which include every address to be unwound."""
     words = set(filter(None, copy.context.registers))
     for start, content in copy.stacks:
         aligned = memoryview(content)[-start % WORD :]

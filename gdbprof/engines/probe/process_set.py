@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 class _Followed:
     process: LinuxProcess
     reader: TargetReader
-    mappings: object = None  # when it was last announced
+    mappings: object = None  # the mappings that were last announced
     is_foreign: bool = False  # a 32-bit program, say
 
 
@@ -48,7 +48,7 @@ class ProcessSet:
         self._options = options
         self._finder = finder
         self._sampler = sampler
-        # A command's wrappers may start Python as a child, so theirs are always followed.
+        # A command may be a wrapper that starts Python, so its children are always followed.
         follows = options.subprocesses or launched
         self._descendants = Descendants(options.subprocesses) if follows else None
         self._noticed: set[Build] = set()
@@ -71,7 +71,7 @@ class ProcessSet:
                 yield each.reader, tid
 
     def want_registers(self, tid: int) -> None:
-        """From now on, fetch the registers that /proc does not show of the thread's sleeps."""
+        """From now on, fetch the registers that /proc omits when this thread sleeps."""
         for pid, each in self._followed.items():
             if thread := each.process.threads.get(tid):
                 thread.needs_registers = True
@@ -150,7 +150,8 @@ class ProcessSet:
                 process.refresh()
             if reader.find_interpreter() and not reader.runtime:
                 process.refresh()  # no layout fits if an exec took the memory away meanwhile
-        except OSError as error:  # it has ended, or is no longer ours; its threads will tell
+        # The process has ended or changed its user; sampling will show which.
+        except OSError as error:
             log_ignored(error)
             if isinstance(error, PermissionError) and not process.has_ended():
                 self._sampler.tell(Note(str(access.no_permission(process.pid))))
@@ -188,12 +189,12 @@ class ProcessSet:
 
 
 def _read_dwarf_in_background(build: Build) -> None:
-    """Fill the cache of layouts, where the next search will find it."""
+    """Fork a child that fills the layout cache from DWARF, where the next search will look."""
     probe = os.getpid()
     with ignored(OSError):
         if os.fork() == 0:
             try:
-                logging.disable()  # the log's way out is the probe's own
+                logging.disable()  # only the probe may write to the controller's socket
                 syscalls.die_with(probe)
                 files = build.elf, build.dwarf, build.dwarf and build.dwarf.supplement
                 syscalls.close_all_but(*(file.stream.fileno() for file in files if file))
@@ -204,7 +205,7 @@ def _read_dwarf_in_background(build: Build) -> None:
 
 
 def _random_bytes(pid: int) -> bytes:
-    """Sixteen bytes that the kernel makes up at exec, and that fork copies."""
+    """The sixteen random bytes (AT_RANDOM) that the kernel makes at exec, and that fork copies."""
     vector = proc.parse_auxv(proc.read_file(f"/proc/{pid}/auxv"))
     return live_memory(pid).read_some(vector.get(AT_RANDOM, 0), 16)
 
@@ -219,11 +220,11 @@ class Descendants:
         self._lineages: dict[int, tuple[bytes, int]] = {}
 
     def forget(self, pid: int) -> None:
-        """The process has ended, so its pid may come again."""
+        """Forget a process that has ended, since its pid may be reused."""
         self._seen.discard(pid)
 
     def remember_lineage(self, pid: int) -> None:
-        """A daemon's parent may be gone before we look, but its copy of the parent shows."""
+        """Remember what forks of this process inherit, to recognize a daemon without its parent."""
         if self._follows_daemons:
             if len(self._lineages) > _MAX_LINEAGES:
                 del self._lineages[next(iter(self._lineages))]

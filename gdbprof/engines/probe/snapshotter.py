@@ -44,11 +44,11 @@ from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import TargetReader
 
 _PROMPT = 0.0003  # seconds in which a preempted thread comes to its stop
-_ESCAPES = 2  # copies from which a thread may get away before it is stopped instead
-_RESTLESS = 2.0  # seconds of it before the warning
+_ESCAPES = 2  # copies that a thread may spoil by running, before it is stopped instead
+_RESTLESS = 2.0  # seconds of very short sleeps before the warning
 _SHORT_SLEEPS = Note(
     "A thread slept over 1,000 times a second. Sampling disturbs sleeps that short, so the shares"
-    " of its lines may be off by more than their ranges say."
+    " of its lines may be off by more than their confidence intervals say."
 )
 _NO_LIBRARY = Note(
     "gdbprof's capture library is not installed, so each sample pauses the target for longer, and"
@@ -74,11 +74,14 @@ class ProbeSnapshotter:
         self._events = PerfEvents(host_architecture(), options.kernel) if means.perf else None
         self._stopper = Stopper(tell, crashes) if means.ptrace or crashes else None
         self._can_stop = means.ptrace
-        self._may_stop = means.ptrace and not crashes  # a seized thread is the stopper's alone
+        # With --on-crash, only `Stopper` may stop threads.
+        self._may_stop = means.ptrace and not crashes
         self._capturer = Capturer(options, self._plan, self._stopper)
         self._capturer.may_arm = not (crashes and not means.perf)
         stopper = self._stopper if means.ptrace else None
-        self._acts = Outcomes(options, self._events, stopper, self._tell_once, self._capturer.sleep)
+        self._actions = Outcomes(
+            options, self._events, stopper, self._tell_once, self._capturer.sleep
+        )
         self._preemption = PreemptionWatch()
         self._threads: dict[LiveThread, SampledThread] = {}
         self._unfinished: dict[int, SampledThread] = {}  # by tid, those that have a request
@@ -100,7 +103,7 @@ class ProbeSnapshotter:
         return self._capturer.is_capturing
 
     def arm(self, at: float, then: float) -> bool:
-        """Have the next tick captured at its very moment. `then` is the tick after it."""
+        """Arm the capture threads for the tick at `at`. `then` is the tick after that."""
         asked = self._stopper.asked if self._stopper else {}
         threads = (each for thread, each in self._threads.items() if thread.tid not in asked)
         return self._capturer.arm_tick(threads, at, then)
@@ -114,7 +117,7 @@ class ProbeSnapshotter:
         self._collect()
 
     def release(self) -> None:
-        """Nothing is held between ticks."""
+        """Do nothing, since no thread is held between ticks."""
 
     def is_dormant(self, reader: TargetReader, tid: int, signature: Hashable) -> bool:
         assert isinstance(reader.target, LiveProcess)
@@ -165,7 +168,7 @@ class ProbeSnapshotter:
 
     def account_for_stop(self, thread: LiveThread, capture: Capture) -> None:
         if each := self._threads.get(thread):
-            self._acts.after_stop(each, capture)
+            self._actions.after_stop(each, capture)
 
     def _begin(self, request: Request) -> None:
         process = request.reader.target
@@ -185,7 +188,7 @@ class ProbeSnapshotter:
             self._unfinished[request.tid] = each
 
     def _is_outweighed(self, process: LiveProcess) -> bool:
-        """If so, its threads are stopped from another CPU. Without stops there is no such way."""
+        """True if the probe would starve on the process's CPUs, and can stop it from elsewhere."""
         if not (self._can_stop and self._capturer.would_starve_beside(process.pid)):
             return False
         if not self._options.once:
@@ -210,7 +213,7 @@ class ProbeSnapshotter:
         return each.plan(event, each.history.guard(at) if is_planned else None)
 
     def _take(self, each: SampledThread, result: Result) -> bool:
-        """Returns True if the thread must be looked at again at once."""
+        """Handle a capture. Returns True if the thread must be looked at again at once."""
         request = each.request
         if self._stopper and self._stopper.asked:
             self._stopper.collect()
@@ -254,10 +257,10 @@ class ProbeSnapshotter:
         if activity is Activity.RUNNING and not look.line:
             request.pause += capture.held
         each.escapes += look.is_here and not (look.line or capture.is_still)
-        return self._acts.step_for(each, capture, activity)
+        return self._actions.step_for(each, capture, activity)
 
     def _note(self, each: SampledThread, capture: Capture, now: float) -> None:
-        """Keep what a capture shows beyond its own sample."""
+        """Update what is known of the thread's load, CPU and sleeps from a capture."""
         look, load = capture.look, each.load
         if look.runs:
             load.update(look.runs, now, look.sleeps)
@@ -269,7 +272,7 @@ class ProbeSnapshotter:
         if self._stopper and look.sleeps >= 0 and (capture.is_still or not look.line):
             each.history.note_sleeps(look.sleeps, now)
         if capture.stopped:
-            self._acts.after_stop(each, capture)
+            self._actions.after_stop(each, capture)
         if load.restless > _RESTLESS:
             self._tell_once(_SHORT_SLEEPS)
         if capture.held and (warning := self._preemption.add(look)):

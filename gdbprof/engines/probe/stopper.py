@@ -1,7 +1,7 @@
 """Get a thread's registers by a ptrace stop that the probe's own thread makes.
 
-The capture threads make the usual stops. This makes the others: those during a visit, those from
-afar, those of sleepers, and all of them while threads stay seized for `--on-crash`.
+The capture threads make the usual stops. This module makes the others: during a visit, from another
+CPU, of sleeping threads, and all stops while threads stay seized for `--on-crash`.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from gdbprof.model.samples import State
 from gdbprof.model.snapshots import Event, ThreadContext
 
 
-class _Asked(NamedTuple):
+class _PendingStop(NamedTuple):
     thread: SampledThread
     request: Request
     waits_for_cpu: bool
@@ -37,7 +37,7 @@ class _Asked(NamedTuple):
 class _Released(NamedTuple):
     """A stop that is over, and has yet to be accounted for."""
 
-    asked: _Asked
+    asked: _PendingStop
     registers: list[int]
     is_job_stop: bool
     has_signal: bool
@@ -48,16 +48,17 @@ class Stopper:
     def __init__(self, tell: Callable[[Event], None], crashes: CrashWatch | None = None) -> None:
         self._crashes, self._tell = crashes, tell
         self.stops_fd = syscalls.child_event_fd()
-        self.asked: dict[int, _Asked] = {}  # a thread that leaves this without an outcome is due
+        # By tid; a thread that is removed without an outcome is looked at again.
+        self.asked: dict[int, _PendingStop] = {}
         self._outcomes: list[tuple[SampledThread, Outcome]] = []
         self._released: list[_Released] = []
         self._interrupter = crashes.interrupter if crashes else ptrace.Interrupter()
         self._bias = BiasWatch()
-        self._clear_at = 0.0  # when no thread was last known to be stopped
+        self._clear_at = 0.0  # the last time at which no thread was stopped
 
     @property
     def is_tracing(self) -> bool:
-        """If so, a thread may stop at any moment."""
+        """True if some thread may come to a stop at any moment."""
         return bool(self.asked or self._crashes)
 
     def interrupt(
@@ -67,12 +68,12 @@ class Stopper:
         is_preempted: bool,
         sleeper: Copied | None = None,
     ) -> None:
-        """Its outcome comes once it has had a CPU to stop on. Raises OSError."""
+        """Ask a thread to stop. The outcome comes once it has had a CPU. Raises OSError."""
         assert each.request
         if not self.asked:
             self._clear_at = time.monotonic()
         self._interrupter.interrupt(each.process.pid, each.thread.tid)
-        asked = _Asked(each, each.request, waits_for_cpu, is_preempted, sleeper)
+        asked = _PendingStop(each, each.request, waits_for_cpu, is_preempted, sleeper)
         self.asked[each.thread.tid] = asked
 
     def take_outcomes(self) -> list[tuple[SampledThread, Outcome]]:
@@ -83,7 +84,7 @@ class Stopper:
         return outcomes
 
     def wait(self, seconds: float) -> bool:
-        """Sleep, and serve any stop at once. False if one came."""
+        """Sleep, but serve any stop at once. False if a stop cut the sleep short."""
         began = time.monotonic()
         if not select.select([self.stops_fd], [], [], seconds)[0]:
             self._clear_at = time.monotonic()
@@ -92,7 +93,7 @@ class Stopper:
         return False
 
     def collect(self, waited_since: float | None = None) -> None:
-        """Copy and release every thread that has stopped. The caller may just have slept."""
+        """Copy and release every stopped thread. `waited_since` is when the caller fell asleep."""
         if waited_since is not None:
             self._clear_at += time.monotonic() - waited_since
         self._release_stopped(can_copy=True)
@@ -101,7 +102,7 @@ class Stopper:
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
-        """A thread that stops meanwhile is let go at once, by a signal handler.
+        """Enclose slow work. A signal handler releases any thread that stops meanwhile.
 
         The handler may interrupt any work, so it reads no memory of the target and logs nothing.
         """
@@ -161,13 +162,14 @@ class Stopper:
                 if asked:
                     self._serve(asked, stop, can_copy)
             finally:
-                held = time.monotonic() - self._clear_at  # it may take our CPU once released
+                # Now, as the released thread may take our CPU.
+                held = time.monotonic() - self._clear_at
                 (self._crashes.let_go if self._crashes else ptrace.release)(stop)
             if asked:
                 asked.request.pause += held
         self._clear_at = time.monotonic()
 
-    def _serve(self, asked: _Asked, stop: ptrace.Stop, can_copy: bool) -> None:
+    def _serve(self, asked: _PendingStop, stop: ptrace.Stop, can_copy: bool) -> None:
         each = asked.thread
         arch, context, sighting = each.process.arch, None, None
         registers = ptrace.registers(stop.tid, arch)

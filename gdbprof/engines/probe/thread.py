@@ -29,7 +29,7 @@ from gdbprof.targets.live import LiveProcess
 from gdbprof.targets.reader import TargetReader
 
 _LATELY = 5.0  # seconds
-_FEW_PAGES, _MAX_PAGES = 32, 8192  # up to the first number, a plan forgets none
+_FEW_PAGES, _MAX_PAGES = 32, 8192  # a plan drops no page until it has more than `_FEW_PAGES`
 _MISS_WEIGHT, _MANY_MISSES = 0.1, 0.25  # for the moving share of captures that lacked a page
 
 
@@ -39,16 +39,17 @@ class SampledThread:
         self.reader, self.process, self.thread = reader, reader.target, thread
         self.pinning = pinning
         self.load = ThreadLoad()
-        self.outweighs_us = False  # so the probe would starve on its CPU
+        self.outweighs_us = False  # the thread's CPU weight would starve the probe
         self.slot: Slot | None = None  # while the capture threads watch it
         self.cpu = -1  # where it was last seen
-        self.cpus: dict[int, float] = {}  # when it was last seen on each
+        self.cpus: dict[int, float] = {}  # by CPU, when the thread was last seen there
         self.stat: proc.Stat | None = None  # as `locate` last read it
         self.known: tuple[bytes | None, bytes] | None = None  # the signature of its last copy
         self.last_plan = Plan()
-        self._mappings = self.process.mappings  # when that was made
+        self._mappings = self.process.mappings  # as they were when `last_plan` was made
         self._history: CallHistory | None = None
-        self._pages: dict[int, float] = {}  # that its copies have missed, and when each was used
+        # Pages that captures have lacked, and when each was last used.
+        self._pages: dict[int, float] = {}
         self._spans = b""
         self._miss_rate = 0.0
         self._volatile_at = self._got_away_at = -math.inf
@@ -56,13 +57,15 @@ class SampledThread:
         self.begin(None)
 
     def begin(self, request: Request | None) -> None:
-        """Start on a sample, or with None, be done with it."""
+        """Start a new sample, or finish the current one if `request` is None."""
         self.request = request
-        self.rounds = self.escapes = 0  # looks so far, and copies from which the thread got away
+        # Looks so far, and copies that the thread spoiled by running.
+        self.rounds = self.escapes = 0
         self.needs_visit = request is not None and request.attempt > 1
         self.is_out_of_reach = False  # no capture thread got its CPU
         self.fallback: tuple[Copied, Place] | None = None  # Python frames, if no stop is harmless
-        self.awaited: tuple[bytes, float] | None = None  # its run count when its event was empty
+        # The run count and the time at which its perf event was found empty.
+        self.awaited: tuple[bytes, float] | None = None
 
     @property
     def first(self) -> Found | None:
@@ -82,12 +85,12 @@ class SampledThread:
         self.cpu, self.cpus[cpu] = cpu, now
 
     def locate(self, now: float) -> None:
-        """Read which CPU it is on, and its state. Raises OSError."""
+        """Read the thread's CPU and state. Raises OSError."""
         self.stat = self.thread.stat()
         self.seen_on(self.stat.cpu, now)
 
     def must_be_visited(self, now: float) -> bool:
-        """True if no plan can tell beforehand what its copy will need."""
+        """True if no plan can predict which pages the thread's copy will need."""
         return self.needs_visit or self._is_volatile(now) or self.pinning.is_needed(now)
 
     def plan(self, event: SwitchEvent | None, guard: Guard | None) -> Plan:
@@ -102,7 +105,7 @@ class SampledThread:
 
     @contextlib.contextmanager
     def replaying(self, capture: Capture) -> Iterator[None]:
-        """Meanwhile the process's memory reads as it was captured, as far as it was."""
+        """Within this block, reads of the process's memory are served from the captured pages."""
         self.process.memory.begin(capture.pages)
         try:
             yield
@@ -110,7 +113,7 @@ class SampledThread:
             self.process.memory.end()
 
     def copy(self, capture: Capture, context: ThreadContext) -> Copied | None:
-        """None if the capture lacks something, and the thread has run since."""
+        """Copy the thread from a capture. None if pages are missing, and the thread has run."""
         request, memory, now = self.request, self.process.memory, time.monotonic()
         assert request
         is_held = not capture.held  # the probe has captured it just now, and not a capture thread
@@ -138,7 +141,7 @@ class SampledThread:
         return None
 
     def stopped_context(self, kernel: list[int], is_job_stop: bool, waits: bool) -> ThreadContext:
-        """From the registers that a ptrace stop has shown."""
+        """Build the thread's context from the registers that a ptrace stop has shown."""
         process, thread = self.process, self.thread
         state = State.STOPPED if is_job_stop else State.RUNNING
         memory = process.memory.behind
@@ -148,7 +151,7 @@ class SampledThread:
         return context._replace(waits_for_cpu=waits, thread_pointer=thread.thread_pointer)
 
     def _is_volatile(self, now: float) -> bool:
-        """Its copies read objects that are somewhere else each time, such as tasks."""
+        """True if the thread's copies read different pages each time, as for asyncio tasks."""
         pointer = self.thread.thread_pointer
         return now < self._volatile_at + _LATELY or self.reader.reads_objects(pointer)
 
