@@ -39,7 +39,7 @@ class _Samples:
 def disassembly(
     profile: Profile, function: str, options: Options, is_whole: bool
 ) -> Iterator[Line]:
-    """A function that was inlined is shown as part of each that has it."""
+    """List a function's instructions. An inlined one is shown within each of its callers."""
     samples, texts = _count(profile, function), Texts(profile.paths)
     places = [place for place, _ in (samples.own + samples.calling).most_common()]
     if not places:
@@ -55,14 +55,14 @@ def disassembly(
                 library = binaries.unchanged(first.library, samples.here_since)
             if not (library and library.binary and has_code(library.binary.elf)):
                 raise GdbprofError(
-                    f"{first.library} is not here, or is not the build that ran.",
-                    "Name a folder with a copy of that build in --debug-dir.",
+                    f"{first.library} is not on this machine, or is not the build that ran.",
+                    "Give --debug-dir a folder that has a copy of that build.",
                 )
             code = library.instructions(first.offset)
             if not code:
                 raise GdbprofError(
                     f"Nothing in {first.library} tells where {function} begins and ends.",
-                    "Name a folder with its debug file in --debug-dir.",
+                    "Give --debug-dir a folder that has the library's debug file.",
                 )
             end = code[-1][0] + library.binary.elf.arch.longest_call
             inside = [

@@ -19,19 +19,21 @@ from gdbprof.model.log import ignored
 from gdbprof.pipeline.options import Options
 from gdbprof.symbols.library import Library
 
-MAX_FILES = 200_000  # that are looked at in the folders
+MAX_FILES = 200_000  # the most files that are searched in the debug folders
 _BUILD_ID = re.compile(r"[0-9a-f]{8,128}")
 _PATIENCE = 90  # seconds of silence from a server
 
 
 class Binaries:
-    """Close it when done."""
+    """Opens libraries by their build ids. Call `close` when done."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self._servers = os.environ.get("DEBUGINFOD_URLS", "").split() * options.debuginfod
         if options.debuginfod and not self._servers:
-            raise GdbprofError("--debuginfod has no server.", "Name one in DEBUGINFOD_URLS.")
+            raise GdbprofError(
+                "--debuginfod has no server.", "Set DEBUGINFOD_URLS to a server's URL."
+            )
         self._held = contextlib.ExitStack()
         self._store = self._held.enter_context(tempfile.TemporaryDirectory(prefix="gdbprof-"))
         self._resolvers: dict[str, Resolver] = {}
@@ -41,7 +43,7 @@ class Binaries:
         self._held.close()
 
     def library(self, path: str, build_id: str) -> Library | None:
-        """The library itself if it is here, and else only its debug file."""
+        """Open the library if it is on this machine, or else its debug file. None if neither is."""
         if (path, build_id) not in self._libraries:
             is_sound = _BUILD_ID.fullmatch(build_id)
             self._libraries[path, build_id] = self._open(path, build_id) if is_sound else None
@@ -109,7 +111,7 @@ class Binaries:
         for count, path in enumerate(_files_in(self._options.debug_dirs)):
             if count >= MAX_FILES:
                 raise GdbprofError(
-                    f"--debug-dir has more than {MAX_FILES:,} files.", "Name a smaller folder."
+                    f"--debug-dir has more than {MAX_FILES:,} files.", "Give a smaller folder."
                 )
             if stream := open_regular(path):
                 with stream:

@@ -24,7 +24,7 @@ from gdbprof.stacks.plumbing import tidy_merge
 
 
 class Outcome(NamedTuple):
-    """Places in the code, by library and build id."""
+    """Counts of code addresses, by library and build id."""
 
     improved: Counter[tuple[str, str]]
     nameless: Counter[tuple[str, str]]
@@ -38,7 +38,7 @@ def symbolize(path: Path, output: Path, options: Options) -> Outcome:
         if recording.version == 1:
             raise GdbprofError(
                 f"{path} is of format 1, which has no build ids to find debug files by.",
-                "Record again; `record --debug-dir` names frames at once.",
+                "Record again. With `gdbprof record --debug-dir`, frames are symbolized at once.",
             )
         binaries = held.enter_context(contextlib.closing(Binaries(options)))
         held.callback(draft.unlink, missing_ok=True)

@@ -35,12 +35,12 @@ SECOND_LOOK = 0.5  # seconds in which no thread of a deadlock may run
 
 class Examined(NamedTuple):
     dump: Dump
-    stacks: list[Unwound]  # for each of its threads, the two that were merged
+    stacks: list[Unwound]  # for each thread, the Python and native stacks that were merged
     graph: WaitGraph
 
 
 def take_dump(source: Source, options: Options) -> tuple[Dump, list[Unwound]]:
-    """A live process's threads are copied one after another, within a few milliseconds."""
+    """Take a dump. A live process's threads are copied in turn, within a few milliseconds."""
     return _look(source, options)[:2]
 
 
@@ -85,7 +85,7 @@ def _second_look(source: Source, options: Options, watched: set[Holder]) -> Wait
 
 
 def _unconfirmed(cycle: Cycle, failure: str) -> Cycle:
-    remark = f"The second look, which would confirm it, failed: {failure.splitlines()[0]}"
+    remark = f"The second look, which would confirm the cycle, failed: {failure.splitlines()[0]}"
     return dataclasses.replace(
         cycle,
         is_deadlock=False,
@@ -107,7 +107,7 @@ def _run_counts(threads: Iterable[Holder]) -> dict[Holder, bytes]:
 
 
 def _look(source: Source, options: Options, lacking: frozenset[int] = frozenset()) -> Examined:
-    """Look a second time if sleepers turn out to need registers that only a stop shows."""
+    """Take one dump. It is retaken if sleeping threads need registers that only a stop shows."""
     taken: list[tuple[Snapshot, Unwound]] = []
     is_local, fatal, crash = isinstance(source, int | Several), None, None
     with contextlib.closing(Pipeline(source, options, once=True, lacking=lacking)) as pipeline:

@@ -29,14 +29,14 @@ _KNOWN_TO_GDB = (Evidence.UNWIND_DATA, Evidence.JIT_UNWIND_DATA)
 
 
 class Pair(NamedTuple):
-    """One physical frame, as each side has it."""
+    """One physical frame, as gdbprof and as gdb unwound it."""
 
     ours: NativeFrame | None
     theirs: GdbFrame | None
 
     @property
     def differs(self) -> bool:
-        """Our address of a caller is that of the last byte of its call."""
+        """True if the frames differ. Our address for a caller is one byte before gdb's."""
         ours, theirs = self
         if not (ours and theirs):
             return False
@@ -44,13 +44,13 @@ class Pair(NamedTuple):
 
 
 def side_by_side(native: NativeStack, backtrace: Sequence[GdbFrame]) -> list[Pair]:
-    """Innermost first."""
+    """Pair our frames with gdb's physical frames, innermost first."""
     physical = [frame for frame in backtrace if frame.is_physical]
     return [Pair(*each) for each in itertools.zip_longest(reversed(native.frames), physical)]
 
 
 def first_difference(pairs: Sequence[Pair]) -> tuple[int | None, bool]:
-    """Where they first differ, and whether gdb had unwind data to go by up to there."""
+    """The index at which the stacks first differ, and whether gdb had unwind data up to there."""
     first = next((index for index, pair in enumerate(pairs) if pair.differs), None)
     callees = (pair.ours for pair in pairs[: first or 0])
     return first, all(each and each.location.evidence in _KNOWN_TO_GDB for each in callees)
@@ -91,13 +91,13 @@ def dump_with_backtraces(
 
 @contextlib.contextmanager
 def holding(source: int | Remote, options: Options) -> Iterator[Held]:
-    """All threads stay stopped from before gdb reads the symbols until they have been copied."""
+    """Attach gdb, and keep all threads stopped until they have been copied."""
     if isinstance(source, int):
         access.check_untraced(source, access.check_process(source))
         if proc.stat(source).state == "T":
             raise GdbprofError(
                 f"Process {source} is stopped, and would run again if gdb attached.",
-                "Continue it first, or leave out --verify.",
+                "Send it SIGCONT first, or leave out --verify.",
             )
     with contextlib.closing(Debugger(options.gdb, with_symbols=True)) as debugger:
 
@@ -109,7 +109,8 @@ def holding(source: int | Remote, options: Options) -> Iterator[Held]:
             yield _hold(debugger, source)._replace(on_copied=release)
         except (CommandFailed, GdbLost, OSError) as error:
             raise GdbprofError(
-                f"gdb could not hold the process: {error}", "--log FILE has the conversation."
+                f"gdb could not hold the process: {error}",
+                "Run again with --log FILE to see what gdb said.",
             ) from None
         finally:
             with ignored(GdbLost):

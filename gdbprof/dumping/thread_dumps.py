@@ -38,7 +38,7 @@ def thread_dump(
 def crashed(
     pipeline: Pipeline, fatal: Fatal, snapshot: Snapshot, unwound: Unwound, dump: ThreadDump
 ) -> tuple[Crash, ThreadDump]:
-    """The frame that faulted gets its arguments, even if no locals were asked for."""
+    """Describe a crash. The faulting frame gets its arguments, even without `--locals`."""
     compiled = pipeline.native_frames(snapshot, unwound.native)
     sites, is_whole = (compiled.sites, not unwound.native.cut) if compiled else ([], False)
     origin = find_origin(fatal, sites, is_whole)
@@ -51,8 +51,8 @@ def crashed(
     return crash, dataclasses.replace(dump, locals=variables)
 
 
-def with_its_first_thread(pipeline: Pipeline, fatal: Fatal) -> Fatal:
-    """As a signal to the thread in which the crash began, whose snapshot then comes first."""
+def with_origin_first(pipeline: Pipeline, fatal: Fatal) -> Fatal:
+    """Attribute the signal to the thread in which the crash began, and put its snapshot first."""
     handlers = {each.tid for each in fatal.handled or () if each.signal == fatal.signal}
     for snapshot in fatal.snapshots if may_be_from_another_thread(fatal) else ():
         if snapshot.tid in handlers:
@@ -87,7 +87,7 @@ def source_lines(
 def _locals_by_frame(
     stack: tuple[Frame, ...], snapshot: Snapshot
 ) -> tuple[tuple[Variable, ...], ...]:
-    """Match from the leaf, where the merged stack has every Python frame in order."""
+    """Match variables to frames from the leaf, where the merged stack has every Python frame."""
     frames = [frame for run in snapshot.python.runs for frame in run.frames]
     waiting = list(zip(frames, snapshot.locals, strict=False))
     found: list[tuple[Variable, ...]] = []

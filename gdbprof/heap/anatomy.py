@@ -66,7 +66,7 @@ class Anatomy:
         kind.parts = tuple(parts)
 
     def _content(self, kind: Kind) -> tuple[Part | None, int]:
-        """The part for a type that we know, and the offset up to which nothing is left to guess."""
+        """The reader for a known built-in type, and the offset below which nothing is guessed."""
         layout, pages, whole = self._layout, self._pages, kind.type.size
         if base := kind.native("str"):
             return containers.str_part(layout, base.size), base.size
@@ -122,7 +122,7 @@ class Anatomy:
         return {at: step for at, step in steps.items() if at != kind.weak_list and not at % WORD}
 
     def _guess(self, indexes: list[int], items_at: int = 0) -> Guess | None:
-        """`items_at` is the offset of an array of words, of the length `ob_size`."""
+        """A reader of possible references. `items_at` is the offset of `ob_size` more words."""
         if not indexes and not items_at:
             return None
         pages, size = self._pages, self._layout["object.size"] // WORD
@@ -139,7 +139,10 @@ class Anatomy:
         return guess
 
     def _type_readers(self, kind: Kind, unknown: list[int]) -> tuple[Part, Guess]:
-        """A static type ends after its own members, long before the size that `type` states."""
+        """Readers for type objects.
+
+        A static type is much shorter than the size that `type` states.
+        """
         layout = self._layout
         flags, size = layout["type.flags"] // WORD, layout["object.size"] // WORD
         static_size = layout["type.dict_offset"] + 15 * WORD

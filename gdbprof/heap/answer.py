@@ -11,8 +11,9 @@ from typing import Any, Literal
 from gdbprof.model.errors import GdbprofError
 
 _MAX_FILE = 64 << 20  # bytes
-# How a path is known: each step is a reference; one is only a pointer in a C structure; the first
-# object is held by references that cannot be read; or nothing but garbage refers to it.
+# How a path is known. "certain": each step is a reference. "inferred": one step is only a pointer
+# in a C structure. "native": the first object is held by references that cannot be read. "garbage":
+# only garbage refers to the first object.
 Basis = Literal["certain", "inferred", "native", "garbage"]
 
 
@@ -31,7 +32,7 @@ class HoldingPath:
     type: str
     count: int
     bytes: int
-    reached_bytes: int  # of all that is first reached by this path, or through it
+    reached_bytes: int  # bytes of all objects that are first reached by this path, or through it
     basis: Basis
 
 
@@ -57,7 +58,7 @@ class Change:
     """What happened while the heap was read."""
 
     held_still: bool
-    blocks: int  # the net change of each pool's blocks in use, added up
+    blocks: int  # the net changes of the blocks in use in each pymalloc pool, added up
     lost_references: int
     resident_bytes: int
 
@@ -77,7 +78,7 @@ class Census:
     pid: int
     command: str
     python: str
-    resident_bytes: int | None  # a core does not tell
+    resident_bytes: int | None  # None for a core
     anonymous_bytes: int | None
     count: int
     bytes: int
@@ -118,7 +119,7 @@ def load_earlier(path: Path) -> Earlier:
         cause = "it is not the JSON of an earlier census"
     raise GdbprofError(
         f"Cannot use {path} for --since: {cause}.",
-        "Make one with `gdbprof heap --pid N --json > FILE`.",
+        "Save a census with `gdbprof heap --pid N --json > FILE`.",
     )
 
 

@@ -19,7 +19,7 @@ _MAX_SHARED = 64  # keys; CPython shares 30 at most
 
 
 def members_part(pages: Pages, steps: Mapping[int, str]) -> Part:
-    """`steps` are by offset."""
+    """A reader of the references at fixed offsets. `steps` names them, by offset."""
     indexes, names = [offset // WORD for offset in steps], list(steps.values())
     span = max(indexes) + 1
 

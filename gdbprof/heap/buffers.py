@@ -35,12 +35,12 @@ def bytearray_part(layout: Layout, marks: Marks) -> Part:
 
 
 def array_part(layout: Layout, pages: Pages) -> Part:
-    """After its length come its items, their capacity, and a description of their type."""
+    """A reader for `array.array`: its length is followed by its items, capacity and type."""
     allocated = layout["object.size"] // WORD + 2
 
     @cache
     def item_size(description: int) -> int:
-        """It follows the type code, which is a character, a short string or a pointer."""
+        """The item size follows the type code, which is a character, a string or a pointer."""
         first = read_word(pages.memory, description)
         return first >> 32 if 0 < first >> 32 <= 16 else _low_int(description + WORD)
 
@@ -54,7 +54,7 @@ def array_part(layout: Layout, pages: Pages) -> Part:
 
 
 def ndarray_part(layout: Layout, pages: Pages) -> Part:
-    """These members are numpy's ABI, and are the same in versions 1 and 2."""
+    """A reader for numpy arrays. The members used are the same in numpy 1 and 2."""
     body = layout["object.body"] // WORD
 
     def read(page: Words, at: int, address: int, found: Found) -> int:

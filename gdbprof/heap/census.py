@@ -29,7 +29,7 @@ _NEEDED = (
 )
 _NEEDED_FROM_3_11 = ("generator.frame", "generator.state", "frame.object", "frame_object.frame")
 _LEAST_CACHE, _AMPLE_CACHE = 8 << 20, 256 << 20  # bytes of the target's pages
-_OWN_SIZE = 60 << 20  # about what gdbprof takes without them
+_OWN_SIZE = 60 << 20  # roughly gdbprof's own size without that cache
 _WORTH_SAYING = 20_000_000  # bytes
 
 
@@ -97,7 +97,7 @@ def take_census(
 
 
 def _cache_size(subject: Subject) -> int:
-    """Objects refer to others all over a heap, but gdbprof must stay smaller than its target."""
+    """Bytes of pages to cache. More is faster, but gdbprof must stay smaller than its target."""
     size = sum(map(len, subject.anonymous))
     return max(min((size - _OWN_SIZE) // 2, _AMPLE_CACHE), size // 5, _LEAST_CACHE)
 
@@ -166,8 +166,8 @@ def findings(census: Census) -> Iterator[str]:
     if arenas and free >= _WORTH_SAYING and free > arenas.used_bytes:
         yield (
             f"Python's arenas are mostly empty: {free / arenas.bytes:.0%} of them is free. An arena"
-            " goes back to the system only when its last object is freed, so a few survivors of a"
-            " peak keep it. New objects will reuse this space."
+            " goes back to the system only when its last object is freed, so a few objects that"
+            " outlive a peak keep it. New objects will reuse this space."
         )
     if anonymous is None:
         return

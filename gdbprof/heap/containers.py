@@ -11,7 +11,7 @@ from itertools import chain, repeat
 
 from gdbprof.cpython.layout import Layout
 from gdbprof.heap.kinds import Group, Part
-from gdbprof.heap.pages import RUN, Pages, Words
+from gdbprof.heap.pages import WINDOW, Pages, Words
 from gdbprof.heap.paths import ITEM, KEY, VALUE
 from gdbprof.model.memory import WORD, Unreadable
 
@@ -53,7 +53,7 @@ def int_part(layout: Layout) -> Part:
 
 
 def str_part(layout: Layout, basic_size: int) -> Part:
-    """A compact string has a shorter header than its type states, so this may be negative."""
+    """A reader for strings. It may return less than zero, as compact strings have short headers."""
     length, (state, kind_bit) = layout["str.length"] // WORD, divmod(layout["str.kind_bit"], 64)
     compact, is_ascii = 1 << layout["str.compact_bit"] % 64, 1 << layout["str.ascii_bit"] % 64
     ascii_extra, plain = layout["str.ascii_data"] + 1 - basic_size, compact | is_ascii
@@ -74,9 +74,9 @@ def str_part(layout: Layout, basic_size: int) -> Part:
 
 
 def items(pages: Pages, address: int, count: int) -> Iterable[Group]:
-    if count <= RUN:
+    if count <= WINDOW:
         return ((pages.words(address, count), ITEM, None),)
-    return ((run, ITEM, None) for run in pages.runs(address, count))
+    return ((window, ITEM, None) for window in pages.windows(address, count))
 
 
 def tuple_part(layout: Layout, pages: Pages) -> Part:
@@ -107,21 +107,21 @@ def list_part(layout: Layout, pages: Pages) -> Part:
 def set_part(layout: Layout, pages: Pages, basic_size: int) -> Part:
     mask, table = layout["set.mask"] // WORD, layout["set.table"] // WORD
 
-    def members(runs: Iterable[Words]) -> Iterator[Group]:
-        for run in runs:
-            pairs = zip(run[::2], run[1::2], strict=True)
+    def members(windows: Iterable[Words]) -> Iterator[Group]:
+        for window in windows:
+            pairs = zip(window[::2], window[1::2], strict=True)
             yield [key for key, hashed in pairs if key and hashed != _DELETED], ITEM, None
 
     def read(page: Words, at: int, address: int, found: Found) -> int:
         entries, words = page[at + table], 2 * (page[at + mask] + 1)
-        found.append(members(pages.runs(entries, words)))
+        found.append(members(pages.windows(entries, words)))
         return 0 if 0 < entries - address < basic_size else words * WORD
 
     return read
 
 
 def deque_part(layout: Layout, pages: Pages) -> Part:
-    """After its length come its first block, its last, and the index of its first item."""
+    """A reader for deques: the length is followed by two blocks and the first item's index."""
     size = layout["object.size"] // WORD
 
     def blocks(block: int, index: int, left: int) -> Iterator[Group]:
@@ -169,18 +169,18 @@ def dict_part(layout: Layout, pages: Pages) -> Part:
     keys_of, first_value = keys_reader(layout, pages), layout.offsets.get("values.items", 0)
     has_header = "values.capacity" in layout
 
-    def entries(run: Words, width: int) -> tuple[Group, Group]:
-        keys = run[width - 2 :: width]
-        return (run[width - 1 :: width], VALUE, keys), (keys, KEY, None)
+    def entries(window: Words, width: int) -> tuple[Group, Group]:
+        keys = window[width - 2 :: width]
+        return (window[width - 1 :: width], VALUE, keys), (keys, KEY, None)
 
     def read(page: Words, at: int, address: int, found: Found) -> int:
         start, count, width, room, size = keys_of(page[at + keys_at])
         if not (values := page[at + values_at]):
-            if count * width <= RUN:
+            if count * width <= WINDOW:
                 found.append(entries(pages.words(start, count * width), width))
             else:
-                runs = pages.runs(start, count * width)
-                found.append(chain.from_iterable(map(entries, runs, repeat(width))))
+                windows = pages.windows(start, count * width)
+                found.append(chain.from_iterable(map(entries, windows, repeat(width))))
             return size
         if has_header:  # a byte each: its capacity, its size, and whether it is in an instance
             header = pages.word(values)

@@ -49,7 +49,7 @@ class Frames:
         return self._shapes[code]
 
     def _depth(self, frame: int) -> int:
-        """How many of its variables and values are in use. Very large if it does not say."""
+        """How many of a frame's variables and values are in use. Very large if that is unknown."""
         at, word = self._at, self._pages.word
         if "frame.stack_depth" in at:  # -1 while it runs; in 3.10 it leaves out the variables
             depth = word(frame + at["frame.stack_depth"]) & _UNKNOWN
@@ -74,7 +74,7 @@ class Frames:
         return [(_pointers(pages.words(first, count)), "", steps), ((scope,), GLOBALS, None)]
 
     def guesses(self, frame: int) -> list[int]:
-        """Its function, its code and the like, and its stack."""
+        """Words that may be references: the frame's function, code and so on, and its stack."""
         shape, first = self._shape(frame), self._at["frame.locals"]
         depth = min(shape.stack, max(self._depth(frame) - len(shape.steps), 0))
         stack = self._pages.words(frame + first + WORD * len(shape.steps), depth)
@@ -85,21 +85,21 @@ class Frames:
         return WORD * (len(shape.steps) + shape.stack)
 
     def of_frame_object(self, address: int) -> int:
-        """Zero while a thread or a generator owns the frame."""
+        """The frame inside a frame object. Zero while a thread or a generator owns the frame."""
         if self.are_objects:
             return address
         frame = self._pages.word(address + self._at["frame_object.frame"])
         return frame if 0 < frame - address < 32 * WORD else 0
 
     def of_generator(self, address: int) -> int:
-        """From 3.11. Zero once it has finished."""
+        """The frame inside a generator, from 3.11. Zero once the generator has finished."""
         place, within = divmod(address + self._at["generator.state"], WORD)
         state = self._pages.word(place * WORD) >> 8 * within & 0xFF
         last = max(self._objects.conventions.generator_states, default=0)
         return 0 if last < state < 0x80 else address + self._at["generator.frame"]
 
     def readers(self, is_generator: bool, header: Guess | None) -> tuple[Part, Guess]:
-        """For an object that has a frame in it. `header` guesses at its other members."""
+        """Readers for an object that contains a frame. `header` guesses at its other members."""
         frame_of = self.of_generator if is_generator else self.of_frame_object
 
         def read(page: Words, at: int, address: int, found: Found) -> int:

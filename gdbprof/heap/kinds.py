@@ -42,7 +42,7 @@ class Kind:
     type: Type
     number: int
     item_size: int
-    weak_list: int  # the offset of the pointer to its weak references, which holds nothing
+    weak_list: int  # the offset of the weak reference list, which keeps nothing alive
     prefix: int  # bytes of its block that lie before an object
     size: int  # bytes that every instance has
     parts: tuple[Part, ...] = ()
@@ -52,7 +52,7 @@ class Kind:
     bytes: int = 0
 
     def native(self, *names: str) -> Type | None:
-        """Itself or its base with one of these names, which no class in Python could have."""
+        """This type or a base of it with one of these names, if that is implemented in C."""
         for name in names:
             base = self.type.base(name)
             if base and (base.is_static or "." in name):
@@ -61,7 +61,7 @@ class Kind:
 
 
 class Kinds(dict[int, Kind | None]):
-    """By the address of the type object. None for an address that holds no type."""
+    """Kinds by the address of the type object. None for an address that holds no type."""
 
     def __init__(
         self, objects: Objects, pages: Pages, metatype: int, describe: Callable[[Kind], None]
@@ -107,7 +107,7 @@ class Kinds(dict[int, Kind | None]):
         return self[page[at + self.type_word]] if count and not is_pointer else None
 
     def name(self, kind: Kind) -> str:
-        """With its module, as `repr` shows a class."""
+        """A type's name with its module, as `repr` shows a class."""
         objects, address = self._objects, kind.type.address
         if not kind.type.is_static:
             with ignored(Unreadable):

@@ -1,4 +1,4 @@
-"""The chunks of glibc's malloc, which has every object that is too large for Python's pools.
+"""The chunks of glibc's malloc, which has every object that is too large for pymalloc.
 
 Each chunk begins with its size, so a heap is a chain that must end where the heap does. That is
 how heaps are recognised without symbols. Another allocator's memory forms no such chain, and is
@@ -20,7 +20,8 @@ from gdbprof.model.memory import PAGE, WORD
 _HEADER = struct.Struct("<QQ")  # the size of the chunk before, and its own with three flags
 _PREVIOUS_IN_USE, _IS_MAPPED, _FLAGS = 1, 2, 7
 _THREAD_HEAP = 64 << 20  # the alignment and the limit of a heap that serves other threads
-_FIRST_CHUNKS = range(32, 2600, 16)  # where it may begin there, after a header and an arena
+# The possible offsets of the first chunk there, after a header and an arena.
+_FIRST_CHUNKS = range(32, 2600, 16)
 _FENCE = 32  # bytes at the end of a heap that has been continued elsewhere
 _LEAST_SIZE = 32
 # A smaller chunk can be freed and still look used, with an object's header left in it.
@@ -41,7 +42,7 @@ class MallocHeaps:
         self._starts = [each.start for each in resident]
         self._before = [0, *accumulate(map(len, resident))]
         self.blocks = array("Q")  # the addresses that malloc has handed out, of larger chunks
-        self.free_bytes = 0  # that are resident
+        self.free_bytes = 0  # freed bytes that are still resident
         self.is_known = False  # some heap was read to its end
         known = [range(pool.start & -PAGE, pool.start + pool.size - PAGE // 2) for pool in pools]
         for mapping in mappings:
@@ -53,7 +54,7 @@ class MallocHeaps:
         self.blocks.extend(self._mapped_chunks(sorted(filter(None, known), key=lambda r: r.start)))
 
     def _read_main_heap(self, start: int) -> int:
-        """Returns how far it reaches."""
+        """Read the main heap, if it begins at `start`. Returns the address at which it ends."""
         before, size = self._header(start)
         return start if before or size & _FLAGS != _PREVIOUS_IN_USE else self._follow(start, 0)
 
@@ -68,7 +69,7 @@ class MallocHeaps:
         return start
 
     def _follow(self, start: int, end: int) -> int:
-        """Read a chain, and return how far it reaches. `end` is zero where the memory ends."""
+        """Follow a chain of chunks, and return its end. `end` is zero if the mapping ends it."""
         word, holds = self._pages.word, self._pages.regions.hold
         at, size, free, count, blocks = start, word(start + WORD) & ~_FLAGS, 0, 0, array("Q")
         is_whole = False
@@ -93,12 +94,12 @@ class MallocHeaps:
         return at
 
     def _mapped_chunks(self, known: Sequence[range]) -> Iterator[int]:
-        """A very large chunk has pages of its own, which can lie anywhere in a mapping."""
+        """Find the large chunks that malloc has mapped separately, which can lie anywhere."""
         others, at = iter(known), 0
         other = next(others, None)
-        for run in self._resident:
-            at = max(at, run.start)
-            while at < run.stop:
+        for extent in self._resident:
+            at = max(at, extent.start)
+            while at < extent.stop:
                 while other and other.stop <= at:
                     other = next(others, None)
                 if other and at in other:
@@ -121,7 +122,7 @@ class MallocHeaps:
             index = bisect.bisect_right(self._starts, address) - 1
             if index < 0:
                 return 0
-            run = self._resident[index]
-            return self._before[index] + min(address, run.stop) - run.start
+            extent = self._resident[index]
+            return self._before[index] + min(address, extent.stop) - extent.start
 
         return below(stop) - below(start)

@@ -20,7 +20,7 @@ MARK_MASK = (1 << MARK_BITS) - 1
 GRAIN_BITS = 4  # no two objects begin within the same 16 bytes
 _PAGE_WORDS = BEFORE + (1 << PAGE_BITS) // WORD + AFTER
 _BLANK = memoryview(bytes(_PAGE_WORDS * WORD)).cast("Q")
-RUN = 6 << 13  # words of a long array that are read at a time; a multiple of any entry's width
+WINDOW = 6 << 13  # words of a long array that are read at a time; a multiple of any entry's width
 _REREADS = 8  # how often long arrays may cover all of the memory before a walk gives up on them
 
 Words = memoryview
@@ -50,7 +50,7 @@ class Regions:
 
 
 class Pages(dict[int, Words]):
-    """Pages by number, of which the oldest are dropped. What cannot be read is zeros."""
+    """A cache of pages by number, which drops the oldest. Unreadable memory reads as zeros."""
 
     def __init__(self, memory: Memory, regions: Regions, cache_bytes: int) -> None:
         super().__init__()
@@ -95,23 +95,23 @@ class Pages(dict[int, Words]):
         if 0 <= count <= _PAGE_WORDS - at:
             return (self.get(address >> PAGE_BITS) or self[address >> PAGE_BITS])[at : at + count]
         self._budget -= max(count, 0)
-        if 0 < count <= RUN and self._budget > 0 and self.regions.hold(address, count * WORD):
+        if 0 < count <= WINDOW and self._budget > 0 and self.regions.hold(address, count * WORD):
             data = self.memory.read_some(address, count * WORD)
             if len(data) == count * WORD:
                 return memoryview(data).cast("Q")
         raise Unreadable(f"no array of {count} words at {address:#x}")
 
-    def runs(self, address: int, count: int) -> Iterable[Words]:
+    def windows(self, address: int, count: int) -> Iterable[Words]:
         """An array of any length, in parts that are read one at a time. Raises Unreadable."""
-        if count <= RUN:
+        if count <= WINDOW:
             return (self.words(address, count),)
         if not self.regions.hold(address, count * WORD):
             raise Unreadable(f"no array of {count} words at {address:#x}")
-        return self._long_runs(address, count)
+        return self._long_windows(address, count)
 
-    def _long_runs(self, address: int, count: int) -> Iterator[Words]:
-        for done in range(0, count, RUN):
-            yield self.words(address + done * WORD, min(RUN, count - done))
+    def _long_windows(self, address: int, count: int) -> Iterator[Words]:
+        for done in range(0, count, WINDOW):
+            yield self.words(address + done * WORD, min(WINDOW, count - done))
 
 
 class Marks(dict[int, bytearray]):

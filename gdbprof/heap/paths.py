@@ -91,7 +91,7 @@ class Paths(dict[tuple[int, Step], int]):
         return steps[::-1]
 
     def variables(self) -> array[int]:
-        """For each path, its beginning up to the first global or local variable."""
+        """For each path, the part of it that ends at the first global or local variable."""
         found = array("I", [TOP])
         is_whole = bytearray(1)
         for path in range(1, len(self.steps)):
@@ -102,7 +102,7 @@ class Paths(dict[tuple[int, Step], int]):
         return found
 
     def spell(self, path: int, text_at: Callable[[int], str]) -> str:
-        """`text_at` gives the string at an address, or nothing."""
+        """A path as text. `text_at` gives the string at an address, or an empty string."""
         steps, words = self.route(path), []
         for index, step in enumerate(steps):
             following = steps[index + 1] if index + 1 < len(steps) else None

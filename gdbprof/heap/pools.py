@@ -1,8 +1,9 @@
-"""The pools of Python's allocator, which hold objects whether or not anything refers to them.
+"""The pymalloc pools and mimalloc pages, which hold objects even if nothing refers to them.
 
-A pool is an array of equal blocks. Both allocators put their headers at aligned addresses, and a
-header's numbers confirm one another, so they are found without symbols: see `struct pool_header`
-in CPython's obmalloc, and `mi_segment_t` and `mi_page_t` in its copy of mimalloc.
+Each is an array of equal blocks, and `Pool` stands for either. Both allocators put their headers at
+aligned addresses, and a header's numbers confirm one another, so they are found without symbols:
+see `struct pool_header` in CPython's obmalloc, and `mi_segment_t` and `mi_page_t` in its copy of
+mimalloc.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ _PREFIXES = (0, 16, 32)
 class Pool(NamedTuple):
     start: int  # of its first block
     block_size: int
-    blocks: int  # that have ever been handed out
+    blocks: int  # how many blocks have ever been handed out
     used: int
     size: int  # bytes that it takes
     free_lists: tuple[int, ...]
@@ -39,7 +40,7 @@ class Pool(NamedTuple):
 
 
 def find_pools(memory: Memory, layout: Layout, ranges: Iterable[range]) -> list[Pool]:
-    """In these ranges of anonymous memory. Empty if Python uses the C library's malloc."""
+    """Find the pymalloc pools or mimalloc pages in these ranges. Empty if Python uses malloc."""
     if layout.free_threaded:
         segments = _aligned(ranges, _SEGMENT)
         return [pool for segment in segments for pool in _mimalloc_pages(memory, segment)]
@@ -85,7 +86,7 @@ def _mimalloc_pages(memory: Memory, segment: int) -> list[Pool]:
 
 
 def _tile(segment: int, table: bytes, page_size: int) -> list[Pool]:
-    """Each entry says how many slices it spans. Empty unless the entries fit together."""
+    """Read a segment's table of slices. Empty unless its entries fit together."""
     pools, index = [], 0
     while (at := index * page_size) < len(table):
         slices, offset, flags, capacity, free, used, size, own = _PAGE.unpack_from(table, at)
@@ -104,7 +105,7 @@ def _tile(segment: int, table: bytes, page_size: int) -> list[Pool]:
 
 
 def unmarked_objects(pool: Pool, pages: Pages, kinds: Kinds, marks: Marks) -> Iterator[int]:
-    """The live objects in a pool that the walk has not reached.
+    """The live objects in a pymalloc pool or mimalloc page that the walk has not reached.
 
     Blocks also hold the items of lists and the like. A block is an object if a type lies just
     where that type's instances have it, after a count of references.
@@ -134,7 +135,7 @@ def objects_in(
         if page[at + 1] >> 8 == _DEBUG_GUARD:
             continue
         for prefix in prefixes:
-            # A freed object's type settles it too: what follows it is only what it once held.
+            # Stop at a freed object's type too: the words after it are only its old content.
             if (kind := kinds[page[at + prefix // WORD + type_word]]) and kind.prefix == prefix:
                 if not marks.at(block + prefix) and kinds.of_object(block + prefix):
                     yield block + prefix

@@ -46,7 +46,7 @@ class Roots:
         self.metatype = objects.field(objects.expect(modules, "dict").address, "object.type")
 
     def modules(self) -> Iterator[tuple[int, int]]:
-        """The name and the module. `__main__` is first, so that an alias there is preferred."""
+        """Each name and module. `__main__` is first, so that an alias there is preferred."""
         objects = self._objects
         for interpreter in self.interpreters:
             with ignored(Unreadable):
@@ -65,7 +65,7 @@ class Roots:
         return []
 
     def frames(self, state: int) -> Iterator[RunningFrame]:
-        """Outermost first, since a callee's argument is most often its caller's variable."""
+        """A thread's frames, outermost first, since an argument is usually a caller's variable."""
         stacks = self._runtime.stacks
         python = stacks.copy([state])
         for chain in (each.chain for each in python.states):
@@ -92,7 +92,7 @@ class Roots:
 
 
 def _unmarked(link: int, heads: range, pages: Pages, marks: Marks) -> Iterator[int]:
-    """A list that is changing can lead in a circle, which Brent's method finds."""
+    """Yield a list's unmarked objects. Brent's method ends the walk if the list has a loop."""
     low, high, steps = heads.start, heads.stop, 64
     while True:
         anchor, steps = link, 2 * steps

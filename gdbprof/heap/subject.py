@@ -1,4 +1,4 @@
-"""The process or core whose heap is read: its memory, its interpreter, and whether it moved."""
+"""The process or core whose heap is read: its memory, its interpreter, and whether it ran."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Subject(NamedTuple):
     notes: tuple[str, ...] = ()
 
     def resident(self) -> Resident | None:
-        """A core does not tell."""
+        """The resident sizes, or None for a core."""
         with ignored(OSError, LookupError):
             if self.tid:
                 status = proc.status(self.tid)
@@ -47,11 +47,11 @@ class Subject(NamedTuple):
         return None
 
     def resident_ranges(self) -> list[range]:
-        """`anonymous` as it is now, of a live process."""
+        """Read `anonymous` anew, for a live process."""
         return list(maps.resident_heap(self.tid))
 
     def run_counts(self) -> dict[int, bytes | None]:
-        """Two are equal only if no thread ran between them. None stands for a running thread."""
+        """Run counts by thread, which change whenever it runs. None is for a running thread."""
         counts: dict[int, bytes | None] = {}
         with ignored(OSError):
             for tid in proc.threads(self.pid) if self.tid else ():
@@ -93,7 +93,7 @@ def open_process(pid: int, options: BuildOptions) -> Iterator[Subject]:
         except OSError:
             raise access.NoSuchProcess(pid) from None
         if found is None:
-            raise GdbprofError(access.NotPython(pid).problem, "Give the pid of one that is.")
+            raise GdbprofError(access.NotPython(pid).problem, "Give the pid of a Python process.")
         if found.runtime is None:
             raise NoLayout(found.build, finder.layout)
         lines = map(bytes.split, text.splitlines())
@@ -111,12 +111,14 @@ def open_core(path: Path, root: str, options: BuildOptions) -> Iterator[Subject]
     with contextlib.closing(Core(path, root)) as core:
         found = finder.find(core.mappings, core, core.open_mapped, root)
         if core.is_truncated and not (found and found.runtime):
-            raise GdbprofError(f"{path} is cut off.", "Make a whole one, with enough space.")
+            raise GdbprofError(
+                f"{path} is cut off.", "Make a complete core file, with enough disk space."
+            )
         if found is None:
             raise GdbprofError(
                 f"Cannot find CPython in {path}, a core of `{core.command}`.",
-                "If it ran Python, read the core where it was made, or name a copy of that file"
-                " system with --root DIR.",
+                "If it ran Python, read the core on the machine that made it, or give a copy of"
+                " that machine's files with --root DIR.",
             )
         if found.runtime is None:
             raise NoLayout(found.build, finder.layout)

@@ -61,7 +61,8 @@ class Walk:
         self.tallies: dict[int, int] = {}
         self.visited = 0
         self._torn = 0
-        # The objects to visit, and the objects that have guesses, each with their paths.
+        # The objects to visit, and the objects whose guessed references are still to be followed,
+        # each with their paths.
         self._queue, self._queue_paths = array("Q"), array("I")
         self._doubtful, self._doubtful_paths = array("Q"), array("I")
 
@@ -187,7 +188,7 @@ class Walk:
         return len(self._queue)
 
     def _visit(self, addresses: Iterable[int], paths: Iterable[int]) -> int:
-        """Returns how many there were. This is the hottest loop, so it is written out flat."""
+        """Visit objects, and return their number. This hot loop is inlined by hand."""
         pages, kinds, tallies, marks = self._pages, self.kinds, self.tallies, self.marks
         type_word, references, with_paths = kinds.type_word, kinds.references, self._with_paths
         count_word, has_one_count = type_word - 1, not kinds.free_threaded

@@ -34,7 +34,7 @@ class AlreadyTraced(GdbprofError):
             name = proc.stat(tracer).name
         super().__init__(
             f"Process {pid} is already traced by {name} (pid {tracer}).",
-            "Linux allows one tracer at a time. Detach that one, or use --nonblocking.",
+            "Linux allows one tracer at a time. Detach that tracer, or use --nonblocking.",
         )
 
 
@@ -47,10 +47,10 @@ class NotPython(GdbprofError):
             with ignored(OSError):
                 if _looks_like_python(child):
                     pythons.append(f"{child} ({proc.command(child)[:60]})")
-        remedy = "Give the pid of a process that runs CPython, or add --wait if it will load it."
+        remedy = "Give the pid of a process that runs CPython, or add --wait if this one will."
         if pythons:
-            remedy = f"These of its children are: {', '.join(pythons[:8])}. Give one of their "
-            remedy += "pids, or add --subprocesses to record them all."
+            remedy = f"These of its children run Python: {', '.join(pythons[:8])}. Give one of "
+            remedy += "their pids, or add --subprocesses to record them all."
         super().__init__(f"Process {pid} ({name}) is not a Python process.", remedy)
 
 
@@ -60,7 +60,10 @@ def _looks_like_python(pid: int) -> bool:
 
 
 def pythons_matching(is_match: Callable[[str], bool]) -> tuple[list[int], list[GdbprofError]]:
-    """Those that can be read, and what stands in the way of the others. gdbprof's own are none."""
+    """The Python processes that match and can be read, and an error for each that cannot.
+
+    gdbprof's own processes are left out.
+    """
     found, obstacles = [], []
     for pid in sorted(proc.pids()):
         with ignored(OSError):
@@ -79,7 +82,7 @@ def pythons_matching(is_match: Callable[[str], bool]) -> tuple[list[int], list[G
 
 
 def check_process(pid: int) -> int:
-    """Returns a live thread of it."""
+    """Raise GdbprofError unless the process can be read. Returns a live thread's id."""
     try:
         status = proc.status(pid)
         if int(status["Tgid"]) != pid:
@@ -109,12 +112,13 @@ def check_program(path: str, subject: str) -> None:
         if program.arch is not host_architecture():
             raise GdbprofError(
                 f"{subject} is for {program.arch.name}, and could only be emulated here.",
-                "Run it on such a machine or in a virtual one, and record there or with --remote.",
+                f"Run it on a real or virtual {program.arch.name} machine, and record there or"
+                " with --remote.",
             )
 
 
 def _not_found(pid: int) -> GdbprofError:
-    """With the mount option hidepid, /proc keeps quiet about what we may not trace."""
+    """The error for a pid that /proc lacks. With hidepid, the process may only be hidden."""
     with ignored(ProcessLookupError, OverflowError):
         with ignored(PermissionError):
             os.getpriority(os.PRIO_PROCESS, pid)
@@ -133,7 +137,7 @@ def _hides_processes() -> bool:
 
 
 def check_untraced(pid: int, tid: int) -> None:
-    """Another sampler traces only for a moment, and is no obstacle."""
+    """Raise AlreadyTraced if a tracer stays attached. Another sampler's brief stop is ignored."""
     for _ in range(20):
         try:
             tracer = int(proc.status(tid)["TracerPid"])
@@ -161,7 +165,7 @@ def _has_capability(number: int) -> bool:
 
 
 def needs_ancestry() -> bool:
-    """Does Yama let us trace only our descendants?"""
+    """True if Yama lets us trace only our own descendants."""
     return ptrace_scope() == 1 and not has_ptrace_capability()
 
 
@@ -182,12 +186,15 @@ def no_permission(pid: int) -> GdbprofError:
 def explain_denial(
     scope: int | None, capable: bool, user: int, owner: int, may_open: bool = True
 ) -> tuple[str, str]:
-    """`may_open` says whether the modes of its private files in /proc let us open them."""
+    """The cause of a denial, and its remedy.
+
+    `may_open` says whether the modes of the process's private files in /proc let us open them.
+    """
     grant = "Run gdbprof with sudo; in a container, start it with --cap-add SYS_PTRACE."
     if scope == 3:
         return (
             "kernel.yama.ptrace_scope is 3, which forbids all tracing",
-            "Only a reboot with a lower value lifts that.",
+            "That setting can be lowered only by a reboot.",
         )
     if capable and not may_open:
         return (

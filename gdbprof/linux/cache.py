@@ -1,4 +1,4 @@
-"""Files that only save time: each is intact or absent, our own, and one of a bounded number.
+"""The cache on disk. Each file is intact or absent, is our own, and counts towards a size limit.
 
 A file ends with a checksum of its name and its content, since a flipped bit in an offset or a rule
 would give wrong stacks that look right.
@@ -23,7 +23,7 @@ def folder(kind: str) -> Path:
 
 
 def read(kind: str, name: str) -> bytes | None:
-    """Under sudo the folder may be another user's, whose files are not to be believed."""
+    """A file's content, or None. Another user's file, as under sudo, is not trusted."""
     with ignored(OSError):
         if stream := open_regular(str(folder(kind) / name)):
             with stream:
@@ -37,12 +37,12 @@ def read(kind: str, name: str) -> bytes | None:
 
 
 def write(kind: str, name: str, content: bytes) -> None:
-    """Of two writers the last wins. A full or read-only home only costs time."""
+    """Write a file atomically. A failure, as in a read-only home folder, is ignored."""
     place, draft = folder(kind), f".{os.urandom(6).hex()}.tmp"
     with ignored(OSError):
         nearest = next(each for each in (place, *place.parents) if each.exists())
         if not os.geteuid() and nearest.stat().st_uid:
-            return  # its owner could no longer use a folder that root had made
+            return  # the owner could not use a folder that root had made
         place.mkdir(parents=True, exist_ok=True)
         try:
             with open(place / draft, "xb", opener=lambda p, how: os.open(p, how, 0o600)) as out:
@@ -53,13 +53,13 @@ def write(kind: str, name: str, content: bytes) -> None:
 
 
 def seal(kind: str, name: str) -> None:
-    """Keep the checksum of a file that other programs read, and that so cannot end with it."""
+    """Store the checksum of a file separately, because other programs read the file itself."""
     if digest := _digest_of(folder(kind) / name):
         write(kind, f"{name}.checksum", digest)
 
 
 def is_intact(kind: str, name: str) -> bool:
-    """Is the file as it was when it was sealed?"""
+    """True if the file has not changed since it was sealed."""
     sealed = read(kind, f"{name}.checksum")
     return sealed is not None and sealed == _digest_of(folder(kind) / name)
 
@@ -81,7 +81,7 @@ def _digest_of(path: Path) -> bytes | None:
 
 
 def trim(kind: str, limit: int = MAX_BYTES) -> None:
-    """Remove the files that were used longest ago."""
+    """Remove the least recently used files until the rest fit the limit."""
     files = []
     with ignored(OSError), os.scandir(folder(kind)) as entries:
         for entry in entries:

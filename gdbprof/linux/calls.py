@@ -20,10 +20,15 @@ _TIMEOUT_NUMBER = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}
 _WAITING_FOR_LOCK = (7, 38)  # F_SETLKW, F_OFD_SETLKW
 
 
+def int_argument(register: int) -> int:
+    """The value of a C `int` argument, such as a descriptor or a pid."""
+    return (register + (1 << 31) & 0xFFFFFFFF) - (1 << 31)
+
+
 def blockage_of(
     call: str, arguments: Sequence[int | None], futex: int | None, memory: Memory
 ) -> Blockage:
-    """Without the thread's pointer, and what only Python can tell."""
+    """Decode a call's arguments. The thread pointer and the Python fields are left empty."""
     given = [each or 0 for each in arguments] + [0] * 6
     resumed = _resumed(given, memory) if call == "restart_syscall" else ""
     call, futex = (resumed, None) if resumed else (call, futex)
@@ -42,9 +47,9 @@ def blockage_of(
 
 
 def _resumed(given: Sequence[int], memory: Memory) -> str:
-    """The call that goes on as restart_syscall after a stop, by the arguments that it has left.
+    """Infer from its leftover arguments which call a restart_syscall is resuming.
 
-    Only poll, the sleeps and a timed futex do that. Empty for the futex.
+    Only poll, the sleeps and a timed futex resume that way. The result is empty for the futex.
     """
     first, count = given[0], given[1] & 0xFFFFFFFF
     if first < PAGE:  # a clock, or a poll of nothing

@@ -26,7 +26,7 @@ class Weight(NamedTuple):
 
 
 def weight_of(process: Path) -> Weight:
-    """`process` is its folder in /proc. Raises OSError."""
+    """Read a process's CPU weight. `process` is its folder in /proc. Raises OSError."""
     text = (process / "cgroup").read_text(errors="replace")
     nice = int((process / "stat").read_bytes().rpartition(b") ")[2].split()[_NICE_FIELD])
     if found := _VERSION_1.search(text):
@@ -49,7 +49,7 @@ def weight_of(process: Path) -> Weight:
 
 
 def is_outweighed(own: Weight, other: Weight, has_autogroups: bool) -> bool:
-    """With autogroups, each session in the root cgroup weighs the same whatever its nice values."""
+    """True if `own` would starve beside `other`. Autogroups cancel nice in the root cgroup."""
     if own.cgroup != other.cgroup:
         return own.of_cgroup * _STARVING <= other.of_cgroup
     if has_autogroups and own.cgroup == "/":
@@ -58,7 +58,7 @@ def is_outweighed(own: Weight, other: Weight, has_autogroups: bool) -> bool:
 
 
 def would_starve_beside(pid: int) -> bool:
-    """Unless the caller may be a real-time thread."""
+    """True if the caller would starve on that process's CPU, unless it is a real-time thread."""
     has_autogroups = False
     with ignored(OSError):
         has_autogroups = Path("/proc/sys/kernel/sched_autogroup_enabled").read_text() == "1\n"

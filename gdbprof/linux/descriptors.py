@@ -22,7 +22,7 @@ _P_PID = 1
 
 
 class Descriptors:
-    """For one dump. Where /proc is not the target's, a descriptor is only its number."""
+    """Describes descriptors for one dump. For a remote process or a core, only by number."""
 
     def __init__(self, is_local: bool) -> None:
         self._is_local = is_local
@@ -30,9 +30,9 @@ class Descriptors:
 
     def wait_of(self, pid: int, call: str, blockage: Blockage) -> Wait | None:
         first, second, *_ = (*blockage.arguments, None, None)
-        fd = None if first is None else _integer(first)
+        fd = None if first is None else calls.int_argument(first)
         if call in ("wait4", "waitid") and fd is not None:
-            which = fd if call == "wait4" else _integer(second or 0) * (fd == _P_PID)
+            which = fd if call == "wait4" else calls.int_argument(second or 0) * (fd == _P_PID)
             return self._child(pid, which)
         if call in calls.POLLS:
             return self._poll(pid, blockage)
@@ -122,13 +122,13 @@ class Descriptors:
         return Wait("child", name, text, ",", _processes(children))
 
     def _opened(self, file: FileKind) -> Iterator[tuple[int, int]]:
-        """The pid and the number of each descriptor of it. A file may go by several paths."""
+        """The pid and number of each descriptor of this file, under whichever path it is open."""
         if stat.S_ISFIFO(file.st_mode) and f"pipe:[{file.st_ino}]" in self._by_link:
             yield from self._by_link[f"pipe:[{file.st_ino}]"]
             return
         for link, opened in self._by_link.items():
             for pid, fd in opened if link.startswith("/") else ():
-                # Not by stat, which would hang on any file system that does.
+                # Avoid stat, which would hang on an unresponsive file system.
                 info = _info(pid, fd)
                 if re.search(rf"^ino:\s*{file.st_ino}$|:{file.st_ino} \d+ \w+$", info, re.M):
                     yield pid, fd
@@ -143,10 +143,6 @@ class Descriptors:
                     with ignored(OSError):
                         found.setdefault(_link(pid, fd), []).append((pid, fd))
         return found
-
-
-def _integer(register: int) -> int:
-    return (register + (1 << 31) & 0xFFFFFFFF) - (1 << 31)
 
 
 def _link(pid: int, fd: int) -> str:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import signal
 from collections.abc import Mapping
 
-# The processor raises these again when the thread goes on.
+# The processor raises these again when the thread resumes.
 REPEATED = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 _FORCED = {*REPEATED, signal.SIGTRAP, signal.SIGSYS}
 DUMPING_CORE = {*_FORCED, signal.SIGQUIT, signal.SIGABRT, signal.SIGXCPU, signal.SIGXFSZ}
@@ -22,7 +22,7 @@ def inner_pid(status: Mapping[str, str]) -> int:
 
 
 def is_fatal(status: Mapping[str, str], number: int, code: int | None) -> bool:
-    """Would it dump core if nobody traced the thread? `code` is the signal's si_code."""
+    """True if the signal would dump core in an untraced thread. `code` is its si_code."""
     survived = int(status["SigCgt"], 16) | int(status["SigIgn"], 16)
     if number not in DUMPING_CORE or survived >> number - 1 & 1:
         return False

@@ -32,16 +32,16 @@ class Fault(NamedTuple):
     tid: int
     time: float  # by the monotonic clock
     address: int
-    faults: int  # of its thread on this CPU so far
+    faults: int  # the thread's faults on this CPU so far
     registers: tuple[int, ...]  # in the architecture's order; empty for 32-bit code
     was_mapped: bool | None  # the page was there, read-only; None before Linux 5.11
 
 
 class Ring:
-    """It lasts as long as the process, since a thread of the capture library reads it."""
+    """One CPU's ring buffer. It is never closed, since a thread of the C library reads it."""
 
     def __init__(self, cpu: int) -> None:
-        """Raises OSError."""
+        """Raises OSError if the event cannot be opened or mapped."""
         flags = _EXCLUDE_KERNEL | _EXCLUDE_HYPERVISOR | _USE_CLOCK
         attributes = _ATTRIBUTES.pack(
             _SOFTWARE, _ATTRIBUTES.size, _DUMMY, 0, 0, flags, 0, 0, time.CLOCK_MONOTONIC
@@ -108,5 +108,5 @@ class FaultEvents:
 
 
 def set_period(fd: int, period: int) -> None:
-    """The event's next fault is sampled, and then one in `period`."""
+    """Change an event's period. Its next fault is sampled, and then one in `period`."""
     fcntl.ioctl(fd, _SET_PERIOD, struct.pack("Q", period))

@@ -28,7 +28,7 @@ class FileKind(NamedTuple):
 
 
 def kind_of(path: str) -> FileKind:
-    """Follows links, such as those in /proc/PID/fd. Raises OSError."""
+    """Like `os.stat`, this follows links, such as those in /proc/PID/fd, and raises OSError."""
     found = ctypes.create_string_buffer(_STATX.size)
     number, where, flags, wanted = map(
         ctypes.c_long,

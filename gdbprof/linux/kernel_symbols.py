@@ -22,7 +22,7 @@ _SWITCHING = re.compile(
 
 
 def are_readable() -> bool:
-    """Without the right, every address reads as zero."""
+    """True if /proc/kallsyms shows addresses. Without permission, they all read as zero."""
     try:
         with open("/proc/kallsyms", "rb") as stream:
             return any(int(found[1], 16) for found in map(_FUNCTION.match, stream) if found)
@@ -42,7 +42,7 @@ class KernelSymbols:
 
 
 def frames_of(names: Iterable[str]) -> tuple[Frame, ...]:
-    """Root first, from names that are innermost first.
+    """Turn kernel function names, innermost first, into frames, root first.
 
     The interrupt and the switch by which the thread left its CPU are the sampler's doing, or the
     same for every sleep, and are left out.

@@ -47,7 +47,7 @@ def heap(text: bytes) -> list[range]:
 
 
 def resident_heap(tid: int) -> Iterator[range]:
-    """Only pages that are in memory: reading others would swap them in or map them."""
+    """The resident parts of the heap. Reading other pages would swap them in or map them."""
     try:
         for whole in heap(proc.read_file(f"/proc/{tid}/maps")):
             for start in whole[::_STRETCH]:
@@ -56,7 +56,7 @@ def resident_heap(tid: int) -> Iterator[range]:
                     entries = pages.read(min(_STRETCH, whole.stop - start) // _PAGE * 8)
                 for run in _PRESENT.finditer(entries[7::8]):
                     yield range(start + run.start() * _PAGE, start + run.end() * _PAGE)
-    except OSError as error:  # it has ended
+    except OSError as error:  # the process has ended
         log_ignored(error)
         return
 
@@ -65,8 +65,8 @@ class Rewrites:
     """Tells apart the versions of a library that is rewritten in place and loaded again.
 
     Each version has the same path and inode, and often the same address, so the mappings show no
-    change. The file's time does. Installed libraries are replaced, never rewritten, and are spared
-    the look.
+    change. The file's modification time does. Installed libraries are replaced and never rewritten,
+    so they are not checked.
     """
 
     def __init__(self, started: int) -> None:

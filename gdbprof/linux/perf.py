@@ -23,7 +23,7 @@ _SAMPLE_CALLCHAIN, _SAMPLE_REGS_USER = 1 << 5, 1 << 12
 _WATERMARK, _NO_USER_CALLCHAIN, _SWITCH_RECORDS, _BACKWARD = 1 << 14, 1 << 22, 1 << 26, 1 << 27
 _RECORD_SAMPLE, _RECORD_SWITCH, _SWITCH_OUT = 9, 14, 1 << 13
 _ABI_64 = 2
-_CONTEXT_MARKS = (1 << 64) - 4095  # entries of a call chain from here on are no addresses
+_CONTEXT_MARKS = (1 << 64) - 4095  # entries of a call chain from here on are not addresses
 # perf_event_attr up to sample_max_stack, with the members that are not used left out.
 _ATTRIBUTES = struct.Struct("IIQQQ8xQI28xQ20xH2x")
 _HEADER, _WORD = struct.Struct("IHH"), struct.Struct("Q")
@@ -32,7 +32,7 @@ _LONGEST = 1024  # bytes of a switch-out record and its sample
 
 
 class Switch(NamedTuple):
-    """A thread as it left its CPU, which it has not had again."""
+    """A thread's registers and kernel stack when it left its CPU. It has not run since."""
 
     registers: dict[str, int]
     kernel: tuple[int, ...]  # return addresses, innermost first
@@ -40,7 +40,7 @@ class Switch(NamedTuple):
 
 class SwitchEvent:
     def __init__(self, tid: int, arch: Architecture, with_kernel: bool = False) -> None:
-        """Raises OSError. It takes two pages of locked memory, until nothing refers to it."""
+        """Open the event, or raise OSError. It locks two pages of memory until it is collected."""
         self._names = sorted(arch.perf_registers, key=arch.perf_registers.__getitem__)
         self._with_kernel = with_kernel
         attributes = _ATTRIBUTES.pack(
@@ -63,7 +63,7 @@ class SwitchEvent:
         self.ring = address, mmap.PAGESIZE, _WORD.size * after_sp
 
     def last_switch(self) -> Switch | None:
-        """None while the thread is on a CPU, and until it has left one for the first time."""
+        """The latest switch. None while the thread is on a CPU, or if it has never left one."""
         ring, page = self._ring, mmap.PAGESIZE
         (head,) = _WORD.unpack_from(ring, _HEAD_AT)
         start = page + head % page
@@ -72,7 +72,7 @@ class SwitchEvent:
         return self.parse(data) if (head,) == _WORD.unpack_from(ring, _HEAD_AT) else None
 
     def parse(self, data: bytes) -> Switch | None:
-        """`data` begins with the newest record of the ring."""
+        """Parse a copy of the ring that begins with the newest record."""
         kind, flags, at = _HEADER.unpack_from(data)
         if kind != _RECORD_SWITCH or not flags & _SWITCH_OUT:
             return None

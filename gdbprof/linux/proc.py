@@ -1,4 +1,4 @@
-"""Facts about processes and threads from /proc. Each function raises OSError if one has gone."""
+"""Facts about processes and threads from /proc. Each function raises OSError for an ended one."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Stat(NamedTuple):
     flags: int
     user_ticks: int  # of CPU time
     system_ticks: int
-    cpu: int  # the one that it is on or waits for, or ran on last
+    cpu: int  # the CPU that it is on, waits for, or last ran on
     policy: int  # of the scheduler
 
     @property
@@ -35,7 +35,7 @@ class Stat(NamedTuple):
 
     @property
     def has_not_execed(self) -> bool:
-        """Since it was forked."""
+        """True if the process has not called exec since it was forked."""
         return bool(self.flags & _FORKED_WITHOUT_EXEC)
 
     @property
@@ -44,7 +44,7 @@ class Stat(NamedTuple):
 
     @property
     def age(self) -> float:
-        """Seconds since it began."""
+        """Seconds since the process began."""
         return time.clock_gettime(time.CLOCK_BOOTTIME) - self.started / os.sysconf("SC_CLK_TCK")
 
 
@@ -104,7 +104,7 @@ def command(pid: int) -> str:
 
 
 def environment(pid: int | str) -> dict[bytes, bytes]:
-    """As its program got it."""
+    """The environment with which the process's program started."""
     pairs = (entry.partition(b"=") for entry in read_file(f"/proc/{pid}/environ").split(b"\0"))
     return {name: value for name, equals, value in pairs if name and equals}
 

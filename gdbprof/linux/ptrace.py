@@ -28,7 +28,7 @@ _CONT, _GETSIGINFO, _LISTEN, _TRACE_CLONES = 7, 0x4202, 0x4208, 8
 _PEEKSIGINFO, _WALL, _WNOTHREAD = 0x4209, 0x40000000, 0x20000000
 _EVENTS = os.WEXITED | os.WNOHANG | _WALL  # a tracer is told of stops without asking
 
-_REAPING = 0.02  # seconds between looks at a seizure that does not return
+_REAPING = 0.02  # seconds between reapings while a seizure is blocked
 
 _ptrace = ctypes.PyDLL(None, use_errno=True).ptrace
 _blocking_ptrace = ctypes.CDLL(None, use_errno=True).ptrace  # lets go of our own GIL
@@ -61,16 +61,16 @@ class Interrupter:
     def interrupt(self, pid: int, tid: int) -> None:
         """Ask a thread to stop. Raises ProcessLookupError or PermissionError."""
         failure = self.seize(pid, tid)
-        if not _ptrace(_INTERRUPT, tid, 0, 0):  # also if it was ours already, by another id
+        if not _ptrace(_INTERRUPT, tid, 0, 0):  # succeeds too if already seized under another id
             return
         if not failure:  # it has ended, or an exec has given it the process's id
             _ptrace(_INTERRUPT, pid, 0, 0)
         raise OSError(failure or errno.ESRCH, f"thread {tid} cannot be stopped")
 
     def seize(self, pid: int, tid: int) -> int:
-        """This does not stop it. Returns the number of an error, or zero."""
+        """Seize a thread without stopping it. Returns an errno, or zero."""
         if tid != pid and not self._reaper.ident:  # an exec itself reaps the first thread
-            # A SIGCHLD that it took would run the probe's handler in the midst of a copy.
+            # Block signals in the reaper: a SIGCHLD there would run the probe's handler mid-copy.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             self._reaper.start()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -92,7 +92,7 @@ class Interrupter:
 
 
 def reap_if_ended(tid: int) -> None:
-    """Do nothing unless some thread of ours has seized that thread, and it has ended."""
+    """Reap a thread if one of our threads has seized it and it has ended."""
     with contextlib.suppress(ChildProcessError):
         event = os.waitid(os.P_PID, tid, _EVENTS | os.WNOWAIT)
         if event and event.si_code != os.CLD_TRAPPED:
@@ -100,7 +100,7 @@ def reap_if_ended(tid: int) -> None:
 
 
 def try_tracing(pid: int, by_seizing: bool) -> None:
-    """For a child that is about to be killed. Raises OSError."""
+    """Test whether ptrace is permitted, on a child that will be killed. Raises OSError."""
     for request in (_SEIZE, _INTERRUPT) if by_seizing else (_ATTACH,):
         if _ptrace(request, pid, 0, 0):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -134,7 +134,7 @@ def next_stop(tid: int = 0) -> Stop | int | None:
 
 
 def registers(tid: int, arch: Architecture) -> list[int] | None:
-    """Its `kernel_registers`. None if the thread has been killed meanwhile, or runs 32-bit code."""
+    """A stopped thread's `kernel_registers`. None if it was killed, or runs 32-bit code."""
     found: list[int] = []
     for kind, count in arch.register_sets:
         _vector[1] = count * WORD
@@ -149,19 +149,19 @@ def release(stop: Stop) -> None:
 
 
 def resume(stop: Stop) -> None:
-    """Like `release`, but it stays seized."""
+    """Like `release`, but the thread stays seized."""
     _ptrace(_LISTEN if stop.is_job_stop else _CONT, stop.tid, 0, stop.signal)
 
 
 def has_pending_signal(tid: int) -> bool:
-    """For a thread that has stopped. It looks at the thread's own queue and at its process's."""
+    """True if a signal is queued for this stopped thread or for its process."""
     queries = ((ctypes.c_uint32 * 4)(0, 0, is_shared, 1) for is_shared in (0, 1))
     into = ctypes.addressof(_buffer)
     return any(_ptrace(_PEEKSIGINFO, tid, ctypes.addressof(each), into) > 0 for each in queries)
 
 
 def signal_details(tid: int) -> tuple[int | None, int]:
-    """Of the signal that it has stopped for: si_code, and a fault's address or the sender's pid."""
+    """The si_code of the signal that stopped a thread, and the fault address or sender's pid."""
     if _ptrace(_GETSIGINFO, tid, 0, ctypes.addressof(_buffer)):
         return None, 0
     return parse_signal_details(bytes(_buffer))

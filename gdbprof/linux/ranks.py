@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from gdbprof.linux import proc
 from gdbprof.model.log import ignored
 
-# A launcher's variables pass on to any that it starts, so the usually inner ones come first.
+# A launcher's variables are inherited by any launcher that it starts, so the variables of the
+# usually inner ones come first.
 _VARIABLES = (
     *("RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID", "PMI_RANK"),
     *("FLUX_TASK_RANK", "PMIX_RANK", "SLURM_PROCID"),

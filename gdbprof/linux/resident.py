@@ -32,10 +32,6 @@ def parse_statm(text: bytes) -> Sizes:
     return Sizes((resident - mapped) * mmap.PAGESIZE, mapped * mmap.PAGESIZE)
 
 
-def sizes(tid: int) -> Sizes:
-    return parse_statm(proc.read_file(f"/proc/{tid}/statm"))
-
-
 def details(tid: int) -> list[int]:
     """The anonymous, file, shared and swapped bytes, and the highest resident size so far."""
     found = dict(_KILOBYTES.findall(proc.read_file(f"/proc/{tid}/status")))
@@ -55,7 +51,7 @@ def inherited(tid: int) -> int:
 
 
 class PageMap:
-    """The state of single pages. It keeps to the address space that it was opened on."""
+    """Reads the state of single pages. After an exec it still refers to the old address space."""
 
     def __init__(self, tid: int) -> None:
         self._fd = os.open(f"/proc/{tid}/pagemap", os.O_RDONLY)

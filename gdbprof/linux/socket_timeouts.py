@@ -20,7 +20,7 @@ _NETWORK_CGROUPS = re.compile(rb"^\d+:[^:]*net_(?:cls|prio).*$", re.M)
 
 
 def has_timeout(pid: int, fd: int, for_sending: bool) -> bool | None:
-    """None if it cannot be told, as before Linux 5.6."""
+    """True if the socket has a timeout. None if that cannot be read, as before Linux 5.6."""
     with ignored(OSError):
         # The kernel gives a socket the traffic class of whoever receives a duplicate of it.
         if _network_cgroups(pid) != _network_cgroups(os.getpid()):

@@ -28,7 +28,7 @@ class End(NamedTuple):
 
     @property
     def text(self) -> str:
-        """Empty if it has no port."""
+        """The address as HOST:PORT, or empty if it has no port."""
         host = ipaddress.ip_address(self.host)
         host = getattr(host, "ipv4_mapped", None) or host
         name = f"[{host}]" if host.version == 6 else str(host)
@@ -43,7 +43,7 @@ class Socket(NamedTuple):
 
 
 def sockets_of(pid: int) -> dict[int, Socket]:
-    """All in its network namespace, by inode. Unix sockets lack their peers."""
+    """All sockets in a process's network namespace, by inode. Unix sockets lack their peers."""
     found = {}
     for protocol in "tcp", "tcp6", "udp", "udp6":
         for row in _rows(pid, protocol):
@@ -105,7 +105,10 @@ def _dumped(kernel: socket.socket) -> Iterator[tuple[Any, ...]]:
 
 
 def unix_peer(inode: int) -> int:
-    """Zero if it has none, or is in another network namespace than ours."""
+    """The inode of a Unix socket's peer.
+
+    Zero if it has none, or is in another network namespace.
+    """
     request = struct.pack("=BBxxIIIq", socket.AF_UNIX, 0, 0xFFFFFFFF, inode, _SHOW_PEER, -1)
     with (
         ignored(OSError, struct.error),
@@ -128,7 +131,7 @@ def _rows(pid: int, table: str) -> Iterator[list[str]]:
 
 
 def end_of(field: str) -> End:
-    """From a table in /proc."""
+    """Parse an address as the tables in /proc/net write it."""
     digits, _, port = field.partition(":")
     packed = b"".join(bytes.fromhex(digits[at : at + 8])[::-1] for at in range(0, len(digits), 8))
     return End(packed, int(port, 16))

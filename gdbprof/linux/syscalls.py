@@ -47,7 +47,7 @@ def set_name(name: str) -> None:
 
 
 def sharpen_timers() -> None:
-    """By default the kernel may wake the caller 50 microseconds late."""
+    """Minimize the caller's timer slack, which by default delays wake-ups by 50 microseconds."""
     _prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)
 
 
@@ -56,7 +56,7 @@ def perf_event_open(attributes: bytes, tid: int, cpu: int = -1) -> int:
 
 
 def map_for_reading(fd: int, size: int) -> int:
-    """Returns the address, which the `mmap` module does not tell for a read-only map."""
+    """Map a file, and return its address, which `mmap` does not give for a read-only map."""
     address: int = _mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, fd, 0)
     if address == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -68,7 +68,7 @@ def unmap(address: int, size: int) -> None:
 
 
 def pidfd_open(pid: int) -> int:
-    """conda's Pythons lack `os.pidfd_open`."""
+    """Like `os.pidfd_open`, which conda's Pythons lack."""
     return _open("pidfd_open", pid, 0)
 
 
@@ -102,7 +102,7 @@ def robust_list(tid: int) -> int:
 
 
 def wait_status(pidfd: int) -> int | None:
-    """How a process ended that is not our child and has been reaped. Needs Linux 6.15."""
+    """The wait status of a reaped process that was not our child. Needs Linux 6.15."""
     info = bytearray(struct.pack("Q56x", _PIDFD_INFO_EXIT))
     try:
         fcntl.ioctl(pidfd, _PIDFD_GET_INFO, info)
@@ -113,7 +113,10 @@ def wait_status(pidfd: int) -> int | None:
 
 
 def close_all_but(*keep: int) -> None:
-    """Standard streams are pointed at /dev/null, so that no later file takes their numbers."""
+    """Close all other descriptors.
+
+    Standard streams go to /dev/null, to keep their numbers taken.
+    """
     null = os.open(os.devnull, os.O_RDWR)
     for fd in {0, 1, 2} - set(keep):
         os.dup2(null, fd)

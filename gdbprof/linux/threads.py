@@ -30,7 +30,7 @@ def _has_run_counts() -> bool:
 
 
 class LiveThread:
-    """Each method raises OSError once the thread has ended."""
+    """One thread's files in /proc. Each method raises OSError once the thread has ended."""
 
     def __init__(self, pid: int, tid: int) -> None:
         self.pid = pid
@@ -39,7 +39,7 @@ class LiveThread:
         self.stack_range: range | None = None  # the addresses of its own stack, once known
         # The registers that a stop showed of its last sleep, and its `sleeps` during that stop.
         self.stopped_sleep: tuple[ThreadContext, int] | None = None
-        self.needs_registers = False  # a sleep of it could not be unwound with what /proc shows
+        self.needs_registers = False  # the registers in /proc could not unwind one of its sleeps
         self.on_close: Callable[[LiveThread], None] = lambda thread: None
         self._files: dict[str, int] = {}
 
@@ -49,7 +49,7 @@ class LiveThread:
             os.close(self._files.popitem()[1])
 
     def _open(self, name: str) -> int | None:
-        """An open file stays with its thread, so a reused id shows as an error.
+        """Keep a file open. It stays with its thread, so a reused id shows as an error.
 
         Returns None if the probe has no descriptor to spare.
         """
@@ -67,7 +67,7 @@ class LiveThread:
         return os.pread(fd, 4096, 0)
 
     def descriptors(self) -> list[int] | None:
-        """Those of `schedstat`, `syscall`, `stat` and `sched`, for the capture library.
+        """The descriptors of `schedstat`, `syscall`, `stat` and `sched`, for the capture library.
 
         The last is -1 if Linux lacks that file. Returns None if the others cannot stay open.
         """
@@ -78,12 +78,12 @@ class LiveThread:
         return None if None in found else [fd for fd in found if fd is not None]
 
     def sleep_line(self) -> bytes | None:
-        """Where it entered the kernel. None while it runs or waits for a CPU."""
+        """The line in /proc/TID/syscall, with the call and where it was made. None if runnable."""
         line = self._read("syscall")
         return None if line.startswith(b"r") else line
 
     def run_count(self) -> bytes:
-        """Changes whenever the thread gets a CPU."""
+        """The scheduler's counters for the thread, which change whenever it gets a CPU."""
         try:
             if (counts := self._read("schedstat")) != b"0 0 0\n":
                 return counts
@@ -107,10 +107,10 @@ class LiveThread:
         return (int(start[1] + start[2]), int(sleeps[1])) if start and sleeps else (-1, -1)
 
     def sleeps(self) -> int:
-        """How often it has given up its CPU of its own accord."""
+        """The number of the thread's voluntary context switches."""
         found = _VOLUNTARY.search(self._read("sched" if HAS_SCHED_FILE else "status"))
         return int(found[1]) if found else 0
 
     def kernel_stack(self) -> list[str]:
-        """A sleeper's, innermost first. It takes CAP_SYS_ADMIN."""
+        """A sleeping thread's kernel stack, innermost first. Reading it needs CAP_SYS_ADMIN."""
         return re.findall(r"\] (\S+)\+0x", self._read("stack").decode(errors="replace"))

@@ -17,7 +17,7 @@ from gdbprof.linux.perf import SwitchEvent
 from gdbprof.model.log import ignored
 
 OLDEST_KERNEL = 4, 8
-_WHOLE_PERF_REGISTERS = 5, 10  # before, x86-64 gives -1 for those that a callee saves
+_WHOLE_PERF_REGISTERS = 5, 10  # earlier, x86-64 gives -1 for callee-saved registers
 
 
 class Denial(NamedTuple):
@@ -26,7 +26,7 @@ class Denial(NamedTuple):
 
 
 def perf_denial(tid: int | None, with_kernel: bool = False) -> Denial | None:
-    """Without a thread, it is tried on the caller."""
+    """Try to open a perf event on the thread, or on the caller if `tid` is None."""
     if host_architecture().uname == "x86_64" and _kernel_version() < _WHOLE_PERF_REGISTERS:
         return Denial("perf events lack some registers before Linux 5.10", "Use a newer kernel.")
     try:
@@ -39,7 +39,8 @@ def perf_denial(tid: int | None, with_kernel: bool = False) -> Denial | None:
             return paranoid_denial(level)
         return Denial(
             cause,
-            "In a container, add --cap-add PERFMON; elsewhere, allow it in the seccomp policy.",
+            "In a container, add --cap-add PERFMON; elsewhere, allow the call in the seccomp"
+            " policy.",
         )
     if with_kernel and not kernel_symbols.are_readable():
         return Denial(
@@ -59,7 +60,7 @@ def paranoid_denial(level: int) -> Denial:
 
 
 def ptrace_denial(by_seizing: bool) -> Denial | None:
-    """Tried on a child. gdb attaches, and the probe seizes."""
+    """Try ptrace on a child: by PTRACE_SEIZE as the probe does, or by attaching as gdb does."""
     with subprocess.Popen(
         [sys.executable, "-ISc", "open(0).read()"], stdin=subprocess.PIPE
     ) as child:
@@ -72,7 +73,7 @@ def ptrace_denial(by_seizing: bool) -> Denial | None:
                 return Denial(*access.explain_denial(scope, False, 0, 0))
             return Denial(
                 f"ptrace{'(PTRACE_SEIZE)' * by_seizing} is denied ({error.strerror})",
-                "Allow it in the seccomp policy; in a container, add --cap-add SYS_PTRACE.",
+                "Allow ptrace in the seccomp policy; in a container, add --cap-add SYS_PTRACE.",
             )
         finally:
             os.kill(child.pid, signal.SIGKILL)  # Popen would take a ptrace stop for its end
@@ -83,7 +84,7 @@ def ptrace_denial(by_seizing: bool) -> Denial | None:
 
 
 def procfs_denial() -> Denial | None:
-    """The probe learns from /proc where a thread sleeps, and that it has not run."""
+    """Try /proc/PID/syscall, from which the probe learns where a thread sleeps."""
     try:
         proc.read_file("/proc/self/syscall")
     except OSError:
@@ -107,12 +108,13 @@ def memory_denial() -> Denial | None:
         return None
     return Denial(
         "process_vm_readv is denied, and so is /proc/PID/mem",
-        "In a container, add --cap-add SYS_PTRACE; elsewhere, allow one in the security policy.",
+        "In a container, add --cap-add SYS_PTRACE; elsewhere, allow one of the two in the security"
+        " policy.",
     )
 
 
 def affinity_denial(tid: int | None) -> Denial | None:
-    """Can the caller move onto a CPU that the thread may use?"""
+    """Try whether the caller can move onto a CPU that the thread may use."""
     own = wanted = os.sched_getaffinity(0)
     with ignored(OSError):
         wanted = os.sched_getaffinity(tid or 0)

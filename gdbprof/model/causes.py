@@ -12,7 +12,7 @@ _KEY = re.compile(r"\[(?!\d+\]).*\]", re.S)  # a dictionary's key, as in `locks[
 
 
 class Cause(NamedTuple):
-    """The object of one wait. The thread was still in that wait when this had been looked up."""
+    """What one wait was for. The thread was still in that wait after this was looked up."""
 
     kind: str  # a class such as "Lock" or "Queue", or "socket", "file", "child", "timer", "disk"...
     name: str = ""  # the program's name for the object, a peer, a path or a command; may be empty

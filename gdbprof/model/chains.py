@@ -1,4 +1,4 @@
-"""Where a thread's frames and stack lie, told in offsets to code that knows nothing of CPython."""
+"""Where a thread's frames and stack lie, as offsets for code that knows nothing of CPython."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class FrameChain(NamedTuple):
     position_size: int
     flag: int
     skipped_flags: int  # a bit for each value of the flag that marks a frame without code
-    code_mask: int  # the bits of the pointer to the code that are no tags
+    code_mask: int  # masks the tag bits out of the pointer to the code
     limit: int  # frames in one list
     code_size: int  # the bytes of a code object that are needed
     members: tuple[int, ...]  # the offsets in a code object of the pointers to its strings
@@ -32,7 +32,7 @@ class FrameChain(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """It holds if the number of `size` bytes at `address` has this value."""
+    """A test that holds if the number of `size` bytes at `address` has this value."""
 
     address: int
     size: int

@@ -20,9 +20,9 @@ class ThreadDump:
     quality: Quality
     reason: Reason | None
     locals: tuple[tuple[Variable, ...], ...]  # for each frame of `stack`, if they were asked for
-    tasks: tuple[Task, ...]  # its event loop's, and its suspended greenlets, likewise
+    tasks: tuple[Task, ...]  # its event loop's tasks and its suspended greenlets, if asked for
     wait: Wait | None = None
-    rank: int | None = None  # its process's, in a job
+    rank: int | None = None  # the process's rank in a parallel job
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,9 +11,9 @@ _WRITE_REMEDIES = {
     "quota": "Delete some of your files there, or name a file on another disk with -o.",
     "too large": "Raise the limit on a file's size (`ulimit -f`), or write less.",
     "i/o error": "Check the disk, its free space and `ulimit -f`, or name another file with -o.",
-    "name too long": "Name a file with a shorter name with -o.",
+    "name too long": "Give a shorter file name with -o.",
     "not a directory": "A part of that path is a file. Name another folder with -o.",
-    "is a directory": "Name a file with -o.",
+    "is a directory": "That path is a folder. Name a file with -o.",
     "read-only file system": "Name a file on a writable file system with -o.",
     "permission denied": "Name a file that you may write with -o, or change the permissions.",
     "bad file descriptor": "The output is closed. Redirect it to a file, or name one with -o.",
@@ -21,7 +21,7 @@ _WRITE_REMEDIES = {
 
 
 class GdbprofError(Exception):
-    """Something is wrong that the user can mend: `problem` says what, `remedy` says how."""
+    """An error that the user can fix: `problem` says what is wrong, and `remedy` what to do."""
 
     def __init__(self, problem: str, remedy: str) -> None:
         super().__init__(f"{problem} {remedy}")
@@ -47,7 +47,8 @@ class NothingCopied(GdbprofError):
     def __init__(self) -> None:
         super().__init__(
             problem="No thread could be copied.",
-            remedy="`gdbprof doctor --pid N` says what is denied, and --log FILE what failed.",
+            remedy="Run `gdbprof doctor --pid N` to see what is denied, or add --log FILE to see"
+            " what failed.",
         )
 
 

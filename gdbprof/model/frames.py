@@ -13,7 +13,7 @@ class Kind(str, Enum):
     PYTHON = "python"
     CYTHON = "cython"
     NATIVE = "native"
-    MARKER = "marker"  # no call, but a note in square brackets: a gap, a task, a collection
+    MARKER = "marker"  # not a call, but a note in square brackets: a gap, a task, a collection
 
 
 class Frame(NamedTuple):
@@ -40,13 +40,13 @@ WAITING_FOR_CPU = marker("waiting for a CPU")
 
 
 def clean_text(text: str) -> str:
-    """Spell out lone surrogates (a path's odd bytes), which no file or terminal would take."""
+    """Escape lone surrogates (a path's undecodable bytes), which no file or terminal accepts."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
 class Quality(str, Enum):
-    EXACT = "exact"  # the native stack is whole, and each run is tied to its frame by address
-    ORDERED = "ordered"  # runs and loop frames are paired by order, and their counts agree
+    EXACT = "exact"  # the native stack is whole; each frame group is tied to it by address
+    ORDERED = "ordered"  # frame groups and loop frames are paired by order; their counts agree
     PARTIAL = "partial"  # a stack is cut or the two disagree; a marker shows where
 
 
@@ -82,7 +82,7 @@ class Role(str, Enum):
 
     OTHER = "other"
     LOOP = "loop"  # the interpreter loop
-    INTERPRETER = "interpreter"  # its other code, into which the loop may have been inlined
+    INTERPRETER = "interpreter"  # the interpreter's other code, which may have the loop inlined
     COLLECTOR = "collector"  # runs a garbage collection
     GREENLET_START = "greenlet-start"  # the root of a greenlet's own part of the C stack
     GREENLET_SWITCH = "greenlet-switch"  # swaps the C stack for another
@@ -103,7 +103,7 @@ class Evidence(str, Enum):
 
 
 class Stage(IntEnum):
-    """One function in Cython or mypyc becomes several in C, each of which calls a later stage."""
+    """The part that a C function plays in a Cython or mypyc function. Each calls a later stage."""
 
     SLOT = 0
     WRAPPER = 1  # parses the arguments
@@ -136,7 +136,7 @@ class CodeLocation(NamedTuple):
 
 
 class NativeFrame(NamedTuple):
-    """A physical frame. It owns the stack addresses from `sp` up to, but not with, `cfa`."""
+    """A physical frame. It owns the stack addresses from `sp` up to, but excluding, `cfa`."""
 
     location: CodeLocation
     sp: int
@@ -152,7 +152,7 @@ class NativeStack(NamedTuple):
 
 
 class Proof(str, Enum):
-    """How a run's anchor ties it to a native frame."""
+    """How a frame group's anchor ties the group to a native frame."""
 
     EXTENT = "extent"  # the anchor is an object on the C stack, inside that frame
     HELD = "held"  # the anchor is the frame object, whose address the loop's frame holds
@@ -162,7 +162,7 @@ class Proof(str, Enum):
 class Run(NamedTuple):
     """The Python frames that one call of the interpreter loop is executing.
 
-    An idle run without frames shows only that its loop has none left.
+    An idle group without frames shows only that its loop has no frames left.
     """
 
     anchor: int
@@ -171,7 +171,7 @@ class Run(NamedTuple):
 
     @property
     def is_compiled(self) -> bool:
-        """It is one frame of a function that native code executes, so it has no anchor."""
+        """True for the one frame of a function that native code executes. It has no anchor."""
         return self.idle and not self.anchor
 
 
@@ -180,7 +180,7 @@ class PythonStack(NamedTuple):
     proof: Proof = Proof.EXTENT
     damage: Reason | None = None  # why frames may be missing at the root
     parents: tuple[Frame, ...] = ()  # the frames of a running greenlet's parents
-    # Its only damage is a frame that has not begun, whose link the loop may have yet to store.
+    # The only damage is a frame that has not begun, whose link the loop may not have stored yet.
     is_unbegun: bool = False
 
 
@@ -188,4 +188,4 @@ class Merge(NamedTuple):
     frames: tuple[Frame, ...]
     quality: Quality
     reason: Reason | None = None
-    hosts: tuple[int | None, ...] = ()  # for each run, the index of its native frame
+    hosts: tuple[int | None, ...] = ()  # for each frame group, the index of its native frame

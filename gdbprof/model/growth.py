@@ -51,7 +51,7 @@ class Page(str, Enum):
 
 
 class Touch(NamedTuple):
-    """What is known about memory at the moment of a stack that was sampled for growth."""
+    """The state of memory when a stack was sampled for growth. Such a sample is called a touch."""
 
     time: float
     timing: Timing

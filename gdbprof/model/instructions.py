@@ -14,14 +14,14 @@ class Flow(Enum):
     NEXT = "next"
     CALL = "call"
     JUMP = "jump"  # without a target, to anywhere: a switch, or a tail call through a pointer
-    BRANCH = "branch"  # to the target, or on
+    BRANCH = "branch"  # to the target, or to the next instruction
     RETURN = "return"
     TAIL_CALL = "tail call"  # through a fixed slot, so certainly to a function's entry
-    STOP = "stop"  # a trap, or bytes that are no instruction
+    STOP = "stop"  # a trap, or bytes that are not an instruction
 
 
 class Reference(Enum):
-    """How code names a place in code."""
+    """How an instruction refers to an address of code."""
 
     CALL = "call"
     JUMP = "jump"

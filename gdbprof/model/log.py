@@ -1,4 +1,4 @@
-"""Errors that are expected, and so passed over, still leave a line in the log."""
+"""Errors that are expected, and therefore ignored, still leave a line in the log."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class ignored:
 
 
 def log_ignored(error: BaseException) -> None:
-    """For an `except` block that goes on without what it tried to get."""
+    """Log an error that an `except` block ignores."""
     if _log.isEnabledFor(logging.DEBUG) and (trace := error.__traceback__):
         code = trace.tb_frame.f_code
         place = f"{code.co_name} ({os.path.basename(code.co_filename)}:{trace.tb_lineno})"

@@ -24,12 +24,12 @@ class Mapping(NamedTuple):
 
     @property
     def is_generated(self) -> bool:
-        """For an executable one: its code was made at run time."""
+        """True if this executable mapping holds code that was made at run time."""
         return not self.has_image or self.path.startswith(("/memfd:", "/dev/zero"))
 
     @property
     def is_jitdump(self) -> bool:
-        """A JIT maps that file as code only so that a profiler can find it."""
+        """True for a jitdump file, which a JIT maps as code only so that a profiler can find it."""
         return bool(_JITDUMP.search(self.name))
 
     @property
@@ -38,7 +38,7 @@ class Mapping(NamedTuple):
 
 
 class PerfMapFile(NamedTuple):
-    """Only a file of one of `owners`, written since the process `started`, is believed."""
+    """A perf map. It is trusted only if one of `owners` wrote it after the process `started`."""
 
     path: str
     owners: frozenset[int]

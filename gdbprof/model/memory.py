@@ -20,7 +20,7 @@ class Memory(Protocol):
         """Up to `size` bytes, as far as they can be read."""
 
     def gather(self, spans: bytes, size: int) -> bytes:
-        """The packed `SPAN`s' bytes, `size` in all, one after another; fewer if one fails."""
+        """Read the packed `SPAN`s, `size` bytes in all, and join them. Fewer if a read fails."""
 
 
 def read(memory: Memory, address: int, size: int) -> bytes:
@@ -39,12 +39,12 @@ def read_int(memory: Memory, address: int, size: int = 4) -> int:
 
 
 def whole_words(data: bytes) -> memoryview:
-    """Without the bytes left over by a read that was cut short."""
+    """View bytes as 64-bit words, dropping any bytes left over by a short read."""
     return memoryview(data)[: len(data) & -8].cast("Q")
 
 
 class Witness:
-    """Remembers what was read through it, so that one system call can show it is still so."""
+    """Memory that remembers what was read, so that one system call can prove it unchanged."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
@@ -78,14 +78,14 @@ class PageCache:
         self.missed: set[int] = set()  # those that had to be fetched when they were asked for
 
     def begin(self, pages: Mapping[int, bytes | memoryview] | None = None) -> None:
-        """`pages` have been read already. One that is empty cannot be read."""
+        """Start caching. `pages` have been read already; an empty one is unreadable."""
         self._pages, self.used, self.missed = dict(pages or {}), set(), set()
 
     def end(self) -> None:
         self._pages = None
 
     def put(self, start: int, content: bytes | memoryview) -> None:
-        """Whole pages, that have been read some other way."""
+        """Add whole pages that were read some other way."""
         assert self._pages is not None
         view = memoryview(content)
         for at in range(0, len(view), PAGE):
@@ -122,10 +122,10 @@ class PageCache:
         self.missed.update(range(first, first + max(len(content), 1), PAGE))
 
 
-def page_runs(pages: Iterable[int]) -> list[range]:
-    """The pages at these addresses, with neighbours joined."""
-    runs: list[range] = []
+def page_ranges(pages: Iterable[int]) -> list[range]:
+    """The ranges that the pages at these addresses cover, with adjacent pages joined."""
+    ranges: list[range] = []
     for page in sorted(pages):
-        start = runs.pop().start if runs and runs[-1].stop == page else page
-        runs.append(range(start, page + PAGE))
-    return runs
+        start = ranges.pop().start if ranges and ranges[-1].stop == page else page
+        ranges.append(range(start, page + PAGE))
+    return ranges

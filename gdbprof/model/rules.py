@@ -14,7 +14,7 @@ from gdbprof.model.memory import WORD
 
 
 class Formula(NamedTuple):
-    """A register plus the first offset; for each further one, the word at that address plus it."""
+    """A register plus the first offset. Each further offset is added after loading a word."""
 
     register: int
     offsets: tuple[int, ...]
@@ -25,8 +25,8 @@ class Rule(NamedTuple):
     changes: tuple[tuple[int, Formula | None], ...] = ()
     is_signal: bool = False  # the "caller" was interrupted, and all its registers are restored
     is_outermost: bool = False
-    # Nearly every rule is: the caller's sp is a register plus a distance, and each changed
-    # register was saved some words from there. Then `base` is that register, else -1.
+    # In nearly every rule, the caller's sp is a register plus a distance, and each changed register
+    # was saved some words from there. Then `base` is that register; otherwise it is -1.
     base: int = -1
     distance: int = 0
     saved: tuple[tuple[int, int], ...] = ()
@@ -36,7 +36,7 @@ class Rule(NamedTuple):
     def of(
         cls, changes: Sequence[tuple[int, Formula | None]], sp: int, is_signal: bool = False
     ) -> Rule:
-        """`sp` is the stack pointer's index."""
+        """Build a rule, with its fast form if it has one. `sp` is the stack pointer's index."""
         general = cls(tuple(changes), is_signal)
         top = dict(changes).get(sp)
         if is_signal or top is None or len(top.offsets) != 1:

@@ -17,7 +17,7 @@ class State(str, Enum):
     SLEEPING = "sleeping"
     UNINTERRUPTIBLE = "uninterruptible"
     STOPPED = "stopped"
-    SUSPENDED = "suspended"  # no thread's stack, but a task or greenlet that waits for its turn
+    SUSPENDED = "suspended"  # not a thread's stack, but a task or greenlet that waits for its turn
 
 
 class Gil(str, Enum):
@@ -39,11 +39,11 @@ class Status(NamedTuple):
 
 
 class Trait(IntFlag):
-    """How a sample stands to those around it."""
+    """How a sample relates to the samples around it."""
 
-    BYSTANDER = 1  # a sleeper that was not asked for, and only explains a pool's work or a stall
+    BYSTANDER = 1  # a sleeper that was not asked for, kept to explain a thread pool or a stall
     IN_TURN = 2  # its thread's event loop has come out of a poll, and not yet gone back
-    SAME_TURN = 4  # and has not polled since the thread's last sample
+    SAME_TURN = 4  # the loop has also not polled since the thread's last sample
     SAME_HOLD = 8  # it holds the GIL, which no other thread has had since the thread's last sample
 
 
@@ -51,10 +51,10 @@ NO_TRAITS = Trait(0)
 
 
 class Span(NamedTuple):
-    """One run of a labelled block."""
+    """One execution of a labelled block."""
 
     pairs: tuple[tuple[str, str], ...]
-    began: int  # in microseconds since the run began; the target's own nanoseconds in a snapshot
+    began: int  # microseconds since the run began; in a snapshot, the target's nanoseconds
 
 
 Spans = tuple[Span, ...]  # the outermost first
@@ -76,7 +76,7 @@ class Process:
 
 
 def redacted(command: str) -> str:
-    """Only the program, and the script or module that it runs."""
+    """Shorten a command to its program, and the script or module that it runs."""
     found = re.match(r"[^ ]*(?: -m [\w.]+(?= |$)| [^ =-][^ =]*\.py(?= |$))?", command)
     kept = found[0] if found else ""
     return command if kept == command else f"{kept} [redacted]"
@@ -126,7 +126,7 @@ class RunFacts:
     engine: str = "ptrace"
     cut_calls: int = 0  # system calls of the target's that a stop ended early
     children: int = 0  # Python processes of the target's that were not followed
-    group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
+    group_by: tuple[str, ...] = ()  # the labels by which reports group stacks by default
     piece: int = 0  # the file's number in a run with --rotate, from 1
     waits: bool = False  # what sleepers waited for was looked up
     memory: bool = False  # stacks were also sampled where memory grew

@@ -28,7 +28,7 @@ class ThreadContext(NamedTuple):
     thread_pointer: int  # pthread_self(); zero if unknown
     stack_range: range | None  # the addresses of its own stack
     waits_for_cpu: bool = False
-    result: int | None = None  # of its call, if it is stopped on the way out
+    result: int | None = None  # of its system call, if it was stopped while returning
 
 
 class Block(NamedTuple):
@@ -49,7 +49,7 @@ class NativeCopy(NamedTuple):
     truncated: bool  # the stack goes on beyond the copy
     registered: tuple[Registered, ...] = ()  # the objects whose code may be on it
     pointees: tuple[Block, ...] = ()  # what its words point to, if the process is about to die
-    has_crashed: bool = False  # so its mappings are final, and the thread may be outside all code
+    has_crashed: bool = False  # if so, the mappings are final, and the thread's pc may be wild
 
 
 class Variable(NamedTuple):
@@ -63,7 +63,7 @@ class Task(NamedTuple):
 
     address: int
     name: str
-    frames: tuple[Frame, ...]  # only its own
+    frames: tuple[Frame, ...]  # without the frames of the task that awaits it
     awaiter: int  # the address of the task that awaits it, or zero
     is_running: bool
     is_greenlet: bool = False
@@ -73,18 +73,18 @@ class Suspended(NamedTuple):
     """A task or greenlet that waits for its turn."""
 
     frames: tuple[Frame, ...]
-    stands_for: int = 1  # more than itself, where a random few were chosen of many
+    stands_for: int = 1  # above 1 where a random few of many tasks were chosen
     spans: Spans = ()
     address: int = 0  # of a task
     cause: Cause | None = None  # what it awaits
 
 
 class Turns(NamedTuple):
-    """Values that change whenever a thread gives way. None where that does not apply."""
+    """Values that change whenever a thread yields its event loop or the GIL. None without one."""
 
     loop: float | None = None  # its event loop's clock, which is set after each poll
     gil: int | None = None  # how often the GIL that it holds has changed hands
-    has_loop: bool = False  # even if that is polling
+    has_loop: bool = False  # true even while the loop is polling
 
 
 class Snapshot(NamedTuple):
@@ -104,14 +104,15 @@ class Snapshot(NamedTuple):
     tasks: tuple[Task, ...] = ()
     notes: tuple[str, ...] = ()  # what was left out
     kernel: tuple[Frame, ...] = ()  # root first
-    lacks_registers: bool = False  # so its native frames, though asked for, are not there
+    lacks_registers: bool = False  # if so, native frames were asked for but are missing
     turns: Turns = Turns()
     is_bystander: bool = False
-    has_run: bool = True  # since its last snapshot, or maybe so
+    has_run: bool = True  # the thread has, or may have, run since its last snapshot
     spans: Spans = ()
     blockage: Blockage | None = None  # for a dump
     cause: Cause | None = None  # for a recording: what it waits for
-    locks: tuple[int, ...] = ()  # likewise: those that it holds, once others have waited for any
+    # For a recording: the locks that it holds, once any lock has been contended.
+    locks: tuple[int, ...] = ()
 
     @property
     def was_copied(self) -> bool:
@@ -153,7 +154,7 @@ class Handled(NamedTuple):
     signal: int
     code: int | None  # this and the address are as in `Fatal`
     address: int
-    pc: int  # where it found the thread
+    pc: int  # where the signal interrupted the thread
     sp: int
 
 
@@ -163,10 +164,12 @@ class Fatal(NamedTuple):
     pid: int
     tid: int
     signal: int
-    code: int | None = None  # si_code: above zero for a fault, and else it was sent
+    code: int | None = None  # si_code: above zero for a fault; otherwise the signal was sent
     address: int = 0  # of a fault; or the pid of the sender
-    snapshots: tuple[Snapshot, ...] = ()  # of all its threads, unless they come by themselves
-    handled: tuple[Handled, ...] | None = None  # each thread's latest, in order; a core cannot tell
+    # Of all its threads, unless they are sent as separate events.
+    snapshots: tuple[Snapshot, ...] = ()
+    # Each thread's latest handled signals, in order; None for a core.
+    handled: tuple[Handled, ...] | None = None
 
 
 class Touched(NamedTuple):
@@ -191,8 +194,8 @@ class Tick(NamedTuple):
 class Started(NamedTuple):
     pid: int
     epoch: float
-    host: str = ""  # if that is not this machine
-    arch: str = ""  # likewise, by gdb's name
+    host: str = ""  # set only for a remote process
+    arch: str = ""  # a remote process's architecture, by gdb's name
     keeper: int = 0  # the process that adopts a command's orphans
 
 

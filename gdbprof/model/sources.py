@@ -32,7 +32,7 @@ def digest_of(content: bytes) -> str:
 
 
 def text_of(content: bytes) -> str:
-    """In the encoding that it declares, with each line ended by a newline alone."""
+    """Decode source in the encoding that it declares, and normalize its line endings."""
     try:
         encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
         text = content.decode(encoding, "replace")

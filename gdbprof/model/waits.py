@@ -17,7 +17,7 @@ class Awaited(NamedTuple):
     address: int
     owner: int = 0  # the thread pointer of an RLock's holder, or of a thread that is joined
     method: str = ""
-    workers: tuple[int, ...] = ()  # the thread pointers of the pool in whose queue a future lies
+    workers: tuple[int, ...] = ()  # thread pointers of the executor's workers, for a queued future
 
 
 class Blockage(NamedTuple):
@@ -31,20 +31,20 @@ class Blockage(NamedTuple):
     lock_kind: int | None = None  # the `l_type` that it gave to fcntl
     awaited: Awaited | None = None
     claims: tuple[int, ...] = ()  # locks that are in its `with` blocks, and futures that it runs
-    resumed: str = ""  # the call that restart_syscall goes on with, unless that is a futex
+    resumed: str = ""  # the call that restart_syscall resumes, unless that is a futex
     methods_named: tuple[str, ...] = ()  # which of `acquire`, `release` and `cancel` its code names
     scheduled: tuple[int, ...] = ()  # futures that its event loop has yet to begin
     is_attached: bool = False  # in a free-threaded build: a stop-the-world must wait for it
 
     @property
     def is_private_futex(self) -> bool:
-        """No other process can wake it."""
+        """True if the thread sleeps on a futex that no other process can wake."""
         return bool(self.around_futex and (self.arguments[1] or 0) & _FUTEX_PRIVATE)
 
 
 @dataclass(frozen=True, slots=True, order=True)
 class Holder:
-    """Who can end a wait."""
+    """A thread, or a whole process, that can hold a lock or otherwise end a wait."""
 
     pid: int
     tid: int = 0  # zero for any thread of that process
@@ -57,7 +57,7 @@ class Wait:
     text: str  # follows "waits", as in "for `audit`"
     link: str = ""  # joins that to its holders, as in ", held by"
     holders: tuple[Holder, ...] = ()
-    is_inferred: bool = False  # the holder is
+    is_inferred: bool = False  # the holder was inferred
     has_timeout: bool = False
     is_abandoned: bool = False  # its holder is gone, so it cannot end
     kernel_stack: tuple[str, ...] = ()  # innermost first, for an uninterruptible sleep
@@ -70,8 +70,8 @@ class Cycle:
     threads: tuple[Holder, ...]
     text: str
     is_deadlock: bool
-    remarks: tuple[str, ...] = ()  # what is inferred, and why it is no deadlock
-    is_probable: bool = False  # no thread of it has run, but something could still end it
+    remarks: tuple[str, ...] = ()  # what is inferred, and why the cycle may not be a deadlock
+    is_probable: bool = False  # none of its threads has run, but something could still end it
 
     @property
     def title(self) -> str:

@@ -1,1 +1,1 @@
-"""What recordings and dumps share: the options, and the way from an engine to whole stacks."""
+"""What recordings and dumps share: the options, and the steps from an engine to whole stacks."""

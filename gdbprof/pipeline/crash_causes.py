@@ -55,7 +55,7 @@ class Origin(NamedTuple):
 
     @property
     def is_fault(self) -> bool:
-        """Did an instruction cause it?"""
+        """True if an instruction caused the signal, and it was not sent."""
         is_sent = self.code is not None and self.code <= 0
         return not (is_sent or self.signal == signal.SIGABRT or self._is_raised)
 
@@ -65,7 +65,11 @@ class Origin(NamedTuple):
 
 
 def find_origin(fatal: Fatal, sites: Sequence[Site], is_whole: bool) -> Origin:
-    """`sites` are those of the thread `fatal.tid`, leaf first. `is_whole` if none is lost."""
+    """Find the signal with which the crash began.
+
+    `sites` are those of the thread `fatal.tid`, leaf first. `is_whole` is True if its native stack
+    was unwound to the end.
+    """
     last = Origin(fatal.signal, fatal.code, fatal.address, next(iter(sites), None))
     if last.site and last.site.depth:
         last = last._replace(site=None)
@@ -83,7 +87,7 @@ def find_origin(fatal: Fatal, sites: Sequence[Site], is_whole: bool) -> Origin:
 
 
 def proven_origin(fatal: Fatal, sites: Sequence[Site]) -> Origin | None:
-    """The outermost signal that the thread `fatal.tid` handled at a place where it still is."""
+    """The outermost handled signal whose place is still on the stack of the thread `fatal.tid`."""
     kinds = (*_CRASHING, fatal.signal)  # a program may well handle the others and go on
     own = [each for each in fatal.handled or () if each.tid == fatal.tid and each.signal in kinds]
     for site in reversed(sites):
@@ -95,12 +99,12 @@ def proven_origin(fatal: Fatal, sites: Sequence[Site]) -> Origin | None:
 
 
 def may_be_from_another_thread(fatal: Fatal) -> bool:
-    """A handler that sends its signal to the whole process may have any thread receive it."""
+    """True if the process sent the signal to itself as a whole, so any thread could receive it."""
     return _is_own(fatal, fatal) and fatal.code != _SI_TKILL
 
 
 def describe(fatal: Fatal, origin: Origin) -> Crash:
-    """All of a crash but its instruction and its function."""
+    """Describe a crash, except for its instruction and its function."""
     number, code, address, site = origin
     if not origin.is_fault or number not in _WITH_ADDRESS or code == _SI_KERNEL:
         address = None
@@ -118,7 +122,7 @@ def describe(fatal: Fatal, origin: Origin) -> Crash:
 
 
 def _has_overflowed(site: Site, address: int | None) -> bool:
-    """A fault in a frame's own extent, or just below it, has no other cause."""
+    """True if the fault lies in the frame's own extent or just below it, as only overflows do."""
     if address is None:
         return site.is_off_stack
     end = site.cfa if site.cfa > site.sp else site.sp + _NEAR_STACK * site.is_off_stack
@@ -126,7 +130,7 @@ def _has_overflowed(site: Site, address: int | None) -> bool:
 
 
 def _is_own(fatal: Fatal, each: Fatal | Handled) -> bool:
-    """Has the process sent it to itself?"""
+    """True if the process sent the signal to itself."""
     return each.code is not None and each.code <= 0 and each.address == fatal.pid
 
 
@@ -152,6 +156,7 @@ def _in_core(fatal: Fatal, sites: Sequence[Site]) -> Origin | None:
         found = outer
     if found is None:
         return None
-    if fatal.signal in _WITH_ADDRESS and found.saved_address is None:  # it was sent, by anyone
+    # It was sent, and was no fault.
+    if fatal.signal in _WITH_ADDRESS and found.saved_address is None:
         return Origin(fatal.signal, fatal.code, fatal.address, found)
     return Origin(fatal.signal, None, found.saved_address, found)

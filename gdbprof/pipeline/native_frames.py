@@ -18,7 +18,7 @@ from gdbprof.pipeline.crash_causes import Site
 from gdbprof.stacks.unwind import frame_states, known_registers
 from gdbprof.symbols.address_space import AddressSpace
 
-MAX_FRAMES = 60  # the innermost of a thread that get their variables
+MAX_FRAMES = 60  # the most frames of a thread that get their variables, innermost first
 _CYTHON = "__pyx_v_"
 # The C library's functions that send a signal, and how many frames of its own may lie below one.
 _RAISING = re.compile(r"(?:__GI_)?_*(?:raise|gsignal|abort|t?g?kill|pthread_kill\w*)")
@@ -39,7 +39,11 @@ class NativeFrames:
     def variables(
         self, stack: Sequence[Frame], only: int | None = None
     ) -> list[tuple[Variable, ...]]:
-        """For each frame of the merged stack. With `only`, just that frame's bare arguments."""
+        """The C variables of each frame of the merged stack.
+
+        With `only`, which is the depth of a native frame, just that frame's arguments, without what
+        they point to.
+        """
         calls: list[tuple[Frame, tuple[Variable, ...]]] = []  # leaf first
         left = MAX_FRAMES
         for index, (frame, _) in enumerate(self._frames):
@@ -68,10 +72,10 @@ class NativeFrames:
         return site.depth + (site.is_wild and site.depth + 1 < len(self._frames))
 
     def located(self, crash: Crash, site: Site, is_fault: bool) -> Crash:
-        """The crash with its function, and with its instruction if that has caused it."""
+        """Add the function to a crash, and the instruction if one has caused it."""
         frames = [each for each, _ in self._frames[self.culprit(site) :]]
         call = frames[0].location.frames[-1]
-        if not is_fault:  # `abort` and `raise` say nothing
+        if not is_fault:  # `abort` and `raise` do not show who is to blame
             callers = (f for each in frames for f in reversed(each.location.frames))
             call = next((f for f in callers if not is_system(f.library)), call)
         found = self._code.locate(site.pc) if is_fault else None
@@ -96,7 +100,7 @@ class NativeFrames:
         )
 
     def _saved_address(self, signal_frame: int) -> int | None:
-        """The kernel stores an address for every signal: zero, until the thread has had a fault."""
+        """The fault address in a signal frame, or None if the thread has had no fault."""
         arch = self._code.arch
         address = self._word(signal_frame + arch.fault_address_at)
         if arch.page_fault is None:
@@ -124,7 +128,7 @@ class NativeFrames:
 
 
 def _bare(variable: Variable) -> Variable:
-    """Without the text that a pointer leads to, or the members of a structure."""
+    """The variable without the text that it points to, or the members of its structure."""
     value = variable.value
     return variable._replace(value="{...}" if value[:1] in "{@" else value.partition(' "')[0])
 

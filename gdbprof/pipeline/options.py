@@ -1,4 +1,4 @@
-"""What a user can choose for a run, and each layer's part of it."""
+"""What a user can choose for a run, and the part of it that each layer needs."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Options:
     tasks: bool = False  # also read asyncio tasks and suspended greenlets
     locals: bool = False  # also read arguments and locals; never stored in a recording
     wait: bool = False  # accept a process that has no interpreter yet
-    layout: str | None = None  # a file
+    layout: str | None = None  # the path of a layout file
     debug_dirs: tuple[str, ...] = ()
     debuginfod: bool = False
     gdb: str = "gdb"
@@ -39,12 +39,12 @@ class Options:
     waits: bool = False  # read what each thread of a dump waits for
     causes: bool = True  # with `idle`, record what each sleeper waits for
     on_crash: bool = False  # stay attached, and take the stacks at a fatal signal
-    stall: float | None = None  # seconds without progress, after which the user is told
-    is_region: bool = False  # the target has asked for this itself, and will say when to stop
+    stall: float | None = None  # seconds without progress, after which a stall is reported
+    is_region: bool = False  # the target started this recording itself, and will say when to stop
     children_of: int = 0  # a process whose descendants are recorded too, as workers of one kind
     left_out: tuple[int, ...] = ()  # processes that are not to be sampled
-    cells: tuple[Sequence[str], ...] = ()  # of a notebook: the file, name and text of each
-    group_by: tuple[str, ...] = ()  # the labels under which reports put stacks, unless told
+    cells: tuple[Sequence[str], ...] = ()  # a notebook's cells, each as its file, name and text
+    group_by: tuple[str, ...] = ()  # the labels by which reports group stacks by default
     may_fork: bool = False  # a dump may fork this process, instead of starting another Python
     redact: bool = False  # leave out the arguments of commands, and the peers and paths of waits
     memory: bool = False  # also sample threads where they make memory grow
@@ -58,7 +58,7 @@ class Options:
         return SymbolOptions(self.gdb, self.debug_dirs, self.debuginfod, self.cache)
 
     def sampling(self, once: bool = False) -> SamplingOptions:
-        """`once` is for a dump: one tick of all threads, with tasks as a tree."""
+        """The engine's options. `once` is for a dump: one tick of all threads, with task trees."""
         self._check()
         idle = self.idle or once
         extras = ExtrasOptions(self.tasks, idle, once, self.locals and once, self.waits)
@@ -88,11 +88,11 @@ class Options:
     def _check(self) -> None:
         if not LOWEST_RATE <= self.rate <= HIGHEST_RATE:
             raise GdbprofError(
-                f"A rate of {self.rate:g} samples a second makes no sense.",
-                f"Give one from {LOWEST_RATE} to {HIGHEST_RATE}; 20 suits most programs.",
+                f"A rate of {self.rate:g} samples a second is out of range.",
+                f"Give a --rate from {LOWEST_RATE} to {HIGHEST_RATE}; 20 suits most programs.",
             )
         if self.duration is not None and not 0 < self.duration < math.inf:
             raise GdbprofError(
-                f"A duration of {self.duration:g} seconds makes no sense.",
-                "Give a positive number, or leave it out to record until the program ends.",
+                f"A duration of {self.duration:g} seconds is out of range.",
+                "Give a positive --duration, or leave it out to record until the program ends.",
             )

@@ -25,14 +25,14 @@ from gdbprof.symbols.address_space import AddressSpace
 from gdbprof.symbols.libraries import Libraries
 from gdbprof.targets.target import TargetFiles
 
-_MAX_EARLIER = 256  # processes whose last address space is kept, to be taken over by their next
+_MAX_EARLIER = 256  # processes whose last address space is kept, for their next image to reuse
 _PYTHON_ONLY = (
     "Only Python frames were read: native ones need a stop or a perf event, and --nonblocking could"
     " use neither. `gdbprof doctor` says why."
 )
 _KERNEL = (
-    "Kernel frames show where a thread left its CPU. Unless the kernel preempts itself"
-    " (preempt=full), that is the end of a call, and not where its time went."
+    "Kernel frames show where a thread left its CPU. Unless the kernel is preemptible"
+    " (preempt=full), that is the end of a system call, and not where the call spent its time."
 )
 _log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class _Loaded(NamedTuple):
 
 
 class PythonOnly:
-    """Stands in for a pipeline that is busy, and asks gdb nothing."""
+    """Stands in for a pipeline that is waiting for gdb, and yields only Python frames."""
 
     def __init__(self, processes: Mapping[int, Process], redact: bool) -> None:
         self._processes, self._redact = dict(processes), redact
@@ -92,7 +92,7 @@ def _unwound(
 
 
 class Pipeline:
-    """Read its ticks in the thread that made it, and pass each event on in order."""
+    """Read the ticks in the thread that made the pipeline, and pass each event on in order."""
 
     def __init__(
         self,
@@ -103,7 +103,11 @@ class Pipeline:
         libraries: Libraries | None = None,
         lacking: frozenset[int] = frozenset(),
     ) -> None:
-        """`libraries`, if given, outlive this run. `lacking` is what an earlier look has found."""
+        """Open the engine.
+
+        `libraries`, if given, outlive this run. `lacking` are the threads that an earlier attempt
+        could not unwind with the registers in /proc.
+        """
         self.lacking = set(lacking)  # threads whose sleeps need more registers than /proc shows
         self.ended: Ended | None = None
         self._earlier: dict[int, AddressSpace] = {}
@@ -153,18 +157,18 @@ class Pipeline:
         self._held.close()
 
     def ticks(self, patience: float) -> Iterator[Tick | None]:
-        """Until the run ends, with a None for each `patience` seconds without a tick."""
+        """Yield ticks until the run ends, and None after each `patience` seconds without one."""
         while not isinstance(message := self.engine.get(patience), Ended):
             self._before_it = self._loaded
             yield message if isinstance(message, Tick) else None
         self.ended = message
 
     def waiting(self) -> list[Tick]:
-        """The ticks after the one that is being passed on."""
+        """The ticks that are queued behind the one that is being processed."""
         return [message for message in self.engine.waiting() if isinstance(message, Tick)]
 
     def python_only(self, is_within_tick: bool) -> PythonOnly:
-        """For the ticks that are not done with, from their start."""
+        """A stand-in for the unfinished ticks, with the processes as they were before those."""
         loaded = self._before_it if is_within_tick else self._loaded
         return PythonOnly({pid: each.process for pid, each in loaded.items()}, self._redact)
 
@@ -173,7 +177,7 @@ class Pipeline:
             self._own_libraries.close_unused()
 
     def load(self, image: Image) -> None:
-        """From now on, snapshots of the image's process are unwound by it."""
+        """From now on, unwind the process's snapshots with this image's mappings."""
         self._loaded = {**self._loaded, image.process.pid: self._opened.popleft()}
 
     def forget(self, pid: int) -> None:
@@ -226,7 +230,10 @@ class Pipeline:
         return self.resolver is not None and self.resolver.gdb.is_abandoned
 
     def threads(self) -> Iterator[tuple[Thread, Status]]:
-        """All that there are now, sampled or not, as the kernel names them. For any thread."""
+        """All current threads, sampled or not, with the kernel's names.
+
+        Any thread may call this.
+        """
         for process, target, *_ in list(self._loaded.values()):
             with ignored(OSError):
                 for tid in target.thread_ids():

@@ -30,7 +30,7 @@ class SourceFiles:
         self._given: dict[str, str] = {}
 
     def know(self, file: str, text: str) -> None:
-        """Of one that is on no disk."""
+        """Supply the text of a file that is not on disk, such as a notebook's cell."""
         self._given[file] = text
 
     def new_among(self, frames: Iterable[Frame], home: Home | None) -> list[SourceFile]:
@@ -44,7 +44,7 @@ class SourceFiles:
         return found
 
     def written_since(self) -> list[SourceFile]:
-        """The program may have loaded those again."""
+        """The files that have changed since they were read. The program may have reloaded them."""
         found = []
         for seen in filter(None, self._seen.values()):
             with ignored(OSError):
@@ -80,7 +80,7 @@ def _stamp(file: os.stat_result) -> tuple[int, int]:
 
 
 def _loaded_at(frame: Frame, home: Home) -> float:
-    """Compiled code is of its source as it was when the library was built."""
+    """The latest modification time at which the frame's source can be the one that is running."""
     if frame.library:
         with ignored(OSError, ValueError):
             return os.stat(home.root + frame.library).st_mtime + _LINKING
@@ -88,7 +88,10 @@ def _loaded_at(frame: Frame, home: Home) -> float:
 
 
 def _may_read(home: Home, file: os.stat_result, local: str) -> bool:
-    """A program chooses its own file names, and must not have root fetch what it cannot."""
+    """True if the target's user could read the file.
+
+    A program chooses its own file names, so it must not be able to have root read files for it.
+    """
 
     def permits(each: os.stat_result, bit: int) -> bool:
         shift = 6 if each.st_uid == home.user else 3 if each.st_gid in home.groups else 0

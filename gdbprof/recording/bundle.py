@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 
 class Case(NamedTuple):
-    """One merge's inputs, and what came of them."""
+    """One merge's inputs and its result."""
 
     title: str
     build: str  # the interpreter, and where its layout came from

@@ -1,7 +1,7 @@
 """Make a recording's file, without ever taking it from another recorder.
 
-A recorder holds a lock on the first byte, far from those that SQLite locks. It is the lock of an
-open file, so SQLite's closing its own descriptors does not drop it.
+A recorder holds a lock on the first byte, far from those that SQLite locks. It is an open file
+description lock, so it survives when SQLite closes its own descriptors.
 """
 
 from __future__ import annotations
@@ -22,11 +22,11 @@ _ATTEMPTS = 20
 
 class InUse(GdbprofError):
     def __init__(self, path: Path) -> None:
-        super().__init__(f"Another gdbprof is writing {path}.", "Name another file.")
+        super().__init__(f"Another gdbprof is writing {path}.", "Name another file with -o.")
 
 
 def claim(path: Path) -> int:
-    """A new, empty file takes the place of what was there. Close the descriptor when done."""
+    """Replace `path` with a new, empty, locked file. Close the returned descriptor when done."""
     draft = path.with_name(f".gdbprof-{os.urandom(6).hex()}.tmp")
     make_folder_for(path)
     fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
@@ -45,7 +45,7 @@ def claim(path: Path) -> int:
 
 
 def make_folder_for(path: Path) -> None:
-    """If it is missing. Where a file is in the way, opening `path` then says so."""
+    """Create the file's folder if it is missing. A file in the way fails the later open instead."""
     with contextlib.suppress(FileExistsError):
         path.parent.mkdir(parents=True, exist_ok=True)
 
@@ -58,7 +58,7 @@ def is_claimed(path: Path) -> bool:
 
 
 def has_locks(path: Path) -> bool:
-    """Lustre without `flock` has none, nor has NFS without its lock service."""
+    """False on a file system without locks, as Lustre without `flock` or NFS without lockd."""
     try:
         with open(path, "rb") as stream:
             fcntl.fcntl(stream, fcntl.F_GETLK, _FIRST_BYTE)
@@ -68,7 +68,7 @@ def has_locks(path: Path) -> bool:
 
 
 def _put(draft: Path, fd: int, path: Path) -> bool:
-    """False if another recorder has come between."""
+    """Move the draft to `path`. False if another recorder has put a file there meanwhile."""
     try:
         old = os.lstat(path)
     except FileNotFoundError:
@@ -94,7 +94,7 @@ def _put(draft: Path, fd: int, path: Path) -> bool:
 
 
 def _lock(fd: int) -> bool:
-    """True also where the file system has no locks."""
+    """Take the lock. True if that succeeded, or if the file system has no locks."""
     try:
         fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _FIRST_BYTE)
     except OSError as error:

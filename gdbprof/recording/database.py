@@ -45,7 +45,7 @@ class DamagedRecording(GdbprofError):
     def __init__(self, path: Path, damage: str) -> None:
         super().__init__(
             problem=f"The recording {path} is damaged: {damage}.",
-            remedy="If it is a copy, copy it again once recording has ended; else record again.",
+            remedy="If it is a copy, copy it again after recording ends. Otherwise, record again.",
         )
 
 
@@ -89,7 +89,7 @@ class Database:
         if "locked" in message:
             raise GdbprofError(
                 f"The recording {self.path} is locked by another process.",
-                "If the gdbprof that writes it is stopped, let it go on; then try again.",
+                "If the gdbprof that writes it is suspended, resume it. Then try again.",
             )
         raise DamagedRecording(self.path, message)
 
@@ -148,7 +148,9 @@ class Database:
                 raise DamagedRecording(self.path, f"it has no table `{table}`")
 
     def _roll_back_in_a_copy(self) -> None:
-        """A writer killed in a commit leaves a journal, and undoing that commit is a write."""
+        """Recover in a temporary copy: rolling back a killed writer's journal would change the
+        file.
+        """
         try:
             self._scratch = tempfile.TemporaryDirectory(prefix="gdbprof-")
             original, copy = self.path.resolve(), Path(self._scratch.name, "copy")
@@ -156,7 +158,7 @@ class Database:
             shutil.copyfile(original, copy)
         except OSError as error:
             raise GdbprofError(
-                f"{self.path} was cut off in a write, and copying it to mend it failed:"
+                f"{self.path} was cut off in a write, and copying it for recovery failed:"
                 f" {error.strerror}.",
                 "Keep its -journal file beside it, and set TMPDIR to a folder with room for both.",
             ) from None
@@ -169,7 +171,7 @@ def _page_bounds(after: int, last: int) -> Iterator[tuple[int, int]]:
 
 
 def integers(numbers: bytes) -> list[int]:
-    """Empty unless the text is integers of a sane size, with commas between."""
+    """Parse comma-separated integers. Empty if the text is anything else, or a number is huge."""
     if numbers.translate(None, b"-,0123456789"):
         return []
     try:

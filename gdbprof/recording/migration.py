@@ -1,4 +1,4 @@
-"""What earlier formats leave to be worked out."""
+"""Read recordings of earlier formats, by supplying what those formats lack."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def columns_in(version: int, columns: str) -> str:
 
 
 def pieces_from_names(frames: Sequence[Frame]) -> tuple[Piece | None, ...]:
-    """Format 1 has a frame's stage only as the ending of its full name."""
+    """Recover the pieces of format 1, which has a frame's stage only as a suffix of its name."""
     pieces = tuple(map(_piece, frames))
     return pieces if any(pieces) else ()
 

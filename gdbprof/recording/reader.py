@@ -49,7 +49,10 @@ _COLUMNS = "time, tick, thread, status, merge, pause, weight"
 
 
 class Columns(NamedTuple):
-    """Some thousand samples in the order of writing, column by column. Times are microseconds."""
+    """A few thousand samples in the order of writing, column by column.
+
+    Times are in microseconds.
+    """
 
     times: Sequence[int]
     ticks: Sequence[int]
@@ -101,7 +104,7 @@ def open_recording(
 class RecordingReader:
     facts: RunFacts
     sample_count: int
-    early: Columns  # the last of them, if they have only their Python frames as yet
+    early: Columns  # the last samples, if they have only their Python frames so far
 
     def __init__(self, database: Database, redact: bool = False, early: bool = False) -> None:
         self._redact, self._wants_early = redact, early
@@ -109,10 +112,10 @@ class RecordingReader:
         self.processes: dict[int, Process] = {}
         self.threads: dict[int, Thread] = {}
         self.statuses: dict[int, Status] = {}
-        self.traits: dict[int, Trait] = {}  # by the same ids
-        self.spans: dict[int, Spans] = {}  # likewise
-        self.causes: dict[int, Cause | None] = {}  # likewise: what it waited for, if that is known
-        self.locks: dict[int, tuple[int, ...]] = {}  # likewise: the addresses of those it held
+        self.traits: dict[int, Trait] = {}  # by status id, as are the next three
+        self.spans: dict[int, Spans] = {}  # the labelled spans
+        self.causes: dict[int, Cause | None] = {}  # what the thread waited for, if that is known
+        self.locks: dict[int, tuple[int, ...]] = {}  # the addresses of the locks that it held
         self._causes: dict[int, Cause] = {}
         self.version = database.version
         self._db = database
@@ -132,7 +135,7 @@ class RecordingReader:
         self._db.close()
 
     def refresh(self) -> None:
-        """Take in what the writer has committed since."""
+        """Load what the writer has committed since the file was opened or last refreshed."""
         # One query, so that the facts and the count are of the same commit.
         count = "SELECT coalesce(max(rowid), 0) FROM samples"
         joined = " || ',' || ".join(_COLUMNS.split(", "))
@@ -151,7 +154,8 @@ class RecordingReader:
                 raise ValueError("a row is not of numbers")
             self.early = Columns(*(flat[column::width] for column in range(width)))
             self.sample_count = max(validation.integer(last), 0) + len(self.early.times)
-        # A row comes after those that it refers to, so fix the ends from the referring side.
+        # A row is written after those that it refers to, so read the last id of each referring
+        # table first.
         self._last_touch = self._db.last("touches")
         last_thread = self._db.last("threads")
         self._load(
@@ -208,7 +212,7 @@ class RecordingReader:
         return {status for status, traits in self.traits.items() if trait in traits}
 
     def sources(self) -> dict[str, SourceFile]:
-        """By the name that frames have for each."""
+        """The source files, by the file name that frames use."""
         rows: dict[int, SourceFile] = {}
         self._load("sources", "file, path, digest, text", rows, _source)
         return {source.file: source for source in rows.values()}
@@ -230,7 +234,9 @@ class RecordingReader:
         return self._memory_rows("releases", growth.release)
 
     def crashed_threads(self) -> list[tuple[int, int, int, Crash | None]]:
-        """The ids of each one's thread, status and merge, and the crash if it got the signal."""
+        """Each crashed thread's ids of thread, status and merge, and the crash if it got the
+        signal.
+        """
         rows: dict[int, Row] = {}
         self._load("crashes", "thread, status, merge, crash", rows, tuple)
         lasts = len(self.threads), len(self.statuses), len(self.merges.stacks) - 1
@@ -241,7 +247,7 @@ class RecordingReader:
             return [(a, b, c, validation.crash(crash)) for a, b, c, crash in rows.values()]
 
     def crashes(self) -> list[Dump]:
-        """For each process that crashed, its threads' stacks then."""
+        """A dump for each process that crashed."""
         found: list[Dump] = []
         for thread, status, merge, crash in self.crashed_threads():
             stack = self.stack(self.merges.stacks[merge])
@@ -255,7 +261,7 @@ class RecordingReader:
         return found
 
     def samples(self, after: int = 0) -> Iterator[Sample]:
-        """Without bystanders."""
+        """The samples from number `after` on, without bystanders."""
         stacks, verdict_ids, verdicts = self.merges
         stack, unit = lru_cache(maxsize=1024)(self.stack), self.unit
         bystanders = self.statuses_with(Trait.BYSTANDER)
@@ -264,13 +270,13 @@ class RecordingReader:
                 if status in bystanders:
                     continue
                 quality, reason = verdicts[verdict_ids[merge]]
-                who, doing = self.threads[thread], self.statuses[status]
+                who, activity = self.threads[thread], self.statuses[status]
                 frames = stack(stacks[merge])
                 yield Sample(
                     time / 1e6,
                     tick,
                     who,
-                    doing,
+                    activity,
                     frames,
                     quality,
                     reason,

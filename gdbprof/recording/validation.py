@@ -18,13 +18,13 @@ T = TypeVar("T")
 
 def integer(value: object) -> int:
     if type(value) is not int:
-        raise ValueError("a number is due where there is none")
+        raise ValueError("a value that should be a number is not one")
     return value
 
 
 def text(value: object) -> str:
     if type(value) is not str:
-        raise ValueError("text is due where there is none")
+        raise ValueError("a value that should be text is not")
     return clean_text(value)
 
 
@@ -99,7 +99,7 @@ _FACT_TYPES: dict[str, tuple[type, ...]] = {
 
 
 def facts(rows: Iterable[tuple[Any, Any]]) -> RunFacts:
-    """Facts of unknown names are passed over: adding one needs no new format version."""
+    """Check and decode the facts. Unknown names are ignored, so a new fact needs no new format."""
     found: dict[str, Any] = {}
     for name, stored in rows:
         if name not in _FACT_TYPES:

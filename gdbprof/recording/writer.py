@@ -100,11 +100,11 @@ class RecordingWriter:
         return self._tables["statuses"].id((*row, labels, cause_id, held))
 
     def add_source(self, source: SourceFile) -> None:
-        """It replaces what was said of that file before."""
+        """Add a source file. This supersedes any earlier row for the same file."""
         self._tables["sources"].id(source)
 
     def add_crashed_thread(self, thread: int, status: int, merge: int, crash: Crash | None) -> None:
-        """The one that got the signal has the crash, and its process's other threads follow it."""
+        """Add a thread of a crash. The one that got the signal has `crash`, and must come first."""
         details = crash and json.dumps(dataclasses.astuple(crash))
         self._tables["crashes"].id((thread, status, merge, details))
 
@@ -150,18 +150,21 @@ class RecordingWriter:
         (self._early if is_early else self._samples).append(row)
 
     def add_memory(self, record: growth.MemoryRecord, delay: float = 0.0) -> None:
-        """`delay` is added to its times. A touch's ids are ones that this writer gave."""
+        """Add a record about memory, `delay` seconds later. A touch's ids must be this writer's."""
         table, row = growth.encode(record, delay)
         self._memory[table].append(row)
 
     def drop_early(self, count: int) -> None:
-        """The oldest early samples, whose final ones have been added."""
+        """Delete the oldest early samples at the next commit, as their final versions are added."""
         self._outdated += count
 
     def copy_from(
         self, recording: RecordingReader, merge_id: Callable[[int], int], delay: float = 0.0
     ) -> None:
-        """Add all of another, `delay` seconds later. `merge_id` stores one of its merges here."""
+        """Copy another recording, `delay` seconds later.
+
+        `merge_id` stores one of its merges here.
+        """
         later, ticks = round(delay * 1e6), round(delay * recording.facts.rate)
         threads = {old: self.thread_id(thread) for old, thread in recording.threads.items()}
         statuses = {}
@@ -188,7 +191,10 @@ class RecordingWriter:
             self.commit(recording.facts)
 
     def commit(self, facts: RunFacts) -> None:
-        """Store what was added. If a reader holds the file, it waits for the next commit."""
+        """Store what was added.
+
+        If a reader has the file locked, the rows wait for the next commit.
+        """
         batches = {name: table.new for name, table in self._tables.items()}
         batches |= {"samples": self._samples, "early_samples": self._early} | self._memory
         with self._writing():

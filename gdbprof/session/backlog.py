@@ -28,7 +28,7 @@ class Backlog:
         return (tick for tick, _ in self._stored)
 
     def record(self, tick: Tick, writer: RecordingWriter) -> None:
-        """Add the next tick for good."""
+        """Write the next tick in full, and drop the early samples that stood in for it."""
         self._in_hand = tick
         self._recorder.add(tick)
         self._in_hand = None
@@ -38,7 +38,7 @@ class Backlog:
             self._ahead = None
 
     def store(self, now: float) -> None:
-        """`now` is in seconds since the run began."""
+        """Write early samples for ticks that have waited too long. `now` counts from the epoch."""
         waiting = [*filter(None, [self._in_hand]), *self._pipeline.waiting()]
         oldest = next((tick.moment.time for tick in waiting if tick.moment), now)
         if not self._ahead and oldest < now - _PATIENCE:
@@ -47,7 +47,7 @@ class Backlog:
             self._stored += [(tick, ahead.add(tick)) for tick in waiting[len(self._stored) :]]
 
     def withdraw(self, writer: RecordingWriter) -> None:
-        """Those ticks belong in the next file."""
+        """Remove all early samples from this file, because their ticks belong in the next one."""
         writer.drop_early(self.samples)
         self._stored.clear()
         self._ahead = None

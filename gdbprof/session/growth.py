@@ -1,4 +1,4 @@
-"""Write what the probe reports about memory into a recording, or into each of a rotating run's."""
+"""Write the probe's memory readings and samples into the current recording."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class MemoryLog:
         self._last: dict[int, Resident] = {}  # by pid, the newest reading that was written
 
     def write_to(self, writer: RecordingWriter, origin: float) -> None:
-        """Go on in this file, whose times count from `origin`. It begins with the present sizes."""
+        """Continue in this file, whose times count from `origin`. It starts with the last sizes."""
         self._writer, self._origin = writer, origin
         self._last = {pid: reading for pid, reading in self._last.items() if reading.total}
         for reading in self._last.values():

@@ -46,7 +46,7 @@ class Progress:
             self._last, self._is_told = max(self._last, now), False
 
     def has_stalled(self, now: float) -> bool:
-        """True once for each stall."""
+        """True the first time that it is called during each stall."""
         is_new = not self._is_told and now - self._last >= self._patience
         self._is_told |= is_new
         return is_new

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gdbprof.analysis.mine import Mine
-from gdbprof.dumping.thread_dumps import crashed, source_lines, thread_dump, with_its_first_thread
+from gdbprof.dumping.thread_dumps import crashed, source_lines, thread_dump, with_origin_first
 from gdbprof.engines.sampler import is_wanted
 from gdbprof.model.causes import Cause
 from gdbprof.model.dumps import Dump
@@ -43,7 +43,7 @@ from gdbprof.stacks.plumbing import tidy_merge
 _MAX_CACHED_FRAMES = 60_000
 _MAX_VARIABLES = 4096  # addresses of native locks whose symbols are remembered
 _MAX_WEIGHTS = 100_000  # a snapshot may come many ticks after the first that it stands for
-_MAX_WARNINGS = 40  # that are carried from file to file: the first and the latest
+_MAX_WARNINGS = 40  # notes that are carried from file to file: the first and the latest
 _log = logging.getLogger(__name__)
 
 
@@ -58,7 +58,7 @@ class _Stored(NamedTuple):
 
 
 class _Last(NamedTuple):
-    """A thread's last snapshot."""
+    """A thread's last snapshot, which is repeated while the thread does not run."""
 
     snapshot: Snapshot  # without its copy of the C stack
     unwound: Unwound | None  # None outside a region
@@ -83,13 +83,14 @@ class Recorder:
         self.qualities: Counter[Quality] = Counter()
         self._weights: dict[int, int] = {}  # of recent ticks that stand for more than themselves
         self.has_seen_python = False
-        self.copied: Counter[bool] = Counter()  # snapshots, by whether their thread could be
+        self.copied = self.lost = 0  # samples whose thread could be copied, and could not
         self._memory = MemoryLog()
-        self._warnings: dict[str, None] = {}  # an engine may give one just once for the whole run
+        # Kept across files, since an engine may warn only once in a run.
+        self._warnings: dict[str, None] = {}
         self.write_to(writer, Moment(0, 0.0))
 
     def write_to(self, writer: RecordingWriter, origin: Moment) -> None:
-        """Go on in this file, whose ticks and times count from `origin`."""
+        """Continue in this file, whose ticks and times count from `origin`."""
         self._writer, self._origin, options = writer, origin, self._options
         self.notes = dict.fromkeys([*self._pipeline.notes, *self._warnings])
         self.cut_calls = 0
@@ -108,12 +109,12 @@ class Recorder:
         ahead = copy.copy(self)
         ahead._stacks = self._pipeline.python_only(is_within_tick)
         ahead._last, ahead._merges, ahead._cached_frames = dict(self._last), {}, 0
-        ahead.qualities, ahead.copied, ahead.notes, ahead.progress = Counter(), Counter(), {}, None
+        ahead.qualities, ahead.notes, ahead.progress = Counter(), {}, None
         ahead._warnings = {}
         return ahead
 
     def add(self, tick: Tick) -> int:
-        """Gives the number of its samples. They reach the writer together, once gdb is done."""
+        """Unwind a tick's samples, write them together, and return their number."""
         if tick.moment and tick.weight > 1:
             if len(self._weights) >= _MAX_WEIGHTS:
                 del self._weights[next(iter(self._weights))]
@@ -145,18 +146,20 @@ class Recorder:
         return sum(self._add_samples(*each) for each in due if self.region.holds(each[1].time))
 
     def finish(self) -> None:
-        """With the present file."""
+        """Finish the current file."""
         for source in self._sources.written_since():
             self._writer.add_source(source)
 
     def _warn(self, text: str) -> None:
-        """In this file, and in those that follow it."""
+        """Add a note to this file, and to every later file of a rotating run."""
         self.notes[text] = self._warnings[text] = None
-        if len(self._warnings) > _MAX_WARNINGS:  # most of so many are of processes that have ended
+        # So many are mostly about processes that have ended.
+        if len(self._warnings) > _MAX_WARNINGS:
             del self._warnings[list(self._warnings)[_MAX_WARNINGS // 2]]
 
     def _take(self, snapshot: Snapshot) -> list[tuple[list[_Stored], Moment, float]]:
-        if self._options.stall and not self._options.idle:  # it has asked for sleepers
+        # Sleepers were sampled only to detect a stall.
+        if self._options.stall and not self._options.idle:
             status = snapshot.status
             is_unasked = status.state is not State.RUNNING and not is_wanted(False, status.gil)
             snapshot = snapshot._replace(is_bystander=is_unasked)
@@ -165,7 +168,11 @@ class Recorder:
         if self.progress and unwound:
             self.progress.see(snapshot, unwound.native)
         first, repeated = self._store(snapshot, unwound)
-        self.copied[snapshot.was_copied] += len(snapshot.moments) * (not snapshot.is_bystander)
+        count = 0 if snapshot.is_bystander else len(snapshot.moments)
+        if snapshot.was_copied:
+            self.copied += count
+        else:
+            self.lost += count
         self._last[snapshot.tid] = _Last(snapshot._replace(native=None), unwound, repeated)
         return [
             (repeated, moment, 0.0) if index else (first, moment, snapshot.pause)
@@ -173,7 +180,7 @@ class Recorder:
         ]
 
     def _add_samples(self, stored: list[_Stored], moment: Moment, pause: float) -> int:
-        """A snapshot that comes late may be of a tick before this file's first."""
+        """Write samples. A late snapshot may belong to a tick before this file's first."""
         weight, is_early = self._weights.get(moment.tick, 1), self._stacks is not self._pipeline
         time, tick = (
             max(moment.time - self._origin.time, 0),
@@ -200,7 +207,7 @@ class Recorder:
     def _store(
         self, snapshot: Snapshot, unwound: Unwound | None
     ) -> tuple[list[_Stored], list[_Stored]]:
-        """Its samples at its first tick, and at those for which it is repeated."""
+        """Store a snapshot. Returns its samples for its first tick, and those for later repeats."""
         if unwound is None:
             return [], []
         writer, status = self._writer, unwound.status
@@ -231,7 +238,7 @@ class Recorder:
         return first, repeated + first[1:]
 
     def _shown(self, pid: int, cause: Cause | None) -> Cause | None:
-        """A native lock is named here, since only the controller has the libraries' symbols."""
+        """Name a native lock, which only the controller can do, and apply `--redact`."""
         if cause and cause.kind in ("mutex", "futex"):
             is_final = self._stacks is self._pipeline
             name = self._variable_at(pid, cause.address) if is_final else ""
@@ -243,7 +250,7 @@ class Recorder:
         return tuple(span._replace(began=span.began // 1000 % (1 << 50) - start) for span in spans)
 
     def _store_touch(self, touched: Touched) -> None:
-        """The thread counts as running, whatever it had gone on to do when it was copied."""
+        """Store a sample of memory growth. The thread counts as running, whatever its state."""
         snapshot, writer = touched.snapshot._replace(status=Status()), self._writer
         thread, status, native, python = self._pipeline.unwind(snapshot)
         merge, _ = self._merge(native, python, False, self._pipeline.home(snapshot.pid))
@@ -252,7 +259,7 @@ class Recorder:
 
     def _store_crash(self, fatal: Fatal) -> None:
         pipeline, writer, threads, crash = self._pipeline, self._writer, [], None
-        fatal = with_its_first_thread(pipeline, fatal)
+        fatal = with_origin_first(pipeline, fatal)
         for snapshot in fatal.snapshots:
             unwound, own = pipeline.unwind(snapshot), None
             thread, status, native, python = unwound
@@ -278,7 +285,7 @@ class Recorder:
     ) -> tuple[int, Quality]:
         found = self._merges.get(key := (native, python, collecting))
         if found is None:
-            python = self.region.as_the_user_has_it(python)
+            python = self.region.without_own_frames(python)
             try:
                 merged = tidy_merge(native, python, collecting)
             except Exception:

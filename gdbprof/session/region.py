@@ -14,11 +14,12 @@ from gdbprof.pipeline.options import Options
 
 _OURS = ("/gdbprof/embedded/", "/gdbprof/dask.py", "/gdbprof/ray.py")
 _RAY_WORKER = re.compile(r"^ray::|/ray/_private/workers/")
-_OUTSIDE = ("start", "stop", "_enter_call", "_leave_call")  # in these, the region is not running
+# gdbprof's functions that run outside the region.
+_OUTSIDE = ("start", "stop", "_enter_call", "_leave_call")
 
 
 class Region:
-    """Times are in seconds since the run began."""
+    """The stretch of time that counts. Times are in seconds since the run began."""
 
     def __init__(self, options: Options) -> None:
         is_bounded = options.is_region
@@ -37,14 +38,21 @@ class Region:
         return self._is_bounded and any(f.name in _OUTSIDE and _is_ours(f) for f in frames)
 
     def named(self, thread: Thread) -> Thread:
-        """Ray puts the present task in a worker's command, which is soon out of date."""
+        """Give a Ray worker a fixed command.
+
+        Ray's own names the current task, and soon goes stale.
+        """
         process = thread.process
         if self._is_of_workers and _RAY_WORKER.search(process.command):
             return replace(thread, process=replace(process, command="Ray worker"))
         return thread
 
-    def as_the_user_has_it(self, python: PythonStack) -> PythonStack:
-        """A run keeps its anchor even without frames, so the merge is proven all the same."""
+    def without_own_frames(self, python: PythonStack) -> PythonStack:
+        """Remove gdbprof's own frames, and rename notebook cells.
+
+        A frame group keeps its anchor even if it loses all its frames, so the merge is still
+        proven.
+        """
         if not (self._names or any(_is_ours(f) for run in python.runs for f in run.frames)):
             return python
         runs = (run._replace(frames=self._frames(run.frames)) for run in python.runs)
@@ -56,7 +64,7 @@ class Region:
 
 
 def _is_service(snapshot: Snapshot) -> bool:
-    """Each of Ray's workers has dozens of threads that run no Python, and nearly always sleep."""
+    """True for a sleeping thread without Python frames. Each Ray worker has dozens of them."""
     python = snapshot.python
     has_python = python.damage or any(run.frames for run in python.runs)
     return snapshot.was_copied and snapshot.status.state is State.SLEEPING and not has_python

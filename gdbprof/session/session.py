@@ -37,12 +37,12 @@ _FEW_LOST = 5  # samples
 
 class Rotation(NamedTuple):
     seconds: float  # in each file
-    keep: int | None  # files of this run, with the one that is being written
+    keep: int | None  # how many files of this run to keep, including the one being written
     path: Callable[[int, float], Path]  # for the target's pid, and the Unix time of a file's start
 
 
 def _python_children(pid: int) -> int:
-    """Those that run the same program, as a prefork server's or a pool's workers do."""
+    """Count the descendants that run the same program, such as the workers of a prefork server."""
     count = 0
     for child in set(proc.descendants(pid)) - {os.getpid(), *proc.descendants(os.getpid())}:
         with ignored(OSError):
@@ -75,11 +75,14 @@ class Session:
         self._next_commit = 0.0
         self._rotation = rotation
         self._origin = Moment(0, 0.0)  # of the present file
-        self.earlier_paths: deque[Path] = deque()  # of a rotating run, as far as they are kept
-        self.suffix = ""  # that was added to the name of the file
-        self.on_begin: Callable[[], object] = tuple  # of a region, once sampling is under way
+        # The earlier files of a rotating run that are still kept.
+        self.earlier_paths: deque[Path] = deque()
+        self.suffix = ""  # added to the file's name if the usual name was in use
+        # Called for a region, once sampling is under way.
+        self.on_begin: Callable[[], object] = tuple
         self.on_stall: Callable[[], object] = tuple
-        self.failure: GdbprofError | None = None  # of a run whose recording is whole all the same
+        # An error that ended the run, but left the recording valid.
+        self.failure: GdbprofError | None = None
 
     def __enter__(self) -> Session:
         options = self.options
@@ -122,7 +125,10 @@ class Session:
         return job_rank() if own is None else own
 
     def _open_writer(self) -> RecordingWriter:
-        """If another recorder has the file, this one's gets the target's pid in its name."""
+        """Open the recording.
+
+        If another recorder has that file, add the host and pid to the name.
+        """
         if self._rotation:  # the clock may be set back
             self.path = usual = self._rotation.path(self.pid, self.facts.started)
             while os.path.lexists(self.path):
@@ -143,13 +149,13 @@ class Session:
 
     @property
     def waiting(self) -> tuple[int, str]:
-        """How many samples wait for their native frames, and for which library, if for one."""
+        """How many samples wait for their native frames, and the library that gdb is reading."""
         resolver = self._pipeline.resolver
         return self._backlog.samples, resolver.reading if resolver else ""
 
     @property
     def has_stopped(self) -> bool:
-        """Sampling has, though some samples may still be waiting."""
+        """True once the probe has ended. Samples may still be queued for gdb."""
         return any(isinstance(each, Ended) for each in self._pipeline.engine.waiting()[-1:])
 
     @property
@@ -166,11 +172,11 @@ class Session:
 
     @property
     def stops_threads(self) -> bool:
-        """If so, no other tracer can have the target unless the session is paused."""
+        """True if no other tracer can attach to the target unless the session is paused."""
         return self._pipeline.engine.stops_threads
 
     def threads(self) -> Iterator[tuple[Thread, Status]]:
-        """All that the target has now, sampled or not."""
+        """All threads that the target has now, sampled or not."""
         return self._pipeline.threads()
 
     def stop(self) -> None:
@@ -183,7 +189,7 @@ class Session:
             self._pipeline.resolver.gdb.is_abandoned = True
 
     def stop_at(self, moment: float) -> None:
-        """Later samples do not count. `moment` is by the monotonic clock."""
+        """Stop, and discard samples after `moment`, which is a monotonic time."""
         self._recorder.region.end = moment - self._epoch
         self.stop()
 
@@ -270,10 +276,10 @@ class Session:
             notes["gdb was lost and replaced."] = None
         if not self._recorder.has_seen_python:
             notes["No Python interpreter was seen, so all frames are native."] = None
-        copied, self.failure = self._recorder.copied, ended.failure
-        # A program that has run for only a few ticks may just have got away.
+        self.failure = ended.failure
+        # A program that ran for only a few ticks may simply have ended before it could be copied.
         few = _FEW_LOST * ended.target_has_ended
-        if not copied[True] and copied[False] > few:
+        if not self._recorder.copied and self._recorder.lost > few:
             self.failure = self.failure or NothingCopied()
         if self.failure:
             notes[self.failure.problem] = None

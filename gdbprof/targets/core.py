@@ -53,19 +53,22 @@ class _Load(NamedTuple):
 
 
 class Core:
-    """A `Target`, and its own `Memory`. What it leaves out is read from the mapped files."""
+    """A `Target`, and its own `Memory`.
+
+    Memory that the core omits is read from the mapped files.
+    """
 
     def __init__(self, path: Path, root: str = "") -> None:
         """`root` is a folder that stands for the process's `/`."""
         stream = open_regular(str(path))
         if stream is None:
-            raise NotACore(path, "it is no readable file")
+            raise NotACore(path, "it is not a readable file")
         self._stream = stream
         self.root = root
         self._files: dict[str, BinaryIO | None] = {}
         self._mapped: list[Mapping] = []
         self._auxiliary: dict[int, int] = {}
-        self.threads: dict[int, CoreThread] = {}  # the one that got the signal first
+        self.threads: dict[int, CoreThread] = {}  # the thread that got the signal comes first
         self.pid = self.parent = self.program = 0
         self.name = self.command = ""
         self.signal_details: tuple[int | None, int] = None, 0
@@ -88,10 +91,10 @@ class Core:
         """Nothing changes in a core."""
 
     def perf_map(self) -> None:
-        """One that lies here may be another process's."""
+        """A core has no perf map: one on this machine might be another process's."""
 
     def home(self) -> Home:
-        """A core does not tell when its program began, only when it ended."""
+        """Where to find source files. The core's time stands in for the unknown start time."""
         file = os.fstat(self._stream.fileno())
         return Home(self.root, "", file.st_mtime, file.st_uid, frozenset({file.st_gid}))
 
@@ -161,7 +164,7 @@ class Core:
         return self._mapped[index] if index >= 0 and address < self._mapped[index].end else None
 
     def _read_stored(self, address: int, size: int) -> bytes | None:
-        """None if the core does not mean to hold the address; empty if it is cut off before."""
+        """Read from the core itself. None if it omits the address; empty if it is truncated."""
         load = self._load_at(address)
         if load is None or (into := address - load.start) >= load.stored:
             return None
@@ -198,7 +201,7 @@ class Core:
 
     @cached_property
     def lacks_headers(self) -> bool:
-        """Then nothing shows which build of a file was mapped; `coredump_filter` decides."""
+        """True if `coredump_filter` dropped the ELF headers, which identify each file's build."""
         heads = (self._read_stored(m.start, 4) for m in self._mapped if not m.offset)
         return bool(self._mapped) and not self.is_truncated and b"\x7fELF" not in heads
 
@@ -248,7 +251,8 @@ class Core:
         return self.threads
 
     def thread_info(self, tid: int) -> ThreadInfo:
-        return ThreadInfo(self.name if tid == self.pid else "", State.STOPPED)  # it names only one
+        # A core has only the process's name.
+        return ThreadInfo(self.name if tid == self.pid else "", State.STOPPED)
 
     def thread_pointer(self, tid: int) -> int:
         return self.context(tid).thread_pointer

@@ -24,7 +24,7 @@ from gdbprof.model.snapshots import NativeCopy, Registered
 from gdbprof.targets.target import Target
 
 MAX_OBJECTS = 20_000
-MAX_OBJECT, MAX_BYTES = 4 << 20, 256 << 20  # of one, and of all a process's
+MAX_OBJECT, MAX_BYTES = 4 << 20, 256 << 20  # bytes of one object, and of all objects of a process
 _SYMBOL = "__jit_debug_descriptor"
 _LIKELY = re.compile(r"(?:llvm|python)[^/]*$", re.IGNORECASE)
 _FIRST_SEARCH, _LATER_SEARCH = 0.1, 0.002  # seconds at a tick, for the other libraries
@@ -60,7 +60,7 @@ class _Object:
 
 
 class JitList:
-    """What one descriptor lists."""
+    """The object files that one `__jit_debug_descriptor` lists."""
 
     def __init__(self, memory: Memory, descriptor: int) -> None:
         self._memory = memory
@@ -168,7 +168,7 @@ class JitObjects:
         )
 
     def met_by(self, copy: NativeCopy) -> tuple[Registered, ...]:
-        """Those that the copy's registers or stack point into."""
+        """The registered objects that the copy's registers or stack point into."""
         if not self._active:
             return ()
         words = set(filter(None, copy.registers))

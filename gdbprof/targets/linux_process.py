@@ -1,4 +1,4 @@
-"""A living process as its own machine's /proc shows it. Nothing here opens a file of ours."""
+"""A live process as its own machine's /proc shows it. Subclasses say how to read those files."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ AT_RANDOM, _AT_VDSO = 25, 33
 
 
 class LinuxProcess(ABC):
-    """A `Target`. One that has ended can still be made: its files may be found by their paths."""
+    """A `Target`. It can be made for an ended process, whose files may still be found by path."""
 
     def __init__(self, pid: int, arch: Architecture, memory: Memory) -> None:
         self.pid = self._tid = pid  # any live thread; the first may have ended
@@ -41,13 +41,13 @@ class LinuxProcess(ABC):
         self.program = 0  # the address at which its stack began
         self.mappings: tuple[Mapping, ...] = ()
         self.threads: dict[int, LiveThread] = {}  # as of the last `update_threads`
-        self.has_unloaded = False  # a library, so its addresses may change hands
+        self.has_unloaded = False  # it has unloaded a library, so addresses may be reused
         self.unloaded_at = 0.0  # when it last did, by the monotonic clock
         # The thread pointers that the interpreter knows of.
         self.known_thread_pointers: Callable[[], Iterable[int]] = tuple
         self._maps_text = self._code_text = b""
         self._all_mappings: tuple[Mapping, ...] | None = None
-        self._faults = -1, -1  # at the last two readings of the mappings
+        self._faults = -1, -1  # page faults at the last two readings of the mappings
 
     @property
     @abstractmethod
@@ -55,7 +55,7 @@ class LinuxProcess(ABC):
 
     @abstractmethod
     def read_file(self, path: str) -> bytes:
-        """One of its machine's. Raises OSError."""
+        """Read a file on the process's machine. Raises OSError."""
 
     @abstractmethod
     def thread_ids(self) -> Collection[int]: ...
@@ -74,10 +74,10 @@ class LinuxProcess(ABC):
 
     @abstractmethod
     def _find_thread_pointer(self, tid: int) -> int:
-        """Zero if it takes a stop."""
+        """A thread's pointer, or zero if it cannot be found without a stop."""
 
     def _stamped(self, mappings: tuple[Mapping, ...], are_new: bool) -> tuple[Mapping, ...]:
-        """With the times of files that have been rewritten, where those can be seen."""
+        """The mappings with the times of any rewritten files, where those can be seen."""
         return mappings
 
     def home(self) -> Home | None:
@@ -112,7 +112,7 @@ class LinuxProcess(ABC):
         return self.sleep_context(tid, line, self.thread_info(tid).state) if line else None
 
     def sleep_context(self, tid: int, line: bytes, state: State) -> ThreadContext:
-        """A sleeper's line in /proc has only its pc, its sp and the arguments of its call."""
+        """Build a context from /proc/TID/syscall, which has only pc, sp and the arguments."""
         arch, thread = self.arch, self.located(tid)
         number, *arguments, sp, pc = (int(word, 0) for word in line.split())
         known = dict(zip(arch.syscall_arguments, arguments, strict=False))
@@ -121,14 +121,14 @@ class LinuxProcess(ABC):
         context = arch.context(state, registers, number, thread.thread_pointer, thread.stack_range)
         if thread.stopped_sleep:
             stopped, sleeps = thread.stopped_sleep
-            # It has lain down again just once since then, and in the same call.
+            # The thread has gone back to sleep just once since the stop, and in the same call.
             if (whole := self.completed(context, stopped)) and thread.sleeps() == sleeps + 1:
                 return whole
             thread.stopped_sleep = None
         return context
 
     def remember_sleep(self, tid: int, stopped: ThreadContext) -> None:
-        """While a stop holds the thread. If that has woken it, it will sleep on with these."""
+        """Keep the registers of a stop that has woken a thread, for the sleep that it resumes."""
         if stopped.result in RESTARTING:
             with ignored(OSError):
                 thread = self.located(tid)
@@ -136,7 +136,7 @@ class LinuxProcess(ABC):
                     thread.stopped_sleep = stopped, thread.sleeps()
 
     def completed(self, sleep: ThreadContext, stopped: ThreadContext) -> ThreadContext | None:
-        """A sleep with the registers that a stop has shown, if that was in the same call."""
+        """Add a stop's registers to a sleep's. None if the stop was not in the same call."""
         arch, registers = self.arch, list(stopped.registers)
         if arch.link is not None:  # aarch64 steps back before the stop, and x86-64 after it
             registers[arch.pc] = (registers[arch.pc] or 0) + arch.longest_call
@@ -148,14 +148,14 @@ class LinuxProcess(ABC):
         return sleep._replace(registers=tuple(registers), syscall=stopped.syscall)
 
     def lacks_caller(self, sleep: ThreadContext) -> bool:
-        """Is its return address only in a register that /proc does not show?"""
+        """True if the return address is only in a register that /proc does not show."""
         arch, registers = self.arch, sleep.registers
         is_hidden = arch.link is not None and registers[arch.link] is None
         pc = registers[arch.pc] or 0
         return is_hidden and arch.hides_caller(self.memory.read_some, pc) is not False
 
     def pointer_by_id(self, tid: int) -> int:
-        """For a C library other than glibc, and for a gdb that does not show the register."""
+        """Find a thread pointer by the thread's id, without glibc's layout or the register."""
         with ignored(OSError):
             status = self.read_file(f"/proc/{self.pid}/task/{tid}/status")
             inner = re.search(rb"\nNSpid:.*\b(\d+)\n", status)
@@ -182,7 +182,7 @@ class LinuxProcess(ABC):
     def has_ended(self) -> bool:
         try:
             stat = self.stat(self.pid)
-            if stat.ended:  # its first thread has, but others may go on
+            if stat.ended:  # only its first thread may have ended
                 self._find_live_thread()
         except OSError:
             return True
@@ -197,10 +197,11 @@ class LinuxProcess(ABC):
         raise ProcessLookupError(f"process {self.pid} has ended")
 
     def refresh(self) -> None:
-        """The mappings are read again only if some page has been touched for the first time.
+        """Bring the mappings, the command and `program` up to date.
 
-        Then they are read once more, since a JIT makes its code executable after writing it.
-        gVisor shows neither page faults nor where the stack began.
+        The mappings are read again only if there has been a page fault. Then they are read once
+        more, since a JIT makes its code executable after writing it. gVisor shows neither page
+        faults nor where the stack began.
         """
         stat = self.stat()
         if stat.started != self._started:
@@ -237,7 +238,7 @@ class LinuxProcess(ABC):
             self.has_unloaded, self.unloaded_at = True, time.monotonic()
 
     def _with_vdso(self, mappings: tuple[Mapping, ...]) -> tuple[Mapping, ...]:
-        """gVisor leaves it without a name."""
+        """Name the vDSO's mapping, which gVisor leaves without a name."""
         if any(mapping.path == VDSO for mapping in mappings):
             return mappings
         start = self.auxiliary_vector().get(_AT_VDSO)
@@ -267,7 +268,10 @@ class LinuxProcess(ABC):
         return thread
 
     def _find_stack(self, thread: LiveThread) -> range | None:
-        """The first thread's can grow down to the next mapping. Others end at the descriptor."""
+        """A thread's stack.
+
+        The main stack can grow down to the next mapping; others end at the thread's descriptor.
+        """
         mappings, is_first = self.all_mappings, thread.tid == self.pid
         top = self.program if is_first else thread.thread_pointer
         index = bisect.bisect_right(mappings, top, key=lambda mapping: mapping.start) - 1

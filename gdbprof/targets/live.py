@@ -44,7 +44,7 @@ class LiveProcess(LinuxProcess):
         return len(self._maps_text) > _LONG_MAPS
 
     def still_maps(self, addresses: Iterable[int]) -> bool:
-        """Are the libraries that were at these addresses there now? No other is looked at."""
+        """True if the libraries at these addresses are still mapped. No others are checked."""
         mappings = self.mappings
         if self._starts[0] is not mappings:
             self._starts = mappings, [mapping.start for mapping in mappings]

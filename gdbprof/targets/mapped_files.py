@@ -71,7 +71,7 @@ def _rebuild(pid: int, mapping: Mapping, memory: Memory) -> BinaryIO | None:
 
 
 def _is_still_mapped(pid: int, mapping: Mapping) -> bool:
-    """The process runs on while it is being read."""
+    """Check the mapping again, since the process kept running while it was read."""
     with ignored(OSError):
         now = maps.parse_code(proc.read_file(f"/proc/{pid}/maps"))
         return any(each[:4] == mapping[:4] for each in now)

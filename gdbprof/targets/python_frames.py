@@ -66,7 +66,7 @@ class PythonFrames:
     def copy(
         self, runtimes: Sequence[Runtime], context: ThreadContext, sp: int, blocks: Sequence[Block]
     ) -> FramesCopy:
-        """Raises Unreadable."""
+        """Copy a thread's frames in every runtime. Raises Unreadable."""
         pointer, block = context.thread_pointer, blocks[-1] if blocks else Block(0, b"")
         stack = ThreadStack(self._target.memory, context.stack_range, sp, *block)
         stack.may_be_inherited = not sp and pointer == self._first
@@ -90,13 +90,13 @@ class PythonFrames:
         return False
 
     def _has_id(self, pointer: int, tid: int) -> bool:
-        """The thread that made a fork lives on under a new id, as the process's first."""
+        """True if this pointer's thread has that id, or had it before it forked this process."""
         memory, places = self._target.memory, self._target.arch.tid_in_descriptor
         return pointer == self._first or any(read_int(memory, pointer + at) == tid for at in places)
 
 
 def _joined(extras: Extras, other: PythonStack, place_of: Callable[[int], int]) -> Extras:
-    """With the frames in another copy of CPython. Locals are read only in the first."""
+    """Add the frames of another copy of CPython. Locals are read only in the first copy."""
     own = extras.python
     if not other.runs:
         return extras

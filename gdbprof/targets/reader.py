@@ -48,7 +48,7 @@ class ThreadCopy(NamedTuple):
 
     @property
     def is_reusable(self) -> bool:
-        """It can stand for the thread until that moves."""
+        """True if this copy stays valid until the thread runs again."""
         return self.extras is None or self.extras.is_reusable
 
 
@@ -58,7 +58,7 @@ class TargetReader:
         self.options = options
         self._finder = finder
         self._interpreter: Interpreter | None = None
-        self._program = target.program  # in which the interpreter was found
+        self._program = target.program  # the program in which the interpreter was found
         self._searched: tuple[Mapping, ...] = ()
         self._next_search = 0.0
         self._image: Image | None = None
@@ -76,7 +76,7 @@ class TargetReader:
         return found.runtime if found else None
 
     def find_interpreter(self) -> Interpreter | None:
-        """Search when the mappings have changed, and now and then while there is doubt."""
+        """Find CPython. Search again when the mappings change, or periodically while in doubt."""
         target, found, now = self.target, self.interpreter, time.monotonic()
         mappings = target.mappings
         if mappings is not self._searched:
@@ -100,7 +100,7 @@ class TargetReader:
         return [m[:4] for m in mappings if m[:4] == own or self._finder.may_be_python(m, open_file)]
 
     def image(self) -> Image:
-        """The same object for as long as nothing in it changes."""
+        """The process's current `Image`: the same object for as long as nothing in it changes."""
         target, found, runtime = self.target, self.interpreter, self.runtime
         python, layout = str(found.build) if found else "", runtime.layout.source if runtime else ""
         process = Process(target.pid, target.command, target.parent, python, layout)
@@ -110,18 +110,18 @@ class TargetReader:
         return last
 
     def thread_pointers(self) -> Iterable[int]:
-        """Those that the interpreter knows of. Raises Unreadable."""
+        """The thread pointers that the interpreter knows of. Raises Unreadable."""
         return self.runtime.thread_states() if self.runtime else ()
 
     def thread_name(self, tid: int) -> str:
-        """The one that `threading` has, or empty."""
+        """The thread's name in `threading`, or empty."""
         with ignored(Unreadable):
             if runtime := self.runtime:
                 return runtime.thread_name(runtime.states_of(self.target.thread_pointer(tid)))
         return ""
 
     def shared_spans(self) -> Spans:
-        """Those of all its threads."""
+        """The labelled spans that apply to all threads of the process."""
         return runtime.extras.labels.of_process() if (runtime := self.runtime) else ()
 
     def gil_of(self, thread_pointer: int, futex: int | None) -> Gil:
@@ -131,7 +131,7 @@ class TargetReader:
         return Gil.UNKNOWN
 
     def position(self, thread_pointer: int) -> tuple[int, ...]:
-        """Tells one place in the Python code from another, quickly. Empty if there is none."""
+        """A cheap key for the thread's place in its Python code. Empty if it has no frame."""
         with ignored(Unreadable):
             if runtime := self.runtime:
                 for state in runtime.states_of(thread_pointer):
@@ -216,9 +216,9 @@ class TargetReader:
         )
 
     def decode(self, tid: int, copy: ThreadCopy) -> Snapshot:
-        """Decode a raw copy into a Snapshot. Runs after the thread has resumed.
+        """Decode a raw copy into a Snapshot. This runs after the thread has resumed.
 
-        Its name is the one that `threading` has, or empty.
+        The snapshot's name is the thread's name in `threading`, or empty.
         """
         context, runtime = copy.context, copy.runtime
         status = Status(
@@ -249,7 +249,10 @@ class TargetReader:
         )
 
     def _blockage(self, copy: ThreadCopy) -> Blockage:
-        """A thread that is blocked holds still, so this needs no pause."""
+        """Read what a thread is blocked on.
+
+        A blocked thread holds still, so this needs no pause.
+        """
         context, runtime, python = copy.context, copy.runtime, copy.python
         found, arch = Blockage(context.thread_pointer), self.target.arch
         if context.syscall and context.registers:
@@ -299,7 +302,7 @@ class TargetReader:
         return (foreign,), False
 
     def _block(self, sp: int, end: int) -> Block:
-        """With the red zone, where an epilogue's unwind data still looks for saved registers."""
+        """Copy a stack and its red zone, where an epilogue's unwind data finds registers."""
         overflowed = range(sp + -sp % PAGE, min(sp + _OVERFLOW, end), PAGE)
         for start in sp - self.target.arch.red_zone, sp, *overflowed:
             if content := self.target.memory.read_some(start, end - start):

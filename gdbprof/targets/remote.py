@@ -27,8 +27,8 @@ from gdbprof.targets.target import ThreadInfo
 NO_ROOT = os.devnull  # no path leads through it, so no file of ours is taken for the target's
 CONNECTION_LOST = GdbprofError(
     "The connection to the remote process was lost.",
-    "The samples up to then are kept. Check that the process runs on: if gdbserver was killed, it"
-    " may need `kill -CONT`.",
+    "The samples up to then are kept. Check that the process is still running: if gdbserver was"
+    " killed, the process may need `kill -CONT`.",
 )
 _HEAD = 1024  # bytes, with a file's program headers and its build id
 _BUILD_ID_NOTE = struct.pack("<I4s", 3, b"GNU")  # its type and owner
@@ -46,7 +46,7 @@ class _RemoteThread(LiveThread):
 
 class RemoteProcess(LinuxProcess):
     def __init__(self, link: Link, pid: int, root: str = "") -> None:
-        """`root` is a folder here that holds its programs at their paths."""
+        """`root` is a local folder that holds the process's programs at their remote paths."""
         self._link, self._root = link, root
         self._copies: dict[Mapping, str | None] = {}
         if (arch := of_gdb(name := link.architecture())) is None:
@@ -81,7 +81,7 @@ class RemoteProcess(LinuxProcess):
         return open_regular(path) if path else None
 
     def local_copy(self, mapping: Mapping) -> str | None:
-        """The path here of a file that begins as the mapped one does in memory."""
+        """The local path of a copy of the mapped file, which is fetched if necessary."""
         if mapping not in self._copies:
             self._copies[mapping] = self._find_copy(mapping) if mapping.has_image else None
         return self._copies[mapping]
@@ -117,14 +117,14 @@ class RemoteProcess(LinuxProcess):
 
 
 def _build_id(head: bytes) -> str | None:
-    """The linker puts its note in a file's first page."""
+    """Find the build id in a file's first page, where the linker puts it."""
     at = head.find(_BUILD_ID_NOTE)
     size = int.from_bytes(head[at - 4 : at], "little") if at >= 8 else 0
     return head[at + 8 : at + 8 + size].hex() if 8 <= size <= 64 else None
 
 
 def _is_same(stream: BinaryIO | None, head: bytes, build_id: str | None) -> bool:
-    """A copy that has not been stripped is the same too."""
+    """True if the file is the build whose first page is `head`, stripped or not."""
     if (elf := open_elf(stream)) is None:
         return False
     try:
@@ -159,7 +159,7 @@ class _NoMemory:
 
 
 class FetchedFiles:
-    """The `TargetFiles` of a remote process, for one who has only the copies of its files."""
+    """The `TargetFiles` of a remote process in the controller, which has only file copies."""
 
     memory: Memory = _NoMemory()
 

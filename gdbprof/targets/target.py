@@ -30,15 +30,15 @@ class TargetFiles(Protocol):
 
     @property
     def root(self) -> str:
-        """The folder that stands for its `/` here."""
+        """The local folder that stands for the target's `/`."""
 
     def open_mapped(self, mapping: Mapping) -> BinaryIO | None:
-        """The very file that is mapped there, if it can be had."""
+        """Open the very file that is mapped there. None if it is not available."""
 
     def perf_map(self) -> PerfMapFile | None: ...
 
     def home(self) -> Home | None:
-        """None if its source files cannot be had here."""
+        """Where the target's source files are. None if they cannot be read from here."""
 
     def thread_ids(self) -> Collection[int]: ...
 
@@ -60,16 +60,16 @@ class Target(TargetFiles, Protocol):
         """The memory that can hold objects."""
 
     def thread_pointer(self, tid: int) -> int:
-        """Zero if it is not known."""
+        """A thread's `pthread_self()`, or zero if that is not known."""
 
     def stack_range(self, tid: int) -> range | None: ...
 
     def context(self, tid: int) -> ThreadContext | None:
-        """The registers of a thread that holds still by itself. None while it runs."""
+        """The registers of a thread that is asleep or stopped. None while it runs."""
 
 
 def pointer_with_id(target: Target, pointers: Callable[[], Iterable[int]], tid: int) -> int:
-    """Of some thread pointers, the one whose descriptor holds this id. Zero if none does."""
+    """The thread pointer among `pointers` whose descriptor holds this id, or zero."""
     with ignored(Unreadable):
         for pointer in pointers():
             with ignored(Unreadable):

@@ -34,18 +34,19 @@ class Link(NamedTuple):
     """What a descriptor referred to when its link in /proc was read."""
 
     text: str
-    is_steady: bool  # it is a socket or a pipe that had this number before the copy, too
+    is_steady: bool  # the descriptor had this same socket or pipe before the copy, too
 
 
 class Channels:
-    """For one process on this machine."""
+    """Looks up descriptors and children for one process on this machine."""
 
     def __init__(self, pid: int, peers: Peers) -> None:
         self._pid, self._peers = pid, peers
-        self._links: dict[int, tuple[str, int]] = {}  # by descriptor: since after which tick
+        # By descriptor: its link, and the tick at which that was first seen.
+        self._links: dict[int, tuple[str, int]] = {}
 
     def link(self, tid: int, fd: int, ticks: range) -> Link:
-        """`ticks` are those since the copy was asked for. Raises OSError if it has been closed.
+        """Read a descriptor's link. Raises OSError if the descriptor has been closed.
 
         A new socket or pipe gets a new inode. So if a descriptor shows the same one before and
         after a copy, it had that one at the copy, however short the wait was.
@@ -60,7 +61,7 @@ class Channels:
         return Link(text, is_steady=False)
 
     def cause(self, tid: int, link: str, action: str) -> Cause | None:
-        """None if there is no time now to look for a socket's peer."""
+        """The cause for a descriptor's link. None if there is no time now to look up a peer."""
         numbered = _NUMBERED.fullmatch(link)
         if numbered is None:
             return Cause("file lock", link) if action == "lock" else Cause("file", link, action)
@@ -68,7 +69,7 @@ class Channels:
         return None if name is None else Cause(numbered[1], name, action)
 
     def child(self, tid: int, inner_pid: int) -> Cause:
-        """By its short name: reading its command line would wait for its page faults."""
+        """Name a child by its short name. Reading its command line could block on a page fault."""
         with ignored(OSError, LookupError, ValueError):
             for child in self._candidates(tid, inner_pid):
                 with ignored(OSError):
@@ -79,7 +80,7 @@ class Channels:
         return Cause("child")
 
     def in_kernel(self, tid: int, cause: Cause | None) -> Cause:
-        """For an uninterruptible sleep, which is for the disk if it is on a file or a page."""
+        """The cause of an uninterruptible sleep. One on a file or a page counts as disk I/O."""
         if cause and cause.kind == "file":
             return cause._replace(kind="disk")
         function = ""
@@ -90,7 +91,7 @@ class Channels:
         return cause or Cause("kernel", "" if function == "0" else function)
 
     def _candidates(self, tid: int, inner_pid: int) -> Sequence[int]:
-        """In another pid namespace, a child has another pid than the one that it is awaited by."""
+        """The pids that the awaited child may have here, since it may be in another namespace."""
         if inner_pid <= 0:
             return ()
         children = b""
@@ -100,7 +101,7 @@ class Channels:
 
 
 def any_of(causes: Sequence[Cause]) -> Cause:
-    """For a poll of several descriptors."""
+    """Combine the causes of a poll of several descriptors into one."""
     objects = {(cause.kind, cause.name) for cause in causes}
     if len(objects) == 1:
         return causes[0] if len(set(causes)) == 1 else causes[0]._replace(action="")

@@ -15,7 +15,7 @@ _MAX_DOUBTS = 3
 
 
 def described(graph: WaitGraph, cycle: Sequence[Holder], moved: Collection[Holder] = ()) -> Cycle:
-    """`moved` are the threads that a second look has seen to run."""
+    """Judge and describe a cycle. `moved` are the threads that ran before the second look."""
     pid = cycle[0].pid if len({thread.pid for thread in cycle}) == 1 else 0
     names = [graph.name(thread, pid) for thread in cycle]
     waits, remarks = list(map(graph.wait, cycle)), []
@@ -32,7 +32,7 @@ def described(graph: WaitGraph, cycle: Sequence[Holder], moved: Collection[Holde
             remarks.append(f"The wait of {names[index]} has a timeout, so it will end.")
     is_stuck = graph.stuck.issuperset(cycle)
     if not (is_stuck or any(wait.has_timeout for wait in waits)):
-        remarks.append("Another thread of these processes may yet end it.")
+        remarks.append("Another thread of these processes may still end the cycle.")
     behind = graph.behind(cycle)
     has_run = sorted(behind.intersection(moved))
     remarks += [f"{graph.name(thread, pid)} has run since." for thread in has_run[:1]]
@@ -48,14 +48,14 @@ def _doubts(graph: WaitGraph, behind: set[Holder], sure: set[Holder], pid: int) 
         waiter = graph.waiters[thread]
         if waiter.doubt:
             yield waiter.doubt
-        # A thread of the cycle is not the reason, if it is in doubt only because the cycle is.
+        # Skip threads of the cycle, which are in doubt only because the cycle itself is.
         elif free := waiter.outsiders - sure - behind:
             first = min(free, key=lambda each: (_only_follows(graph, each), each))
             yield f"{graph.name(first, pid)} can still run, and {waiter.outsiders_may}."
 
 
 def _only_follows(graph: WaitGraph, thread: Holder) -> bool:
-    """It can run only after some other thread has, which is then the better one to name."""
+    """True if the thread can run only after another has. That other is the better one to name."""
     waiter = graph.waiters[thread]
     if not waiter.wait or waiter.wait.has_timeout or waiter.doubt:
         return False
@@ -63,7 +63,7 @@ def _only_follows(graph: WaitGraph, thread: Holder) -> bool:
 
 
 def _short(wait: Wait, among: Sequence[Wait]) -> str:
-    """A lock goes by its name alone, unless another of the cycle has the same."""
+    """Describe a wait briefly: a lock by its name alone, if that is unique in the cycle."""
     is_unique = sum(other.name == wait.name for other in among) == 1
     is_lock = wait.kind in ("Lock", "RLock", "mutex", "rwlock")
     is_plain = is_lock and wait.text == f"for {wait.kind} `{wait.name}`"

@@ -12,7 +12,8 @@ from gdbprof.model.log import ignored
 from gdbprof.model.waits import Blockage
 from gdbprof.waits.graph import Waiter
 
-# A handler of these is a program's own way to go on. The others tell of a fault or a terminal.
+# A program that handles one of these may rely on it to wake up. Other signals report a fault or
+# come from a terminal.
 _WAKING = frozenset(
     {
         *(signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCHLD, signal.SIGIO),
@@ -24,7 +25,7 @@ _ENDING = frozenset({signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT})
 
 
 def with_channel_doubts(waiter: Waiter, pid: int, call: str, blockage: Blockage) -> Waiter:
-    """For a wait on a descriptor of a local process."""
+    """Add what else could end a local process's wait on a descriptor."""
     wait = waiter.wait
     if not (wait and wait.holders):
         return waiter
@@ -40,7 +41,7 @@ def with_channel_doubts(waiter: Waiter, pid: int, call: str, blockage: Blockage)
 
 
 def with_signal_doubts(waiter: Waiter, pid: int) -> Waiter:
-    """For the main thread of a local process, in a wait that Python's handlers can interrupt."""
+    """Add the signal handlers that could interrupt this wait of a local main thread."""
     if waiter.doubt or not waiter.wait:
         return waiter
     is_gate = waiter.wait.kind == "Lock" and bool(waiter.outsiders)

@@ -22,14 +22,15 @@ class Waiter(NamedTuple):
     name: str
     wait: Wait | None
     doubt: str = ""  # a sentence on what could end it from outside the program
-    outsiders: frozenset[Holder] = frozenset()  # threads that could, though they hold nothing
-    outsiders_may: str = ""  # how they could
+    # Threads that could end the wait, though they hold nothing.
+    outsiders: frozenset[Holder] = frozenset()
+    outsiders_may: str = ""  # a clause that says how those threads could end it
     inference: str = ""  # how the holder was inferred, with `{holder}` and `{lock}` to fill in
 
 
 class WaitGraph:
     def __init__(self, waiters: Mapping[Holder, Waiter], commands: Mapping[int, str]) -> None:
-        """It has all threads of each process that it has any of. `commands` are by pid."""
+        """`waiters` must have every thread of each process in it. `commands` are by pid."""
         self.waiters, self._commands = waiters, commands
         self._threads: defaultdict[int, list[Holder]] = defaultdict(list)
         self._namesakes: defaultdict[tuple[int, str], int] = defaultdict(int)
@@ -45,8 +46,11 @@ class WaitGraph:
         return wait
 
     def cycles(self) -> list[tuple[Holder, ...]]:
-        """Each thread is on one at most. Pipes form cycles in any idle pool, so those of
-        threads that are not stuck count only if one is full."""
+        """Find cycles, with each thread on one at most.
+
+        Pipes form cycles in any idle pool of workers, so such a cycle counts only if its threads
+        are stuck or a pipe is full.
+        """
         found: list[tuple[Holder, ...]] = []
         done: set[Holder] = set()
         for thread in self._on_or_between_cycles():
@@ -73,7 +77,7 @@ class WaitGraph:
         return found
 
     def involved(self, cycle: Sequence[Holder]) -> set[Holder]:
-        """Those behind it, and all whose staying blocked a verdict of deadlock would rest on."""
+        """The cycle's threads, and all that could directly or indirectly end their waits."""
         found, pending = set(cycle), list(cycle)
         while pending:
             if (thread := pending.pop()) in self.waiters:
@@ -95,7 +99,7 @@ class WaitGraph:
         return sure
 
     def name(self, who: Holder, within: int) -> str:
-        """As it is called by one who speaks of the process `within`."""
+        """Name a thread or a process, leaving out the pid if it is `within`."""
         if not who.tid:
             command = self._commands.get(who.pid, "")[:40]
             return (
@@ -109,7 +113,7 @@ class WaitGraph:
         return name if who.pid == within else f"{name} of process {who.pid}"
 
     def sentence(self, thread: Holder) -> str:
-        """What follows "waits", with who can end the wait."""
+        """The words that follow "waits" for this thread, including who can end the wait."""
         wait = self.wait(thread)
         names = [self.name(holder, thread.pid) for holder in wait.holders[:_NAMED_HOLDERS]]
         names += [f"{len(wait.holders) - len(names)} more"] * (len(wait.holders) > len(names))
@@ -126,7 +130,7 @@ class WaitGraph:
         return self.waiters[thread].outsiders.union(self._wakers(thread))
 
     def _next(self, thread: Holder) -> list[Holder]:
-        """A process that has both ends of a pipe or a socket waits for nobody in particular."""
+        """The threads that this one waits for, ignoring a pipe or a socket to its own process."""
         wait = self.waiters[thread].wait
         is_channel = wait and wait.kind in ("pipe", "socket") and "full" not in wait.text
         wakers = (each for each in self._wakers(thread) if each in self.waiters)
@@ -139,7 +143,7 @@ class WaitGraph:
         return stuck
 
     def _on_or_between_cycles(self) -> list[Holder]:
-        """What is left when those that wait for nobody, or that nobody waits for, are taken."""
+        """The threads left after repeatedly removing those with no edge in or no edge out."""
         edges = {thread: set(self._next(thread)) for thread in self.waiters}
         while True:
             awaited = set[Holder]().union(*edges.values())
@@ -160,7 +164,7 @@ class WaitGraph:
 
 
 def _may_last(thread: Holder, wait: Wait) -> bool:
-    """A process's pipe or pair of sockets to itself is how signals usually wake it."""
+    """False for a timed wait, one without a holder, or a read of a process's own wake-up pipe."""
     is_own = all(holder.pid == thread.pid for holder in wait.holders)
     is_local_channel = wait.kind == "pipe" or (wait.kind == "socket" and "Unix" in wait.text)
     if is_own and is_local_channel and wait.text.startswith("to read"):

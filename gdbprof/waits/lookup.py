@@ -1,9 +1,9 @@
-"""For a recording: look up what each sampled sleeper waits for, once for each wait.
+"""For a recording: look up what each sampled sleeping thread waits for, once for each wait.
 
-This runs after the thread has been let go, so it adds nothing to the pause. But by then the wait
-may be over, and a descriptor's number or a frame's memory may be another's. So a cause is kept only
-if the thread's run count shows that it has not run since the copy. A shorter wait keeps its cause
-only where the copy itself proves it. Any other has none, and reports infer it from the stack.
+This runs after the thread has been released, so it adds nothing to the pause. But by then the wait
+may be over, and a descriptor or a frame's memory may have been reused. So a cause is kept only if
+the thread's run count shows that it has not run since the copy. A shorter wait keeps its cause only
+where the copy itself proves it. Any other wait has none, and reports infer one from the stack.
 """
 
 from __future__ import annotations
@@ -43,7 +43,8 @@ _MAX_REMEMBERED = 10_000
 
 class Looked(NamedTuple):
     snapshot: Snapshot
-    outdated: Iterable[int] = ()  # threads to copy again at the next tick, even if they sleep on
+    # Threads to copy again at the next tick, even if they have not run.
+    outdated: Iterable[int] = ()
 
 
 class CauseFinder:
@@ -87,11 +88,12 @@ class _Process:
             self.objects = AwaitedObjects(objects, runtime.stacks)
         self.is_contended = False  # a thread has waited for a Lock or a Future, so holders matter
         self.tick = -1
-        self.tasks: dict[int, tuple[object, Cause | None]] = {}  # with the copy that it is of
+        # By task, its last copy and the cause found for that.
+        self.tasks: dict[int, tuple[object, Cause | None]] = {}
         self._inner_ids: dict[int, int] = {}
 
     def inner_id(self, tid: int) -> int:
-        """A mutex has its owner's id as it is in the process's own pid namespace."""
+        """The thread's id in its own pid namespace, which is how a mutex records its owner."""
         if tid not in self._inner_ids:
             if len(self._inner_ids) > _MAX_REMEMBERED:
                 self._inner_ids.clear()
@@ -102,11 +104,11 @@ class _Process:
 
 
 class _Copied:
-    """Memory as it was at the copy, as far as that has it, and else as it is now."""
+    """Memory that is read from the copied stacks where possible, and otherwise from the process."""
 
     def __init__(self, stacks: Sequence[Block], now: Memory) -> None:
         self._stacks, self._now = stacks, now
-        self.is_as_copied = True  # all that was read so far
+        self.is_as_copied = True  # everything read so far came from the copy
 
     def read_some(self, address: int, size: int) -> bytes:
         for start, content in self._stacks:
@@ -121,7 +123,7 @@ class _Copied:
 
 
 class _Lookup:
-    """For one snapshot."""
+    """The lookup of the causes and locks of one snapshot."""
 
     def __init__(
         self, process: _Process, copy: ThreadCopy, snapshot: Snapshot, runs: Hashable, ticks: range
@@ -154,7 +156,7 @@ class _Lookup:
         return Looked(snapshot, self._outdated)
 
     def _is_still(self) -> bool:
-        """Has it not run since before the copy? Then all that was read meanwhile is of its wait."""
+        """True if the thread has not run since before the copy, so it is still in that wait."""
         with ignored(OSError):
             thread = self._process.target.threads.get(self._tid)
             return bool(thread and self._runs) and self._runs == (thread and thread.run_count())
@@ -169,20 +171,28 @@ class _Lookup:
         if context.futex:
             return self._mutex(context.futex, given) or self._object(context.futex)
         if call in ("wait4", "waitid"):
-            return self._child(_integer(given[0] if call == "wait4" else given[1]), given, call)
+            return self._child(
+                calls.int_argument(given[0] if call == "wait4" else given[1]), given, call
+            )
         if call in _TIMED and (pid := self._awaited_popen()):
             return self._child(pid, given, call)
         if call in calls.SLEEPS:
             return Cause("timer")
         if call in ACTIONS:
-            return self._descriptors([(_integer(given[0]), ACTIONS[call])], is_copied=True)
+            return self._descriptors(
+                [(calls.int_argument(given[0]), ACTIONS[call])], is_copied=True
+            )
         if call not in (*calls.POLLS, "fcntl"):
             return None
         memory = _Copied(self._copy.stacks, target.memory)
         blockage = calls.blockage_of(call, given, None, memory)
         if call == "fcntl":
             is_lock = blockage.lock_kind is not None
-            return self._descriptors([(_integer(given[0]), "lock")], True) if is_lock else None
+            return (
+                self._descriptors([(calls.int_argument(given[0]), "lock")], True)
+                if is_lock
+                else None
+            )
         if not blockage.polled:
             return Cause("timer") if memory.is_as_copied or self._is_still() else None
         if len(blockage.polled) > _MAX_POLLED:
@@ -191,7 +201,7 @@ class _Lookup:
         return self._descriptors(polled, memory.is_as_copied)
 
     def _awaited_popen(self) -> int:
-        """`subprocess` waits for a child by polling its pipes, or by sleeping and asking again."""
+        """The pid that `subprocess` is waiting for, by polling pipes or by sleeping; or zero."""
         objects, python, runs = self._objects, self._python, self._snapshot.python.runs
         innermost = (frame for run in runs[-2:] for frame in run.frames[-2:])
         if objects and python and any(f.file.endswith("/subprocess.py") for f in innermost):
@@ -199,7 +209,10 @@ class _Lookup:
         return 0
 
     def _descriptors(self, wanted: Sequence[tuple[int, str]], is_copied: bool) -> Cause | None:
-        """`is_copied` says that their numbers come from the copy."""
+        """The cause of a wait on descriptors.
+
+        `is_copied` means that the copy gave their numbers.
+        """
         if not (channels := self._process.channels):
             return None
         links = [channels.link(self._tid, fd, self._ticks) for fd, _ in wanted]
@@ -223,7 +236,7 @@ class _Lookup:
         return cause if self._is_still() else None
 
     def _mutex(self, futex: int, given: Sequence[int]) -> Cause | None:
-        """The registers show the address, and the controller finds a symbol for it."""
+        """The cause of a wait for a pthread mutex. The controller later finds its symbol."""
         process, command = self._process, given[1] & _FUTEX_COMMAND
         if given[2] & 0xFFFFFFFF != _CONTENDED:
             return None
@@ -272,7 +285,7 @@ class _Lookup:
         return Cause(kind, name, action, address if kind in _HOLDABLE else 0, holder)
 
     def _locks(self) -> tuple[int, ...]:
-        """A running thread's are read a moment after its copy, so reports call them inferred."""
+        """The locks that the thread holds. For a running thread, reports call them inferred."""
         process, pointer = self._process, self._copy.context.thread_pointer
         is_asleep = self._snapshot.status.state is not State.RUNNING
         found = []
@@ -303,7 +316,7 @@ class _Lookup:
         return suspended._replace(cause=cause) if copy is task else suspended
 
     def _of_task(self, chain: Chain) -> Cause | None:
-        """A busy loop's thread always runs. Then each of the task's frames must be as it was."""
+        """What a task awaits. If its thread has run since, the task's frames must be unchanged."""
         objects, extras, runtime = self._objects, self._copy.extras, self._process.runtime
         assert objects and extras and runtime
         found = awaited_by(objects, objects.frames(chain, extras.codes, _TASK_FRAMES))
@@ -319,7 +332,3 @@ class _Lookup:
         if isinstance(found, Sighting):
             return self._sighted(found)
         return self._named([(link, found.action)]) if link else None
-
-
-def _integer(register: int) -> int:
-    return (register + (1 << 31) & 0xFFFFFFFF) - (1 << 31)

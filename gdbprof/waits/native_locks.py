@@ -54,7 +54,7 @@ def _libc_start(frames: Sequence[Frame]) -> int:
 
 
 def _for_join(process: DumpedProcess, each: Seen, in_libc: str) -> Wait | None:
-    """The futex lies in the joined thread's descriptor. In glibc its value is that thread's id."""
+    """Detect a join: the futex is in the joined thread's descriptor. In glibc it holds the tid."""
     futex, _, value, *_ = each.blockage.arguments
     for inner, other in process.by_inner_id.items():
         is_its = other is not each and 0 < (futex or 0) - other.blockage.pointer < _DESCRIPTOR
@@ -69,7 +69,7 @@ def _for_mutex(process: DumpedProcess, each: Seen, in_libc: str) -> Wait | None:
     rwlock = _RWLOCK.search(in_libc)
     if not (futex and len(around) == 3 * AROUND_FUTEX and (rwlock or _MUTEX.search(in_libc))):
         return None
-    # On musl all sleep on the first word. So does glibc's reader that gives way to writers.
+    # On musl, all waiters sleep on the first word. So does a glibc reader that yields to writers.
     is_musl = "ld-musl" in each.native[-1].library
     if not rwlock or is_musl or (rwlock[1] == "rd" and (value or 0) & _READER_WAITS):
         into = 0
@@ -111,7 +111,7 @@ def _for_guard(process: DumpedProcess, each: Seen) -> Waiter | None:
 
 
 def _for_once(process: DumpedProcess, each: Seen, in_libc: str) -> Waiter | None:
-    """One function of the C library both waits and calls the initialiser. It may have no name."""
+    """Detect a wait in `call_once`. One libc function both waits and calls the initialiser."""
     futex, operation, value, *_ = (word or 0 for word in each.blockage.arguments)
     frames = each.native
     own = [frame for frame in frames[_libc_start(frames) :] if not frame.inlined]

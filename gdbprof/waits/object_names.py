@@ -19,11 +19,11 @@ from gdbprof.model.log import ignored
 from gdbprof.model.memory import Unreadable
 
 _MAX_GLOBALS = 5_000
-_MAX_VARIABLES = 40  # whose attributes and items are searched for one name
-_MAX_OPENED = 300  # globals, likewise
+_MAX_VARIABLES = 40  # variables whose attributes and items are searched for one name
+_MAX_OPENED = 300  # globals that are searched in the same way
 _MAX_REMEMBERED = 4_000
 _MAX_NAME = 80
-_SEARCH_AGAIN = 10.0  # seconds after which the globals are opened again for one place
+_SEARCH_AGAIN = 10.0  # seconds after which the globals are searched again for one place
 
 
 class Scope(NamedTuple):
@@ -40,17 +40,25 @@ class _Owner(NamedTuple):
 
 
 class ObjectNames(Names):
-    """It lasts for a whole run, so it remembers only where to look, and then looks again."""
+    """Names objects throughout a run.
+
+    It caches only where an object was found, and checks again.
+    """
 
     def __init__(self, objects: Objects) -> None:
         super().__init__(objects)
         self._modules: dict[tuple[int, str], _Owner | None] = {}
-        self._owners: dict[int, _Owner] = {}  # by the address of the object that they have
-        self._in_locals: dict[tuple[int, Hashable], float] = {}  # found only there; until when
-        self._fruitless: dict[Hashable, float] = {}  # places; until when
+        self._owners: dict[int, _Owner] = {}  # by the address of the object that they contain
+        # Expiry times, for objects that were found only in local variables.
+        self._in_locals: dict[tuple[int, Hashable], float] = {}
+        # Expiry times, for places at which the search found nothing.
+        self._fruitless: dict[Hashable, float] = {}
 
     def name(self, wanted: int, interpreter: int, scopes: Sequence[Scope], place: Hashable) -> str:
-        """`scopes` are innermost first, and `place` stands for the instruction that waits."""
+        """Name an object.
+
+        `scopes` are innermost first; `place` identifies the waiting instruction.
+        """
         if (owner := self._owners.get(wanted)) and (name := self._within(owner, wanted)):
             return name
         for memory in self._owners, self._in_locals, self._fruitless, self._modules:
@@ -95,7 +103,7 @@ class ObjectNames(Names):
     def _variables(
         self, scopes: Sequence[Scope], modules: Sequence[_Owner], wanted: int
     ) -> Iterator[_Owner]:
-        """Those that have the object. An instance that is no global goes by its class's name."""
+        """The variables that contain the object. A non-global instance is named by its class."""
         pairs = (pair for scope in scopes for pair in scope.variables.items())
         for _, address in itertools.islice(pairs, _MAX_VARIABLES):
             if address != wanted and wanted in self._read_parts(address):
@@ -109,7 +117,7 @@ class ObjectNames(Names):
                 yield _Owner(address, name or _local_name(address, scopes))
 
     def _globals_of(self, modules: Sequence[_Owner], wanted: int) -> Iterator[_Owner]:
-        """Those that have the object."""
+        """The globals that contain the object."""
         left = _MAX_OPENED
         for module in modules:
             with ignored(Unreadable):
@@ -132,7 +140,7 @@ class ObjectNames(Names):
 
 
 def _local_name(wanted: int, scopes: Sequence[Scope]) -> str:
-    """By the outermost function that has it, which is the likeliest to have made it."""
+    """Name an object by the outermost function that has it, which most likely created it."""
     for function, variables in reversed(scopes):
         for name, address in variables.items():
             if address == wanted:

@@ -23,10 +23,10 @@ from gdbprof.model.waits import Awaited
 from gdbprof.waits.object_names import ObjectNames, Scope
 
 _INNERMOST = 12  # frames, among which the wait and the object's name are sought
-_SCOPES = 3  # of them outside the standard library's machinery
+_SCOPES = 3  # frames outside the standard library's machinery that are searched for a name
 _MAX_REMEMBERED = 20_000
 _STALE_VALUES = 24  # of the innermost frame's stack, among which the lock is sought
-_C_STACK = 2048  # bytes, likewise
+_C_STACK = 2048  # bytes of the C stack, in which the lock is also sought
 _FRESH = 2.0  # seconds for which the object at one address, awaited at one place, keeps its name
 _NEAR = 1 << 16  # bytes above the stack pointer in which a futex is the waiter's own
 
@@ -41,19 +41,20 @@ class Sighting(NamedTuple):
 
 
 class AwaitedObjects(Locks):
-    """For one runtime. Methods raise Unreadable."""
+    """Finds awaited objects in one Python runtime. Methods raise Unreadable."""
 
     def __init__(self, objects: Objects, stacks: StackReader) -> None:
         super().__init__(objects, stacks)
         self.objects, self._stacks = objects, stacks
         self._object_names = ObjectNames(objects)
-        self._codes: dict[int, Code] = {}  # those that `_contents` may remember something of
+        self._codes: dict[int, Code] = {}  # code objects that `_contents` may have cached
         self._by_key: dict[int, int] = {}  # the lock that each futex last belonged to
-        self._recent: dict[tuple[int, str, Hashable], tuple[str, float]] = {}  # names; until when
+        # Names, with their expiry times.
+        self._recent: dict[tuple[int, str, Hashable], tuple[str, float]] = {}
         self._without_with: set[Hashable] = set()  # places that are in no `with` block
 
     def frames(self, chain: Chain, codes: dict[int, Code], limit: int) -> list[LiveFrame]:
-        """The innermost ones, innermost first."""
+        """Up to `limit` of a chain's innermost frames, innermost first."""
         stacks, known, found = self._stacks, self._codes, list[LiveFrame]()
         for address in stacks.without_shims(chain)[:limit]:
             if code := codes.get(stacks.code_of(chain[address])):
@@ -68,7 +69,7 @@ class AwaitedObjects(Locks):
         return self.frames(chain, python.codes, _INNERMOST)
 
     def takes_a_lock(self, frames: Sequence[LiveFrame]) -> bool:
-        """Its wait is for a lock itself, and not for an object that makes a lock for each wait."""
+        """True if the thread waits for a lock itself, and not for a Condition or the like."""
         return not is_machinery(frames[0])
 
     def variables(self, frame: LiveFrame) -> dict[str, int]:
@@ -77,7 +78,7 @@ class AwaitedObjects(Locks):
     def sight(
         self, frames: Sequence[LiveFrame], interpreter: int, futex: int, sp: int, copied: Memory
     ) -> Sighting | None:
-        """`copied` gives the C stack as it was at the copy."""
+        """Find the object that a thread waits for. `copied` serves the C stack from the copy."""
         inner = next((n for n, frame in enumerate(frames) if not is_machinery(frame)), len(frames))
         machinery = [(frame.function.name, self.variables(frame)) for frame in frames[:inner]]
         outside = [frame for frame in frames[inner:] if not is_machinery(frame)]
@@ -111,14 +112,14 @@ class AwaitedObjects(Locks):
         if awaited.name:
             return awaited.name
         name = next(filter(None, names), "")
-        if "[" not in name:  # the next item of a container often gets the address of the last
+        if "[" not in name:  # a container's next item often reuses the address
             if len(self._recent) >= _MAX_REMEMBERED:
                 self._recent.clear()
             self._recent[awaited.address, awaited.kind, place] = name, time.monotonic() + _FRESH
         return name
 
     def child(self, frames: Sequence[LiveFrame]) -> int:
-        """The pid of the Popen that is awaited, by whatever means; or zero."""
+        """The pid of the Popen that these frames are waiting for, or zero."""
         for frame in frames[:2]:
             if frame.function.name in ("_communicate", "_wait") and frame.function.file.endswith(
                 "/subprocess.py"
@@ -128,9 +129,10 @@ class AwaitedObjects(Locks):
         return 0
 
     def held(self, python: PythonCopy, is_still: bool) -> tuple[int, ...]:
-        """As `claims`, less the locks that a Queue or an Event takes for a moment inside itself.
+        """Like `claims`, but without the locks that a Queue or an Event takes briefly inside.
 
-        What is read while the thread `is_still` also holds for later samples at the same place.
+        If `is_still`, the thread has not run since the copy, so what is read is cached for later
+        samples at the same place.
         """
         chain: Chain = {}
         waits: Chain = {}  # a Condition's `wait` has let go of the lock of the block around it
@@ -163,7 +165,7 @@ class AwaitedObjects(Locks):
         self._contents = FrameContents(self.objects, self._stacks)
 
     def _find_lock(self, keys: Sequence[int], candidates: Iterator[int]) -> int:
-        """A lock counts only if it leads to the very futex on which the thread sleeps."""
+        """The candidate lock that leads to the very futex on which the thread sleeps, or zero."""
         objects = self.objects
         for address in candidates:
             if address > 4096 and not address % WORD and self._kind(address):
@@ -178,7 +180,7 @@ class AwaitedObjects(Locks):
     def _candidates(
         self, waiter: int, key: int, frames: Sequence[LiveFrame], sp: int, copied: Memory
     ) -> Iterator[int]:
-        """The likeliest first. `waiter` is the lock that a Condition has made for this wait."""
+        """Possible locks, likeliest first. `waiter` is the lock that a Condition made for this."""
         yield waiter or self._by_key.get(key, 0)
         for frame in frames:
             yield from self.variables(frame).values()

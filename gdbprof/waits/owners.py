@@ -14,18 +14,19 @@ _LOW_HALF = 0xFFFFFFFF
 
 
 class Owners:
-    """For one process."""
+    """The watched locks of one process."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._watched: dict[int, tuple[int, bool]] = {}  # by lock, the one seen last at the end
+        # By lock, in the order in which they were last seen.
+        self._watched: dict[int, tuple[int, bool]] = {}
         self._spans = b""
 
     def __bool__(self) -> bool:
         return bool(self._watched)
 
     def watch(self, lock: int, owner_at: int, is_thread_id: bool) -> bool:
-        """The owner is stored as a thread's id or as its pointer. True if the lock is new."""
+        """Watch a lock, whose owner is stored as a tid or a thread pointer. True if it is new."""
         is_new = self._watched.pop(lock, None) is None
         self._watched[lock] = owner_at, is_thread_id
         if len(self._watched) > _MAX_WATCHED:

@@ -27,7 +27,7 @@ class _Table:
         self._listening = {local for local, remote in ends.values() if not remote.port}
 
     def name(self, inode: int) -> str:
-        """A server's clients each have a port of their own, which would say nothing."""
+        """Name a socket by its peer. An accepted one is named by the server's own address."""
         local, remote = self.ends[inode]
         if not remote.port:
             return local.text
@@ -40,11 +40,12 @@ class Peers:
 
     def __init__(self) -> None:
         self._known: dict[int, str] = {}
-        self._last = _Table({})  # that had a wanted socket, and likely has the next one
+        # The last table that had a wanted socket; it likely has the next one too.
+        self._last = _Table({})
         self._credit, self._credited = _BURST, time.monotonic()
 
     def name(self, tid: int, inode: int) -> str | None:
-        """Empty if it has no name, or has been closed. None if there is no time to look now."""
+        """The peer's name; empty if it has none, and None if there is no time to look now."""
         if inode not in self._known:
             # A socket that the last table shows without a peer may have been connected since.
             is_listed = inode in self._last.ends and self._last.ends[inode][1].port
@@ -84,7 +85,7 @@ class Peers:
 
 
 def _unix_name(table: Mapping[int, tuple[str, bool]], inode: int) -> str | None:
-    """The path is on the server's end of a connection, and on its listening socket."""
+    """Name a Unix socket. Only the server's end of a connection and its listener have the path."""
     if inode not in table:
         return None
     path, is_connected = table[inode]

@@ -47,7 +47,7 @@ class DumpedProcess:
 
     @cached_property
     def python_threads(self) -> frozenset[Holder]:
-        """Those that have Python frames, or might have some that are missing from the dump."""
+        """The threads that have Python frames, or may have some that the dump lacks."""
         return frozenset(
             each.who
             for each in self.threads
@@ -66,7 +66,7 @@ class DumpedProcess:
 
     @cached_property
     def by_inner_id(self) -> dict[int, Seen]:
-        """The C library knows a thread by the id that it has in its own pid namespace."""
+        """The threads by their ids in their own pid namespace, which the C library uses."""
         found = {}
         for each in self.threads:
             inner = each.who.tid
@@ -88,7 +88,7 @@ class DumpedProcess:
         return self._variable_at(self.pid, address)
 
     def abandoned(self, wait: Wait) -> Wait:
-        """For a lock that names as its owner a thread which the process does not have."""
+        """Mark a wait as abandoned: its lock names as owner a thread that no longer exists."""
         fork = " (perhaps since this process was forked)" * self.is_forked
         text = f"{wait.text}, held by a thread that is gone{fork}"
         return dataclasses.replace(wait, text=text, is_abandoned=True)

@@ -25,7 +25,7 @@ _FROM_ID = (
 )
 _FROM_FORK = (
     "The holder is not known. The process was forked, so a thread that is gone may have held the"
-    " lock at the fork. Or this thread took it itself, with `acquire()`."
+    " lock at the fork. Or this thread took the lock itself, with `acquire()`."
 )
 
 
@@ -92,7 +92,7 @@ def _for_lock(process: DumpedProcess, each: Seen, wait: Wait, address: int) -> W
 
 
 def _is_seen_to_hold(process: DumpedProcess, awaited: Awaited) -> bool:
-    """A new thread often gets the id of one that has ended, and with it that thread's RLocks."""
+    """True if the owner's stack supports its claim. Thread ids are reused, and RLocks store ids."""
     owner = process.by_pointer[awaited.owner].blockage
     return awaited.address in owner.claims or not _BY_HAND.isdisjoint(owner.methods_named)
 

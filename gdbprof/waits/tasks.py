@@ -36,7 +36,7 @@ def awaited_by(
     objects = awaited.objects
     if inner and frames[0].function.name == "sleep":
         return Cause("timer")
-    # The outermost call says most: a Condition's `wait` acquires its Lock, too.
+    # The outermost call is the most telling: a Condition's `wait` also acquires its Lock.
     for frame in reversed(frames[:inner]):
         function, own = frame.function.name, awaited.variables(frame)
         address = own.get("self", 0)
@@ -60,7 +60,7 @@ def _in_asyncio(frame: LiveFrame) -> bool:
 
 
 def _on_transport(objects: Objects, stream: int, action: str) -> OnDescriptor | None:
-    """A transport with TLS wraps one that has the socket. uvloop's do not show theirs."""
+    """Find a stream's socket, looking through TLS. uvloop's transports do not show theirs."""
     transport = dicts.attribute(objects, stream, "_transport")
     if protocol := dicts.attribute(objects, transport, "_ssl_protocol"):
         transport = dicts.attribute(objects, protocol, "_transport")

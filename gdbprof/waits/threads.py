@@ -27,7 +27,7 @@ MAX_PEERS = 50  # processes outside the dump whose waits are followed
 def wait_graph(
     seen: Sequence[Seen], variable_at: Callable[[int, int], str], is_local: bool, redact: bool
 ) -> WaitGraph:
-    """`variable_at` gives the symbol at an address of a process."""
+    """Build the graph of waits. `variable_at` gives the symbol at an address of a process."""
     descriptors, by_process = Descriptors(is_local), dict[int, list[Seen]]()
     for each in seen:
         by_process.setdefault(each.who.pid, []).append(each)
@@ -84,8 +84,11 @@ def _waiter(process: DumpedProcess, each: Seen, descriptors: Descriptors) -> Wai
 def _on_descriptor(
     who: Holder, name: str, call: str, blockage: Blockage, descriptors: Descriptors
 ) -> Waiter:
-    """A descriptor's number can be reused, so it is named only if the thread sleeps in that very
-    call from before the lookup until after it."""
+    """Describe a wait on a descriptor.
+
+    A descriptor's number can be reused, so it is named only if the thread sleeps in that very call
+    from before the lookup until after it.
+    """
     with ignored(OSError), contextlib.closing(LiveThread(who.pid, who.tid)) as thread:
         runs = thread.run_count()
         if _has_arguments(thread.sleep_line(), blockage.arguments):
@@ -93,7 +96,8 @@ def _on_descriptor(
             waiter = with_channel_doubts(waiter, who.pid, call, blockage)
             if thread.run_count() == runs:
                 return waiter
-    if call in calls.POLLS and blockage.polled:  # its table may have been overwritten too
+    # The array of descriptors may have been overwritten.
+    if call in calls.POLLS and blockage.polled:
         return Waiter(name, Wait("poll", "", "for events"))
     return Waiter(name, Descriptors(is_local=False).wait_of(who.pid, call, blockage))
 
@@ -104,7 +108,7 @@ def _has_arguments(line: bytes | None, arguments: Sequence[int | None]) -> bool:
 
 
 def _kernel_stack(who: Holder) -> tuple[str, ...]:
-    """Without CAP_SYS_ADMIN there is only the innermost function."""
+    """A thread's kernel stack. Without CAP_SYS_ADMIN, only the innermost function is shown."""
     with ignored(OSError), contextlib.closing(LiveThread(who.pid, who.tid)) as thread:
         return tuple(thread.kernel_stack())
     with ignored(OSError):

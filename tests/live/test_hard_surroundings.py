@@ -61,7 +61,9 @@ def test_a_second_look_that_fails_is_reported(deadlocked, gdbprof):
     done = gdbprof("dump", "--check", "--json", "--no-native", "--root", "/", "--remote", once)
     (cycle,) = json.loads(done.stdout)["cycles"]
     assert done.returncode == 4 and cycle["is_probable"] and not cycle["is_deadlock"]
-    assert "second look, which would confirm it, failed: Cannot connect" in cycle["remarks"][0]
+    assert (
+        "second look, which would confirm the cycle, failed: Cannot connect" in cycle["remarks"][0]
+    )
 
 
 def test_a_slow_link_is_not_taken_for_a_lost_one(spawn, tmp_path):

@@ -103,9 +103,9 @@ def test_a_terminal_gets_a_progress_line(spawn, target):
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        (["-r", "0"], 1, "rate of 0 samples a second makes no sense"),
-        (["-r", "nan"], 1, "makes no sense"),
-        (["-r", "1e9"], 1, "makes no sense"),
+        (["-r", "0"], 1, "rate of 0 samples a second is out of range"),
+        (["-r", "nan"], 1, "is out of range"),
+        (["-r", "1e9"], 1, "is out of range"),
         (["-d", "-1"], 2, "positive number of seconds"),
         (["-d", "soon"], 2, "positive number of seconds"),
         (["-f", "jpeg"], 2, "speedscope"),

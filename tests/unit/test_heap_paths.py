@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gdbprof.builds.layout_sources import _tables
-from gdbprof.heap.pages import RUN, Marks, Pages, Regions
+from gdbprof.heap.pages import WINDOW, Marks, Pages, Regions
 from gdbprof.heap.paths import ATTRIBUTES, INSIDE, ITEM, MAX_DEPTH, TOP, VALUE, Paths
 from gdbprof.heap.pools import find_pools
 from gdbprof.heap.roots import _unmarked
@@ -60,16 +60,16 @@ def test_a_folded_path_is_short_and_still_shows_a_guess(steps):
 
 
 def test_an_array_is_read_whole_across_pages_and_runs():
-    pages = pages_of(range(2 * RUN + 512))
-    for start, count in (0, 0), (1020, 300), (5, RUN), (7, 2 * RUN + 9):
-        found = [word for run in pages.runs(BASE + 8 * start, count) for word in run]
+    pages = pages_of(range(2 * WINDOW + 512))
+    for start, count in (0, 0), (1020, 300), (5, WINDOW), (7, 2 * WINDOW + 9):
+        found = [word for window in pages.windows(BASE + 8 * start, count) for word in window]
         assert found == list(range(start, start + count))
 
 
 def test_a_wild_length_is_refused_and_rereading_is_bounded():
     pages = pages_of(range(4096))
     with pytest.raises(Unreadable):
-        pages.runs(BASE, 1 << 60)
+        pages.windows(BASE, 1 << 60)
     with pytest.raises(Unreadable):
         for _ in range(20):
             pages.words(BASE, 4096)

@@ -175,7 +175,7 @@ def test_a_stack_stored_under_two_ids_is_added_up(path, monkeypatch):
         ("UPDATE samples SET time = 0.5", "not numbers"),
         ("UPDATE samples SET tick = NULL WHERE rowid = 2", "not numbers"),
         ("DELETE FROM frames WHERE id = 1", "missing"),
-        ("UPDATE texts SET text = x'ff'", "text is due"),
+        ("UPDATE texts SET text = x'ff'", "should be text"),
         ("UPDATE facts SET value = 'NaN' WHERE name = 'rate'", "out of range"),
         ("UPDATE facts SET value = '0' WHERE name = 'rate'", "no rate"),
         ("DROP TABLE texts; CREATE VIEW texts AS SELECT 1 AS id, 'x' AS text", "no table"),

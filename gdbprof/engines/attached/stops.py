@@ -16,7 +16,7 @@ from gdbprof.gdb.link import GdbMemory
 from gdbprof.gdb.mi import GdbLost
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.log import ignored
-from gdbprof.model.memory import PAGE, SPAN, page_runs
+from gdbprof.model.memory import PAGE, SPAN, page_ranges
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import CutCall, Event, ThreadContext
 from gdbprof.targets.linux_process import LinuxProcess
@@ -62,13 +62,13 @@ class PagedCopier:
     def copy(self, request: Request, context: ThreadContext) -> ThreadCopy:
         process = process_of(request)
         memory, thread = process.memory, process.located(request.tid)
-        runs = page_runs(self._pages.get(thread, ()))
+        ranges = page_ranges(self._pages.get(thread, ()))
         memory.begin()
         try:
-            if runs and isinstance(memory.behind, GdbMemory):
-                spans = b"".join(SPAN.pack(run.start, len(run)) for run in runs)
-                for run, content in zip(runs, memory.behind.read_each(spans), strict=False):
-                    memory.put(run.start, content[: len(content) & -PAGE])
+            if ranges and isinstance(memory.behind, GdbMemory):
+                spans = b"".join(SPAN.pack(each.start, len(each)) for each in ranges)
+                for each, content in zip(ranges, memory.behind.read_each(spans), strict=False):
+                    memory.put(each.start, content[: len(content) & -PAGE])
             return request.reader.copy(context)
         finally:
             memory.end()

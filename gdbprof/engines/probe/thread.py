@@ -22,7 +22,7 @@ from gdbprof.engines.sampler import Copied, Request
 from gdbprof.linux import proc
 from gdbprof.linux.perf import SwitchEvent
 from gdbprof.linux.threads import LiveThread
-from gdbprof.model.memory import PAGE, SPAN, page_runs
+from gdbprof.model.memory import PAGE, SPAN, page_ranges
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
 from gdbprof.targets.live import LiveProcess
@@ -165,5 +165,5 @@ class SampledThread:
             latest = sorted(pages, key=pages.__getitem__)[-_MAX_PAGES:]
             self._pages = {page: pages[page] for page in latest if pages[page] > now - _LATELY}
         if missed or len(self._pages) != count:
-            runs = page_runs(page for page in self._pages if page >= PAGE)
-            self._spans = b"".join(SPAN.pack(run.start, len(run)) for run in runs)
+            ranges = page_ranges(page for page in self._pages if page >= PAGE)
+            self._spans = b"".join(SPAN.pack(each.start, len(each)) for each in ranges)
