@@ -13,6 +13,7 @@ import gdbprof as library
 from gdbprof.linux import maps, proc
 from gdbprof.linux.memory import LiveMemory
 from tests.live import machine
+from tests.live.hangs import is_at_rest
 from tests.live.profiles import Profile
 from tests.live.watching import (
     GDBPROF,
@@ -170,20 +171,17 @@ def test_a_root_spares_the_fetching_but_only_of_the_same_files(elsewhere, gdbpro
 
 
 def test_the_library_reaches_a_gdbserver_on_loopback(start, spawn):
-    """Each attach wakes the sleepers, and on a busy machine one may not be back in its call yet."""
-    target = start("sleepers.py")
-
-    def calls():
-        argv = ["gdbserver", "--once", "--attach", "127.0.0.1:0", target.pid]
-        server = spawn(argv, stderr=-1)
-        lines = iter(server.stderr.readline, b"")
-        port = next(int(line.split()[-1]) for line in lines if b"Listening" in line)
-        taken = library.dump(library.Remote(f"127.0.0.1:{port}"))
-        server.wait()
-        assert len(taken.threads) == 4
-        return {each.status.syscall for each in taken.threads if each.quality == "exact"}
-
-    wait_until(lambda: calls() == {"read", "epoll_wait", "rt_sigtimedwait", "recvfrom"})
+    """These threads are in calls that the kernel restarts, so an attach does not move them."""
+    target = start("spied.py")
+    wait_until(lambda: is_at_rest(target.pid))
+    server = spawn(["gdbserver", "--once", "--attach", "127.0.0.1:0", target.pid], stderr=-1)
+    lines = iter(server.stderr.readline, b"")
+    port = next(int(line.split()[-1]) for line in lines if b"Listening" in line)
+    taken = library.dump(library.Remote(f"127.0.0.1:{port}"))
+    assert server.wait() == 0
+    main, consumer = ({frame.name for frame in each.stack} for each in taken.threads)
+    assert {"main", "os_read"} <= main and {"consume", "get", "wait"} <= consumer
+    assert [each.quality for each in taken.threads] == ["exact", "exact"]
 
 
 def test_a_lost_connection_ends_with_a_whole_recording(start, recorder, layers):

@@ -118,6 +118,7 @@ def test_numpy_and_its_blas_workers(start, record):
     )
     for stack in profile.stacks_with("main", ".*gemm.*"):
         assert stack.holds("<module>", "main", "multiply", ".*gemm.*")
+    assert sum(not stack.is_exact for stack in profile.stacks) <= 5 + 0.05 * len(profile.stacks)
     for stack in profile.copied:
         assert stack.is_exact or stack.count(r"\[native callers unknown: .*")
         assert not stack.count("_Z.*")

@@ -170,8 +170,9 @@ def test_present_children_of_a_launcher_are_followed(spawn, record, gdbprof):
 
 def test_threads_and_processes_that_vanish_are_no_errors(start, record):
     profile = record(start("restless.py"), ["churn"], 300, rate=400, subprocesses=True, idle=True)
-    for stack in profile.stacks_with("churn"):
-        assert stack.holds("<module>", "churn") or not stack.is_exact
+    churning = profile.stacks_with("churn")
+    assert all(stack.holds("<module>", "churn") for stack in churning if stack.is_exact)
+    assert sum(stack.is_exact for stack in churning) >= 0.9 * len(churning)
     assert len({stack.sample.thread.tid for stack in profile.stacks}) > 5
     assert [note for note in profile.facts.notes if "slept over" not in note] == []
 

@@ -85,7 +85,7 @@ def test_rotation_loses_no_sample_and_each_file_stands_alone(start, gdbprof, lay
     pieces = sorted(map(Profile, tmp_path.glob("run-*.gdbprof")), key=lambda p: p.facts.piece)
     assert [each.facts.piece for each in pieces] == list(range(1, len(pieces) + 1))
     assert len(pieces) > 1 and all(each.facts.complete for each in pieces)
-    assert sum(each.facts.ticks + each.facts.missed for each in pieces) >= 150  # 175, by chance
+    assert sum(each.facts.ticks + each.facts.missed for each in pieces) >= 155  # 175 ± 4
     asleep = [[s for s in each.stacks if s.sample.thread.tid == target.pid] for each in pieces]
     assert sum(map(len, asleep)) == sum(each.facts.ticks for each in pieces)
     assert all(own[-1].holds("_shutdown") for own in asleep)  # though it was copied only once
