@@ -45,13 +45,22 @@ class MallocHeaps:
         self.free_bytes = 0  # freed bytes that are still resident
         self.is_known = False  # some heap was read to its end
         known = [range(pool.start & -PAGE, pool.start + pool.size - PAGE // 2) for pool in pools]
-        for mapping in mappings:
-            known.append(range(mapping.start, self._read_main_heap(mapping.start)))
-            for start in range(
-                mapping.start + _THREAD_HEAP - 1 & -_THREAD_HEAP, mapping.stop, _THREAD_HEAP
-            ):
-                known.append(range(start, self._read_thread_heap(start)))
+        # A fork or madvise splits a heap into several mappings, and its chain runs through them.
+        reach = 0
+        for start in self._possible_heaps(mappings):
+            if start >= reach:
+                reach = start if start % _THREAD_HEAP else self._read_thread_heap(start)
+                reach = reach if reach > start else self._read_main_heap(start)
+                known.append(range(start, reach))
         self.blocks.extend(self._mapped_chunks(sorted(filter(None, known), key=lambda r: r.start)))
+
+    def _possible_heaps(self, mappings: Sequence[range]) -> list[int]:
+        """Only resident pages: reading one that is just reserved costs the target page tables."""
+        starts = {each.start for each in mappings if self._resident_in(each.start, each.start + 1)}
+        for run in self._resident:
+            first = run.start + _THREAD_HEAP - 1 & -_THREAD_HEAP
+            starts.update(range(first, run.stop, _THREAD_HEAP))
+        return sorted(starts)
 
     def _read_main_heap(self, start: int) -> int:
         """Read the main heap, if it begins at `start`. Returns the address at which it ends."""

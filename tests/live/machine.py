@@ -66,6 +66,17 @@ def packages(interpreter, *requirements):
     return cached(f"packages-{hashlib.sha256(key.encode()).hexdigest()[:12]}", install)
 
 
+def austin_4():
+    """The musl build, because the other wheel needs a newer glibc than many systems have."""
+
+    def install(folder):
+        platform = f"--platform=musllinux_1_1_{CPU}", "--only-binary=:all:"
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--target", folder, *platform]
+        subprocess.run([*pip, "austin-dist==4.0.0"], check=True)
+
+    return str(cached("austin-4", install) / "bin/austin")
+
+
 def conda_client():
     return next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))))
 

@@ -193,13 +193,7 @@ def test_a_cython_function_is_compared_whatever_py_spy_calls_it(crosscheck_enoug
 
 @pytest.mark.extended
 def test_austin_4(crosscheck_enough, running):
-    def install(folder):
-        """Its other wheel needs a newer glibc than many systems have."""
-        platform = f"--platform=musllinux_1_1_{machine.CPU}", "--only-binary=:all:"
-        pip = [sys.executable, "-m", "pip", "install", "-q", "--target", folder, *platform]
-        subprocess.run([*pip, "austin-dist==4.0.0"], check=True)
-
-    flags = "--with=austin", f"--peer-path={machine.cached('austin-4', install)}/bin/austin"
+    flags = "--with=austin", f"--peer-path={machine.austin_4()}"
     found = json.loads(crosscheck_enough(*flags, "--json", running("mixed")).stdout)
     assert_alike(found, fewest=200)
     assert found["peer"]["version"] == "4.0.0" and seen_by_both(found) >= {"in_c", "heavy"}
