@@ -3,7 +3,7 @@
     python -m benchmarks.scoreboard --install
     python -m benchmarks.scoreboard [--minutes 30] [--results FILE] [PART...]
 
-The parts are `stacks`, `shares`, `slowdown` and `real`. It wants an otherwise idle machine. As
+The parts are `real`, `stacks`, `shares` and `slowdown`. It wants an otherwise idle machine. As
 root it runs each profiler twice, the second time without perf events or real-time priority. Each
 result is saved at once, and a second run with the same file measures only what is missing.
 """
@@ -18,9 +18,9 @@ import traceback
 from pathlib import Path
 
 from benchmarks.scoreboard import profilers, real, shares, slowdown, stacks
-from tests.live.machine import TOOLS
 
-PARTS = {"stacks": stacks, "shares": shares, "slowdown": slowdown, "real": real}
+# `real` takes a fixed time, so it comes first and the other parts share the rest.
+PARTS = {"real": real, "stacks": stacks, "shares": shares, "slowdown": slowdown}
 
 
 def arguments():
@@ -36,7 +36,7 @@ def arguments():
     add("--only", action="append", metavar="WORD", help="run only cells with it in their name")
     add("--peers-once", action="store_true", help="run the peers only without privilege")
     add("--python", default="3.13", help="the targets' version; Tachyon's always run 3.15")
-    add("--austin", default=str(TOOLS / "austin/bin/austin"), help="the program")
+    add("--austin", metavar="PROGRAM", help="by default Austin 4, which is installed")
     add("--torch", metavar="PYTHON", help="an interpreter that has PyTorch already")
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):

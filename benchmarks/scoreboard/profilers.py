@@ -75,7 +75,7 @@ def contestants(given):
         "py-spy": PeerRequest("py-spy", blocking=True),
         "py-spy --nonblocking": PeerRequest("py-spy"),
         "py-spy --native": PeerRequest("py-spy", native=True),
-        "Austin": PeerRequest("austin", given.austin),
+        "Austin": PeerRequest("austin", given.austin or machine.austin_4()),
         "Tachyon": PeerRequest("tachyon", machine.python("3.15")),
     }
     peers = {"gdbprof": None} | {name: find_peer(each) for name, each in requests.items()}

@@ -9,7 +9,7 @@ from benchmarks.shares import SHARES, worst_error
 from benchmarks.targets import program
 
 WEIGHT, RATE, DEPTH = 1.0, 500, 200
-SCENES = ("sleeps", "pipes", "diving", "gil", "periodic")
+SCENES = ("syscalls", "sleeps", "pipes", "diving", "gil", "periodic")
 _GOAL = 2.0  # points
 
 

@@ -19,7 +19,7 @@ from benchmarks.scoreboard.profilers import markdown
 from gdbprof.linux import proc
 from tests.live import machine
 
-WEIGHT, RATE = 3.0, 100
+WEIGHT, RATE = 8.0, 100
 PROGRAMS = ("richards", "deltablue", "raytrace", "nbody", "regex_v8")
 _TURNS = Path(__file__).with_name("turns.py")
 _PRECISION, _FEWEST_PAIRS = 1.0, 50  # points on each side of the estimate
