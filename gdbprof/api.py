@@ -74,7 +74,7 @@ def dump(
     kernel: bool = False,
     subprocesses: bool = False,
 ) -> Dump:
-    """Each thread's merged stack now, with what it waits for and any deadlock."""
+    """Take each thread's merged stack now, with what the thread waits for and any deadlock."""
     options = Options(
         subprocesses=subprocesses,
         native=native,
@@ -95,7 +95,7 @@ def dump_core(
     gdb: PathLike = "gdb",
     root: PathLike = "",
 ) -> Dump:
-    """Each thread's merged stack in a core file."""
+    """Read each thread's merged stack from a core file."""
     options = Options(native=native, locals=locals, gdb=os.fspath(gdb))
     return examine(CoreFile(Path(path), os.fspath(root)), options).dump
 
@@ -120,7 +120,7 @@ class Recording:
         return self._reader.facts
 
     def crashes(self) -> list[Dump]:
-        """For each process that `--on-crash` saw die, its threads' stacks then."""
+        """A dump of each process that `record --on-crash` saw die, taken at the fatal signal."""
         return self._reader.crashes()
 
     def samples(self) -> Iterator[Sample]:
@@ -137,5 +137,5 @@ _mine = lru_cache(maxsize=16)(Mine)
 
 
 def open_recording(path: PathLike) -> Recording:
-    """It may still be being written, or have been left by a run that was killed."""
+    """Open a recording, even one that is still being written or whose recorder was killed."""
     return Recording(path)

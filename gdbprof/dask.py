@@ -1,7 +1,7 @@
 """Profile every worker of a Dask cluster: `with gdbprof.dask.profile(client, "job.html"):`.
 
 Each worker records itself on its own host. A recorder outlives a worker that dies, and another
-worker on that host then brings its recording. If the client dies, the scheduler stops them all.
+worker on that host then sends its recording. If the client dies, the scheduler stops them all.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gdbprof.embedded import region
-from gdbprof.embedded.cluster import Gathering, Job, recording_path, take_recordings
+from gdbprof.embedded.cluster import Job, RecordingCollector, recording_path, take_recordings
 from gdbprof.embedded.labels import label
 from gdbprof.embedded.warning import warn
 from gdbprof.model.errors import GdbprofError
@@ -27,7 +27,7 @@ except ImportError:
     raise GdbprofError("Dask is not installed.", "Run: pip install 'gdbprof[dask]'") from None
 
 __all__ = ["Job", "profile"]
-_runs: dict[str, region.profile] = {}  # of this process, whose threads may be several workers
+_profiles: dict[str, region.profile] = {}  # of this process, whose threads may be several workers
 _endings: set[asyncio.Task[None]] = set()  # the scheduler's loop keeps only weak references
 
 
@@ -41,10 +41,10 @@ def profile(
     native: bool = True,
     source: bool = False,
 ) -> Iterator[Job]:
-    """Each worker's recording goes beside `path`. Workers that join meanwhile are recorded too."""
-    gathering = Gathering(path, source, "worker")
+    """Profile every worker, including those that join. The recordings go beside `path`."""
+    collector = RecordingCollector(path, source, "worker")
     name, settings = (
-        gathering.name,
+        collector.name,
         {"rate": rate, "idle": idle, "native": native, "source": source},
     )
     expected = dict(client.run(_whose_process).values())
@@ -55,30 +55,30 @@ def profile(
         _stop(client, name)
         raise
     try:
-        yield gathering.job
+        yield collector.job
     finally:
-        for host, brought in _stop(client, name):
-            gathering.keep(brought)
-            for worker in brought:
+        for host, fetched in _stop(client, name):
+            collector.keep(fetched)
+            for worker in fetched:
                 expected.pop((host, int(worker.rpartition("-")[2])), None)
-        gathering.finish(list(expected.values()))
+        collector.finish(list(expected.values()))
 
 
 def _stop(client: Any, name: str) -> list[tuple[str, dict[str, bytes]]]:
-    """End the recordings, and fetch them: for each worker, its host and what it has brought."""
+    """End the recordings, and fetch them: for each worker, its host and the files that it sent."""
     with contextlib.suppress(Exception):  # a worker may die in this very call
         client.unregister_worker_plugin(name)
-    brought = []
+    fetched = []
     try:
-        brought = list(client.run(_bring, name, on_error="ignore").values())
+        fetched = list(client.run(_fetch, name, on_error="ignore").values())
         client.unregister_scheduler_plugin(name)
     except Exception as error:
         warn(f"gdbprof has lost the connection to Dask's scheduler: {error}")
-    return brought
+    return fetched
 
 
 class _EndWithClient(SchedulerPlugin):  # type: ignore[misc]
-    """The scheduler would keep a worker's plugin for ever, and hand it to each new worker."""
+    """Remove the workers' plugin when the client goes. The scheduler would keep it for ever."""
 
     def __init__(self, name: str, client: str) -> None:
         self.name, self._client = name, client
@@ -104,9 +104,9 @@ class _Recording(WorkerPlugin):  # type: ignore[misc]
         if not isinstance(worker.execute, _Labelling):
             worker.execute = _Labelling(worker)
         worker.execute.profiles.add(self.name)
-        if self.name not in _runs:
+        if self.name not in _profiles:
             path = recording_path(self.name, f"{_name_of(worker)}-{os.getpid()}")
-            run = _runs[self.name] = region.profile(path, **self._settings)
+            run = _profiles[self.name] = region.profile(path, **self._settings)
             await asyncio.to_thread(region.with_settings(run, group_by=["task"]).start)
 
     async def teardown(self, worker: Any) -> None:
@@ -114,7 +114,7 @@ class _Recording(WorkerPlugin):  # type: ignore[misc]
             labelling.profiles.discard(self.name)
             if not labelling.profiles:
                 worker.execute = labelling.execute
-        if run := _runs.pop(self.name, None):
+        if run := _profiles.pop(self.name, None):
             await asyncio.to_thread(run.stop)
 
 
@@ -134,13 +134,13 @@ def _name_of(dask_worker: Any) -> str:
 
 
 def _whose_process(dask_worker: Any) -> tuple[tuple[str, int], str]:
-    """Workers that are threads of one process share a recording, under the name of any."""
+    """A worker's process and name. Workers that are threads of one process share a recording."""
     return (os.uname().nodename, os.getpid()), _name_of(dask_worker)
 
 
-async def _bring(name: str) -> tuple[str, dict[str, bytes]]:
+async def _fetch(name: str) -> tuple[str, dict[str, bytes]]:
     return os.uname().nodename, await asyncio.to_thread(take_recordings, name)
 
 
 async def _discard(name: str) -> None:
-    await _bring(name)
+    await _fetch(name)

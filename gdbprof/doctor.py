@@ -46,21 +46,21 @@ class Finding(NamedTuple):
 
 
 class MissingData(enum.Enum):
-    """What a library may be without: the subject, what follows from it, and the fix."""
+    """What a library may lack. Each value has a subject, the consequence, and the fix."""
 
     FILE = (
         "files",
-        "Cannot be read, so stacks are cut there",
+        "These cannot be read, so stacks are cut there",
         "Run gdbprof with sudo, or restart the process on the files now installed.",
     )
     ORIGINAL = (
         "files",
-        "Gone from disk, and read from the process's memory",
+        "These are gone from disk, and are read from the process's memory",
         "With sudo, gdbprof can open the deleted files, symbols and all.",
     )
     UNWIND_DATA = (
         "unwind data",
-        "Missing, so stacks may be cut there",
+        "Missing, so stacks may be cut in these libraries",
         "Compile with -fasynchronous-unwind-tables, and do not remove .eh_frame.",
     )
     SYMBOLS = (
@@ -71,7 +71,7 @@ class MissingData(enum.Enum):
     LINES = (
         "lines",
         "No source lines or inlined calls",
-        "Compile with -g, or supply debug files as for symbols.",
+        "Compile with -g, install their debug packages, or pass --debug-dir DIR or --debuginfod.",
     )
 
 
@@ -125,7 +125,11 @@ def _engines(pid: int | None, options: Options) -> Iterator[Finding]:
         yield _problem("engine", error)
         return
     if not can_read_itself(LiveMemory):
-        yield Finding(Severity.OK, "memory", "/proc/PID/mem, since process_vm_readv is denied.")
+        yield Finding(
+            Severity.OK,
+            "memory",
+            "Memory is read through /proc/PID/mem, since process_vm_readv is denied.",
+        )
     yield Finding(
         Severity.WARNING if remedy else Severity.OK, "engine", f"{means.name}, {why}.", remedy
     )
@@ -178,7 +182,9 @@ def _interpreter(target: Target, options: Options) -> Iterator[Finding]:
         yield Finding(Severity.OK, "layout", text)
     else:
         text = f"From {found.runtime.layout.source}; no Python frame is there to check it against."
-        yield Finding(Severity.WARNING, "layout", text, "Try again while it runs Python code.")
+        yield Finding(
+            Severity.WARNING, "layout", text, "Try again while the process runs Python code."
+        )
 
 
 def _libraries(target: Target, debug_dirs: Sequence[str]) -> Iterator[Finding]:

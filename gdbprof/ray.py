@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from gdbprof.embedded import permission, region
-from gdbprof.embedded.cluster import Gathering, Job
+from gdbprof.embedded.cluster import Job, RecordingCollector
 from gdbprof.linux import access, proc
 from gdbprof.model.errors import GdbprofError
 
@@ -28,8 +28,8 @@ except ImportError:
     raise GdbprofError("Ray is not installed.", "Run: pip install 'gdbprof[ray]'") from None
 
 __all__ = ["Job", "profile"]
-_LOOK_FOR_NODES = 1.0  # seconds between two looks
-_PATIENCE = 300.0  # seconds for a node to start or finish its recording
+_POLL_INTERVAL = 1.0  # seconds between two checks for new nodes
+_TIMEOUT = 300.0  # seconds for a node to start or finish its recording
 _AGENT = re.compile(r"ray::\w+Agent|ray/(?:dashboard/agent|_private/runtime_env/agent/main)\.py")
 
 
@@ -42,19 +42,19 @@ def profile(
     native: bool = True,
     source: bool = False,
 ) -> Iterator[Job]:
-    """Each node's recording goes beside `path`. Workers and nodes that join are recorded too."""
-    gathering = Gathering(path, source, "node")
+    """Profile every node, including those that join. The recordings go beside `path`."""
+    collector = RecordingCollector(path, source, "node")
     if not ray.is_initialized():
         raise GdbprofError("Ray is not running.", "Call ray.init() before gdbprof.ray.profile().")
     settings = {"rate": rate, "idle": idle, "native": native, "source": source}
-    with contextlib.closing(_Nodes(gathering.name, settings)) as nodes:
+    with contextlib.closing(_Nodes(collector.name, settings)) as nodes:
         nodes.start()
         try:
-            yield gathering.job
+            yield collector.job
         finally:
             recordings, missing = nodes.stop()
-            gathering.keep(recordings)
-            gathering.finish(missing)
+            collector.keep(recordings)
+            collector.finish(missing)
 
 
 class _Nodes:
@@ -66,35 +66,35 @@ class _Nodes:
         self._actors: dict[str, Any] = {}  # by the name of the node
         self._starts: dict[str, Any] = {}  # the results of their `begin`
         self._is_over = threading.Event()
-        self._looker = threading.Thread(target=self._keep_looking, name="gdbprof", daemon=True)
+        self._poller = threading.Thread(target=self._poll_for_nodes, name="gdbprof", daemon=True)
 
     def start(self) -> None:
         """Returns once every node is being sampled."""
         self._add_new()
-        ray.wait(list(self._starts.values()), num_returns=len(self._starts), timeout=_PATIENCE)
+        ray.wait(list(self._starts.values()), num_returns=len(self._starts), timeout=_TIMEOUT)
         for name, started in self._starts.items():
             if failure := _result(started, timeout=0.1):
                 raise GdbprofError(
                     f"Ray's node {name} cannot be profiled: {failure.problem}", failure.remedy
                 )
-        self._looker.start()
+        self._poller.start()
 
     def stop(self) -> tuple[dict[str, bytes], list[str]]:
         """The recordings, and the nodes that have none, each with the reason."""
-        self._end_looking()
+        self._stop_polling()
         recordings: dict[str, bytes] = {}
         if not ray.is_initialized():  # a call would start a new cluster
             return recordings, [f"{name} (Ray was shut down)" for name in self._actors]
         missing = []
         for name, ended in {name: each.end.remote() for name, each in self._actors.items()}.items():
-            if isinstance(result := _result(ended, _PATIENCE), GdbprofError):
+            if isinstance(result := _result(ended, _TIMEOUT), GdbprofError):
                 missing.append(f"{name} ({result.problem})")
             else:
                 recordings[name] = result
         return recordings, missing
 
     def close(self) -> None:
-        self._end_looking()
+        self._stop_polling()
         for actor in self._actors.values() if ray.is_initialized() else ():
             with contextlib.suppress(Exception):
                 ray.kill(actor)
@@ -107,15 +107,15 @@ class _Nodes:
                 actor = self._actors[name] = self._class.options(scheduling_strategy=there).remote()
                 self._starts[name] = actor.begin.remote(self._profile, self._settings)
 
-    def _keep_looking(self) -> None:
-        while not self._is_over.wait(_LOOK_FOR_NODES) and ray.is_initialized():
+    def _poll_for_nodes(self) -> None:
+        while not self._is_over.wait(_POLL_INTERVAL) and ray.is_initialized():
             with contextlib.suppress(Exception):  # the cluster's head may be away for a moment
                 self._add_new()
 
-    def _end_looking(self) -> None:
+    def _stop_polling(self) -> None:
         self._is_over.set()
-        if self._looker.ident:
-            self._looker.join()
+        if self._poller.ident:
+            self._poller.join()
 
 
 def _result(reference: Any, timeout: float) -> Any:
@@ -164,7 +164,7 @@ class GdbprofRecorder:
 
 
 def _check_permission() -> None:
-    """A hook that the job's workers run has also run in this one."""
+    """Check that the workers allow tracing. Their setup hook has also run in this actor."""
     if access.needs_ancestry() and not permission.allows_anyone():
         raise GdbprofError(
             "kernel.yama.ptrace_scope is 1, so Ray's workers must allow gdbprof to read them.",
@@ -173,7 +173,7 @@ def _check_permission() -> None:
 
 
 def _agents(raylet: int) -> Iterator[int]:
-    """The raylet's children that are no workers."""
+    """The raylet's children that are not workers."""
     for pid in proc.descendants(raylet):
         with contextlib.suppress(OSError):
             if _AGENT.search(proc.command(pid)):

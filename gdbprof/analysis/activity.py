@@ -1,4 +1,4 @@
-"""Follow a growing recording: what ran since the last look, and in all.
+"""Follow a growing recording: what ran since the last refresh, and since the start.
 
 Samples are counted by merge, not by what is shown of them, so the display can change at any time.
 """
@@ -19,7 +19,7 @@ from gdbprof.recording.reader import RecordingReader
 
 
 class Usage(NamedTuple):
-    """Shares are of the last interval's ticks, so two busy threads make 200%."""
+    """One row of `top`. Shares are of the last interval's ticks, so two busy threads make 200%."""
 
     own_share: float
     total_share: float
@@ -126,7 +126,7 @@ class Activity:
             seen.statuses[status] += weight
 
     def _name_files(self) -> None:
-        """A file that has just appeared may have the base name of one that is shown already."""
+        """Update the files' short names, since a new file may share a base name with an old one."""
         if self._frames_read == (count := len(self.recording.tree.frames)):
             return
         self._files.add(self.recording, self._frames_read)

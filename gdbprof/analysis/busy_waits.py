@@ -73,7 +73,7 @@ def native_leaf(leaf_first: Iterable[Frame]) -> list[Frame]:
 
 
 def only_waits(frames: Sequence[Frame]) -> bool:
-    """Is it in a call of MPI that has no data to move?"""
+    """True if the stack is in an MPI call that has no data to move, such as a barrier."""
     return _is_idle_below(frames, _MPI_ONLY_WAITS)
 
 
@@ -83,12 +83,12 @@ def function_of(frame: Frame) -> Frame:
 
 @lru_cache(maxsize=4096)
 def is_mpi(library: str) -> bool:
-    """MPI itself, or a transport that it uses."""
+    """True for an MPI library, or a transport that MPI uses."""
     return bool(_MPI_LIBRARY.match(library.rpartition("/")[2]))
 
 
 def may_busy_wait(frame: Frame) -> bool:
-    """A stack in which no frame passes this gets no marker. CUDA and NCCL may be linked in."""
+    """A quick test that some frame of each busy wait passes. CUDA and NCCL may be linked in."""
     return frame.kind is not Kind.PYTHON and bool(
         is_mpi(frame.library)
         or frame.library.rpartition("/")[2].startswith(("libcuda.", "libnccl"))

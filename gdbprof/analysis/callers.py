@@ -47,7 +47,7 @@ def reshaper(tree: CallTree, function: str, to_callers: bool) -> Callable[[int],
 
 
 class Neighbours(NamedTuple):
-    """Weights. A sample counts once, for its outermost call and its innermost."""
+    """Weights around one function. Its outermost call gives callers, its innermost callees."""
 
     functions: Counter[Label]  # those that go by the name
     callers: Counter[tuple[Label, ...]]  # each chain, the nearest first
@@ -71,7 +71,7 @@ def neighbours(tree: CallTree, counts: Mapping[int, int], function: str, depth: 
 
 
 def commonest_stack(tree: CallTree, counts: Counter[int]) -> tuple[Label, ...]:
-    """The longest that more than half of the samples begin with, without native lines."""
+    """The longest stack that more than half of the samples begin with, without native lines."""
     paths = [(_without_detail(tree, node), count) for node, count in counts.items()]
     stack: list[Label] = []
     while True:

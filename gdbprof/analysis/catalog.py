@@ -49,7 +49,7 @@ class Catalog:
         self.has_runs = len({entry.name for entry in self.entries}) > 1
 
     def open(self, path: Path) -> RecordingReader:
-        """A recording that still grows is read with the samples that wait for gdb.
+        """Open a recording. One that is still growing includes the samples that wait for gdb.
 
         It is read as it stood when it was first opened, so that all parts of a report agree.
         """
@@ -82,12 +82,17 @@ class Catalog:
         return self.files.names()
 
 
+def facts_of(path: Path) -> RunFacts:
+    with open_recording(path) as recording:
+        return recording.facts
+
+
 def _program(command: str) -> tuple[str, ...]:
     return tuple(word for word in redacted(command).split() if word != "[redacted]")
 
 
 def _names(paths: Sequence[Path], runs: Sequence[RunFacts], pids: Sequence[set[int]]) -> list[str]:
-    """Rotated files are of one run if they have the same host and rank, and share a process."""
+    """Name each file's run. Rotated files with one host, rank and process are the same run."""
     names, taken = [], Counter[str]()
     rotated: dict[tuple[str, int | None, int], str] = {}
     for path, run, own in zip(paths, runs, pids, strict=True):
@@ -105,7 +110,7 @@ def _names(paths: Sequence[Path], runs: Sequence[RunFacts], pids: Sequence[set[i
 
 
 def _delays(runs: Sequence[RunFacts], origin: float | None) -> list[float]:
-    """Recordings of one job or one rotated run share an axis. Others each start at zero."""
+    """Each recording's start on the time axis. Only a job or a rotated run shares an axis."""
     starts = [run.started for run in runs]
     together = max(starts) < min(run.started + run.duration for run in runs)
     if not (together or all(run.piece for run in runs)):

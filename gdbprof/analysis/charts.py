@@ -30,7 +30,9 @@ class Series(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """Series are stacked from the bottom up, and those with one name are added together."""
+    """A chart. Its series are stacked from the bottom up, and those with one name are added
+    together.
+    """
 
     title: str
     unit: Literal["threads", "bytes"]

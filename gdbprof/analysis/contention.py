@@ -39,5 +39,5 @@ class GilHolders:
                 self._by_process[self._pids[thread]][tick] = holder
 
     def blocking(self, waiter: int, tick: int) -> GilHolder | None:
-        """None if the GIL was changing hands, or its holder was not sampled."""
+        """The GIL's holder at a tick. None if the GIL was changing hands or it was not sampled."""
         return self._by_process[self._pids[waiter]].get(tick)

@@ -23,7 +23,7 @@ class Coverage(NamedTuple):
     run: str
     seconds: float  # of the recording that lie in the selected range of time
     asked: float  # ticks a second
-    achieved: float | None  # at the selected samples; None if there is nothing to tell it from
+    achieved: float | None  # the rate at the selected samples; None if there are none
     unsampled: float  # of those seconds, the ones that no sample stands for
     early: int  # samples that have only their Python frames, because gdb had not got to them
 

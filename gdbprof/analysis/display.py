@@ -31,8 +31,8 @@ class Display:
     full_names: bool = False  # also undoes the folding of imports, forks and tasks' names
     hide: tuple[str, ...] = ()  # patterns for frames whose time goes to their callers
     root_at: str = ""  # a function at which stacks begin; others are left out
-    callers: str = ""  # likewise, but they go on to its callers
-    merge_processes: bool = False  # one root frame for processes with like commands
+    callers: str = ""  # a function at which stacks begin, and continue with its callers
+    merge_processes: bool = False  # one root frame for processes with similar commands
     attribute_workers: bool = False
     group_by: tuple[str, ...] | None = (
         None  # labels to put above stacks; None for a recording's own
@@ -61,7 +61,7 @@ class Label(NamedTuple):
         return "" if is_nameless(self.name, self.library) else self.library
 
     def is_function(self, function: str) -> bool:
-        """By its whole name or text, or by a regular expression for all of its name."""
+        """True if `function` is this label's name or text, or a regex for its whole name."""
         if function in (self.name, self.text, self._replace(line=0).text):
             return True
         try:
@@ -115,7 +115,7 @@ def label_of(frame: Frame, display: Display) -> Label:
 
 
 def frame_label(frame: Frame, display: Display) -> str:
-    """`function (file:line)`. Pass it through `printable` before it reaches a terminal."""
+    """Format as `function (file:line)`. Apply `printable` before this reaches a terminal."""
     return label_of(frame, display).text
 
 

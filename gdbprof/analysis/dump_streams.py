@@ -43,7 +43,7 @@ class Found(NamedTuple):
 class Skipped(NamedTuple):
     label: str
     line: int
-    text: str | None  # the line, which is no JSON; None for JSON that is cut off or damaged
+    text: str | None  # the line, which is not JSON; None for JSON that is cut off or damaged
 
 
 @dataclass(slots=True)
@@ -56,13 +56,13 @@ class _Stream:
 
 
 def decoded(content: bytes) -> str:
-    """PowerShell's `>` writes UTF-16."""
+    """Decode UTF-8, or the UTF-16 that PowerShell's `>` writes."""
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return content.decode("utf-16" if is_wide else "utf-8-sig", "replace")
 
 
 def read_dumps(text: str) -> Iterator[Found | Skipped]:
-    """Every line that is not blank is part of something that this yields."""
+    """Yield the JSON documents and the skipped text. Every non-blank line is in one of them."""
     decoder, at, line = json.JSONDecoder(), 0, 1
     while text.startswith("{", start := _after_space(text, at)):  # the usual, quick way
         try:

@@ -48,7 +48,7 @@ class Files:
         self._bit = 1
 
     def add(self, recording: RecordingReader, after: int = 0) -> None:
-        """Take in the files of its frames, or with `after` of the last recording's new frames."""
+        """Add the files of a recording's frames. `after` skips frames that were added before."""
         self._bit <<= not after
         self.add_frames(islice(recording.tree.frames.values(), after, None), recording.sources())
 
@@ -80,7 +80,7 @@ class Files:
                 # An installed module keeps the name by which it is imported.
                 if installed != [group]:
                     others = [other[0].whole for other in groups if other is not group]
-                    taken.add(name := _telling_end(group[0], short, others, taken))
+                    taken.add(name := _unique_suffix(group[0], short, others, taken))
                     names.shown.update({file.path: name for file in group})
         return names
 
@@ -90,14 +90,14 @@ class Files:
 
 
 def names_among(frames: Iterable[Frame]) -> FileNames:
-    """For stacks that are not in a recording, such as those of a dump."""
+    """Name the files of stacks that are not in a recording, such as those of a dump."""
     files = Files()
     files.add_frames(set(frames), {})
     return files.names()
 
 
 def _normal(path: str) -> str:
-    """Compilers name one header `./Include/a.h` in one unit and `../Include/a.h` in another."""
+    """Normalize a path. One header may be `./Include/a.h` and `../Include/a.h` in two units."""
     path = posixpath.normpath(path)
     while path.startswith("../"):
         path = path[3:]
@@ -109,7 +109,7 @@ def _is_mine(file: _File, mine: Mine) -> bool:
 
 
 def _could_be_confused(files: Sequence[_File], mine: Mine) -> bool:
-    """Others' native files, such as Rust's many `mod.rs`, are told apart by their functions."""
+    """False for installed native files whose functions differ, such as Rust's many `mod.rs`."""
     if not all(file.is_native for file in files) or any(_is_mine(file, mine) for file in files):
         return True
     functions = [{(frame.name, frame.library) for frame in file.uses} for file in files]
@@ -137,7 +137,7 @@ def _same_files(files: Sequence[_File], mine: Mine) -> list[list[_File]]:
     return groups
 
 
-def _telling_end(file: _File, short: str, others: Sequence[str], taken: set[str]) -> str:
+def _unique_suffix(file: _File, short: str, others: Sequence[str], taken: set[str]) -> str:
     """The fewest last parts of its path that no other file ends in."""
     parts = file.whole.split("/")
     for count in range(short.count("/") + 2, len(parts) + 1):

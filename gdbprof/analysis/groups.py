@@ -1,7 +1,7 @@
 """Gather the threads of many processes by their stacks, from the JSON of their dumps.
 
 Threads are equal if their Python frames are, and they went into native code at the same function.
-Below that, one that spins is somewhere else at each look.
+Deeper frames are ignored, because a thread that spins is somewhere else in each dump.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ class Gatherer:
         self.repeated: list[Member] = []  # once for each further dump that has the process
 
     def add(self, document: Mapping[str, Any], source: str = "") -> bool:
-        """False if it is malformed or empty. `source` stands for a host that is not named."""
+        """Add a dump. False if it is malformed or empty. `source` is the default for its host."""
         gathered, host = self.gathered, clean_text(str(document.get("host") or source))
         try:  # all that can fail comes first, so that no dump is taken in part
             threads = [self._thread(thread, host) for thread in document["threads"]]
@@ -155,12 +155,12 @@ def _cycle(data: Mapping[str, Any]) -> Cycle:
 
 
 def numbers_in_words(numbers: Iterable[int], most: int = 12) -> str:
-    """Such as `0-16, 18`."""
-    runs: list[list[int]] = []
+    """Write numbers as ranges, such as `0-16, 18`."""
+    ranges: list[list[int]] = []
     for number in sorted(set(numbers)):
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
+        if ranges and ranges[-1][1] == number - 1:
+            ranges[-1][1] = number
         else:
-            runs.append([number, number])
-    words = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
+            ranges.append([number, number])
+    words = [str(first) if first == last else f"{first}-{last}" for first, last in ranges]
     return ", ".join(words[:most] + ["…"] * (len(words) > most))

@@ -14,7 +14,7 @@ from gdbprof.analysis.display import Label
 from gdbprof.analysis.lanes import Lane
 from gdbprof.analysis.line_shares import label_for
 from gdbprof.analysis.listings import Texts, listings
-from gdbprof.analysis.my_lines import LineTime, MyLines, Spot, Spotter
+from gdbprof.analysis.my_lines import LineAttributor, LineState, LineTime, MyLines
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.resident import ProcessSize, process_sizes
 from gdbprof.analysis.selection import MEASURES
@@ -96,7 +96,7 @@ class _Sum:
 
 
 def growth_of(profile: Profile, by: str = "", sort: str = "own") -> Growth:
-    """`by` groups the `rows`, as for a table of time."""
+    """Measure the growth. `by` groups the `rows`, as for a table of time."""
     display, selection = profile.display, profile.selection
     # Here the markers are columns, and would hide the function that touched the memory.
     plain = profile.variant(hide=(*display.hide, *(marker.name for marker in MARKERS)))
@@ -107,22 +107,22 @@ def growth_of(profile: Profile, by: str = "", sort: str = "own") -> Growth:
     for part in plain.parts():
         assert isinstance(part.recording, ByteWeighted)
         is_estimate &= part.recording.is_estimate
-        spotter = Spotter(mine, part)
+        attributor = LineAttributor(mine, part)
         for batch in part.batches():
-            sums = Counter[tuple[Spot | None, Lane, int, int]]()
-            keys = zip(spotter.add(batch), batch.lanes, batch.nodes, batch.merges, strict=True)
+            sums = Counter[tuple[LineState | None, Lane, int, int]]()
+            keys = zip(attributor.add(batch), batch.lanes, batch.nodes, batch.merges, strict=True)
             for key, size in zip(keys, batch.weights, strict=True):
                 sums[key] += size
-            for (spot, lane, node, merge), size in sums.items():
+            for (line_state, lane, node, merge), size in sums.items():
                 block = part.recording.blocks[merge]
                 whole.add(block, size)
                 by_node[node] += size
                 by_stack[(*lane.roots, *_stack(plain, node))].add(block, size)
-                if spot:
-                    by_line[_innermost_line(mine, spot.node)].add(block, size)
+                if line_state:
+                    by_line[_innermost_line(mine, line_state.node)].add(block, size)
                 else:
                     elsewhere += size
-        spotter.close()
+        attributor.close()
 
     def line(each: LineTime) -> LineGrowth:
         inside = max(each.inside, key=each.inside.__getitem__, default="")
@@ -166,7 +166,7 @@ def growth_of(profile: Profile, by: str = "", sort: str = "own") -> Growth:
 
 
 def _stack(profile: Profile, node: int) -> list[Label]:
-    """Native lines would scatter one call over many stacks."""
+    """A node's labels without native line numbers, which would scatter one call's bytes."""
     labels = map(profile.tree.labels.__getitem__, profile.tree.path(node))
     return [each._replace(line=0) if each.kind is Kind.NATIVE else each for each in labels]
 

@@ -57,7 +57,7 @@ class RunTotal(NamedTuple):
     name: str
     rank: int | None
     host: str
-    samples: int  # of equal weight, that would be worth as much as its own
+    samples: int  # the effective number: this many samples of equal weight would be as precise
     seconds: float
     hottest: Label | None
     hottest_share: float
@@ -70,7 +70,7 @@ class Straggler(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Several runs, such as the ranks of an MPI job, held against each other."""
+    """Several runs, such as the ranks of an MPI job, compared with each other."""
 
     runs: list[RunTotal]
     spread: list[Spread]
@@ -156,7 +156,7 @@ def _stragglers(ranks: Sequence[Rank]) -> list[Straggler] | None:
 
 
 def contention_of(profile: Profile) -> Contention:
-    """The profile's selection must ask for contention."""
+    """The stacks that held the GIL. The profile's selection must ask for contention."""
     overview, tree = survey(profile), profile.tree
     weights, squares, waits = (Counter[tuple[Label, ...]]() for _ in range(3))
     # Native lines would scatter one long call over dozens of rows.

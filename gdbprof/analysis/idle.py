@@ -93,13 +93,13 @@ _NATIVE_WAIT = re.compile(r"pthread_cond_\w*wait|epoll_p?wait")
 
 
 def is_asleep(status: Status) -> bool:
-    """Only such a thread can be idle. One that holds the GIL or waits for it has work to do."""
+    """True if a thread may be idle: it sleeps, and neither holds the GIL nor waits for it."""
     is_waiting = status.state in (State.SLEEPING, State.SUSPENDED)
     return is_waiting and status.gil not in (Gil.HELD, Gil.WAITING)
 
 
 def is_way_to_wait(frame: Frame) -> bool:
-    """It is in one of the standard library's modules for locks, queues and sockets."""
+    """True if a frame is in one of the standard library's modules for locks, queues and sockets."""
     return bool(_WAYS_TO_WAIT.search(frame.file))
 
 
@@ -137,7 +137,7 @@ def _of_function(frame: Frame, through: list[str], native: list[Frame]) -> str:
 
 
 def _of_native_thread(native: list[Frame]) -> str:
-    """A thread without Python frames is idle if it sleeps in a pool's runtime or on a condition."""
+    """A thread without Python frames is idle if it sleeps in OpenMP, in BLAS or on a condition."""
     if any("take_gil" in frame.name for frame in native):
         return ""
     in_runtime = any(is_openmp(frame.library) or is_blas(frame.library) for frame in native)
@@ -145,14 +145,14 @@ def _of_native_thread(native: list[Frame]) -> str:
 
 
 class IdleSamples:
-    """For the samples of one recording, which may be growing."""
+    """Tell which samples of one recording are of idle threads. The recording may be growing."""
 
     def __init__(self, recording: RecordingReader) -> None:
         self._recording = recording
         self._reasons: dict[int, str] = {}  # by stack
 
     def reason(self, status_id: int, merge: int) -> str:
-        """As `idle_reason`."""
+        """The `idle_reason` of a sample."""
         return self.of_stack(status_id, self._recording.merges.stacks[merge])
 
     def of_stack(self, status_id: int, stack: int) -> str:

@@ -7,6 +7,7 @@ they become one lane again, under the last name that the thread had.
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gdbprof.analysis.display import Display, Label
@@ -51,7 +52,7 @@ class Lanes:
             self._names.setdefault(key, []).extend([thread.name] if thread.name else [])
 
     def lane(self, thread_id: int, suspended: bool) -> Lane | None:
-        """None if the thread is not selected. Any name that it ever had can select it."""
+        """A thread's lane, or None if it is not selected under any name that it ever had."""
         thread = self._recording.threads[thread_id]
         process, tid = thread.process, thread.tid
         key = process.pid, process.command, tid
@@ -67,7 +68,7 @@ class Lanes:
     def holder_label(self, thread_id: int) -> Label:
         thread = self._recording.threads[thread_id]
         names = self._names[thread.process.pid, thread.process.command, thread.tid]
-        # Without the id, so that a thread's namesakes in other ranks add up.
+        # Without the id, so that threads of the same name in other ranks add up.
         name = names[-1] if names else _thread_frame(thread.tid, "")
         return Label(Kind.MARKER, f"[GIL held by {name}]")
 
@@ -79,14 +80,19 @@ class Lanes:
     def _roots(self, process: Process, tid: int, name: str) -> tuple[Label, ...]:
         names = [self._source] if self._display.ranks else []
         if self._display.processes or self._recording.facts.subprocesses:
-            family = {process.pid: process}
-            while process.parent in self._processes and process.parent not in family:
-                process = family[process.parent] = self._processes[process.parent]
-            names += map(self._process_frame, reversed(family.values()))
+            names += map(self._process_frame, ancestry(process, self._processes))
         if self._display.threads:
             is_merged = self._display.merge_processes
             names.append(_thread_frame("N" if is_merged else tid, name))
         return tuple(Label(Kind.MARKER, name) for name in names)
+
+
+def ancestry(process: Process, by_pid: Mapping[int, Process]) -> list[Process]:
+    """A process and those of its ancestors that were recorded, the oldest first."""
+    family = {process.pid: process}
+    while process.parent in by_pid and process.parent not in family:
+        process = family[process.parent] = by_pid[process.parent]
+    return list(reversed(family.values()))
 
 
 def _thread_frame(tid: int | str, name: str) -> str:

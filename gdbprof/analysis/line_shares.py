@@ -37,7 +37,7 @@ class LineShare(NamedTuple):
     split: Split
     total: float  # with the user's functions that it calls
     inside: list[Inside]  # the largest first, and markers after functions
-    threads: float  # how many ran for it on average, with those of a pool; inferred
+    threads: float  # how many ran for it on average, including native threads; inferred
 
 
 class SourceLine(NamedTuple):

@@ -19,7 +19,7 @@ from gdbprof.recording.reader import open_recording
 CHANGED = "has changed since the run"
 WRITTEN_LATE = "was written after the program had started or was built, so its lines may have moved"
 MISSING = "is not here; `record --source` keeps source text in the recording"
-UNKNOWN = "could not be read during the run, so nothing shows that it is the same"
+UNKNOWN = "could not be read during the run, so gdbprof cannot tell whether it has changed"
 _PICKLED = "stands for a file whose name cloudpickle has dropped; the line numbers are that file's"
 _DIFFERS = "is not the same in all of these recordings"
 _CONTEXT = 2  # lines around those with samples, outside a function
@@ -32,7 +32,7 @@ class Listing(NamedTuple):
     times: dict[int, LineTime]  # by line
     numbers: Sequence[int]  # the lines to show; none if there is a `lack`
     file_lines: Sequence[str]
-    lack: str  # why the text is not shown, as what the file does
+    lack: str  # why the text is not shown, as words that follow the file's name
 
     @property
     def seconds(self) -> float:
@@ -85,7 +85,7 @@ class Texts:
 
 
 def listings(times: Sequence[LineTime], texts: Texts) -> list[Listing]:
-    """One for each function, the hottest first."""
+    """A listing for each function, the hottest first."""
     by_function: dict[Function, dict[int, LineTime]] = {}
     for each in times:
         by_function.setdefault(each.function, {})[each.line] = each
@@ -151,7 +151,9 @@ def _indent(line: str) -> int:
 
 
 def _places(path: str) -> Iterator[str]:
-    """Where it was, and where it would be if this folder were a checkout of its project."""
+    """The paths to try: where a file was, and where it would be if this folder were a checkout of
+    its project.
+    """
     yield path
     parts = path.split("/")
     yield from ("/".join(parts[start:]) for start in range(1, len(parts)))

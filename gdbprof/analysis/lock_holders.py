@@ -68,7 +68,7 @@ class LockHolders:
                         self._claimed.add((pid, address))
 
     def of(self, waiting: Waiting, thread: int, tick: int) -> Holding | None:
-        """None if the lock was changing hands, or its holder cannot be told."""
+        """The holder's sample. None if the lock was changing hands, or its holder is unknown."""
         kind, cause, pid = waiting.object.kind, waiting.cause, self._pids[thread]
         if kind == GIL:
             return self._by_lock.get((pid, tick, 0))
@@ -86,16 +86,16 @@ class LockHolders:
             found = self._by_tid.get((cause.holder, tick))
             return found and found._replace(is_inferred=kind != "Thread")
         if kind in _OWNERLESS and (waiter := waiting.site.waiter):
-            return self._past_the_line.nearest(pid, tick, waiter)
+            return self._holders_by_line.nearest(pid, tick, waiter)
         return None
 
     @cached_property
-    def _past_the_line(self) -> _PastTheLine:
-        return _PastTheLine(self._recording, self._objects)
+    def _holders_by_line(self) -> _HoldersByLine:
+        return _HoldersByLine(self._recording, self._objects)
 
 
-class _PastTheLine:
-    """The threads that are in a function in which others wait for a lock."""
+class _HoldersByLine:
+    """Infer a plain Lock's holder from how far each thread has got in the waiter's function."""
 
     def __init__(self, recording: RecordingReader, objects: WaitObjects) -> None:
         self._recording = recording

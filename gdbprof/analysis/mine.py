@@ -9,6 +9,9 @@ from gdbprof.analysis.origins import is_interpreter, is_system
 from gdbprof.analysis.selection import check_patterns, matches
 from gdbprof.model.frames import Frame, Kind
 
+# The frames that count as part of the function that contains them.
+COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+
 _INSTALLED = re.compile(
     r"/(?:site|dist)-packages/|/lib(?:64)?/python\d\.?\d+t?(?:\.zip)?/|/lib-dynload/|\.egg/"
     r"|/(?:[Cc]?[Pp]ython[-\w.]*)/Lib/"

@@ -1,8 +1,9 @@
 """The time of the user's own lines, and what each was doing in it.
 
 A sample belongs to the innermost line of the user's Python or Cython code. The measure is the time
-of the thread that runs that line, as a timer around it would give: a pool that works for the line
-tells what it is doing and how many cores it uses, but adds no time.
+of the thread that runs that line, as a timer around it would give: native threads that work for the
+line, such as OpenMP's, add no time. They only show what the line is doing and how many cores it
+uses.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import NamedTuple
 
 from gdbprof.analysis.display import Display, Label, is_shown, label_of
 from gdbprof.analysis.forks import begins_worker, may_begin_worker
-from gdbprof.analysis.mine import Mine
+from gdbprof.analysis.mine import COMPREHENSIONS, Mine
 from gdbprof.analysis.origins import is_nameless, is_system
 from gdbprof.analysis.profile import Batch, Part, Profile
 from gdbprof.analysis.selection import Selection
@@ -25,7 +26,6 @@ from gdbprof.analysis.tree import CallTree
 from gdbprof.model.frames import Frame, Kind
 from gdbprof.model.samples import Gil, State, Trait
 
-_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _NEAR = 10  # lines between a comprehension and the statement that runs it, at most
 
 
@@ -37,8 +37,8 @@ class Activity(IntEnum):
     CPU_WAIT = 4  # runnable, but without a CPU
 
 
-class Spot(NamedTuple):
-    """What a sample means for the user's lines."""
+class LineState(NamedTuple):
+    """The user's lines on a sample's stack, and what the innermost one was doing."""
 
     node: int  # of the tree of their frames
     doing: Activity
@@ -60,7 +60,7 @@ class Function(NamedTuple):
 
 @dataclass(slots=True)
 class LineTime:
-    """In seconds."""
+    """The time of one line, in seconds."""
 
     function: Function
     line: int
@@ -78,7 +78,7 @@ class MyLines:
     def __init__(self, display: Display, selection: Selection) -> None:
         self.tree = CallTree()
         self.functions: dict[int, Function] = {}  # by the id of a label
-        self.seconds: dict[Spot, float] = {}
+        self.seconds: dict[LineState, float] = {}
         self.elsewhere = 0.0  # seconds in which threads ran that worked for none of these lines
         self.mine, self.selection = Mine(display.mine), selection
         self.names = Display(full_names=display.full_names)
@@ -89,21 +89,23 @@ class MyLines:
         return sum(self.seconds.values())
 
     def lines(self) -> list[LineTime]:
-        """The hottest first. For lines of C, `own` is part of that of a line of Python."""
+        """All lines, the hottest first. A C line's own time also counts for its Python line."""
         found: dict[tuple[str, int, str], LineTime] = {}
-        for spot, seconds in self.seconds.items():
+        for line_state, seconds in self.seconds.items():
             chain = []
-            for label_id in self.tree.path(spot.node):
+            for label_id in self.tree.path(line_state.node):
                 function, line = self.functions[label_id], self.tree.labels[label_id].line
                 chain.append(found.setdefault(function.place(line), LineTime(function, line)))
             for each in {id(each): each for each in chain}.values():
                 each.total += seconds
             scripted = [each for each in chain if each.function.kind is not Kind.NATIVE]
             for each in scripted[-1:] + chain[-1:] * (chain[-1].function.kind is Kind.NATIVE):
-                each.own[spot.doing] += seconds
-                each.busy += seconds * spot.cores
-                if spot.inside and spot.inside != each.function.name:
-                    each.inside[spot.inside] = each.inside.get(spot.inside, 0.0) + seconds
+                each.own[line_state.doing] += seconds
+                each.busy += seconds * line_state.cores
+                if line_state.inside and line_state.inside != each.function.name:
+                    each.inside[line_state.inside] = (
+                        each.inside.get(line_state.inside, 0.0) + seconds
+                    )
         return sorted(found.values(), key=lambda each: (-each.seconds, each.function, each.line))
 
     def hottest(self) -> list[LineTime]:
@@ -111,12 +113,12 @@ class MyLines:
         return [e for e in self.lines() if e.seconds and e.function.kind is not Kind.NATIVE]
 
     def extended(self, node: int, frame: Frame) -> int:
-        """A comprehension is part of the function that has it."""
+        """Add a frame below a node. A comprehension counts as part of its enclosing function."""
         tree = self.tree
         if frame.file in self._same:
             frame = frame._replace(file=self._same[frame.file])
         function = Function(frame.file, frame.first_line, frame.name, frame.kind)
-        if node and frame.name in _COMPREHENSIONS:
+        if node and frame.name in COMPREHENSIONS:
             outer = self.functions[tree.label_ids[node]]
             if outer.file == frame.file and abs(tree.label(node).line - frame.first_line) <= _NEAR:
                 function, node = outer, tree.parents[node]
@@ -125,8 +127,8 @@ class MyLines:
         return tree.child(node, label_id)
 
 
-class Spotter:
-    """Gives the spots of one recording's samples."""
+class LineAttributor:
+    """Find the `LineState` of each sample of one recording."""
 
     def __init__(self, lines: MyLines, part: Part) -> None:
         self._lines, self._part, self._recording = lines, part, part.recording
@@ -141,46 +143,50 @@ class Spotter:
             is_kept = frame_id in (mine if above else scripted)
             nodes.append(lines.extended(above, frames[frame_id]) if is_kept else above)
         self.has_lines = any(nodes)
-        self._spot = cache(self._find_spot)
+        self._line_state = cache(self._find_line_state)
         self._yields = cache(self._is_yielding)
         self._native = cache(self._find_native)
 
     def close(self) -> None:
-        """The caches refer back to it, and would keep the recording until a garbage collection."""
-        del self._spot, self._yields, self._native
+        """Drop the caches, whose reference cycles would keep the recording in memory."""
+        del self._line_state, self._yields, self._native
 
-    def spots(self, batch: Batch) -> Iterator[Spot | None]:
-        """None for a sample that has none of the user's lines."""
+    def line_states(self, batch: Batch) -> Iterator[LineState | None]:
+        """Each sample's state, or None for a sample that has none of the user's lines."""
         stacks = self._recording.merges.stacks
         if not self.has_lines:
             return iter([None] * len(batch.merges))
-        pools = self._part.pools
+        native = self._part.native_workers
         keys = zip(batch.threads, batch.ticks, strict=True)
-        workers = [tuple(pools.workers.get(key, ())) for key in keys] if pools.workers else None
+        workers = [tuple(native.workers.get(key, ())) for key in keys] if native.workers else None
         found = map(stacks.__getitem__, batch.merges)
-        return map(self._spot, found, batch.statuses, workers or [()] * len(batch.merges))
+        return map(self._line_state, found, batch.statuses, workers or [()] * len(batch.merges))
 
-    def add(self, batch: Batch) -> list[Spot | None]:
-        """Count a batch in, and give its spots."""
-        lines, spots, unit = self._lines, list(self.spots(batch)), self._part.unit
+    def add(self, batch: Batch) -> list[LineState | None]:
+        """Add a batch's time to the lines, and return its samples' states."""
+        lines, line_states, unit = self._lines, list(self.line_states(batch)), self._part.unit
         statuses, callers = (
             self._recording.statuses,
-            self._part.pools.callers if self.has_lines else {},
+            self._part.native_workers.callers if self.has_lines else {},
         )
         helps = map(callers.__contains__, zip(batch.threads, batch.ticks, strict=True))
-        samples = Counter(zip(spots, batch.statuses, batch.weights, helps, strict=True))
-        for (spot, status, weight, is_helping), count in samples.items():
-            if spot and spot.is_selected:
-                lines.seconds[spot] = lines.seconds.get(spot, 0.0) + weight * count * unit
-            elif not (spot or is_helping) and statuses[status].state is State.RUNNING:
+        samples = Counter(zip(line_states, batch.statuses, batch.weights, helps, strict=True))
+        for (line_state, status, weight, is_helping), count in samples.items():
+            if line_state and line_state.is_selected:
+                lines.seconds[line_state] = (
+                    lines.seconds.get(line_state, 0.0) + weight * count * unit
+                )
+            elif not (line_state or is_helping) and statuses[status].state is State.RUNNING:
                 lines.elsewhere += weight * count * unit
-        return spots
+        return line_states
 
     def is_in_library(self, stack: int) -> bool:
         """True if a native library's function runs below the last Python frame."""
         return self._native(stack)[1]
 
-    def _find_spot(self, stack: int, status_id: int, workers: tuple[int, ...]) -> Spot | None:
+    def _find_line_state(
+        self, stack: int, status_id: int, workers: tuple[int, ...]
+    ) -> LineState | None:
         lines, node = self._lines, self._nodes[stack]
         if not node:
             return None
@@ -217,7 +223,7 @@ class Spotter:
             inside = self._operator(stack) or inside
         if status.waits_for_cpu and doing is not Activity.GIL:
             doing = Activity.CPU_WAIT
-        return Spot(node, doing, inside, len(workers) + is_running, is_taken)
+        return LineState(node, doing, inside, len(workers) + is_running, is_taken)
 
     def _awaited(self, status_id: int, stack: int) -> str:
         """The object of a wait, if it has a name or a package waits for it."""
@@ -237,7 +243,7 @@ class Spotter:
         return ""
 
     def _is_yielding(self, stack: int) -> bool:
-        """Then it is looking for work, and another worker says more."""
+        """True if a worker is in sched_yield. It is then looking for work, and says little."""
         return any(
             frame.name.endswith("sched_yield") for frame in self._recording.stack(stack)[-3:]
         )
@@ -269,8 +275,8 @@ def my_lines(profile: Profile) -> MyLines:
     whole = profile.variant(profile.selection.in_any_state, attribute_workers=False, group_by=())
     lines = MyLines(whole.display, profile.selection)
     for part in whole.parts():
-        spotter = Spotter(lines, part)
-        for batch in part.batches() if spotter.has_lines else ():
-            spotter.add(batch)
-        spotter.close()
+        attributor = LineAttributor(lines, part)
+        for batch in part.batches() if attributor.has_lines else ():
+            attributor.add(batch)
+        attributor.close()
     return lines

@@ -26,7 +26,7 @@ class NoSuchFunction(GdbprofError):
 
 
 class Call(NamedTuple):
-    """Each share is of all the selected time."""
+    """A caller or a callee. Each share is of all the selected time."""
 
     frame: Label | None  # None among the callees, for the function's own time
     share: float

@@ -22,7 +22,7 @@ def _base(path: str) -> str:
 
 @lru_cache(maxsize=4096)
 def is_system(library: str) -> bool:
-    """The C library and its like, which every thread passes through."""
+    """True for the C library and similar ones, which every thread passes through."""
     return bool(_SYSTEM.match(_base(library)))
 
 
@@ -41,7 +41,7 @@ def is_blas(library: str) -> bool:
 
 
 def is_nameless(name: str, library: str) -> bool:
-    """It is called after its library and its offset there."""
+    """True if a frame has no symbol, and is named after its library and its offset there."""
     return bool(library) and name.startswith(_base(library) + "+0x")
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gdbprof.analysis.charts import Chart, Series
-from gdbprof.analysis.my_lines import MyLines, Spotter
+from gdbprof.analysis.my_lines import LineAttributor, MyLines
 from gdbprof.analysis.profile import Part, Profile
 from gdbprof.analysis.tables import add_weights
 from gdbprof.analysis.thread_states import (
@@ -50,7 +50,7 @@ class _Cell(NamedTuple):
 
 
 def over_time(profile: Profile, step: float) -> OverTime:
-    """Each interval begins at a multiple of `step`, except the first of a range of time."""
+    """Count threads in intervals that begin at multiples of `step`, or at `--from`."""
     if step < (period := 1 / max(part.facts.rate for part in profile.parts())):
         raise GdbprofError(
             f"--every {step:g} is shorter than the {period:g} s between two samples.",
@@ -88,7 +88,7 @@ def over_time(profile: Profile, step: float) -> OverTime:
 
 
 def thread_charts(profile: Profile) -> Iterator[Chart]:
-    """Threads that only wait for work are left out, since they would dwarf the others."""
+    """Chart the threads' states. Idle workers are left out, as they would dwarf the others."""
     selection = replace(
         profile.selection, bystanders=False, idle_workers=False, contention=False, waits=False
     )
@@ -131,7 +131,7 @@ def thread_charts(profile: Profile) -> Iterator[Chart]:
         for state, pid, source in sorted(values, key=lambda key: order[key[0]])
     ]
     title = f"What threads{' and tasks' * has_tasks} were doing"
-    yield Chart(title, "threads", series, "Those that only waited for work are left out.")
+    yield Chart(title, "threads", series, "Threads that only waited for work are left out.")
 
 
 def _legend(state: str) -> str:
@@ -139,7 +139,7 @@ def _legend(state: str) -> str:
 
 
 def _with_sleepers(profile: Profile) -> Profile:
-    """Threads that wait for the GIL are recorded even without --idle."""
+    """Select sleeping threads too. Those that wait for the GIL are recorded without --idle."""
     return profile.variant(replace(profile.selection, idle=True))
 
 
@@ -151,8 +151,8 @@ def _extent(part: Part, profile: Profile) -> tuple[float, float]:
 
 def _count(part: Part, profile: Profile, step: float) -> tuple[Counter[_Cell], Counter[int]]:
     """The weight of each cell, and for each interval the weight of the ticks that have samples."""
-    spotter = Spotter(MyLines(profile.display, profile.selection), part)
-    states, cells = ThreadStates(part, spotter), Counter[tuple[str, int, int]]()
+    attributor = LineAttributor(MyLines(profile.display, profile.selection), part)
+    states, cells = ThreadStates(part, attributor), Counter[tuple[str, int, int]]()
     offset, length = part.delay * 1e6, step * 1e6
     ticks: dict[int, tuple[int, int]] = {}
     for batch, page in part.batches_among_all():
@@ -163,7 +163,7 @@ def _count(part: Part, profile: Profile, step: float) -> tuple[Counter[_Cell], C
         for weight, time in sorted(set(zip(page.weights, page.times, strict=True))):
             if time not in ticks or weight < ticks[time][1]:
                 ticks[time] = int((time + offset) / length), weight
-    spotter.close()
+    attributor.close()
     seen: Counter[int] = Counter()
     for number, weight in ticks.values():
         seen[number] += weight

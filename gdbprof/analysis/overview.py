@@ -129,7 +129,7 @@ class Overview:
         return self.with_gil(Gil.WAITING) / active if active else 0.0
 
     def pause_at(self, quantile: float) -> float:
-        """In seconds, among the samples that cost a thread some time."""
+        """A quantile of the pause in seconds, among the samples that cost a thread some time."""
         left = quantile * self.pauses.total()
         for pause in sorted(self.pauses):
             left -= self.pauses[pause]
@@ -151,7 +151,7 @@ _latest: WeakKeyDictionary[Profile, Overview] = WeakKeyDictionary()
 
 
 def overview_of(profile: Profile) -> Overview:
-    """The latest survey of this profile, whatever its rows are. It saves reading it again."""
+    """The latest survey of this profile, under any grouping, to save reading it again."""
     return _latest.get(profile) or survey(profile.variant())
 
 

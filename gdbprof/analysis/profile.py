@@ -24,7 +24,7 @@ from gdbprof.analysis.idle import IdleSamples
 from gdbprof.analysis.lanes import Lane, Lanes
 from gdbprof.analysis.lock_holders import LockHolders
 from gdbprof.analysis.mine import Mine
-from gdbprof.analysis.pools import Pools
+from gdbprof.analysis.native_workers import NativeWorkers
 from gdbprof.analysis.selection import Selection, matches
 from gdbprof.analysis.shown import ShownStacks
 from gdbprof.analysis.tables import add_weights
@@ -40,7 +40,7 @@ _WANTED, _UNWANTED = 1, 2
 _NO_HOLDER = Label(Kind.MARKER, "[GIL changing hands, or its holder not sampled]")
 
 _ByRoots = dict[tuple[Label, ...], Counter[int]]
-_Blame = Callable[[Columns, Sequence[Lane | None]], tuple[Sequence[int], Iterable[int]]]
+_Reassign = Callable[[Columns, Sequence[Lane | None]], tuple[Sequence[int], Iterable[int]]]
 
 
 class Batch(NamedTuple):
@@ -71,7 +71,7 @@ def _add_by_roots(
 
 
 def _clock(unix_time: float, origin: float | None) -> str:
-    """In a rotated run, also the seconds on its time axis."""
+    """Format a time of day. In a rotated run, add the seconds on its time axis."""
     text = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(unix_time, 0), 1e11)))
     return text if origin is None else f"{text} ({unix_time - origin:,.1f} s)"
 
@@ -133,7 +133,7 @@ class Profile:
         return [f"{words} {what}" for words, what in described.items() if what]
 
     def parts(self) -> Iterator[Part]:
-        """Each part can be read until the next one is asked for."""
+        """Yield a part for each recording. Each can be read until the next one is asked for."""
         measure, times_in = self.selection.memory, self.selection.times_in
         for entry in self.catalog.entries:
             if measure:
@@ -144,7 +144,7 @@ class Profile:
                     yield Part(self, recording, entry)
 
     def counts(self) -> dict[tuple[Label, ...], Counter[int]]:
-        """The weight of each node, apart for each distinct run of root frames."""
+        """The weight of each node, kept apart for each distinct sequence of root frames."""
         counts: _ByRoots = {}
         for part in self.parts():
             for batch in part.batches():
@@ -234,9 +234,9 @@ class Part:
             return lanes.lane(thread, status.state is State.SUSPENDED)
 
         display, reshape = profile.display, None
-        blame = self._blamer(lanes) if selection.contention else None
-        if display.attribute_workers and not blame:
-            blame = self._attributer()
+        reassign = self._charge_to_gil_holders(lanes) if selection.contention else None
+        if display.attribute_workers and not reassign:
+            reassign = self._put_under_callers()
         if function := display.callers or display.root_at:
             reshape = reshaper(profile.tree, function, bool(display.callers))
         keys = self.facts.group_by if display.group_by is None else display.group_by
@@ -247,7 +247,7 @@ class Part:
                 page = page._replace(weights=[weight * self.scale for weight in page.weights])
             chosen = list(map(lane_of, page.threads, page.statuses))
             merges, nodes = (
-                blame(page, chosen) if blame else (page.merges, map(node_of, page.merges))
+                reassign(page, chosen) if reassign else (page.merges, map(node_of, page.merges))
             )
             nodes = list(nodes)
             keep: list[Any] = chosen
@@ -302,21 +302,21 @@ class Part:
         (_, frame_ids, frames), stacks = self.recording.tree, self.recording.merges.stacks
         return frames.get(frame_ids[stacks[merge]]) == WAITING_FOR_CPU
 
-    def _blamer(self, lanes: Lanes) -> _Blame:
+    def _charge_to_gil_holders(self, lanes: Lanes) -> _Reassign:
         """A function that gives a page's waiters the merges and nodes of the GIL's holders."""
         tree, holders, nodes = self._profile.tree, GilHolders(self.recording), self.merge_nodes()
         under = cache(lambda thread: tree.grafter(tree, tree.add([lanes.holder_label(thread)])))
         nobody = tree.add([_NO_HOLDER])
 
-        def blame(page: Columns, chosen: Sequence[Lane | None]) -> tuple[list[int], list[int]]:
-            merges, blamed = list(page.merges), [nobody] * len(chosen)
+        def reassign(page: Columns, chosen: Sequence[Lane | None]) -> tuple[list[int], list[int]]:
+            merges, charged = list(page.merges), [nobody] * len(chosen)
             for row in compress(range(len(chosen)), chosen):
                 if holder := holders.blocking(page.threads[row], page.ticks[row]):
                     merges[row] = holder.merge
-                    blamed[row] = under(holder.thread)(nodes[holder.merge])
-            return merges, blamed
+                    charged[row] = under(holder.thread)(nodes[holder.merge])
+            return merges, charged
 
-        return blame
+        return reassign
 
     def _wait_marker(self) -> Callable[[int, int, int, int, int], int]:
         tree, nodes = self._profile.tree, self.merge_nodes()
@@ -337,12 +337,12 @@ class Part:
 
         return lambda status, node: under(top_of(status))(node)
 
-    def _attributer(self) -> _Blame:
+    def _put_under_callers(self) -> _Reassign:
         """A function that gives a page's workers the nodes of their stacks below their callers."""
         nodes, stacks, callers = (
             self.merge_nodes(),
             self.recording.merges.stacks,
-            self.pools.callers,
+            self.native_workers.callers,
         )
         under = cache(self.shown.under)
 
@@ -363,8 +363,8 @@ class Part:
         return ShownStacks(self._profile.tree, self.recording, self._profile.display)
 
     @cached_property
-    def pools(self) -> Pools:
-        return Pools(self.recording)
+    def native_workers(self) -> NativeWorkers:
+        return NativeWorkers(self.recording)
 
     @cached_property
     def idle(self) -> IdleSamples:

@@ -1,8 +1,8 @@
 """Find the ranks of a job that are out of line with the rest.
 
-MPI waits by spinning, so every rank looks busy; what gives a straggler away is where its time
-goes. Each rank is held against the median. A difference counts if it is large, beyond sampling
-noise even among this many comparisons, and beyond the scatter of the other ranks.
+MPI waits by spinning, so every rank looks busy; what gives a straggler away is where its time goes.
+Each rank is compared with the median. A difference counts if it is large, beyond sampling noise
+even among this many comparisons, and beyond the scatter of the other ranks.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ class Rank(NamedTuple):
     name: str
     facts: RunFacts
     unit: float  # seconds in a weight of one
-    samples: float  # of equal weight, that would be worth as much as its own
+    samples: float  # the effective number: this many samples of equal weight would be as precise
     weight: int
     rows: Mapping[Label, Row]  # the largest only; others count as zero
 
@@ -52,7 +52,7 @@ class Outlier(NamedTuple):
 
 
 def rank_of(name: str, facts: RunFacts, unit: float, samples: float, rows: Sequence[Row]) -> Rank:
-    """`rows` are sorted by own samples."""
+    """Summarize one rank by its largest rows. `rows` are sorted by own samples."""
     kept = [*rows[:KEPT_ROWS], *heapq.nlargest(KEPT_ROWS, rows, key=lambda row: row.total)]
     return Rank(
         name, facts, unit, samples, sum(row.own for row in rows), {row.label: row for row in kept}
@@ -60,7 +60,7 @@ def rank_of(name: str, facts: RunFacts, unit: float, samples: float, rows: Seque
 
 
 def joined(first: Rank, later: Rank) -> Rank:
-    """The files of a rotated run are one rank."""
+    """Add up two files of a rotated run, which are one rank."""
     rows = dict(first.rows)
     for label, own, total in later.rows.values():
         old = rows.get(label, Row(label, 0, 0))
@@ -71,7 +71,7 @@ def joined(first: Rank, later: Rank) -> Rank:
 
 
 def outliers(ranks: Sequence[Rank]) -> list[Outlier]:
-    """For each rank that stands out: its time, and its largest excess and lack. Worst first."""
+    """For each rank that stands out: its time, and its largest excess and deficit. Worst first."""
     if len(ranks) < FEWEST_RANKS:
         return []
     sampled = [rank for rank in ranks if rank.samples]

@@ -45,7 +45,7 @@ def charts(profile: Profile) -> list[Chart]:
 
 
 def process_sizes(profile: Profile) -> list[ProcessSize]:
-    """The one that rose most comes first. A process that spans a rotated run's files is one."""
+    """Each process's RSS, the largest rise first. A process may span a rotated run's files."""
     found: dict[tuple[int, str], ProcessSize] = {}
     for entry, recording in _recordings(profile):
         start, end = profile.selection.times_in(recording.facts)

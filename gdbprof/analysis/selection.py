@@ -11,7 +11,7 @@ from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import WAITING_FOR_CPU
 from gdbprof.model.samples import Gil, Process, RunFacts, State, Status
 
-_MARKER = re.compile(r"\[[A-Za-z]{3}[^\[\]]*\]")  # a marker's name, and no class of characters
+_MARKER = re.compile(r"\[[A-Za-z]{3}[^\[\]]*\]")  # a marker's name, and not a character class
 _FOR_PEOPLE = ("table", "JSON", "csv", "html")
 # The ways to count the growth of memory, each with its words.
 MEASURES = {
@@ -23,7 +23,7 @@ MEASURES = {
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """A pattern is a regular expression found anywhere in a name, or a whole name, or an id."""
+    """The filters on samples. A pattern is a regex for part of a name, a whole name, or an id."""
 
     idle: bool = False
     cpu: bool = False  # only threads that are on a CPU
@@ -68,7 +68,9 @@ class Selection:
         return self.idle_workers is False and self.idle and not self.memory
 
     def for_format(self, format: str) -> Selection:
-        """Unless told, what people read leaves idle threads out, and other tools' files do not."""
+        """Set the default of `idle_workers`: reports leave them out, and other tools' formats do
+        not.
+        """
         if self.idle_workers is not None:
             return self
         return replace(self, idle_workers=format not in _FOR_PEOPLE and not self.waits)
@@ -115,7 +117,7 @@ class Selection:
         return "running and sleeping threads" if self.idle else "running threads"
 
     def times_in(self, run: RunFacts) -> tuple[float, float]:
-        """In seconds since that run began."""
+        """The selected range of time, in seconds since that run began."""
         return max(self.start, self.since - run.started), min(self.end, self.until - run.started)
 
     def takes_status(self, status: Status) -> bool:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from gdbprof.analysis.display import Display, is_shown, label_of, short_file, stand_in
 from gdbprof.analysis.forks import FORKED, begins_worker, may_begin_worker
+from gdbprof.analysis.native_workers import INFERRED
 from gdbprof.analysis.origins import is_importlib, is_system
-from gdbprof.analysis.pools import INFERRED
 from gdbprof.analysis.selection import matches
 from gdbprof.analysis.spinning import Spinning
 from gdbprof.analysis.tree import CallTree
@@ -22,7 +22,7 @@ _ALL_HIDDEN = marker("hidden")
 
 
 class ShownStacks:
-    """It can follow a recording that grows."""
+    """Map a recording's stacks to nodes of the shown tree. The recording may be growing."""
 
     def __init__(self, tree: CallTree, recording: RecordingReader, display: Display) -> None:
         self._tree, self._recording, self._display = tree, recording, display
@@ -69,7 +69,7 @@ class ShownStacks:
 
     def _label_id(self, frame: Frame) -> int:
         display = self._display
-        # Waiting for a CPU is a state of the innermost function, and no call that it makes.
+        # Waiting for a CPU is a state of the innermost function, and not a call that it makes.
         if frame == WAITING_FOR_CPU or not is_shown(frame, display):
             return _HIDDEN
         if is_importlib(frame) and not display.full_names:
@@ -79,7 +79,7 @@ class ShownStacks:
         return _HIDDEN if is_hidden else self._tree.label_id(label)
 
     def _in_import(self, above: int, label_id: int, frame: Frame) -> int:
-        """importlib is one marker, which gives way to the module that it has loaded."""
+        """Fold importlib's frames into one marker, which the imported module's frame replaces."""
         tree = self._tree
         if label_id == _IMPORTING:
             if above not in self._importers and (own := self._label_id(IMPORTLIB)) >= 0:
@@ -92,7 +92,7 @@ class ShownStacks:
         return tree.add([label], self._importers[above])
 
     def _finished(self, node: int, stack: int) -> int:
-        """With the marker of a spin, or of a stack of which nothing is shown."""
+        """Add the marker for a busy wait, or for a stack of which nothing is shown."""
         tree, (parents, frame_ids, frames) = self._tree, self._recording.tree
         if stack and frames[frame_ids[stack]] == WAITING_FOR_CPU:
             stack = parents[stack]

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from gdbprof.analysis.display import Display, Label
 from gdbprof.analysis.line_shares import label_for
 from gdbprof.analysis.profile import Profile
-from gdbprof.analysis.spans import Timed, timed_spans
+from gdbprof.analysis.spans import TimedSpan, timed_spans
 from gdbprof.analysis.thread_states import in_words
 from gdbprof.model.errors import GdbprofError
 
@@ -51,7 +51,7 @@ class LineGap(NamedTuple):
 
 
 class StateGap(NamedTuple):
-    """Likewise, in one state."""
+    """The mean seconds that a slow span and a typical one spent in one state."""
 
     doing: str  # such as "running Python" or "waiting for Lock `cache_lock`"
     slow: float
@@ -83,10 +83,10 @@ def span_times(profile: Profile) -> SpanTimes:
     spans = timed_spans(profile, "".join((display.group_by or ())[:1]))
     if not spans:
         raise GdbprofError(
-            "No selected sample has such a label.",
+            "No selected sample has a label to make spans from.",
             'Put `with gdbprof.label(request="/users"):` around the work, and record again.',
         )
-    by_label: dict[tuple[tuple[str, str], ...], list[Timed]] = {}
+    by_label: dict[tuple[tuple[str, str], ...], list[TimedSpan]] = {}
     for span in spans:
         by_label.setdefault(span.labels, []).append(span)
     labels = [_label_time(dict(pairs), own) for pairs, own in by_label.items()]
@@ -104,8 +104,8 @@ def span_times(profile: Profile) -> SpanTimes:
     )
 
 
-def quantile(spans: Sequence[Timed], share: float) -> float:
-    """The shortest length within which that share of spans end. They come slowest first."""
+def quantile(spans: Sequence[TimedSpan], share: float) -> float:
+    """The shortest length within which that share of spans end. `spans` are slowest first."""
     above = (1 - share) * sum(span.stands_for for span in spans) * (1 + 1e-9)
     for span in spans:
         if (above := above - span.stands_for) < 0:
@@ -113,13 +113,13 @@ def quantile(spans: Sequence[Timed], share: float) -> float:
     return spans[-1].seconds
 
 
-def _label_time(labels: dict[str, str], spans: Sequence[Timed]) -> LabelTime:
+def _label_time(labels: dict[str, str], spans: Sequence[TimedSpan]) -> LabelTime:
     p50, p95, p99 = (quantile(spans, share) for share in (0.5, 0.95, 0.99))
     seconds, estimated = sum(s.sampled for s in spans), sum(s.stands_for for s in spans)
     return LabelTime(labels, seconds, len(spans), estimated, p50, p95, p99, spans[0].seconds)
 
 
-def _slow_span(span: Timed, display: Display) -> SlowSpan:
+def _slow_span(span: TimedSpan, display: Display) -> SlowSpan:
     return SlowSpan(
         dict(span.labels),
         span.source,
@@ -134,9 +134,9 @@ def _slow_span(span: Timed, display: Display) -> SlowSpan:
 
 
 def _contrast(
-    labels: dict[str, str], spans: Sequence[Timed], tick: float, display: Display
+    labels: dict[str, str], spans: Sequence[TimedSpan], tick: float, display: Display
 ) -> Contrast | None:
-    """None if the spans are too few, or differ by little more than the sampling explains."""
+    """Compare slow and typical spans. None if there are too few, or they hardly differ."""
     if len(spans) < _FEWEST_COMPARED:
         return None
     low, high = (quantile(spans, share) for share in _TYPICAL)
@@ -161,7 +161,9 @@ def _contrast(
 
 
 def _gaps(
-    slow: Sequence[Timed], typical: Sequence[Timed], shares: Callable[[Timed], Mapping[Key, float]]
+    slow: Sequence[TimedSpan],
+    typical: Sequence[TimedSpan],
+    shares: Callable[[TimedSpan], Mapping[Key, float]],
 ) -> dict[Key, tuple[float, float]]:
     """The mean seconds in each group, which add up to its mean length."""
     means: defaultdict[Key, list[float]] = defaultdict(lambda: [0.0, 0.0])

@@ -1,7 +1,8 @@
-"""Each run of a labelled block: how long it took, and where.
+"""Time each span, which is one execution of a labelled block, and find where its time went.
 
 The target tells when a span began. It has ended by the tick after its last sample. A span that is
-shorter than a tick may have no sample at all, so each short one that has stands for several.
+shorter than a tick may have no sample at all, so each short span that was sampled stands for
+several.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import NamedTuple
 
 from gdbprof.analysis.callers import commonest_stack
 from gdbprof.analysis.display import Label
-from gdbprof.analysis.my_lines import Function, MyLines, Spot, Spotter
+from gdbprof.analysis.my_lines import Function, LineAttributor, LineState, MyLines
 from gdbprof.analysis.profile import Part, Profile
 from gdbprof.analysis.thread_states import FOR_WORK, ThreadStates
 from gdbprof.analysis.tree import CallTree
@@ -22,13 +23,13 @@ from gdbprof.model.frames import Kind
 from gdbprof.model.samples import Span, State, Trait
 
 _LONGEST = 3600 * 10**6  # microseconds by which a span may have begun before the run
-_EARLY = 10**5  # likewise, by which a tick may come before its samples
+_EARLY = 10**5  # microseconds by which a tick may come before its samples
 _FEWEST_SHORT = 5  # spans of one label, from which their usual length can be told
 _MOST_MISSED = 1000  # spans that one can stand for
 _Labels = tuple[tuple[str, str], ...]
 
 
-class Timed(NamedTuple):
+class TimedSpan(NamedTuple):
     labels: _Labels
     source: str  # names its run
     start: float  # seconds on the profile's time axis
@@ -65,15 +66,15 @@ class _Seen:
             self.on_lines[line, node] += weight
 
 
-def timed_spans(profile: Profile, key: str = "") -> list[Timed]:
-    """The slowest first. They are the spans that set `key`, or else the outermost."""
+def timed_spans(profile: Profile, key: str = "") -> list[TimedSpan]:
+    """The spans that set `key`, or else the outermost spans, the slowest first."""
     whole = profile.variant(profile.selection.in_any_state, group_by=(), attribute_workers=False)
     lines = MyLines(whole.display, profile.selection)
     found = [each for part in whole.parts() for each in _of_part(part, whole.tree, lines, key)]
     return sorted(found, key=lambda each: -each.seconds)
 
 
-def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[Timed]:
+def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[TimedSpan]:
     recording, seen = part.recording, dict[tuple[int, Span], _Seen]()
     bystanders = recording.statuses_with(Trait.BYSTANDER)
     chosen = {
@@ -82,14 +83,14 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
     }
     if not any(chosen.values()):
         return
-    states = ThreadStates(part, spotter := Spotter(lines, part))
+    states = ThreadStates(part, attributor := LineAttributor(lines, part))
     for batch in part.batches():
         columns = batch.times, batch.ticks, batch.lanes, batch.statuses, batch.merges
-        for time, tick, lane, status_id, merge, node, weight, spot, state in zip(
+        for time, tick, lane, status_id, merge, node, weight, line_state, state in zip(
             *columns,
             batch.nodes,
             batch.weights,
-            spotter.spots(batch),
+            attributor.line_states(batch),
             states.in_batch(batch),
             strict=True,
         ):
@@ -106,7 +107,7 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
                     continue  # a label for the whole process is on its idle threads too
                 if lines.selection.takes_status(status) and status_id not in bystanders:
                     own.selected.add(tick)
-                sample = state, node, _line_of(spot, lines), weight
+                sample = state, node, _line_of(line_state, lines), weight
                 if status.state is State.SUSPENDED and _only_awaits(part, status_id, merge):
                     own.awaiting.append((tick, sample))
                 else:
@@ -127,7 +128,7 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
             seconds, stands_for = max(age + lateness, 0) + length / 2, part.facts.period / length
         line, share, nodes = _hottest(own, lines)
         whole = sum(own.ticks.values())
-        yield Timed(
+        yield TimedSpan(
             span.pairs,
             part.name,
             part.delay + began / 1e6,
@@ -144,9 +145,9 @@ def _of_part(part: Part, tree: CallTree, lines: MyLines, key: str) -> Iterator[T
         )
 
 
-def _line_of(spot: Spot | None, lines: MyLines) -> int | None:
+def _line_of(line_state: LineState | None, lines: MyLines) -> int | None:
     """The label of the innermost line of the user's Python or Cython."""
-    path = lines.tree.path(spot.node) if spot else []
+    path = lines.tree.path(line_state.node) if line_state else []
     return next((n for n in path[::-1] if lines.tree.labels[n].kind is not Kind.NATIVE), None)
 
 
@@ -156,7 +157,7 @@ def _only_awaits(part: Part, status: int, merge: int) -> bool:
 
 
 def _has_our_clock(span: Span, own: _Seen) -> bool:
-    """A process on another machine or in a time namespace has another."""
+    """False if the target's clock differs from ours, as on another host or time namespace."""
     return -_LONGEST < span.began <= own.first + _EARLY
 
 
@@ -178,7 +179,7 @@ class _Short(NamedTuple):
 
 
 def _short_spans(seen: Mapping[tuple[int, Span], _Seen], period: float) -> dict[_Labels, _Short]:
-    """On average a sample meets a span half-way.
+    """Estimate the length of short spans. On average a sample meets a span half-way.
 
     A thread is copied a moment after its tick, so a span can seem to begin after its own sample.
     If a tenth of them do, their length is told from the spread of their ages, which that delay

@@ -1,4 +1,4 @@
-"""Find the stacks in which a pool's thread only waits for work, or for the rest of its team.
+"""Find the stacks in which an OpenMP or BLAS thread only waits for work, or for its team.
 
 These runtimes wait by spinning, so the thread looks busy. In a stripped one, the waiting
 functions are those in which workers are found with no work on their stack, and that call none.
@@ -33,7 +33,7 @@ class Spinning:
         self.has_runtimes = False
 
     def learn(self) -> None:
-        """From the stacks that have been added to the recording since the last call."""
+        """Learn from the stacks that were added to the recording since the last call."""
         parents, frame_ids, frames = self._recording.tree
         runtime = {i for i, f in frames.items() if is_openmp(f.library) or is_blas(f.library)}
         new = (frames[i] for i in range(self._frames_seen + 1, len(frames) + 1))
@@ -92,7 +92,7 @@ class Spinning:
             stack = parents[stack]
 
     def _is_all_of(self, library: str, stack: int) -> bool:
-        """Does it have nothing but that library's frames, below the start of a thread?"""
+        """True if a stack has only that library's frames below the start of its thread."""
         parents, frame_ids, frames = self._recording.tree
         for _ in range(_MAX_WALK):
             if not stack:

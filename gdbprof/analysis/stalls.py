@@ -1,6 +1,6 @@
 """Find the stretches in which an event loop did not poll, or a thread kept the GIL from others.
 
-Each is a run of samples between which, as the recording shows, the thread never gave way.
+A stall is a sequence of samples between which, as the recording shows, the thread never gave way.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class _Stretch:
     states: Counter[str] = field(default_factory=Counter)
 
 
-class Finder:
+class StallFinder:
     """Gather one recording's stalls from its samples in every state, in the order of writing."""
 
     def __init__(self, part: Part, tree: CallTree, shortest: float) -> None:
@@ -117,14 +117,14 @@ def _state_of(status: Status) -> str:
     return "running" if status.state is State.RUNNING else "asleep"
 
 
-def finders(profile: Profile) -> Iterator[tuple[Part, Finder]]:
-    """Threads, processes and times may be selected. A stall is found whatever its frames."""
+def finders(profile: Profile) -> Iterator[tuple[Part, StallFinder]]:
+    """A finder for each recording. Filters on thread, process and time apply, but no others."""
     selection = replace(
         profile.selection.in_any_state, frame="", without_frame="", contention=False, waits=False
     )
     whole = profile.variant(selection, root_at="", callers="", attribute_workers=False, group_by=())
     for part in whole.parts():
-        yield part, Finder(part, whole.tree, whole.display.stall)
+        yield part, StallFinder(part, whole.tree, whole.display.stall)
 
 
 class StallEvent(NamedTuple):
@@ -156,7 +156,7 @@ def stalls_of(profile: Profile) -> Stalls:
     for part, finder in finders(profile):
         if part.recording.version == 1:
             raise GdbprofError(
-                f"{part.recording.path} is of format 1, which lacks the evidence for stalls.",
+                f"{part.recording.path} is in format 1, which lacks the data that --stalls needs.",
                 "Record again.",
             )
         for kind, lane, start, seconds, samples, state, stack, cpu_wait in finder.find():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gdbprof.analysis.my_lines import Spotter
+from gdbprof.analysis.my_lines import LineAttributor
 from gdbprof.analysis.profile import Batch, Part
 from gdbprof.analysis.wait_objects import is_waiting
 from gdbprof.analysis.wait_sites import GIL
@@ -15,10 +15,10 @@ FOR_WORK = "work"
 
 
 class ThreadStates:
-    """A state is one of those above, or the title of the object that is waited for."""
+    """Give each sample's state: a constant above, or the title of the object that it waits for."""
 
-    def __init__(self, part: Part, spotter: Spotter) -> None:
-        self._part, self._spotter = part, spotter
+    def __init__(self, part: Part, attributor: LineAttributor) -> None:
+        self._part, self._attributor = part, attributor
 
     def of(self, status_id: int, merge: int) -> str:
         part, status = self._part, self._part.recording.statuses[status_id]
@@ -31,7 +31,7 @@ class ThreadStates:
             return FOR_GIL if found.kind == GIL else found.title
         if status.waits_for_cpu:
             return FOR_CPU
-        is_native = self._spotter.is_in_library(part.recording.merges.stacks[merge])
+        is_native = self._attributor.is_in_library(part.recording.merges.stacks[merge])
         return NATIVE if is_native or status.gil is Gil.NEITHER else PYTHON
 
     def in_batch(self, batch: Batch) -> Iterator[str]:
@@ -40,5 +40,5 @@ class ThreadStates:
 
 
 def in_words(state: str) -> str:
-    """As it reads after "the thread was"."""
+    """A state as the words that follow "the thread was"."""
     return f"running {state}" if state in (PYTHON, NATIVE) else f"waiting for {state}"

@@ -1,8 +1,8 @@
 """The object that each waiting sample of a recording waits for.
 
-Most samples have it recorded. One that has not takes the object of the other samples at the same
-line and call, if those all agree, and is then marked as inferred. Otherwise it goes by the kind
-and the place that its stack shows.
+Most samples record the object. A sample that does not takes the object of the other samples at the
+same line and call, if those all agree, and is then marked as inferred. Otherwise the object is
+named by the kind and the place that its stack shows.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ class Waiting(NamedTuple):
 
 
 def is_waiting(status: Status) -> bool:
-    """Waiting for a CPU does not count: that thread is runnable."""
+    """True if a thread sleeps or wants the GIL. One that waits for a CPU is runnable instead."""
     return status.state is not State.RUNNING or status.gil is Gil.WAITING
 
 
@@ -125,7 +125,7 @@ class WaitObjects:
         return Waiting(WaitObject(kind, "", site.place), site, None)
 
     def _own_frames(self, stack: int) -> list[Frame]:
-        """Without those that a forked worker has inherited."""
+        """A stack's frames, without those that a forked worker has inherited."""
         tree, found = self._recording.tree, []
         while stack:
             found.append(frame := tree.frames[tree.frame_ids[stack]])

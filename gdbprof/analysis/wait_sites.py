@@ -1,4 +1,4 @@
-"""What a waiting stack tells by itself: whose line waits, through which calls, and for what kind.
+"""What a waiting stack shows by itself: the line, its calls, and the kind of object awaited.
 
 This is all that is known of a wait in a recording of format 1 or 2, and of one that was over
 before it could be looked up.
@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 from gdbprof.analysis.display import short_file
 from gdbprof.analysis.idle import is_way_to_wait
-from gdbprof.analysis.mine import Mine
+from gdbprof.analysis.mine import COMPREHENSIONS, Mine
 from gdbprof.analysis.origins import is_interpreter, is_nameless, is_openmp, is_system
 from gdbprof.model.frames import Frame, Kind
 from gdbprof.model.samples import Gil, State, Status
 
 GIL = "GIL"
 _WRAPPERS = ("inner", "wrapper", "wrapped", "_wrapper", "decorator", "decorated", "helper")
-_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _ONLY_ACQUIRING = ("acquire", "__enter__", "__aenter__")
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/")
 # By the file and the function that the caller has entered in the standard library.
@@ -74,7 +73,7 @@ class Site(NamedTuple):
 
     @property
     def place(self) -> str:
-        """Tells a wait from others of its kind, where its object has no name."""
+        """The text that tells a wait from others of its kind, if its object has no name."""
         if self.calls:
             return self.calls[-1]
         frame = self.line or self.waiter
@@ -82,10 +81,10 @@ class Site(NamedTuple):
 
 
 def site_of(frames: Sequence[Frame], mine: Mine) -> Site:
-    """`frames` are a merged stack, root first."""
+    """Find where a thread waits. `frames` are its merged stack, root first."""
     own = [n for n, frame in enumerate(frames) if frame.kind is not Kind.NATIVE and mine.has(frame)]
     line, below = (frames[own[-1]], frames[own[-1] + 1 :]) if own else (None, frames)
-    if line and line.name in _COMPREHENSIONS and len(own) > 1:
+    if line and line.name in COMPREHENSIONS and len(own) > 1:
         line = line._replace(name=frames[own[-2]].name)
     python = [f for f in below if f.kind is Kind.PYTHON and not is_way_to_wait(f)]
     outer = [f for f in frames if f.kind is Kind.PYTHON and not is_way_to_wait(f)]
@@ -159,7 +158,7 @@ def _package(frame: Frame) -> str:
 
 
 def _call(python: Sequence[Frame], index: int) -> str:
-    """A decorator's wrapper goes by the function that it calls."""
+    """Name a call. A decorator's wrapper is named after the function that it calls."""
     package = _package(python[index])
     while python[index].name in _WRAPPERS and [*map(_package, python[index + 1 :][:1])] == [
         package

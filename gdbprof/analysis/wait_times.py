@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gdbprof.analysis.display import Label, label_of
 from gdbprof.analysis.lock_holders import Holding, can_be_held
-from gdbprof.analysis.my_lines import MyLines, Spotter
+from gdbprof.analysis.my_lines import LineAttributor, MyLines
 from gdbprof.analysis.profile import Part, Profile
 from gdbprof.analysis.thread_states import ThreadStates, in_words
 from gdbprof.analysis.wait_objects import Waiting, WaitObject
@@ -72,7 +72,7 @@ def of_waiters(profile: Profile) -> Profile:
 
 
 def wait_times(profile: Profile) -> WaitTimes:
-    """The profile's selection must ask for waits."""
+    """Add up the waits by object. The profile's selection must ask for waits."""
     sums: defaultdict[WaitObject, _Sums] = defaultdict(_Sums)
     runs, has_tasks = [], False
     plain = profile.variant(function=False, nolineno=False)
@@ -99,8 +99,8 @@ def _add(part: Part, profile: Profile, sums: defaultdict[WaitObject, _Sums]) -> 
             is_held = can_be_held(waiting.object.kind)
             holding = part.lock_holders.of(waiting, thread, tick) if is_held else None
             weights[status, merge, holding] += weight
-    spotter = Spotter(MyLines(profile.display, profile.selection), part)
-    states = ThreadStates(part, spotter)
+    attributor = LineAttributor(MyLines(profile.display, profile.selection), part)
+    states = ThreadStates(part, attributor)
 
     def place(site: Site, or_waiter: bool = False) -> _Place:
         frame = site.line or (site.waiter if or_waiter else None)
@@ -119,7 +119,7 @@ def _add(part: Part, profile: Profile, sums: defaultdict[WaitObject, _Sums]) -> 
             own.holders[key][holder.name or f"thread {holder.tid}"] += seconds
         elif can_be_held(waiting.object.kind):
             own.unknown += seconds
-    spotter.close()
+    attributor.close()
 
 
 def _waited(found: WaitObject, own: _Sums, whole: float) -> Waited:

@@ -1,1 +1,1 @@
-"""A module for each command. Only here is anything printed."""
+"""The command line, with a module for each command. No other package prints."""

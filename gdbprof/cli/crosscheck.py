@@ -52,24 +52,33 @@ from gdbprof.session.session import Session
 @pid_option
 @click.option("-n", "--native", is_flag=True, help="Check py-spy --native.")
 @click.option("--blocking", is_flag=True, help="Let py-spy or tachyon pause threads.")
-@click.option("-i", "--idle", is_flag=True, help="Count sleeping threads too: wall time.")
+@click.option(
+    "-i", "--idle", is_flag=True, help="Count sleeping threads too, to measure wall time."
+)
 @click.option(
     "-r",
     "--rate",
     type=click.IntRange(1, 10_000),
     default=100,
     metavar="HZ",
-    help="Samples a second, for both (100).",
+    help="Samples per second, for both profilers (default: 100).",
 )
 @click.option(
     "-d",
     "--duration",
     type=float,
     metavar="SECONDS",
-    help="By default a command's whole run, or enough of a --pid for a verdict.",
+    help="Stop after this long. By default a command is sampled until it ends, and a --pid for as"
+    " long as a verdict needs.",
 )
-@click.option("-o", "--output", metavar="PREFIX", help="Keep both profiles under this name.")
-@click.option("--peer-path", metavar="FILE", help="Its program; for tachyon, an interpreter.")
+@click.option(
+    "-o", "--output", metavar="PREFIX", help="Begin the names of both profiles with PREFIX."
+)
+@click.option(
+    "--peer-path",
+    metavar="FILE",
+    help="The other profiler's executable. For tachyon, give a Python interpreter.",
+)
 @verdict_options
 @reading_options
 @engine_options
@@ -102,11 +111,11 @@ def crosscheck(
     if name == "gdb" and options.engine == "gdb":
         raise click.UsageError("--with gdb checks another engine; leave out --engine gdb.")
     if native and name not in ("py-spy", "gdb"):
-        raise click.UsageError(f"--native is for py-spy; {name} names no native frames.")
+        raise click.UsageError(f"--native is for py-spy; {name} shows no native frames.")
     if blocking and name == "austin":
         raise click.UsageError("--blocking is for py-spy and tachyon; Austin never pauses.")
     if blocking and name == "tachyon" and not idle:
-        raise click.UsageError("tachyon --blocking finds no thread running; add --idle.")
+        raise click.UsageError("With --blocking, tachyon never sees a thread running. Add --idle.")
     if duration is not None and not 0 < duration < math.inf:
         raise click.UsageError("--duration must be a positive number of seconds.")
     request = PeerRequest(name, peer_path, native, blocking)
@@ -141,7 +150,7 @@ def crosscheck(
 
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """A command that starts meanwhile cannot print into the JSON."""
+    """Send stdout to stderr, so that a command started in this block cannot corrupt the JSON."""
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:

@@ -1,4 +1,4 @@
-"""Serve a program that has started this process. gdbprof.embedded.detached is the other end."""
+"""The helper process that a profiled program starts. gdbprof.embedded.detached starts it."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ class Program:
         self._link.set_inheritable(False)
         self._link.setblocking(True)  # the program may have a default timeout for its sockets
 
-    def has_spoken(self, timeout: float) -> bool:
-        """Wait for that many seconds for a message, or for the end of the link."""
+    def is_readable(self, timeout: float) -> bool:
+        """True if a message arrives, or the link closes, within `timeout` seconds."""
         return bool(self._unread or select.select([self._link], [], [], timeout)[0])
 
     def receive(self) -> dict[str, Any] | None:
-        """None if the link has ended, as it does when the program exits or replaces itself."""
+        """The next message, or None once the link has closed, as at the program's exit or exec."""
         while b"\n" not in self._unread:
             more = b""
             with contextlib.suppress(OSError):
@@ -50,7 +50,7 @@ class Program:
 
 
 def serve(fd: int, work: Callable[[Program], None]) -> NoReturn:
-    """Stop being the program's child, and then do the work."""
+    """Fork, so that this process is no longer the program's child, and then call `work`."""
     syscalls.set_name("gdbprof")
     syscalls.close_all_but(fd, 2)  # a pipe of the program's must end when the program closes it
     program = Program(fd)
@@ -69,7 +69,7 @@ def serve(fd: int, work: Callable[[Program], None]) -> NoReturn:
 
 
 def _reap_orphans() -> None:
-    """They would go to the first process of a container, which may be the program."""
+    """Reap our orphans, which would otherwise go to a container's pid 1, often the program."""
     deadline = time.monotonic() + _LAST_ORPHANS
     with contextlib.suppress(ChildProcessError):
         while time.monotonic() < deadline:

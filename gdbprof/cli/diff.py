@@ -39,7 +39,7 @@ def _percent(context: click.Context, parameter: click.Parameter, value: str | No
     with ignored(ValueError):
         if 0 <= (percent := float(value.removesuffix("%"))) < math.inf:
             return percent / 100
-    raise click.BadParameter(f"{value!r} is no percentage, such as 10.")
+    raise click.BadParameter(f"{value!r} is not a percentage. Give a number such as 10.")
 
 
 @click.command()
@@ -49,20 +49,20 @@ def _percent(context: click.Context, parameter: click.Parameter, value: str | No
     "-o",
     "--output",
     type=click.Path(path_type=Path),
-    help="Write a page (.html) or a flame graph (.svg); - is the graph on stdout.",
+    help="Write an HTML page (.html) or a flame graph (.svg). Use - for the graph on stdout.",
 )
 @click.option(
     "--fail-if-slower",
     "most",
     metavar="PERCENT",
     callback=_percent,
-    help="Exit with 3 if the time has grown by more than this, and by more than noise.",
+    help="Exit with status 3 if the time grew by more than this, and noise does not explain it.",
 )
 @click.option(
     "--frame",
     default="",
     metavar="PATTERN",
-    help="With --fail-if-slower, time only the stacks that have such a frame.",
+    help="With --fail-if-slower, time only the stacks that contain a matching frame.",
 )
 @click.option(
     "--cpu", is_flag=True, help="Count only time on a CPU, which a busy machine disturbs less."
@@ -71,7 +71,7 @@ def _percent(context: click.Context, parameter: click.Parameter, value: str | No
     "--mine",
     multiple=True,
     metavar="PATTERN",
-    help="The files that are your own code, if it is installed. May be repeated.",
+    help="Treat matching files as your own code, even if they are installed. May be repeated.",
 )
 @click.option(
     "--markdown", is_flag=True, help="With --fail-if-slower, print a table for a pull request."
@@ -79,7 +79,7 @@ def _percent(context: click.Context, parameter: click.Parameter, value: str | No
 @click.option(
     "--check",
     is_flag=True,
-    help="Exit with 3 if any share moved, up or down; 4 on too few samples.",
+    help="Exit with status 3 if any share went up or down, or 4 if there are too few samples.",
 )
 @verdict_options
 def diff(
@@ -96,9 +96,9 @@ def diff(
 ) -> None:
     """Show what changed between two profiles, and what is only noise.
 
-    It gives both run times, and the functions and lines that gained or lost the most seconds. It
-    reads every format that `compare` reads. --fail-if-slower is a gate for CI; each side may then
-    be a folder of recordings, or a quoted pattern for them.
+    The report gives both run times, and the functions and lines that gained or lost the most
+    seconds. BEFORE and AFTER may have any format that `gdbprof compare` reads. With
+    --fail-if-slower, a gate for CI, each may be a folder of recordings or a quoted glob pattern.
 
     \b
     Examples:
@@ -109,12 +109,15 @@ def diff(
     check_patterns(mine)
     if most is not None:
         if check or output or (markdown and criteria.json):
-            raise click.UsageError("--fail-if-slower takes neither --check nor -o, and one format.")
+            raise click.UsageError(
+                "--fail-if-slower cannot be combined with --check or -o, and takes only one of"
+                " --json and --markdown."
+            )
         verdict = gate(_runs(before), _runs(after), most, frame, cpu, mine)
         _print_gate(verdict, markdown, criteria)
         sys.exit(SLOWER if verdict.fails else 0)
     if frame or markdown:
-        raise click.UsageError("--frame and --markdown go with --fail-if-slower.")
+        raise click.UsageError("--frame and --markdown work only with --fail-if-slower.")
     to_stdout = str(output) in ("-", "/dev/stdout")
     if to_stdout and criteria.json:
         raise click.UsageError("The flame graph and --json cannot both go to stdout.")
@@ -146,7 +149,7 @@ def _aligned(before: Path, after: Path, cpu: bool) -> Alignment:
     if foreign := [profile.source for profile in profiles if profile.format != "gdbprof"]:
         raise GdbprofError(
             f"{foreign[0]} does not say when its threads waited for a CPU.",
-            "Leave out --cpu, or give two recordings of gdbprof's.",
+            "Leave out --cpu, or give two gdbprof recordings.",
         )
     alignment = align(on_cpu(profiles[0]), on_cpu(profiles[1]), _NAMES)
     alignment.notes[0] = "Both count threads on a CPU."
@@ -174,5 +177,5 @@ def _check_output(output: Path, inputs: tuple[Path, Path]) -> None:
     if output.suffix.lower() not in ("", ".svg", *_PAGE):
         raise GdbprofError(
             f"diff writes a page or a flame graph, and {output} ends in neither .html nor .svg.",
-            "Name it so. For the table or JSON, redirect stdout.",
+            "Change the extension. To save the table or the JSON, redirect stdout.",
         )

@@ -1,4 +1,4 @@
-"""`gdbprof doctor`: say what stands between this machine, or a process, and a good profile."""
+"""`gdbprof doctor`: report what would prevent or weaken a profile, and how to fix it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _STYLES = {Severity.OK: "", Severity.WARNING: "warning", Severity.PROBLEM: "mark
 def doctor(pid: int | None, options: Options) -> None:
     """Check gdb and permissions, and a process's interpreter and libraries.
 
-    The process is read but not stopped. Exits with 1 if something would prevent recording.
+    The process is read but not stopped. The exit status is 1 if something would prevent recording.
 
     \b
     Examples:

@@ -31,17 +31,24 @@ from gdbprof.pipeline.options import Options
 @click.option(
     "--match",
     metavar="PATTERN",
-    help="Each Python process here whose command matches; equal stacks once.",
+    help="Dump every Python process on this machine whose command line matches. Equal stacks are"
+    " printed once.",
 )
 @check_option
 @click.option("-j", "--json", "as_json", is_flag=True, help="Print JSON, with frames root first.")
 @click.option(
-    "-l", "--locals", "with_locals", count=True, help="Show arguments and locals, of Python and C."
+    "-l",
+    "--locals",
+    "with_locals",
+    count=True,
+    help="Show the arguments and local variables of Python and C frames.",
 )
 @click.option("--async", "tasks", is_flag=True, help="Show the tree of asyncio tasks too.")
 @click.option("-s", "--subprocesses", is_flag=True, help="Show the process's children too.")
 @click.option(
-    "--every-thread", is_flag=True, help="Print each idle thread, even if others have its stack."
+    "--every-thread",
+    is_flag=True,
+    help="Print every idle thread. By default, those with equal stacks are printed once.",
 )
 @click.option("-n", "--native/--no-native", default=True, help="Show native frames (the default).")
 @click.option(
@@ -92,7 +99,7 @@ def dump(
     if match is None:
         target = dump_source(pid, core, remote, root)
     elif pid or core or remote:
-        raise click.UsageError("--match finds the processes: give no --pid, --core or --remote.")
+        raise click.UsageError("--match cannot be combined with --pid, --core or --remote.")
     else:
         target, obstacles = _matching(match)
     taken, _, graph = examine(target, options)
@@ -118,7 +125,7 @@ def _matching(pattern: str) -> tuple[Several, list[GdbprofError]]:
             if obstacles
             else GdbprofError(
                 f"No Python process here has a command that matches {pattern!r}.",
-                "See what runs with `pgrep -a python`.",
+                "List the Python processes with `pgrep -a python`.",
             )
         )
     return Several(tuple(pids)), obstacles

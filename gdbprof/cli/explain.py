@@ -31,15 +31,22 @@ from gdbprof.stacks.jit_switches import naming_advice
 from gdbprof.stacks.merge import COLLECTION, merge
 from gdbprof.stacks.pairing_by_count import miscount
 
-MAX_COUNTED = 2000  # of a recording's distinct merges, the commonest are tried by count
+MAX_COUNTED = 2000  # pairing by count is tried on this many of a recording's commonest merges
 _MISCOUNTED = "The commonest exact stack that pairing by count gets wrong"
 
 
 @click.command()
 @click.argument("file", type=Path, required=False)
 @dump_options
-@click.option("--save", type=Path, metavar="FILE", help="Write these merges as a bundle.")
-@click.option("--verify", is_flag=True, help="Set gdb's own backtrace beside our unwinding.")
+@click.option(
+    "--save",
+    type=Path,
+    metavar="FILE",
+    help="Save these stacks as a JSON bundle, which `explain` can replay.",
+)
+@click.option(
+    "--verify", is_flag=True, help="Compare gdbprof's unwinding with gdb's own backtrace."
+)
 @reading_options
 @engine_options
 def explain(
@@ -53,10 +60,11 @@ def explain(
     options: Options,
     **shown: Any,
 ) -> None:
-    """Show both stacks beside their merge, with the address that proves each pairing.
+    """Show how the Python stack and the native stack were merged, with the evidence.
 
-    FILE is a recording, whose doubtful samples are grouped by reason, or a bundle to replay.
-    It also says whether pairing by count, as fast samplers do, would fail.
+    FILE is a recording, or a bundle that --save wrote. A recording's inexact samples are grouped by
+    reason. The output also says whether pairing by count would fail. Fast samplers use that method,
+    which pairs the nth call of the interpreter loop with the nth group of Python frames.
 
     \b
     Examples:
@@ -67,7 +75,8 @@ def explain(
     """
     if sum(source is not None for source in (file, pid, core, remote)) != 1:
         raise click.UsageError(
-            "Give one of --pid N, --core FILE, a recording or a bundle, or --remote."
+            "Give one of --pid N, --core FILE, --remote TARGET, or the path of a recording or"
+            " bundle."
         )
     if verify:
         if file or core or save:
@@ -106,7 +115,7 @@ def _verify(source: int | Remote, options: Options) -> int:
 
 
 def _survey(recording: RecordingReader) -> tuple[list[str], list[Case]]:
-    """An example for each reason, and for the commonest failure of counting."""
+    """Summarize a recording, with an example of each reason for doubt and of a wrong count."""
     counts = recording.merge_counts()
     total = sum(count for *_, count in counts)
     if not total:
@@ -140,11 +149,12 @@ def _survey(recording: RecordingReader) -> tuple[list[str], list[Case]]:
     among = "them" if tried == total else f"the {tried:,} with the commonest stacks"
     overview = [
         f"{total:,} samples: {shares}.",
-        f"Pairing by count fails on {failed:,} of {among}.",
+        f"Pairing by count fails on {failed:,} of {among}. Fast samplers use that method: they"
+        " match Python frames to native frames by position, and gdbprof matches them by address.",
     ]
     if derived:
         kinds = ", ".join(f"{count:,} {kind.value}" for kind, count in derived.most_common())
-        overview.append(f"Samples with callers that no library's unwind data gave: {kinds}.")
+        overview.append(f"Samples in which a caller was found without unwind data: {kinds}.")
     overview += filter(None, advice)
     build = "; ".join(dict.fromkeys(filter(None, map(build_of, recording.processes.values()))))
     verdicts = {merge_id: (quality, reason) for merge_id, quality, reason, _ in counts}

@@ -1,4 +1,4 @@
-"""`gdbprof gdbinit`: the line that gives a gdb our commands."""
+"""`gdbprof gdbinit`: print the line that adds gdbprof's commands to the user's gdb."""
 
 from __future__ import annotations
 

@@ -24,15 +24,19 @@ _REMEDY = "Give files that `gdbprof dump --json` has written."
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path, allow_dash=True))
 @click.option(
-    "--limit", type=click.IntRange(min=0), default=30, metavar="N", help="Stacks (30); 0 shows all."
+    "--limit",
+    type=click.IntRange(min=0),
+    default=30,
+    metavar="N",
+    help="Show this many stacks (default: 30), or all with 0.",
 )
 @check_option
 def group(files: tuple[Path, ...], limit: int, check: bool) -> None:
-    """Print each stack of many dumps once, with who shares it, the odd ones first.
+    """Group many dumps by stack, and print the rarest stacks first.
 
-    A file may hold many dumps, also with the labels of srun, pdsh or mpirun before each line. Other
-    lines, such as a host's error, are skipped with a warning. A folder stands for its .json files,
-    and - for stdin.
+    A file may hold many dumps, and its lines may have the prefixes that srun, pdsh or mpirun add.
+    Other lines, such as a host's error, are skipped with a warning. Give a folder to read its .json
+    files, or - to read stdin.
 
     \b
     Examples:
@@ -52,7 +56,7 @@ def group(files: tuple[Path, ...], limit: int, check: bool) -> None:
                     raise
                 warnings.append(error.problem)
     if not gatherer.gathered.processes:
-        raise GdbprofError("\n".join(_shortened(warnings)) or "There is no dump.", _REMEDY)
+        raise GdbprofError("\n".join(_shortened(warnings)) or "No dump was found.", _REMEDY)
     if repeated := len(gatherer.repeated):
         _, host, pid = gatherer.repeated[0]
         warnings.insert(
@@ -80,11 +84,14 @@ def _gather(gatherer: Gatherer, path: Path) -> list[str]:
         else:
             lost.append(each)
     if not (served or texts or any(each.label for each in lost)):
-        return [f"{name} is empty, cut off or no dump."]
-    warnings = [f"{_place(name, [each])}: what begins here is cut off or no dump." for each in lost]
+        return [f"{name} is empty, cut off, or not a dump."]
+    warnings = [
+        f"{_place(name, [each])}: the JSON that begins here is cut off, or is not a dump."
+        for each in lost
+    ]
     # An error from a host that gave no dump matters more than a banner.
     for text, lines in sorted(texts.items(), key=lambda pair: pair[1][0].label in served):
-        warnings.append(f'{_place(name, lines)}: skipped "{text}", which is no dump.')
+        warnings.append(f'{_place(name, lines)}: skipped "{text}", which is not a dump.')
     return warnings
 
 
@@ -100,7 +107,7 @@ def _read(path: Path) -> bytes:
 
 
 def _place(name: str, lines: Sequence[Found | Skipped]) -> str:
-    """Such as `job.out, line 7 and 2 more (labelled 3, 4, 9)`."""
+    """Describe where lines are, such as `job.out, line 7 and 2 more (labelled 3, 4, 9)`."""
     labels = list(dict.fromkeys(each.label for each in lines if each.label))
     shown = ", ".join(labels[:_MAX_LABELS] + ["…"] * (len(labels) > _MAX_LABELS))
     text = f"{name}, line {lines[0].line}" + f" and {len(lines) - 1:,} more" * (len(lines) > 1)
@@ -108,7 +115,7 @@ def _place(name: str, lines: Sequence[Found | Skipped]) -> str:
 
 
 def _shortened(warnings: list[str]) -> list[str]:
-    """Those about lost dumps go first."""
+    """Limit the number of warnings, keeping first those about lost dumps."""
     ordered = sorted(warnings, key=lambda warning: ': skipped "' in warning)
     more = len(ordered) - _MAX_WARNINGS
     return ordered[:_MAX_WARNINGS] + [f"{more:,} more warnings are not shown."] * (more > 0)

@@ -48,7 +48,7 @@ class CommandWithHeadings(click.Command):
 
 
 def write_commands(formatter: click.HelpFormatter, commands: Mapping[str, click.Command]) -> None:
-    """Each with the whole first sentence of its help."""
+    """List the commands by job, each with the whole first sentence of its help."""
     width = max(map(len, commands))
     rows = {
         name: (name.ljust(width), command.get_short_help_str(limit=len(command.help or "")))

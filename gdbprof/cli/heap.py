@@ -12,7 +12,13 @@ from pathlib import Path
 import click
 
 from gdbprof.builds.interpreter import BuildOptions
-from gdbprof.cli.options.target import pid_option, redact_option
+from gdbprof.cli.options.target import (
+    FOLDER,
+    debug_dir_option,
+    layout_option,
+    pid_option,
+    redact_option,
+)
 from gdbprof.cli.terminal import print_report
 from gdbprof.cli.views.heap_text import heap_lines
 from gdbprof.heap.answer import Census, load_earlier, since
@@ -21,47 +27,41 @@ from gdbprof.heap.subject import open_core, open_process
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.samples import redacted
 
-_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True)
-
 
 @click.command()
 @pid_option
-@click.option("-c", "--core", type=Path, metavar="FILE", help="A core file.")
-@click.option("--root", type=_FOLDER, help="A folder that holds a core's programs at their paths.")
+@click.option("-c", "--core", type=Path, metavar="FILE", help="Read this core file.")
+@click.option(
+    "--root",
+    type=FOLDER,
+    help="With --core, look for the program and its libraries under this folder.",
+)
 @click.option(
     "--holders",
     metavar="[TYPE]",
     is_flag=False,
     flag_value="",
-    help="Show the paths by which the program holds this type. Without a type, show the variables"
-    " that hold the most.",
+    help="Show the chains of references that keep objects of this type alive. Without a type, show"
+    " the variables that hold the most memory.",
 )
 @click.option(
     "--since",
     "earlier_file",
     type=Path,
     metavar="FILE",
-    help="Show what has grown since an earlier run, whose --json output is in this file.",
+    help="Show what has grown since FILE was written by `gdbprof heap --json`.",
 )
 @click.option(
     "--limit",
     type=click.IntRange(min=0),
     default=15,
     metavar="N",
-    help="Show this many rows (15), or all with 0. The JSON always has every type.",
+    help="Show this many rows (default: 15), or all with 0. The JSON always has every type.",
 )
 @click.option("-j", "--json", "as_json", is_flag=True, help="Print JSON.")
 @redact_option
-@click.option(
-    "--debug-dir",
-    "debug_dirs",
-    multiple=True,
-    type=_FOLDER,
-    help="Look here too for separate debug files. May be repeated.",
-)
-@click.option(
-    "--layout", metavar="FILE", help="Read the interpreter with this layout, from `gdbprof layout`."
-)
+@debug_dir_option
+@layout_option
 def heap(
     pid: int | None,
     core: Path | None,
@@ -89,7 +89,7 @@ def heap(
     if (pid is None) == (core is None):
         raise click.UsageError("Give either --pid N or --core FILE.")
     if root and core is None:
-        raise click.UsageError("--root is for --core.")
+        raise click.UsageError("--root works only with --core.")
     limit = limit or sys.maxsize
     earlier = load_earlier(earlier_file) if earlier_file else None
     options = BuildOptions(layout, debug_dirs)
@@ -107,9 +107,9 @@ def heap(
 def _no_such_type(census: Census, wanted: str) -> GdbprofError:
     names = {row.name.rpartition(".")[2].lower(): row.name for row in reversed(census.types)}
     similar = difflib.get_close_matches(wanted.rpartition(".")[2].lower(), names)
-    remedy = "Run it without --holders to see the types."
+    remedy = "Leave out --holders to list the types."
     if similar:
-        remedy = f"These have similar names: {', '.join(names[name] for name in similar)}."
+        remedy = f"These types have similar names: {', '.join(names[name] for name in similar)}."
     return GdbprofError(f"No live object has the type {wanted}.", remedy)
 
 

@@ -98,13 +98,13 @@ def _backtrace(each: _Numbered, display: Display, has_heading: bool) -> Iterator
 
 
 def _locals(each: _Numbered, display: Display, level: int | None) -> Iterator[str]:
-    """One C frame may run several Python frames."""
+    """The variables of the Python frames at gdb's frame `level`. One C frame may run several."""
     python = [index for index, frame in enumerate(each.dump.stack) if frame.kind is Kind.PYTHON]
     if level is not None:
         above = [index for index in python if (each.numbers[index] or 0) >= level]
         python = [index for index in above if each.numbers[index] == each.numbers[above[-1]]]
     if not python:
-        yield "There is no Python frame here, or above."
+        yield ("There is no Python frame at or above the selected frame.")
     for index in reversed(python):
         yield _line(each, index, display)
         for variable in each.dump.locals[index]:
@@ -118,7 +118,11 @@ def main() -> None:
     try:
         _command(words, prog_name=f"gdbprof {name}", obj=given)
     except (GdbLost, OSError) as error:
-        print_error(GdbprofError(f"gdb cannot read the process: {error}.", "Is it still there?"))
+        print_error(
+            GdbprofError(
+                f"gdb cannot read the process: {error}.", "Check that the process is still alive."
+            )
+        )
         sys.exit(1)
     except GdbprofError as error:
         print_error(error)

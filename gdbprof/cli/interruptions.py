@@ -11,11 +11,11 @@ from gdbprof.cli.terminal import warn
 from gdbprof.session.session import Session
 
 _GRACE = 2.0  # seconds for a command to act on a signal that may have reached it too
-_ECHO = 0.1  # seconds within which a wrapper such as sudo may repeat one
+_ECHO = 0.1  # seconds within which a wrapper such as sudo may repeat a signal
 
 
 class Interruptions:
-    """Ends the recording on a signal. A command is never sent one: the terminal does that."""
+    """End the recording on a signal. The signal is not forwarded, as the terminal sends it too."""
 
     def __init__(self, session: Session) -> None:
         self._session = session

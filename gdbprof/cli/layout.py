@@ -7,33 +7,31 @@ from pathlib import Path
 import click
 
 from gdbprof.builds.installation import best_layout, find_build
+from gdbprof.cli.options.target import FOLDER, debug_dir_option
 from gdbprof.output.files import writing
 from gdbprof.output.text import printable
 
 
 @click.command()
 @click.argument("python")
-@click.option("-o", "--output", metavar="FILE", help="Write it here instead of printing it.")
 @click.option(
-    "--debug-dir",
-    "debug_dirs",
-    multiple=True,
-    type=click.Path(exists=True, file_okay=False, resolve_path=True),
-    help="Look here too for separate debug files. May be repeated.",
+    "-o", "--output", metavar="FILE", help="Write the layout to this file instead of stdout."
 )
+@debug_dir_option
 @click.option(
     "--include",
     metavar="DIR",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    type=FOLDER,
     help="The folder with this build's Python.h, if it is not in the usual place.",
 )
 def layout(
     python: str, output: str | None, debug_dirs: tuple[str, ...], include: str | None
 ) -> None:
-    """Describe a build's structures, for `record --layout`.
+    """Print the struct offsets of a CPython build, for `record --layout`.
 
-    PYTHON is a python command, or a file that holds the interpreter. The layout comes from its
-    debug information, else from compiling its headers, else from what gdbprof already knows.
+    PYTHON is a python command, or the executable or library that contains the interpreter. The
+    layout comes from the first of these that is available: its debug information, its headers, or
+    gdbprof's own tables.
 
     \b
     Examples:

@@ -107,9 +107,12 @@ def main() -> None:
 
 
 def _fill_closed_streams() -> None:
-    """Else the next file that is opened would get their output. A command finds them closed."""
+    """Put /dev/null on closed standard streams, or the next file opened would get their output.
+
+    A command that gdbprof starts still finds them closed.
+    """
     for fd, (name, mode) in enumerate([("stdin", "r"), ("stdout", "w"), ("stderr", "w")]):
         if getattr(sys, name) is None:
-            # Writing to stdout is to fail, since the user would miss a report.
+            # A write to stdout must still fail, or the user would lose a report without notice.
             null = os.open(os.devnull, os.O_WRONLY if fd == 2 else os.O_RDONLY)
             setattr(sys, name, os.fdopen(null, mode))

@@ -26,18 +26,20 @@ _TAKES_A_COMMAND = {"allow_interspersed_args": False}
 _FORMATS = ("flamegraph", "raw", "speedscope", "chrometrace")
 _READING = (
     pid_option,
-    click.option("--full-filenames", is_flag=True, help="Show whole paths."),
+    click.option("--full-filenames", is_flag=True, help="Show full file paths."),
     click.option("-s", "--subprocesses", is_flag=True, help="Include the process's children."),
     click.option("-n", "--native", is_flag=True, help="Show native frames too."),
     click.option(
-        "--nonblocking", is_flag=True, help="Never stop a thread. It may go with --native."
+        "--nonblocking",
+        is_flag=True,
+        help="Never stop a thread. Unlike in py-spy, this works with --native.",
     ),
     # gdbprof always checks the types of what it reads.
     click.option("--type-check", is_flag=True, hidden=True, expose_value=False),
 )
 _SAMPLING = (
     *_READING,
-    click.option("-r", "--rate", type=int, default=100, help="Samples a second (100)."),
+    click.option("-r", "--rate", type=int, default=100, help="Samples per second (default: 100)."),
     click.option("-g", "--gil", is_flag=True, help="Count only threads that hold the GIL."),
     click.option("-i", "--idle", is_flag=True, help="Count sleeping threads too."),
     click.argument("command", nargs=-1, type=click.UNPROCESSED),
@@ -68,7 +70,7 @@ def py_spy(context: click.Context, folder: Path | None, force: bool, gdb: str) -
     """Stand in for py-spy, with its command lines and its output.
 
     Ray's dashboard, PyTorch's debug server and SGLang's watchdog run py-spy from PATH. With the
-    stand-in there, they get native frames without a stop of the program.
+    stand-in on PATH, they get native frames without stopping the program.
 
     \b
     Examples:
@@ -80,7 +82,7 @@ def py_spy(context: click.Context, folder: Path | None, force: bool, gdb: str) -
     if bool(folder) == bool(context.invoked_subcommand):
         raise click.UsageError("Give either dump, record or top, or --install DIR.")
     if force and not folder:
-        raise click.UsageError("--force is for --install.")
+        raise click.UsageError("--force works only with --install.")
     if folder:
         _install(folder.absolute(), gdb, force)
 
@@ -96,7 +98,7 @@ def _install(folder: Path, gdb: str, force: bool) -> None:
 
 @py_spy.command()
 @_with(_READING)
-@click.option("-c", "--core", type=Path, metavar="FILE", help="A core file.")
+@click.option("-c", "--core", type=Path, metavar="FILE", help="Read this core file.")
 @click.option("-l", "--locals", "with_locals", count=True, help="Show arguments and locals.")
 @click.option("-j", "--json", "as_json", is_flag=True, help="Print a JSON list of threads.")
 @click.pass_obj
@@ -133,7 +135,7 @@ def dump(
     "--format",
     type=click.Choice(_FORMATS, case_sensitive=False),
     default="flamegraph",
-    help="Its format (flamegraph), whatever its name.",
+    help="The output's format (default: flamegraph). The extension of -o is ignored.",
 )
 @click.option(
     "-d",
@@ -176,7 +178,7 @@ def record(
 
 @py_spy.command(context_settings=_TAKES_A_COMMAND)
 @_with(_SAMPLING)
-@click.option("--delay", type=float, default=1.0, help="Seconds between refreshes (1).")
+@click.option("--delay", type=float, default=1.0, help="Seconds between refreshes (default: 1).")
 @click.pass_context
 def top(
     context: click.Context, /, pid: int | None, command: tuple[str, ...], native: bool, **given: Any

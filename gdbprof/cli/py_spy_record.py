@@ -1,4 +1,4 @@
-"""The run behind `gdbprof py-spy record`, with the lines that py-spy prints around one."""
+"""Record for `gdbprof py-spy record`, and print the status lines that py-spy prints."""
 
 from __future__ import annotations
 
@@ -96,6 +96,6 @@ def _kill_command(session: Session) -> None:
 
 
 def _say(*lines: str) -> None:
-    """A caller that has closed its pipe still gets its file."""
+    """Print as py-spy does. Errors are ignored, so a caller that closed the pipe gets its file."""
     with ignored(OSError):
         show("\n".join(printable(line and f"py-spy> {line}") for line in lines), sys.stdout)

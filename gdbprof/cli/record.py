@@ -38,26 +38,27 @@ from gdbprof.session.session import Rotation, Session
 @click.command(cls=CommandWithHeadings, context_settings={"allow_interspersed_args": False})
 @pid_option
 @remote_options
-@click.option("-r", "--rate", type=float, default=20, show_default=True, help="Samples a second.")
+@click.option("-r", "--rate", type=float, default=20, show_default=True, help="Samples per second.")
 @click.option(
     "-d",
     "--duration",
     metavar="SECONDS",
     callback=seconds,
-    help="Stop after this long, if the program has not ended. A command is left to finish.",
+    help="Stop after this long, if the program has not ended. A command that gdbprof started keeps"
+    " running.",
 )
 @click.option(
     "-o",
     "--output",
     metavar="FILE",
-    help="The recording goes beside it, as NAME.gdbprof. "
-    "{host}, {rank}, {pid} and {time} are filled in.",
+    help="Write the profile to this file, and the recording beside it as NAME.gdbprof. {host},"
+    " {rank}, {pid} and {time} are filled in.",
 )
 @click.option(
     "-f",
     "--format",
     type=click.Choice(list(FORMATS), case_sensitive=False),
-    help="By default the extension of -o decides, else speedscope.",
+    help="The output's format. By default the extension of -o decides, or else it is speedscope.",
 )
 @click.option(
     "--rotate", metavar="SECONDS", callback=seconds, help="Begin a new recording this often."
@@ -69,12 +70,17 @@ from gdbprof.session.session import Rotation, Session
     help="With --rotate, keep only the newest N recordings.",
 )
 @redact_option
-@click.option("-s", "--subprocesses", is_flag=True, help="Follow children, present and future.")
+@click.option(
+    "-s",
+    "--subprocesses",
+    is_flag=True,
+    help="Profile child processes too, including those that start later.",
+)
 @click.option(
     "--async",
     "tasks",
     is_flag=True,
-    help="Show asyncio tasks; with --idle also suspended tasks and greenlets.",
+    help="Show asyncio tasks. With --idle, show suspended tasks and greenlets too.",
 )
 @click.option(
     "--memory",
@@ -83,7 +89,7 @@ from gdbprof.session.session import Rotation, Session
 )
 @display_options
 @shaping_options
-@click.option("--wait", is_flag=True, help="Accept a --pid that has not loaded Python yet.")
+@click.option("--wait", is_flag=True, help="With --pid, wait for the process to load Python.")
 @click.option(
     "--dump-on-stall",
     "stall",
@@ -92,7 +98,9 @@ from gdbprof.session.session import Rotation, Session
     help="Write a dump beside the recording when no thread has made progress for this long.",
 )
 @click.option(
-    "--on-crash", is_flag=True, help="Stay attached, and keep all stacks at a fatal signal."
+    "--on-crash",
+    is_flag=True,
+    help="Stay attached, and save every thread's stack if the process gets a fatal signal.",
 )
 @click.option(
     "-l",
@@ -103,9 +111,12 @@ from gdbprof.session.session import Rotation, Session
 )
 @reading_options
 @engine_options
-@click.option("-m", "is_module", is_flag=True, help="The command is a module, as for `python -m`.")
+@click.option("-m", "is_module", is_flag=True, help="Run COMMAND as a module, like `python -m`.")
 @click.option(
-    "--open", "opens", is_flag=True, help="Show the result in a browser; by default a page."
+    "--open",
+    "opens",
+    is_flag=True,
+    help="Open the result in a browser. Without -o, this writes an HTML page.",
 )
 @click.option("--capture", "--hideprogress", is_flag=True, hidden=True, expose_value=False)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
@@ -151,14 +162,16 @@ def record(
     target = choose_target(pid, with_python(command, is_module), remote, root)
     if with_locals and not (stall or on_crash):
         raise click.UsageError(
-            "A recording holds no values; --locals is for --on-crash and --dump-on-stall."
+            "Samples hold no variables, so --locals works only with --on-crash or --dump-on-stall."
         )
     if stall and remote:
         raise click.UsageError("--dump-on-stall needs a process on this machine.")
     if keep and not rotate:
-        raise click.UsageError("--keep is for --rotate.")
+        raise click.UsageError("--keep works only with --rotate.")
     if rotate and rotate < 1:
-        raise click.UsageError("Names tell the time in seconds, so --rotate needs 1 or more.")
+        raise click.UsageError(
+            "--rotate needs 1 second or more, because file names give the time in whole seconds."
+        )
     options = dataclasses.replace(
         options,
         rate=rate,
@@ -179,10 +192,12 @@ def record(
     format = format or ("html" if opens and not output else None)
     destination = Destination(output or None, format, rotates=bool(rotate))
     if opens and (destination.format not in ("html", "flamegraph") or not destination.output(0)):
-        raise click.UsageError("--open shows a page or a flame graph: end -o in .html or .svg.")
+        raise click.UsageError(
+            "--open shows a page or a flame graph, so the name after -o must end in .html or .svg."
+        )
     destination.check(pid or 0)
     if destination.may_collide:
-        warn("Warning: without {rank} in -o, the ranks compete for one file's name.")
+        warn("Warning: without {rank} in -o, all ranks try to write the same file.")
     if warning := ending_warning(destination.output(pid or 0), format):
         warn(warning)
     rotation = Rotation(rotate, keep, destination.recording) if rotate else None
@@ -190,7 +205,7 @@ def record(
     with Session(target, destination.recording, options, environment, rotation=rotation) as session:
         interruptions = Interruptions(session)
         if session.suffix:
-            warn(f"Warning: another gdbprof has that file; this is {session.path}.")
+            warn(f"Warning: another gdbprof has that file open, so this one writes {session.path}.")
         if stall:
             from gdbprof.cli.stall_dumps import StallDumps
 
@@ -239,4 +254,4 @@ def _open(path: Path | None) -> None:
     import webbrowser
 
     if path and not webbrowser.open(path.absolute().as_uri()):
-        warn("No browser was found; name one in BROWSER.")
+        warn("No browser was found. Name one in the environment variable BROWSER.")

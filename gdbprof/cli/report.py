@@ -13,6 +13,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from gdbprof.analysis.catalog import facts_of
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.selection import Selection
@@ -51,33 +52,45 @@ _ANSWER_FORMATS = ("table", "JSON", "csv")  # they hold the answer to a question
 
 @click.command(cls=CommandWithHeadings)
 @click.argument("recordings", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="The file; - is stdout.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="Write to this file, or to stdout with -.",
+)
 @click.option(
     "-f",
     "--format",
     "named_format",
     type=click.Choice(list(FORMATS)),
-    help="By default the ending of -o decides, and without -o a table is printed.",
+    help="The output's format. By default the extension of -o decides. Without -o, a table is"
+    " printed.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON, for a script.")
 @click.option(
     "--by",
     type=click.Choice([*GROUPINGS, "mine"]),
-    help="What a table's rows are: functions by default, or with `mine` your own lines.",
+    help="Group the table by function (the default), line or library. `mine` shows only the lines"
+    " of your own code.",
 )
 @click.option(
     "--sort",
     type=click.Choice(["own", "total"]),
     default="own",
-    help="Order a table by own or by total time.",
+    help="Sort the table by own (self) time, or by total time, which includes callees.",
 )
 @click.option(
     "--limit",
     type=click.IntRange(min=0),
     metavar="N",
-    help=f"Show N rows of each list ({table.DEFAULT_ROWS} of a table); 0 shows all.",
+    help=f"Show this many rows of each list (default: {table.DEFAULT_ROWS} for the main table), or"
+    " all with 0.",
 )
-@click.option("--contention", is_flag=True, help="Show what held the GIL while others waited.")
+@click.option(
+    "--contention",
+    is_flag=True,
+    help="Show the stacks that held the GIL while other threads waited for it.",
+)
 @click.option(
     "--memory",
     is_flag=True,
@@ -88,41 +101,64 @@ _ANSWER_FORMATS = ("table", "JSON", "csv")  # they hold the answer to a question
 @click.option("--touched", is_flag=True, help="With --memory, also count what was freed again.")
 @question_options
 @click.option(
-    "--disassemble", metavar="FUNCTION", help="Show the samples of each of its instructions."
+    "--disassemble",
+    metavar="FUNCTION",
+    help="Disassemble this function, with the samples at each instruction.",
 )
 @click.option("--crash", is_flag=True, help="Show the stacks that `record --on-crash` has kept.")
-@click.option("--by-rank", is_flag=True, help="Keep recordings apart; by default they are summed.")
+@click.option(
+    "--by-rank",
+    is_flag=True,
+    help="Show each recording, such as an MPI rank's, separately. By default they are summed.",
+)
 @click.option(
     "--from",
     "start",
     metavar="TIME",
     callback=moment,
-    help="Start here: seconds since the run began, 14:30, or '2031-01-31 14:30'.",
+    help="Count only samples from this time on: seconds since the run began, 14:30, or '2031-01-31"
+    " 14:30'.",
 )
-@click.option("--to", "end", metavar="TIME", callback=moment, help="End here.")
+@click.option(
+    "--to",
+    "end",
+    metavar="TIME",
+    callback=moment,
+    help="Count only samples before this time, written as for --from.",
+)
 @redact_option
 @click.option(
     "--process",
     "processes",
     metavar="PATTERN",
     multiple=True,
-    help="Count only processes with this pid, or a command that matches. May be repeated.",
+    help="Count only processes with this pid or a matching command. May be repeated.",
 )
 @click.option(
     "--label",
     "labels",
     metavar="KEY=PATTERN",
     multiple=True,
-    help="Count only samples with such a label. May be repeated.",
+    help="Count only samples with a matching label. May be repeated.",
 )
 @click.option(
     "--group-by",
     metavar="KEY",
     multiple=True,
-    help="Put stacks under the value of this label. May be repeated; '' is for none.",
+    help="Group stacks by the value of this label. May be repeated. Give '' to turn grouping off.",
 )
-@click.option("--frame", default="", metavar="PATTERN", help="Count only stacks with such a frame.")
-@click.option("--without-frame", default="", metavar="PATTERN", help="Leave out such stacks.")
+@click.option(
+    "--frame",
+    default="",
+    metavar="PATTERN",
+    help="Count only stacks that contain a matching frame.",
+)
+@click.option(
+    "--without-frame",
+    default="",
+    metavar="PATTERN",
+    help="Leave out stacks that contain a matching frame.",
+)
 @display_options
 @shaping_options
 @debug_file_options
@@ -156,8 +192,8 @@ def report(
 ) -> None:
     """Show recordings as a table, or write them in another format.
 
-    A recording may still be growing. Several, or a folder of them, are merged. A PATTERN is a
-    regular expression, found anywhere in the name.
+    A recording may still be being written. Several recordings, or a folder of them, are merged. A
+    PATTERN is a regular expression that may match any part of a name.
 
     \b
     Examples:
@@ -174,11 +210,14 @@ def report(
     """
     if contention and (selection.gil or selection.gil_wait or selection.cpu):
         raise GdbprofError(
-            "--contention already joins the GIL's waiters with its holders.",
+            "--contention already selects the threads that wait for the GIL, and shows its"
+            " holders.",
             "Leave out --gil, --gil-wait and --cpu.",
         )
     if as_json and named_format:
-        raise GdbprofError(f"--json and -f {named_format} are two formats.", "Leave out one.")
+        raise GdbprofError(
+            f"--json and -f {named_format} are two formats.", "Leave out one of them."
+        )
     format = (
         "JSON"
         if as_json
@@ -189,7 +228,7 @@ def report(
     is_shaped = bool(by or limit is not None or _given("sort"))
     if format not in _ANSWER_FORMATS and is_shaped:
         raise GdbprofError(
-            f"--by, --sort and --limit shape a table, and the format here is {format}.",
+            f"--by, --sort and --limit apply only to tables, but the format is {format}.",
             "Leave them out, or add -f table or --json.",
         )
     _check_questions(format, display, by, contention, asked, disassemble)
@@ -198,14 +237,14 @@ def report(
         others = {"--contention": contention, "--disassemble": disassemble, "--crash": crash}
         _check_memory(peak and touched, format, selection, asked, others)
     if crash and format == "csv":
-        raise GdbprofError("The format csv has no place for --crash.", "Use --json.")
+        raise GdbprofError("The format csv cannot show --crash.", "Use --json.")
     paths, display = recordings_in(recordings), dataclasses.replace(display, redact=redact)
     if warning := ending_warning(output, "JSON" if as_json else named_format):
         warn(warning)
     if crash:
         _put_text(_crashes(paths, display, options, as_json), output, paths)
         return
-    runs = [_facts(path) for path in paths]
+    runs = [facts_of(path) for path in paths]
     selection = within(selection, start, end, runs)
     covering = [
         (path, run)
@@ -233,8 +272,8 @@ def report(
         display = dataclasses.replace(display, group_by=tuple(filter(None, group_by)))
     if by == "line":
         display = dataclasses.replace(display, function=False, nolineno=False)
-    for lack in _lacks(runs, paths, display, selection):
-        _note(lack)
+    for note in _missing_data(runs, paths, display, selection):
+        _note(note)
     profile = Profile(paths, display, selection)
     if format not in _ANSWER_FORMATS:
         stem = paths[0].stem if len(paths) == 1 else "merged"
@@ -265,7 +304,7 @@ def _check_questions(
     asked: Sequence[Asked],
     disassemble: str | None,
 ) -> None:
-    """A table answers one question, and not every format can answer each."""
+    """Refuse two questions in one table, and a format that cannot show the question."""
     formats: dict[str, Sequence[str]] = {}  # for each flag that was given, those that can show it
     if by and not (by == "mine" and display.source):
         formats["--by"] = _ANSWER_FORMATS
@@ -280,11 +319,13 @@ def _check_questions(
         first, second, *_ = formats
         raise GdbprofError(f"{first} and {second} are two reports.", "Ask for one at a time.")
     if "--callers" in formats and display.root_at:
-        raise GdbprofError("--root-at cuts off what --callers shows.", "Leave out one.")
+        raise GdbprofError(
+            "--root-at removes the callers that --callers would show.", "Leave out one of them."
+        )
     for flag, possible in formats.items():
         if format not in possible:
             raise GdbprofError(
-                f"The format {format} has no place for {flag}.",
+                f"The format {format} cannot show {flag}.",
                 f"Leave it out, or use the format {' or '.join(possible)}.",
             )
 
@@ -296,9 +337,9 @@ def _check_memory(
     asked: Sequence[Asked],
     others: Mapping[str, object],
 ) -> None:
-    """`others` has the values of further flags that are about time, by flag."""
+    """Refuse flags that conflict with --memory. `others` maps flags about time to their values."""
     if has_two_measures:
-        raise GdbprofError("--peak and --touched are two ways to count.", "Leave out one.")
+        raise GdbprofError("--peak and --touched are two ways to count.", "Leave out one of them.")
     states = {"--gil": selection.gil, "--gil-wait": selection.gil_wait, "--cpu": selection.cpu}
     flags = [flag for flag, value in {**others, **states}.items() if value]
     flags += [e.flag for e in asked if e.flag != "--callers" or format in _ANSWER_FORMATS]
@@ -324,27 +365,30 @@ def _given(parameter: str) -> bool:
     return source is ParameterSource.COMMANDLINE
 
 
-def _facts(path: Path) -> RunFacts:
-    with open_recording(path) as recording:
-        return recording.facts
-
-
 def _tells_cpu_waits(path: Path) -> bool:
     with open_recording(path) as recording:
         return recording.version > 1
 
 
-def _lacks(
+def _missing_data(
     runs: Sequence[RunFacts], paths: Sequence[Path], display: Display, selection: Selection
 ) -> Iterator[str]:
     which = "This recording was" if len(runs) == 1 else "Some of these recordings were"
     if not all(run.idle for run in runs):
         if selection.idle:
-            yield f"{which} made without --idle: the only sleepers are threads waiting for the GIL."
+            yield (
+                f"{which} made without --idle, so sleeping threads appear only while they wait for"
+                " the GIL."
+            )
         elif any(run.idle for run in runs) and not _given("idle"):
-            yield f"{which} made without --idle, so sleeping threads are left out of all."
+            yield (
+                f"{which} made without --idle, so sleeping threads are left out of every recording."
+            )
     if selection.cpu and not all(map(_tells_cpu_waits, paths)):
-        yield f"{which} made in format 1, which does not tell waiting for a CPU from using one."
+        yield (
+            f"{which} made in format 1, which does not record whether a thread was waiting for a"
+            " CPU."
+        )
     wants_native = display.native and (_given("native") or display.interpreter_frames)
     if wants_native and not all(run.native for run in runs):
         yield f"{which} made with --no-native, without native frames."
@@ -383,7 +427,7 @@ def _put_file(profile: Profile, runs: Sequence[RunFacts], format: str, output: P
         _note(warning)
     if not profile.has_samples:
         _note(f"The output is empty. {header_of(profile).why_empty}")
-    # A name that we chose has to be told, even to a script's log.
+    # If gdbprof chose the file's name, print the name even when stderr is not a terminal.
     if os.path.isfile(output) and output.parent != Path("/dev"):
         if sys.stderr.isatty():
             how = FORMATS[format].how_to_open.format(shlex.quote(str(output)))

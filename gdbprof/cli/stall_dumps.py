@@ -19,7 +19,7 @@ from gdbprof.output.text import printable
 from gdbprof.session.session import Session
 
 MAX_DUMPS = 100
-_LETTING_GO = 0.3  # seconds
+_DETACH_TIME = 0.3  # seconds for the session's gdb to detach
 
 
 class StallDumps:
@@ -28,7 +28,7 @@ class StallDumps:
         self._count = 0
 
     def write(self) -> None:
-        """The recording goes on, whatever becomes of the dump."""
+        """Write one dump. The recording continues even if the dump fails."""
         if self._count >= MAX_DUMPS:
             return
         self._count += 1
@@ -44,7 +44,7 @@ class StallDumps:
         try:
             if is_gdb:
                 session.pause()
-                time.sleep(_LETTING_GO)
+                time.sleep(_DETACH_TIME)
             dump, _, graph = examine(session.pid, options)
             lines = [when, "", *dump_lines(dump, self._display, graph)]
             with writing(path) as out:

@@ -23,7 +23,7 @@ from gdbprof.recording.schema import SUFFIX
     "-o",
     "--output",
     type=click.Path(path_type=Path),
-    help="The new recording (NAME-named.gdbprof).",
+    help="Write the copy to this file (default: NAME-named.gdbprof).",
 )
 @debug_file_options
 def symbolize(recording: Path, output: Path | None, options: Options) -> None:
@@ -40,9 +40,7 @@ def symbolize(recording: Path, output: Path | None, options: Options) -> None:
     if output.exists() and not (
         output.is_file() and recording.exists() and not output.samefile(recording)
     ):
-        raise GdbprofError(
-            f"The copy cannot take the place of {output}.", "Name a new file with -o."
-        )
+        raise GdbprofError(f"The copy cannot overwrite {output}.", "Name a new file with -o.")
     try:
         improved, nameless = names.symbolize(recording, output, options)
     except CannotWrite as error:
@@ -53,5 +51,7 @@ def symbolize(recording: Path, output: Path | None, options: Options) -> None:
         for (path, id), n in nameless.most_common()
     ]
     if not improved:
-        lines.append("No debug file added anything. Name their folder with --debug-dir.")
+        lines.append(
+            "No debug file added anything. Name the folder of the debug files with --debug-dir."
+        )
     show("\n".join(map(printable, [*lines, f"Wrote {output}."])), sys.stderr)

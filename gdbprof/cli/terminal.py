@@ -45,7 +45,7 @@ def show(text: str, stream: TextIO) -> None:
 
 
 def warn(text: str) -> None:
-    """A stderr that is gone must not end a run."""
+    """Print to stderr. Errors are ignored, because a closed stderr must not end a recording."""
     with ignored(OSError):
         show(printable(text), sys.stderr)
 
@@ -63,7 +63,9 @@ def print_report(report: str | Iterable[Line]) -> None:
 
 @contextlib.contextmanager
 def key_reader() -> Iterator[Callable[[float], str]]:
-    """A function that waits up to some seconds and gives the keys pressed. Ctrl-C still signals."""
+    """Yield a function that waits up to some seconds and gives the keys pressed. Ctrl-C still
+    signals.
+    """
     if sys.stdin is None or not sys.stdin.isatty():
         yield _no_keys
         return

@@ -50,11 +50,16 @@ _PLAIN_LINES = 24
 @click.command(cls=CommandWithHeadings, context_settings={"allow_interspersed_args": False})
 @pid_option
 @remote_options
-@click.option("-r", "--rate", type=float, default=50, show_default=True, help="Samples a second.")
+@click.option("-r", "--rate", type=float, default=50, show_default=True, help="Samples per second.")
 @click.option(
     "--delay", type=float, default=1.0, show_default=True, help="Seconds between refreshes."
 )
-@click.option("-s", "--subprocesses", is_flag=True, help="Follow children, present and future.")
+@click.option(
+    "-s",
+    "--subprocesses",
+    is_flag=True,
+    help="Profile child processes too, including those that start later.",
+)
 @click.option("--async", "tasks", is_flag=True, help="Show asyncio tasks.")
 @display_options
 @reading_options
@@ -121,7 +126,7 @@ def top(
 
 @contextlib.contextmanager
 def _streams_into(spool: IO[bytes]) -> Iterator[None]:
-    """A command started meanwhile neither takes the view's keys nor writes over it."""
+    """Redirect the standard streams, so that a command started here leaves the screen alone."""
     saved = [os.dup(fd) for fd in range(3)]
     try:
         with open(os.devnull, "rb") as nothing:

@@ -33,7 +33,7 @@ def watchdog(fd: int) -> None:
 
 def _watch(program: Program) -> None:
     while test := program.receive():
-        if not program.has_spoken(test["seconds"]):
+        if not program.is_readable(test["seconds"]):
             heading = f"gdbprof: {test['name']} has run for more than {test['seconds']:g} s"
             lines = [f" {printable(heading)} ".center(80, "="), *_dump(program.pid), "=" * 80]
             with ignored(OSError):
@@ -46,10 +46,10 @@ def _dump(pid: int) -> list[str]:
     try:
         dump, _, graph = examine(pid, Options(subprocesses=True, source=True))
     except GdbprofError as error:
-        return [printable(f"It could not be dumped. {error}")]
+        return [printable(f"The test's stacks could not be dumped. {error}")]
     own = (each for each in dump.threads if each.thread.process.pid == pid)
     if any(frame.name == _BETWEEN_TESTS for each in own for frame in each.stack):
-        return ["It ended before its stacks could be taken."]
+        return ["The test ended before its stacks could be taken."]
     dump = dataclasses.replace(dump, threads=tuple(map(_from_the_test, dump.threads)))
     return list(dump_lines(dump, Display(), graph))
 

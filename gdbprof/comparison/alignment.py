@@ -1,4 +1,4 @@
-"""Bring two profiles to one clock and one set of functions, and say what was done."""
+"""Align two profiles: pick a clock and a set of functions that both have, and note each step."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _WORDS = {
 
 @dataclass(slots=True)
 class Aligned:
-    """One side, in the terms of both."""
+    """One profile, with its stacks reduced to the functions that both profiles can show."""
 
     name: str
     profile: ImportedProfile
@@ -108,7 +108,10 @@ def align(a: ImportedProfile, b: ImportedProfile, names: tuple[str, str]) -> Ali
     notes = [clock_note]
     for side in sides:
         if side.profile.clocks.get(Clock.TASKS, side.stacks) is not side.stacks:
-            notes.append(f"{side.name}: its suspended tasks are left out, being no thread's stack.")
+            notes.append(
+                f"{side.name}: its suspended tasks are left out, since they are on no thread's"
+                " stack."
+            )
     for side, other in sides, reversed(sides):
         side.learn_python_from(other)
         notes += [f"{side.name}: {note}." for note in side.profile.notes]
@@ -167,13 +170,16 @@ def _python_functions(a: _Side, b: _Side, notes: list[str]) -> dict[Frame, Funct
         "pyinstrument" in (a.profile.tool, b.profile.tool) and any(map(is_importlib, functions))
     ):
         functions = {frame: each for frame, each in functions.items() if not is_importlib(frame)}
-        notes.append("The frames of importlib are left out, as one side has folded them.")
+        notes.append("The frames of importlib are left out, as one profile hides them.")
     if a.python and b.python:
         notes.append("Functions are matched by name and file, without lines, threads or processes.")
         if identity.is_qualified(a.python) != identity.is_qualified(b.python):
             notes.append("Names are cut to their last part, as only one side has qualified ones.")
     if any(function.name == identity.NON_ASCII for function in functions.values()):
-        notes.append("One side lacks names that are not ASCII; those of one file count as one.")
+        notes.append(
+            "One profile omits non-ASCII function names, so all such functions in a file count as"
+            " one."
+        )
     if "pyinstrument" in (a.profile.tool, b.profile.tool):
         # A recording of the same run shows the command that started the program, and its hooks.
         functions = {frame: each for frame, each in functions.items() if not is_pyinstrument(frame)}
@@ -198,8 +204,8 @@ def _is_runpy(frame: Frame) -> bool:
 
 def _folding_note(sides: Iterable[_Side], functions: dict[Frame, Function]) -> str:
     note = (
-        "A native function is compared only if both tools name it and it is not inlined. The time"
-        " of any other counts for its caller."
+        "A native function is compared only if both tools name it and it is not inlined. Otherwise"
+        " its time counts for its caller."
     )
     shares: Counter[tuple[str, str]] = Counter()
     for side in sides:
@@ -212,7 +218,7 @@ def _folding_note(sides: Iterable[_Side], functions: dict[Frame, Function]) -> s
     for (name, side_name), share in shares.most_common():
         if name and share >= 1e4:
             largest = f"{name}, with {share / 1e6:.0%} of {side_name}'s samples"
-            return f"{note} The largest such function is {largest}."
+            return f"{note} The largest function that is not compared is {largest}."
     return note
 
 
@@ -246,7 +252,7 @@ class _Reducer:
         return aligned
 
     def path(self, stack: Stack) -> Path:
-        """A function that calls itself counts once: tools split wrappers and clones differently."""
+        """Reduce a stack. Direct recursion counts once, as tools split up wrappers differently."""
         found = (index for index in map(self.table.get, stack) if index is not None)
         return tuple(index for index, _ in groupby(found))
 
@@ -261,7 +267,10 @@ def common_clock(
     pairs = [(one, other) for one in a.clocks for other in b.clocks]
     one, other = min(pairs, key=lambda pair: _misfit(a, b, *pair))
     if one is other:
-        note = "Neither file says whether it counts waiting threads; they are taken to be alike."
+        note = (
+            "Neither file says whether it counts waiting threads; gdbprof assumes that both count"
+            " the same."
+        )
     elif Clock.UNKNOWN in (one, other):
         silent, known = names if one is Clock.UNKNOWN else reversed(names)
         words = _WORDS[other if one is Clock.UNKNOWN else one]
@@ -270,13 +279,13 @@ def common_clock(
     else:
         note = (
             f"{names[0]} counts {_WORDS[one]} and {names[1]} {_WORDS[other]}, so they differ"
-            " wherever the program waits. Record both in one way."
+            " wherever the program waits. Record both with --idle, or both without it."
         )
     return a.clocks[one], b.clocks[other], note
 
 
 def _misfit(a: ImportedProfile, b: ImportedProfile, one: Clock, other: Clock) -> float:
-    """No other profiler gives the two rare clocks, so one of those must fit all but exactly."""
+    """How badly two clocks match. ON_CPU and TASKS are gdbprof's own, so must match closely."""
     distance = _distance(a.clocks[one], b.clocks[other])
     is_rare = not {one, other}.isdisjoint((Clock.ON_CPU, Clock.TASKS))
     return math.inf if is_rare and distance > _SAME else distance

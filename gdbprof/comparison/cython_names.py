@@ -38,9 +38,10 @@ def _matched(a: _Lines, b: _Lines) -> dict[str, str]:
 
 
 def _partner(name: str, own: _Lines, other: _Lines) -> str:
-    """One line can be in two functions: a lambda's, or one that a tool does not see is inlined.
+    """The other tool's name for a function, or an empty string.
 
-    So among those on its lines, one that the name ends with comes first.
+    One line can be in two functions, because of a lambda or of inlining that a tool does not see.
+    So among the functions on the same lines, prefer one whose name is a suffix of `name`.
     """
     near = _sharing(own[name], other)
     # `cy_do_work` ends with `work` too, which is another function if this side has that as well.
@@ -55,7 +56,7 @@ def _partner(name: str, own: _Lines, other: _Lines) -> str:
 
 
 def _ends_with(mangled: str, plain: str) -> bool:
-    """What is left of the mangling ends in an underscore or a number."""
+    """True if `mangled` is `plain` after a prefix that ends in an underscore or a digit."""
     prefix = mangled.removesuffix(plain)
     return prefix != mangled and (prefix.endswith("_") or prefix[-1:].isdigit())
 

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from gdbprof.analysis.catalog import facts_of
 from gdbprof.analysis.selection import Selection
 from gdbprof.comparison.alignment import Aligned, Alignment
 from gdbprof.comparison.diff_lines import MyFunction, my_functions
 from gdbprof.comparison.findings import Comparison, Function
-from gdbprof.comparison.gate import facts_of
 from gdbprof.comparison.profiles import Clock, ImportedProfile, Stacks, Totals, sum_totals
 from gdbprof.comparison.readers.source import SQLITE
 from gdbprof.comparison.tally import ROOT, Measure, Tally
@@ -81,7 +81,7 @@ class Scale:
         return before.weight * self._units[0], after.weight * self._units[1]
 
     def exceeds_noise(self, before: float, after: float, sigmas: float = _SIGMAS) -> bool:
-        """As if samples came at random. A side without samples has the noise of about one."""
+        """True if a change exceeds Poisson noise. A side without samples counts as having one."""
         variance = 0.0
         for amount, whole, unit in zip((before, after), self._wholes, self._units, strict=True):
             sample = unit * whole.squares / whole.weight if whole.weight else 0.0
@@ -116,7 +116,7 @@ def on_cpu(profile: ImportedProfile) -> ImportedProfile:
 
 
 def _is_recording(profile: ImportedProfile) -> bool:
-    """One that came packed, or through a pipe, cannot be opened again."""
+    """True for a recording that can be opened again, unlike a compressed or piped one."""
     path = Path(profile.source)
     if profile.format != "gdbprof" or not path.is_file():
         return False
@@ -136,7 +136,7 @@ def _run_time(side: Aligned, sampled: float | None) -> RunTime:
 
 
 def _shown_weight(stacks: Stacks) -> float:
-    """Samples that show no frame are not compared."""
+    """The weight of the samples that show a frame. The others are not compared."""
     shown = (sums for stack, sums in stacks.totals.items() if not all(f.plumbing for f in stack))
     return sum_totals(shown).weight
 
@@ -148,7 +148,7 @@ def _functions(alignment: Alignment, comparison: Comparison, scale: Scale) -> li
         for measure in {*old.totals, *new.totals}
     }
     amounts[Measure("total", ROOT)] = scale.wholes
-    passers = _passers(alignment, amounts)
+    callers = _callers_of_changes(alignment, amounts)
     by_share = {row.function for row in comparison.functions if row.total.significant}
     rows = []
     for index, function in enumerate(alignment.functions):
@@ -158,12 +158,12 @@ def _functions(alignment: Alignment, comparison: Comparison, scale: Scale) -> li
             is_real = (
                 scale.exceeds_noise(*total, sigmas) if scale.is_timed else function in by_share
             )
-            rows.append(FunctionChange(function, *total, *own, is_real, index in passers))
+            rows.append(FunctionChange(function, *total, *own, is_real, index in callers))
     return sorted(rows, key=_rank)
 
 
 def _rank(row: FunctionChange) -> tuple[object, ...]:
-    """Of two equal changes, the one in the smaller function is nearer to the cause."""
+    """A sort key. Of two equal changes, that in the smaller function is nearer to the cause."""
     size = round(abs(row.after - row.before), 9)
     return -size, row.before + row.after, row.function.name, row.function.file
 
@@ -180,7 +180,9 @@ def _depths(alignment: Alignment) -> dict[int, float]:
     return {function: each / (counts[function] or 1.0) for function, each in sums.items()}
 
 
-def _passers(alignment: Alignment, amounts: Mapping[Measure, tuple[float, float]]) -> set[int]:
+def _callers_of_changes(
+    alignment: Alignment, amounts: Mapping[Measure, tuple[float, float]]
+) -> set[int]:
     """The functions whose change is that of a function which they call.
 
     Every caller of a function that grew has grown with it, and would bury it in the table. The
@@ -189,7 +191,7 @@ def _passers(alignment: Alignment, amounts: Mapping[Measure, tuple[float, float]
     The callee must lie deeper, so that of functions that call each other one is always left.
     """
     depths = _depths(alignment)
-    passers, wrappers = set(), set()
+    callers, wrappers = set(), set()
     wrapped = {call.function for call in amounts if call.kind == "call" and call.caller == ROOT}
     wrapped |= {index for index, function in enumerate(alignment.functions) if function.native}
     for call, through in amounts.items():
@@ -201,8 +203,8 @@ def _passers(alignment: Alignment, amounts: Mapping[Measure, tuple[float, float]
             wrapped.update([call.function] * _are_alike(callee, through))
         change = caller[1] - caller[0]
         if change and (through[1] - through[0]) / change >= 1 - _ALIKE:
-            passers.add(call.caller)
-    return passers - (wrappers - wrapped)
+            callers.add(call.caller)
+    return callers - (wrappers - wrapped)
 
 
 def _are_alike(one: tuple[float, float], other: tuple[float, float]) -> bool:

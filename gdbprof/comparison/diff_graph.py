@@ -19,7 +19,7 @@ _GRAIN = 1_000_000  # the graph's widths are whole numbers
 
 
 def draw(alignment: Alignment, headline: str) -> str:
-    """Widths are those after. Each box is a test of its own, corrected for the number of boxes."""
+    """Draw the later profile. Each box is tested for change, corrected for the number of boxes."""
     tree = CallTree()
     labels = [
         tree.label_id(Label(Kind.NATIVE if each.native else Kind.PYTHON, each.name, each.file))
@@ -60,7 +60,9 @@ def draw(alignment: Alignment, headline: str) -> str:
 
     ends = (Measure("total", path[-1]) for path in before.paths)
     gone = sum(trial.a.share(end._replace(kind="own")) for end in ends if not trial.b.weight(end))
-    subtitle = f"{headline} Widths are the shares after, and colours the changes of share."
+    subtitle = (
+        f"{headline} Widths show the shares after the change, and colours how the shares changed."
+    )
     if gone >= 0.005:
         subtitle += f" {gone:.1%} of the time before was in stacks that are gone, and is not drawn."
     return flamegraph.draw(

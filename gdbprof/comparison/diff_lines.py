@@ -33,7 +33,7 @@ _Seconds = Mapping[int, float]  # by line
 
 @dataclass(frozen=True, slots=True)
 class MyLine:
-    """Where it is not known which line of the other side is the same one, that side is None."""
+    """A line before and after. A side is None if the matching line there is not known."""
 
     line_before: int | None  # also None for a line that was added, whose `before` is then 0
     line_after: int | None
@@ -73,7 +73,7 @@ class _Side:
             self.seconds[Frame(label.kind, label.name, label.file)][label.line] += seconds
 
     def digest(self, file: str) -> str:
-        """Empty unless the file was the same in all runs of this side."""
+        """The file's hash. It is empty unless the file was the same in all runs of this side."""
         return min(self._digests[file]) if len(self._digests[file]) == 1 else ""
 
     def text(self, file: str) -> list[str]:
@@ -106,7 +106,7 @@ def my_functions(
 
 
 def _renamed(functions: Mapping[Frame, Function], old: _Side, new: _Side) -> dict[Frame, Function]:
-    """If each side has just one file that the other lacks, as old.py and new.py, they are one."""
+    """Treat a file as renamed if each side has exactly one file that the other lacks."""
     names = [{frame.file.rpartition("/")[2] for frame in side.seconds} for side in (old, new)]
     gone, added = names[0] - names[1], names[1] - names[0]
     if len(gone) != 1 or len(added) != 1:
@@ -163,7 +163,7 @@ class _LineMatcher:
 
 
 def line_moves(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
-    """Lines are counted from 1. Lines that were edited in place, one for one, count as the same."""
+    """Map old line numbers to new ones, from 1. A line edited in place counts as the same line."""
     return {
         start + offset + 1: new_start + offset + 1
         for _, start, end, new_start, new_end in difflib.SequenceMatcher(

@@ -9,7 +9,7 @@ from gdbprof.comparison.diff_changes import Change, FunctionChange
 from gdbprof.comparison.diff_lines import MyFunction, MyLine
 from gdbprof.comparison.findings import Comparison, Verdict
 from gdbprof.output.remarks import plural
-from gdbprof.output.spans import Line, Span
+from gdbprof.output.spans import Line, Span, more
 from gdbprof.output.text import printable
 
 _MY_FUNCTIONS = 5  # or `limit`, if that is less
@@ -26,14 +26,15 @@ def report(change: Change, comparison: Comparison, limit: int | None) -> Iterato
         yield []
         yield [
             Span(
-                "My functions, in seconds, each with all that it calls outside your code", "heading"
+                "My functions, in seconds, including their calls into code that is not yours",
+                "heading",
             )
         ]
         yield [Span(_COLUMNS, "dim")]
         shown = change.mine[: limit and min(limit, _MY_FUNCTIONS)]
         for function in shown:
             yield from _my_function(function)
-        yield from text.more_rows(len(change.mine) - len(shown))
+        yield from more(len(change.mine) - len(shown))
     yield []
     yield from _functions(change, limit)
     yield from text.findings(comparison, limit)
@@ -66,7 +67,7 @@ def _times(subject: str, before: float, after: float) -> str:
 
 
 def remarks(change: Change) -> Iterator[str]:
-    """What a reader must know before putting the difference in time down to the change."""
+    """Warnings about causes of a difference in time other than the change in the code."""
     before, after = change.before, change.after
     if before.sampled is None or after.sampled is None:
         return
@@ -76,13 +77,14 @@ def remarks(change: Change) -> Iterator[str]:
         is_noticeable = abs(longer) > _NOTICEABLE * before.duration
         if is_noticeable and not (before.ended and after.ended):
             yield (
-                f"The recordings last {before.duration:,.1f} s and {after.duration:,.1f} s, and the"
-                " program's end is not in both. Seconds compare only if they cover the same work."
+                f"The recordings last {before.duration:,.1f} s and {after.duration:,.1f} s, and at"
+                " least one stopped before the program ended. Their seconds can be compared only"
+                " if both cover the same work."
             )
         elif is_noticeable and grown / longer < _MUCH and change.counts == "running":
             yield (
-                f"The sampled time changed by only {grown:+,.2f} s, so the rest is in waits."
-                " To see which, record both runs with --idle."
+                f"The sampled time changed by only {grown:+,.2f} s, so the rest is in waits. To"
+                " see those waits, record both runs with --idle."
             )
     if before.cpu_wait is not None and after.cpu_wait is not None:
         waited = after.cpu_wait - before.cpu_wait
@@ -97,7 +99,11 @@ def conclusion(comparison: Comparison) -> Line:
     """The verdict that --check acts on."""
     if comparison.verdict is Verdict.DISAGREE:
         changed = sum(map(text.has_changed, comparison.functions))
-        count = f" Beyond chance: {plural(changed, 'function')}." if changed else ""
+        count = (
+            (f" Chance does not explain the change in {plural(changed, 'function')}.")
+            if changed
+            else ""
+        )
         return [Span("The shares changed.", "heading"), Span(count)]
     if comparison.verdict is Verdict.AGREE:
         return [Span("The shares did not change. ", "heading"), Span(text.likeness(comparison))]
@@ -130,7 +136,7 @@ def _functions(change: Change, limit: int | None) -> Iterator[Line]:
     rows: Sequence[FunctionChange] = change.leading[:limit] if limit else change.functions
     if rows:
         unit = "seconds" if change.unit == "seconds" else "shares"
-        yield [Span(f"All functions, in {unit}, each with all that it calls", "heading")]
+        yield [Span(f"All functions, in {unit}, including their callees", "heading")]
         yield [Span(f"{_COLUMNS}  {'own change':>10}", "dim")]
     else:
         yield [Span("No function changed by more than the noise of sampling.")]
@@ -139,7 +145,7 @@ def _functions(change: Change, limit: int | None) -> Iterator[Line]:
         amounts = _amounts(row.before, row.after, change.unit, row.significant)
         yield [*amounts, own, *text.function_name(row.function)]
     if rows:
-        yield [Span("* is a change that the noise of sampling does not explain.", "dim")]
+        yield [Span("* marks a change that the noise of sampling does not explain.", "dim")]
     counts = {
         "with smaller changes": len(change.leading) - len(rows),
         "that only call these": sum(row.significant and row.passes_on for row in change.functions),

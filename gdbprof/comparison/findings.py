@@ -24,7 +24,7 @@ class Cause(str, Enum):
 @dataclass(frozen=True, slots=True)
 class Function:
     name: str
-    file: str  # as much of the path as both profiles have, and as tells it from its namesakes
+    file: str  # the part of the path that both profiles have, enough to tell equal names apart
     native: bool
 
 

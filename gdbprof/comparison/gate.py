@@ -1,7 +1,8 @@
-"""Has a program got slower? This times its runs, and `gate_statistics` judges the times.
+"""Decide whether a program has got slower. This times its runs; `gate_statistics` judges them.
 
-It has if its time has grown by more than a limit, and by more than the noise can explain. With one
-run on each side only the noise of sampling is known. With more, so is that between runs.
+A program is slower if its time has grown by more than a limit, and by more than the noise can
+explain. With one run on each side only the noise of sampling is known. With more runs, the noise
+between runs is known too.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from gdbprof.analysis.catalog import facts_of
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.overview import survey
 from gdbprof.analysis.profile import Profile
@@ -19,7 +21,6 @@ from gdbprof.comparison.diff_lines import MyFunction, my_functions
 from gdbprof.comparison.gate_statistics import Growth, Run, growth_of
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.samples import RunFacts
-from gdbprof.recording.reader import open_recording
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +54,8 @@ def gate(
     warnings = [*_failures(before, "before"), *_failures(after, "after")]
     if not cpu and _overlap(facts):
         warnings.append(
-            "Some of these runs were made at the same time. If they shared a CPU, each has the"
-            " other's work in its time; --cpu leaves that out."
+            "Some of these runs were made at the same time. If they shared a CPU, each one's time"
+            " includes waiting for the other; --cpu leaves that out."
         )
     return Gate(subject, old, new, limit, growth_of(old, new), grown, warnings)
 
@@ -65,7 +66,9 @@ def timed_runs(
     """What is timed, in words, and its time in each run before and after."""
     facts = {path: facts_of(path) for path in (*before, *after)}
     if unfinished := [path for path, run in facts.items() if not run.complete]:
-        raise GdbprofError(f"{unfinished[0]} is unfinished, so it has no time.", "Record it again.")
+        raise GdbprofError(
+            f"{unfinished[0]} is unfinished, so its run time is not known.", "Record it again."
+        )
     selection = _selection(list(facts.values()), frame, cpu)
     is_elapsed = not (frame or cpu) and all(run.exit_code is not None for run in facts.values())
     old, new = (
@@ -73,15 +76,12 @@ def timed_runs(
         for side in (before, after)
     )
     if not any(run.seconds for run in (*old, *new)):
-        what = f"a frame like {frame!r}" if frame else "any time"
-        raise GdbprofError(f"No recording has {what}.", "See what `gdbprof report` shows of one.")
+        what = (f"a frame that matches {frame!r}") if frame else "any time"
+        raise GdbprofError(
+            f"No recording has {what}.", "Check what one recording holds with `gdbprof report`."
+        )
     subject = "The run" if is_elapsed else selection.subject[0].upper() + selection.subject[1:]
     return subject + f" in {frame}" * bool(frame), old, new
-
-
-def facts_of(path: Path) -> RunFacts:
-    with open_recording(path) as recording:
-        return recording.facts
 
 
 def _selection(facts: Sequence[RunFacts], frame: str, cpu: bool) -> Selection:
@@ -93,7 +93,7 @@ def _elapsed(facts: RunFacts) -> Run:
 
 
 def _sampled(path: Path, selection: Selection) -> Run:
-    """As if samples came at random, which overstates the noise of a large share."""
+    """A run's sampled time. Its variance is Poisson's, which is too high for a large share."""
     overview = survey(Profile([path], Display(group_by=()), selection))
     (facts,) = overview.runs
     unit = overview.seconds / overview.weight if overview.weight else facts.period
@@ -101,7 +101,7 @@ def _sampled(path: Path, selection: Selection) -> Run:
 
 
 def _failures(paths: Sequence[Path], side: str) -> list[str]:
-    """A program that fails early looks fast."""
+    """Warn of runs that failed, because a program that fails early looks fast."""
     failed = [path for path in paths if facts_of(path).exit_code]
     if not failed:
         return []

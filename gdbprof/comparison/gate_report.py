@@ -1,4 +1,4 @@
-"""The verdict of the gate, as text, as Markdown for a pull request, and as JSON's data."""
+"""The verdict of the gate, as text, as Markdown for a pull request, and as data for JSON."""
 
 from __future__ import annotations
 
@@ -93,7 +93,10 @@ def _times(gate: Gate) -> str:
 def _noise(gate: Gate) -> str:
     growth = gate.growth
     if growth.runs == (1, 1):
-        return "With one run a side, the noise between runs is not known. Give folders of runs."
+        return (
+            "With one run a side, the noise between runs is not known. To measure it, give a"
+            " folder of several recordings for each side."
+        )
     spans = (
         f"{plural(len(side), 'run')} of {min(side).seconds:,.2f} to {max(side).seconds:,.2f} s"
         for side in (gate.before, gate.after)
@@ -139,5 +142,5 @@ def _place(row: MyFunction) -> Label:
 
 
 def _escaped(text: str) -> str:
-    """A name must not become a link, a mention, markup or the end of a cell."""
+    """Escape Markdown, so that a name cannot become a link, a mention or the end of a cell."""
     return re.sub(r"[\\`*_\[\]<>|&~#$!@]", lambda found: f"&#{ord(found[0])};", printable(text))

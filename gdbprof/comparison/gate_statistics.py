@@ -32,7 +32,7 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Growth:
-    """Errors are in seconds for runs that are not paired, and in logarithms for pairs."""
+    """A change in run time. Its errors are in seconds, or in logarithms for paired runs."""
 
     before: float  # seconds in a typical run: the mean, which for pairs is the geometric one
     after: float
@@ -43,12 +43,12 @@ class Growth:
 
     @property
     def change(self) -> float | None:
-        """As a fraction of the time before; None if there was none."""
+        """The change as a fraction of the time before, or None if that time was zero."""
         return self.after / self.before - 1 if self.before else None
 
     @property
     def bounds(self) -> tuple[float, float] | None:
-        """The change is above the first at 95% confidence, and likewise below the second."""
+        """The lower and upper bounds of the change, each at 95% one-sided confidence."""
         if not self.before:
             return None
         ratio, noise = self.after / self.before, self._noise(0)
@@ -60,7 +60,7 @@ class Growth:
         return self.after > self.before * (1 + limit)
 
     def exceeds(self, limit: float) -> bool:
-        """The time has grown by more than the limit, and by more than noise can explain."""
+        """True if the time has grown by more than the limit, and by more than noise can explain."""
         return self.is_over(limit) and self._distance(limit) > self._noise(0)
 
     def more_runs(self, limit: float) -> int | None:
@@ -77,7 +77,7 @@ class Growth:
         return next((more for more in counts if distance > self._noise(more, _Z_80)), None)
 
     def _distance(self, limit: float) -> float:
-        """From the time after to the time that has to be ruled out."""
+        """The distance from the time after to the time that has to be ruled out."""
         other = self.before if self.is_over(limit) else self.before * (1 + limit)
         return abs(math.log(self.after / other) if self.is_paired else self.after - other)
 

@@ -30,7 +30,7 @@ _MAX_NESTING = 32
 
 
 def path_parts(file: str) -> Parts:
-    """A frozen module counts as its file, which is what older versions load."""
+    """Split a path. A frozen module counts as its file, which is what older Pythons load."""
     if frozen := _FROZEN.fullmatch(file):
         file = frozen[1].replace(".", "/") + ".py"
     if file.startswith("<"):
@@ -40,7 +40,7 @@ def path_parts(file: str) -> Parts:
 
 
 def is_among(file: str, paths: Collection[Parts]) -> bool:
-    """A path may be relative on one side, or in another checkout. A package's name tells most."""
+    """True if a file is one of `paths`, even if it is relative or in another checkout."""
     parts = path_parts(file)
     depth = 2 if parts[-1:] == ("__init__.py",) or "site-packages" in parts else 1
     return any(
@@ -102,7 +102,7 @@ def _ends(paths: set[Parts], depth: int) -> set[Parts]:
 
 
 def native_functions(sides: Sides, same_tool: bool, plumbing: bool) -> dict[Frame, Function]:
-    """A frame that is left out counts as its caller.
+    """Map native frames to functions. The time of a frame that is left out goes to its caller.
 
     Two tools differ in which symbols they find, hide and inline, so between two tools only
     functions that both name, and that neither hides or finds inlined, can be compared.
@@ -131,7 +131,7 @@ def native_functions(sides: Sides, same_tool: bool, plumbing: bool) -> dict[Fram
 
 
 def _plainest_place_first(frame: Frame) -> tuple[bool, bool, Frame]:
-    """A frame's file is that of the line that ran, which may have come from a header."""
+    """A sort key that puts headers last, since a frame's line may have come from a header."""
     return not frame.file, frame.file.endswith((".h", ".hpp")), frame
 
 

@@ -20,7 +20,7 @@ from gdbprof.comparison.findings import (
     Verdict,
 )
 from gdbprof.output.remarks import plural
-from gdbprof.output.spans import Line, Span
+from gdbprof.output.spans import Line, Span, more
 from gdbprof.output.text import printable
 
 JSON_VERSION = 1
@@ -30,8 +30,8 @@ _UNSEEN_ROWS = 3
 _CELL = 17
 
 
-def as_json(comparison: Comparison, **more: object) -> str:
-    document = {"version": JSON_VERSION, **dataclasses.asdict(comparison), **more}
+def as_json(comparison: Comparison, **extra: object) -> str:
+    document = {"version": JSON_VERSION, **dataclasses.asdict(comparison), **extra}
     return json.dumps(document, indent=2, allow_nan=False)
 
 
@@ -74,11 +74,6 @@ def points(share: float) -> str:
     return "1 point" if text == "1" else f"{text} points"
 
 
-def more_rows(hidden: int) -> Iterator[Line]:
-    if hidden > 0:
-        yield [Span(f"… and {hidden:,} more (--limit 0 shows all)", "dim")]
-
-
 def _shares(comparison: Comparison, limit: int | None) -> Iterator[Line]:
     rows = comparison.functions
     if not rows:
@@ -89,11 +84,16 @@ def _shares(comparison: Comparison, limit: int | None) -> Iterator[Line]:
     yield [Span(f"{names} {names} function", "heading")]
     for row in rows[:limit]:
         yield [*_cells(row.own), *_cells(row.total), *function_name(row.function)]
-    yield from more_rows(len(rows) - len(rows[:limit]))
+    yield from more(len(rows) - len(rows[:limit]))
     if any(row.function == NATIVE_CODE for row in rows[:limit]):
-        yield [Span(f"{NATIVE_CODE.name} is stacks in which no function could be compared", "dim")]
+        yield [
+            Span(
+                f"{NATIVE_CODE.name} stands for stacks in which no function could be compared",
+                "dim",
+            )
+        ]
     if any(map(has_changed, rows)):
-        yield [Span("* differs by more than chance explains", "dim")]
+        yield [Span("* marks a difference that chance does not explain", "dim")]
 
 
 def has_changed(row: FunctionShares) -> bool:
@@ -121,7 +121,7 @@ def findings(comparison: Comparison, limit: int | None) -> Iterator[Line]:
         caller = function_name(call.caller) if call.caller else [Span("[root of the stack]")]
         share = Span(f"{call.share.value:6.1%} of {names[call.side]}: ")
         yield [share, *caller, Span(" -> "), *function_name(call.callee)]
-    yield from more_rows(len(comparison.calls) - len(comparison.calls[:limit]))
+    yield from more(len(comparison.calls) - len(comparison.calls[:limit]))
     told = [each for each in comparison.unseen if each.significant or each.share >= _WORTH_TELLING]
     if told:
         yield []
@@ -135,7 +135,8 @@ def _unseen(unseen: Unseen, name: str, other: str) -> Iterator[Line]:
     words = {
         Cause.NATIVE_THREADS: f"of {name} is in stacks without Python frames, which {other} misses",
         Cause.NO_FRAMES: f"of {name}'s samples show no frame that could be compared",
-        Cause.DROPPED: f"of {name}'s samples were dropped, because it was late or a read failed",
+        Cause.DROPPED: f"of {name}'s samples were dropped, because that profiler was late or a"
+        " read failed",
     }
     share = Span(f"{unseen.share:6.1%}", "warning" if unseen.significant else "")
     yield [share, Span(f" {words[unseen.cause]}")]

@@ -30,7 +30,7 @@ def change(a: Estimate, b: Estimate) -> Estimate:
 
 
 def fisher(share_a: float, samples_a: float, share_b: float, samples_b: float) -> float:
-    """Twice the smaller tail. The gamma function extends it to counts that are not whole."""
+    """Fisher's two-sided p-value. The gamma function extends it to fractional counts."""
     if share_a < share_b:
         share_a, samples_a, share_b, samples_b = share_b, samples_b, share_a, samples_a
     samples_a, samples_b = min(samples_a, _LARGEST), min(samples_b, _LARGEST)

@@ -24,7 +24,7 @@ class Measure(NamedTuple):
 
 
 def measures(path: Path) -> Iterable[Measure]:
-    """Each once, so that recursion counts once."""
+    """The measures that a stack adds to. Each comes once, so that recursion counts once."""
     yield Measure("own", path[-1])
     for function in set(path):
         yield Measure("total", function)
@@ -57,7 +57,7 @@ class Tally:
         return min(self.weight(measure) / self.whole.weight, 1.0) if self.whole.weight else 0.0
 
     def efficiency(self, measure: Measure) -> float:
-        """At most one. It is less for a function that runs in crowded ticks, or in long phases."""
+        """What a sample is worth for this measure: below one in crowded ticks or long phases."""
         share = self.share(measure)
         plain = share * (1 - share) / self.samples if self.samples else 0.0
         if plain < 1e-18:
@@ -68,7 +68,7 @@ class Tally:
         return plain / (variance + self._excess_between_turns(measure, variance))
 
     def _excess_between_turns(self, measure: Measure, expected: float) -> float:
-        """Profilers that take turns see different stretches of the run, which may truly differ."""
+        """The extra variance that arises when profilers take turns, and so see different times."""
         turns, share = len(self._turns), self.share(measure)
         if turns < 2:
             return 0.0
@@ -83,9 +83,10 @@ def native_share(side: Aligned) -> float:
 
 
 def native_p_value(a: Aligned, b: Aligned) -> float:
-    """The side that lacks such threads would lack them however long it ran.
+    """Test whether the sides differ in the share of threads without Python frames.
 
-    So its own sample count is no limit, and it may have no samples at all.
+    A profiler that cannot see such threads would miss them however long it ran. So its own sample
+    count does not limit the test, and it may have no samples at all.
     """
     seeing = max(a, b, key=native_share)
     samples = effective_samples(

@@ -1,7 +1,7 @@
 """What profiling a job on Dask and on Ray have in common.
 
-Recorders write into a private folder on their own hosts. When the block is left, the recordings
-come home over the cluster's own connections, and are added up like the ranks of a job.
+Recorders write into a private folder on their own hosts. When the block is left, the recordings are
+fetched over the cluster's own connections, and are added up like the ranks of a job.
 """
 
 from __future__ import annotations
@@ -25,14 +25,14 @@ _ORPHANS = 20.0  # seconds for the recorder of a worker that has died
 
 @dataclasses.dataclass
 class Job:
-    """Its files are there when the block has been left."""
+    """The files of a cluster's profile. They exist once the `with` block has ended."""
 
     output: Path | None
     recordings: list[Path] = dataclasses.field(default_factory=list)
 
 
-class Gathering:
-    """The client's side. Once the block has run, it warns of what fails and raises nothing."""
+class RecordingCollector:
+    """Store a cluster's recordings on the client. After the block, a failure only warns."""
 
     def __init__(self, path: str | os.PathLike[str], source: bool, kind: str) -> None:
         """`kind` is what each recording is of: a worker or a node."""
@@ -61,7 +61,7 @@ class Gathering:
                 self.job.recordings.append(path)
 
     def finish(self, missing: Collection[str]) -> None:
-        """`missing` are the names of those that should have sent a recording, and have not."""
+        """Write the output, and warn of the `missing` workers or nodes, which sent no recording."""
         job = self.job
         job.recordings.sort()
         if missing:

@@ -45,7 +45,7 @@ def own_command(*arguments: str) -> Command:
 
 
 def _own_python() -> str | None:
-    """Where Python is embedded, `sys.executable` may be the host, another version, or nothing."""
+    """Find a Python like this one. If Python is embedded, `sys.executable` cannot be trusted."""
     if getattr(sys, "frozen", False):
         return None
     named = sys.executable if "python" in os.path.basename(sys.executable or "") else ""

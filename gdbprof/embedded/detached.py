@@ -1,4 +1,4 @@
-"""Start a process of gdbprof's that may read this one, and that the program cannot notice.
+"""Start a helper process that may read this one, and that the program cannot notice.
 
 It must not be a child, or `os.wait()` would wait for it. So the child that is started forks and
 exits, as a daemon does. gdbprof.cli.detached is the other end, and each message is a line of JSON.
@@ -30,7 +30,7 @@ _open: dict[_socket.socket, os.stat_result] = {}  # with what each descriptor mu
 
 
 class Detached:
-    """Runs `gdbprof COMMAND`. Raises GdbprofError if that fails, then or in any later call."""
+    """A running `gdbprof COMMAND`. Any method raises GdbprofError if the command has failed."""
 
     def __init__(self, command: str, reads_forks: bool = False) -> None:
         self.pid, self._owner, self._unread = 0, os.getpid(), b""
@@ -42,7 +42,7 @@ class Detached:
                 child = _spawn(command, theirs.fileno())
             finally:
                 _close(theirs)
-            self._let_go(child)
+            self._detach(child)
             greeting = self.receive()
             self.pid = greeting["pid"]
             permission.admit(self.pid, greeting["can_read"], reads_forks)
@@ -50,7 +50,7 @@ class Detached:
             self.close()
             raise
 
-    def _let_go(self, child: int) -> None:
+    def _detach(self, child: int) -> None:
         try:
             if (version := self.receive()["version"]) != VERSION:
                 raise GdbprofError(
@@ -89,7 +89,8 @@ class Detached:
                 )
             if not (more := self._read()):
                 raise GdbprofError(
-                    "gdbprof's process was killed, or failed.", "See stderr and `dmesg`."
+                    "gdbprof's process was killed, or failed.",
+                    "Look for the cause on stderr and in `dmesg`.",
                 )
             self._unread += more
         line, _, self._unread = self._unread.partition(b"\n")
@@ -109,7 +110,7 @@ class Detached:
             return b""
 
     def wait(self) -> None:
-        """After its last message, until it has exited."""
+        """Wait for the helper process to exit, after its last message."""
         while self._is_linked and self._read():
             pass
         if self._owner == 1 and self.pid:  # a container's first process adopts every orphan
@@ -117,13 +118,13 @@ class Detached:
                 posix.waitpid(self.pid, 0)
 
     def close(self) -> None:
-        """The process sees the link end, and finishes by itself."""
+        """Close the link. The helper process notices, and finishes by itself."""
         permission.forget(self.pid)
         _close(self._link)
 
 
 def _is_open(end: _socket.socket) -> bool:
-    """A program that becomes a daemon closes every descriptor, and then uses the numbers again."""
+    """True if the descriptor is still our socket. A daemon closes and reuses descriptors."""
     with contextlib.suppress(OSError, KeyError):
         return os.path.samestat(os.fstat(end.fileno()), _open[end])
     return False
@@ -175,7 +176,7 @@ def _reaping(child: int) -> Iterator[None]:
             posix.waitpid(child, 0)
         taken = None if was_pending else signal.sigtimedwait([signal.SIGCHLD], 0)
         # Equal signals merge, so this one may also have stood for a child of the program's.
-        if taken and (taken.si_pid != child or _has_news_of_children()):
+        if taken and (taken.si_pid != child or _has_waitable_child()):
             os.kill(os.getpid(), signal.SIGCHLD)
     finally:
         if is_subreaper:
@@ -189,7 +190,7 @@ def _has_exited(child: int) -> bool:
     return True
 
 
-def _has_news_of_children() -> bool:
+def _has_waitable_child() -> bool:
     any_change = os.WEXITED | os.WSTOPPED | os.WCONTINUED
     with contextlib.suppress(ChildProcessError):
         return bool(os.waitid(os.P_ALL, 0, any_change | os.WNOHANG | os.WNOWAIT))
@@ -197,7 +198,7 @@ def _has_news_of_children() -> bool:
 
 
 def _close_in_child() -> None:
-    """The processes are the parent's, and must see their links end when the parent has gone."""
+    """Close the links in a forked child, so that each helper notices when the parent exits."""
     for end in list(_open):
         _close(end)
 

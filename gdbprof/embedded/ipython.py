@@ -74,7 +74,7 @@ def load_ipython_extension(shell: Any) -> None:
 
 
 def _split(line: str) -> tuple[str, str]:
-    """The flags, and the statement after them, which is not split as a shell would split it."""
+    """Split a line into the flags and the statement, which keeps its quotes and spaces."""
     flag = r"""(?:-[ro]|--rate|--output)\s+(?:"[^"]*"|'[^']*'|\S+)|--[a-z]\S*|-[is]+|-r\d\S*"""
     flags = re.match(rf"\s*(?:(?:{flag})(?:\s+|$))*", line)
     assert flags
@@ -94,7 +94,7 @@ def _parse(flags: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def _as_usage_errors() -> Iterator[None]:
-    """IPython shows those without a traceback."""
+    """Turn gdbprof's errors into usage errors, which IPython shows without a traceback."""
     from IPython.core.error import UsageError
 
     try:
@@ -104,7 +104,7 @@ def _as_usage_errors() -> Iterator[None]:
 
 
 def _run(shell: Any, given: dict[str, Any], text: str, variables: dict[str, Any]) -> Any:
-    """`text` has the lines where the user sees them. `variables` are the caller's."""
+    """Profile `text`, keeping its line numbers. `variables` are the caller's locals."""
     code = "\n" * (len(text) - len(text.lstrip("\n"))) + shell.transform_cell(text.lstrip("\n"))
     number = len(shell.history_manager.input_hist_raw) - 1
     file = shell.compile.cache(code, number, raw_code=text)
@@ -132,7 +132,7 @@ def _run(shell: Any, given: dict[str, Any], text: str, variables: dict[str, Any]
 
 
 def _globals(shell: Any, variables: dict[str, Any], codes: list[CodeType]) -> dict[str, Any]:
-    """Under `exec`, a comprehension or a lambda looks for a function's locals among the globals."""
+    """The globals for `exec`, in which a comprehension or lambda also looks for locals."""
     shared: dict[str, Any] = shell.user_global_ns
     if variables is shared or variables.keys().isdisjoint(_inner_names(codes)):
         return shared
@@ -157,7 +157,7 @@ def _parser() -> _Parser:
 
 
 def _cells(shell: Any) -> list[tuple[str, str, str]]:
-    """A cell that begins with the magic has two files, of which one only calls it."""
+    """Each cell's file, name and text. A profiled cell also has a file that calls the magic."""
     numbers: dict[str, int] = getattr(shell.compile, "_filename_map", {})
     found = []
     for file, number in numbers.items():

@@ -7,7 +7,7 @@ pairs has been withdrawn.
 Where a new thread starts with a copy of its starter's context, as in free-threaded 3.14, the tuple
 has a fourth item. It is a list that holds the label's token until the block is left. The token
 names the context in which the label was set, so the reader can tell a label that a thread has set
-from one that it was only born with.
+from one that it has only inherited.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ class label:
 
 
 class process_label(label):
-    """Likewise, but for every thread."""
+    """Like `label`, but it tags the samples of every thread in the process."""
 
     __slots__ = ()
 

@@ -35,7 +35,7 @@ class _Request:
         labels.of_context.set(self._before)
 
     def end(self) -> None:
-        """A task that the request has started may live on, but no longer counts for it."""
+        """Clear the label, so that a task which outlives the request no longer counts for it."""
         self._pairs.clear()
 
 
@@ -45,7 +45,7 @@ class _Middleware:
         self._routes = Routes(app, route)
 
     def __getattr__(self, name: str) -> Any:
-        """So that `app = Middleware(app)` keeps the application's own attributes."""
+        """Delegate, so that `app = Middleware(app)` keeps the application's own attributes."""
         if name == "app":  # as while it is being unpickled
             raise AttributeError(name)
         return getattr(self.app, name)
@@ -54,7 +54,7 @@ class _Middleware:
 class WSGIMiddleware(_Middleware):
     """`app = gdbprof.WSGIMiddleware(app)` gives each request's samples the label `route`.
 
-    The routes of Django and Flask are found by themselves. `route` is a function that names a
+    The routes of Django and Flask are found automatically. `route` is a function that names a
     request, given its environ. If it returns None, the usual name is used.
     """
 
@@ -74,13 +74,13 @@ class WSGIMiddleware(_Middleware):
 
 
 def _is_file(body: Any, environ: dict[str, Any]) -> bool:
-    """The server must get its own wrapper back to use sendfile. uWSGI's returns the file itself."""
+    """True for a file, which must stay unwrapped for sendfile. uWSGI uses no wrapper class."""
     wrapper = environ.get("wsgi.file_wrapper")
     return isinstance(body, wrapper) if isinstance(wrapper, type) else hasattr(body, "fileno")
 
 
 class _Body:
-    """A streamed response does its work after the application has returned."""
+    """Keep the label on a streamed response, which works after the application has returned."""
 
     def __init__(self, body: Any, request: _Request) -> None:
         self._body, self._request = body, request
@@ -108,7 +108,7 @@ class _Body:
 
 
 class _SizedBody(_Body):
-    """Servers work out Content-Length for a body of one chunk."""
+    """A body with a length, from which servers work out Content-Length if it is one chunk."""
 
     def __len__(self) -> int:
         return len(self._body)
@@ -117,7 +117,7 @@ class _SizedBody(_Body):
 class ASGIMiddleware(_Middleware):
     """`app = gdbprof.ASGIMiddleware(app)` gives each request's samples the label `route`.
 
-    The routes of Django, Starlette and FastAPI are found by themselves. `route` is a function that
+    The routes of Django, Starlette and FastAPI are found automatically. `route` is a function that
     names a request, given its scope. If it returns None, the usual name is used.
     """
 

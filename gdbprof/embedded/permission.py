@@ -1,8 +1,9 @@
 """Tell Yama who may trace this process.
 
-Yama keeps one answer for a process. It cannot be read back, each new one replaces it, and a fork
-does not inherit it. Open MPI and UCX depend on theirs. So an answer is given only if gdbprof cannot
-do without, and is never taken back: the kernel drops it when the tracer exits.
+Yama, a Linux security module, stores one permitted tracer for each process. The setting cannot be
+read back, each new one replaces it, and a fork does not inherit it. Open MPI and UCX depend on
+their own setting. So gdbprof sets it only if it must, and never resets it: the kernel does that
+when the tracer exits.
 """
 
 from __future__ import annotations
@@ -53,8 +54,10 @@ def admit(pid: int, can_read: bool, reads_forks: bool) -> None:
     if not can_read and prctl(_GET_DUMPABLE, 0) == 1:
         if _granted:
             raise GdbprofError(
-                "This process is being profiled or watched already, and Yama admits one tracer.",
-                "Stop the other first, or call gdbprof.allow_attach() before both.",
+                "This process is being profiled or watched already, and with"
+                " kernel.yama.ptrace_scope at 1 it can admit only one tracer.",
+                "Stop the other profile first, or call gdbprof.allow_attach() before starting"
+                " either.",
             )
         _granted.add(pid)
         prctl(_SET_PTRACER, pid)
@@ -63,7 +66,7 @@ def admit(pid: int, can_read: bool, reads_forks: bool) -> None:
 
 
 def forget(pid: int) -> None:
-    """That process is ending."""
+    """Forget a tracer that is about to exit."""
     _granted.discard(pid)
     if pid in _for_forks:
         _for_forks.remove(pid)
@@ -74,14 +77,14 @@ def prctl(option: int, argument: int) -> int:
 
 
 def read_setting(option: int) -> int:
-    """For the options of prctl that answer through a pointer."""
+    """Read an option of prctl that returns its value through a pointer."""
     answer = ctypes.c_int()
     prctl(option, ctypes.addressof(answer))
     return answer.value
 
 
 def _admit_in_child() -> None:
-    """A new process has no answer yet, so none is lost."""
+    """Permit the tracer in a forked child, which has no setting yet that could be lost."""
     _granted.clear()
     if _for_forks:
         prctl(_SET_PTRACER, _ANYONE if allows_anyone() else _for_forks[-1])

@@ -14,14 +14,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="FILE",
         help="Profile the tests into this file, such as tests.html; the recording goes beside it.",
     )
-    group.addoption("--gdbprof-rate", type=float, default=100, help="Samples a second (100).")
-    group.addoption("--gdbprof-source", action="store_true", help="Include your source text.")
+    group.addoption(
+        "--gdbprof-rate", type=float, default=100, help="Samples per second (default: 100)."
+    )
+    group.addoption(
+        "--gdbprof-source", action="store_true", help="Include the source code of your own files."
+    )
     group.addoption(
         "--gdbprof-timeout",
         type=float,
         metavar="SECONDS",
-        help="Print the stacks and waits of a test that runs for longer, and of its child "
-        "processes. The test is not stopped.",
+        help="If a test runs for longer than this, print its stacks and what it waits for, and"
+        " those of its child processes. The test is not stopped.",
     )
 
 

@@ -61,7 +61,7 @@ def _roots_above(start: Path) -> list[Path]:
 
 
 def _is_the_command(typed: list[str]) -> bool:
-    """A program that calls `pytest.main` must not be run twice."""
+    """True if pytest is the program itself. One that calls `pytest.main` must not be rerun."""
     program = Path(sys.argv[0])
     is_pytest = program.match("pytest/__main__.py") or program.name in ("pytest", "py.test")
     return is_pytest and sys.argv[1:] == typed == sys.orig_argv[-len(typed) :]

@@ -57,4 +57,4 @@ class WatchedRun:
             except GdbprofError as error:
                 self._watchdog = None
                 watchdog.close()
-                warn(f"--gdbprof-timeout watches no further tests. {error}")
+                warn(f"--gdbprof-timeout has stopped watching the tests. {error}")

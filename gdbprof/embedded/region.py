@@ -56,7 +56,7 @@ class profile:
         self._calls, self._lock = 0, threading.RLock()
 
     def start(self) -> profile:
-        """Returns once sampling has begun."""
+        """Start the recorder, and return once sampling has begun."""
         with self._lock:
             if self._recorder:
                 raise GdbprofError("This profile is running already.", "Stop it first.")
@@ -77,7 +77,7 @@ class profile:
         return self
 
     def stop(self) -> None:
-        """Returns once the files are written. It does nothing if sampling is not on.
+        """Stop sampling, and return once the files are written. Does nothing if not started.
 
         If it is interrupted, as by Ctrl-C, the files are completed in the background.
         """
@@ -106,7 +106,7 @@ class profile:
         self.stop()
 
     def __call__(self, function: Function) -> Function:
-        """Calls that overlap or recurse share one profile. A later one writes the files anew."""
+        """Profile each call. Overlapping calls share a profile, and a later call overwrites it."""
 
         @functools.wraps(function)
         def called(*arguments: Any, **named: Any) -> Any:
@@ -126,7 +126,9 @@ class profile:
 
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise GdbprofError(
-                "A generator does its work after it has returned.", "Profile the loop that uses it."
+                "A generator function cannot be profiled, because it does its work after it has"
+                " returned.",
+                "Profile the loop that uses it.",
             )
         return cast(Function, awaited if inspect.iscoroutinefunction(function) else called)
 
@@ -148,7 +150,7 @@ class profile:
 
 
 def with_settings(run: profile, is_disposable: bool = False, **settings: Any) -> profile:
-    """For this package's own integrations. gdbprof.cli.region has the names.
+    """Add private settings for gdbprof's own integrations. gdbprof.cli.region reads them.
 
     A disposable recording is deleted if this process dies before it has stopped the profile.
     """
@@ -159,7 +161,7 @@ def with_settings(run: profile, is_disposable: bool = False, **settings: Any) ->
 
 
 def _forget_in_child() -> None:
-    """The recorder is the parent's, and a thread that is gone may have held the lock."""
+    """Reset after a fork: the recorder is the parent's, and a lost thread may hold the lock."""
     for run in _running:
         run._recorder, run._lock = None, threading.RLock()
     _running.clear()

@@ -23,7 +23,7 @@ _MAX_SEGMENTS = 6
 
 
 class Routes:
-    """Names requests. It never raises: a request that cannot be routed is named by its path."""
+    """Name each request by its route, or by its path if routing fails. This never raises."""
 
     def __init__(self, app: Any, custom: Callable[[Any], str | None] | None) -> None:
         self._custom = custom

@@ -57,7 +57,7 @@ Freed = tuple[float, Block, int]  # when, from which block, and how many bytes
 
 
 class Account:
-    """Give it growth and falls in the order of time."""
+    """The resident blocks of one process. Call `grow` and `fall` in the order of time."""
 
     def __init__(self, baseline: int, releases: Iterable[Release]) -> None:
         self.blocks: list[Block] = []

@@ -18,7 +18,7 @@ from gdbprof.growth.movements import Rise
 from gdbprof.model.growth import Timing, Touch
 
 _ADJACENT = 0.02  # seconds; touches that are farther apart may have anything between them
-_LIKE_BURST = 30.0  # seconds within which a burst of growth is taken to be a repeat of another
+_SIMILAR_BURST = 30.0  # seconds within which a burst of growth is taken to be a repeat of another
 
 
 class Charge(NamedTuple):
@@ -52,7 +52,7 @@ class Charger:
         self._usual_rate = self._bytes.total() / (sum(self._seconds.values()) or 1.0)
 
     def charges(self, rise: Rise) -> list[Charge]:
-        """In the order in which the parts of the rise are taken to have happened."""
+        """Split a rise among stacks, in the order in which its parts presumably happened."""
         touches, size = self._touches, rise.size
         before, after = rise.next_touch - 1, rise.next_touch
         has_before = before >= 0 and self._is_growing(before)
@@ -67,7 +67,7 @@ class Charger:
             return [Charge(before, size)]
         if not has_after:
             return [Charge(None, size)]
-        if (burst := self._like_burst(after)) is not None:
+        if (burst := self._similar_burst(after)) is not None:
             return [Charge(burst, size)]
         return [Charge(after, size, Certainty.LATER)]
 
@@ -86,10 +86,10 @@ class Charger:
         seconds = self._seconds.get(place)
         return self._bytes[place] / seconds if seconds else self._usual_rate
 
-    def _like_burst(self, index: int) -> int | None:
+    def _similar_burst(self, index: int) -> int | None:
         """A touch from the nearest burst after which the thread was at the same place."""
         touches, bursts = self._touches, self._bursts.get(self._places[index], [])
         at = bisect.bisect(bursts, index)
         now, around = touches[index].time, bursts[max(at - 1, 0) : at + 1]
         near = [(abs(touches[i].time - now), i) for i in around]
-        return min(near)[1] if near and min(near)[0] <= _LIKE_BURST else None
+        return min(near)[1] if near and min(near)[0] <= _SIMILAR_BURST else None

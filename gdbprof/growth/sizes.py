@@ -31,7 +31,7 @@ def readings_by_process(recording: RecordingReader) -> dict[int, list[Resident]]
 
 
 def size_of(readings: Sequence[Resident], start: float = 0.0, end: float = math.inf) -> Size | None:
-    """None if the process was not seen alive in that time."""
+    """A process's size from `start` to `end`. None if it was not seen alive in that time."""
     earlier = [each for each in readings if each.time <= start][-1:]
     within = [r for r in (*earlier, *(r for r in readings if start < r.time <= end)) if r.total]
     if not within:

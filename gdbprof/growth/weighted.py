@@ -36,7 +36,7 @@ _CERTAINTY_MARKERS = {
 
 
 class _Growth(NamedTuple):
-    """That of one process."""
+    """The growth of one process."""
 
     ledger: Ledger
     touches: list[StoredTouch]
@@ -56,7 +56,7 @@ def open_by_bytes(
 
 
 class ByteWeighted(RecordingReader):
-    """It shows the recording as it stood when it was opened, and cannot be refreshed."""
+    """A reader whose samples are blocks of memory. It cannot be refreshed once it is open."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class ByteWeighted(RecordingReader):
                 sizes = ledger.held(end if shutdown is None else min(end, shutdown))
             for block, size in sizes.items():
                 thread, status, merge = (
-                    self._nobody(pid) if block.touch is None else touches[block.touch][:3]
+                    self._unsampled_ids(pid) if block.touch is None else touches[block.touch][:3]
                 )
                 time, merge = round(block.time * 1e6), self._marked(merge, block)
                 piece = max(_PIECE, size >> 10)
@@ -105,7 +105,7 @@ class ByteWeighted(RecordingReader):
         for start in range(after, len(self._rows), PAGE_ROWS):
             yield Columns(*zip(*self._rows[start : start + PAGE_ROWS], strict=True))
 
-    def _nobody(self, pid: int) -> tuple[int, int, int]:
+    def _unsampled_ids(self, pid: int) -> tuple[int, int, int]:
         """The ids for growth during which no thread of the process was sampled."""
         known = [each for each in self.processes.values() if each.pid == pid]
         thread = Thread(known[-1] if known else Process(pid, ""), pid)
@@ -162,7 +162,7 @@ class ByteWeighted(RecordingReader):
 
 @lru_cache(maxsize=1)  # a report reads one recording several times over
 def _growths(path: Path, version: Hashable) -> dict[int, _Growth]:
-    """By pid. `version` is any value that changes with the file."""
+    """Each process's growth, by pid. `version` is any value that changes with the file."""
     with open_recording(path) as recording:
         if not recording.facts.memory:
             raise GdbprofError(

@@ -1,4 +1,4 @@
-"""The Trace Event format, for Perfetto and chrome://tracing: a slice for each run of a frame.
+"""The Trace Event format, for Perfetto and chrome://tracing: a slice for each stay in a frame.
 
 Slices lie on the run's real clock. A sample lasts until its thread's sample of the next tick, or
 for its weight if there is none. Each slice gives the weight of its samples, in ticks.
@@ -23,7 +23,7 @@ _SPARE_IDS = 1 << 22  # above every pid that Linux gives
 
 
 class _Ids:
-    """Keeps a pid or tid unless it is taken, as it is after an exec or on another host."""
+    """Give out unique ids. A pid or tid is kept unless an exec or another host has taken it."""
 
     def __init__(self) -> None:
         self._taken: set[int] = set()

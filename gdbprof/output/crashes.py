@@ -1,4 +1,4 @@
-"""A crash in a sentence."""
+"""Describe a crash in one sentence."""
 
 from __future__ import annotations
 

@@ -71,7 +71,7 @@ class Encoder:
 
 
 def as_json(question: Question[Any], profile: Profile, limit: int | None) -> str:
-    """`limit` bounds the answer's outermost lists."""
+    """The answer as JSON, with at most `limit` items in each of its outermost lists."""
     profile = question.about(profile)
     answer, encoder = question.answer(profile), Encoder(profile)
     header = encoder.encode(header_of(profile))

@@ -21,10 +21,10 @@ _MAX_LINKS = 40
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
-    """A file that replaces `path` if the block ends well. Streams are written directly."""
+    """Open a file that replaces `path` if the block succeeds. Streams are written directly."""
     try:
         if str(path) in _STREAMS:
-            # Opening it anew would cut off what a shell's `>>` is meant to keep.
+            # Opening the path again would truncate a file that the shell opened with `>>`.
             with open(os.dup(_STREAMS[str(path)]), "wb", _BUFFER) as out:
                 yield out
         elif _is_device(real := trusted(path)):
@@ -40,7 +40,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
 
 
 def trusted(path: Path) -> Path:
-    """Where a name leads by our own links and root's. Another user's link is not followed."""
+    """Resolve symbolic links that we or root own. Another user's link is not followed."""
     for _ in range(_MAX_LINKS):
         try:
             file = path.lstat()
@@ -58,9 +58,9 @@ def trusted(path: Path) -> Path:
 
 
 def _is_device(path: Path) -> bool:
-    """Or a pipe."""
-    is_planted = path.is_symlink() and not _is_ours(path.lstat())
-    return path.exists() and not (path.is_file() or is_planted)
+    """True for a device or a pipe, unless another user's link leads to it."""
+    is_foreign_link = path.is_symlink() and not _is_ours(path.lstat())
+    return path.exists() and not (path.is_file() or is_foreign_link)
 
 
 def _is_ours(file: os.stat_result) -> bool:

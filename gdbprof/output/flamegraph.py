@@ -1,4 +1,4 @@
-"""A flame graph as one SVG file, root at the top. It reads as a picture, and zooms in a browser."""
+"""A flame graph as one SVG file, root at the top. It is a plain image, but zooms in a browser."""
 
 from __future__ import annotations
 

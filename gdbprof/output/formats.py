@@ -43,7 +43,7 @@ FORMATS = {
 
 
 def format_for(path: Path | None, named: str | None) -> str:
-    """The format that was named, else the one with the longest ending that fits the path."""
+    """The format that was named, or else the one with the longest extension that fits the path."""
     if named is not None:
         if named not in FORMATS:
             raise GdbprofError(f"There is no format {named!r}.", f"Use {', '.join(FORMATS)}.")
@@ -59,7 +59,7 @@ def format_for(path: Path | None, named: str | None) -> str:
 
 
 def ending_warning(path: Path | None, named: str | None) -> str | None:
-    """Refuse an ending that promises another kind of file, and warn of one that says nothing."""
+    """Refuse the extension of a format that gdbprof cannot write. Warn of a generic one."""
     known = (*(end for about in FORMATS.values() for end in about.endings), SUFFIX)
     ending = path.suffix.lower() if path and not named else ""
     if not path or not ending[1:].isalnum() or path.name.lower().endswith(known):
@@ -70,7 +70,7 @@ def ending_warning(path: Path | None, named: str | None) -> str | None:
         usual = ", ".join(about.endings[0] for about in FORMATS.values())
         raise GdbprofError(
             f"gdbprof writes no format that ends in {ending}.",
-            f"End the name in one of {usual}; or name a format with -f.",
+            f"End the name in one of {usual}, or name a format with -f.",
         )
     return f"Warning: no format ends in {ending}, so {path.name} will hold speedscope's JSON."
 

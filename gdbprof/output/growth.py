@@ -8,15 +8,15 @@ from functools import partial
 from gdbprof.analysis.growth import Growth, LineGrowth, Parts, Source, growth_of
 from gdbprof.analysis.selection import MEASURES
 from gdbprof.model.growth import size_text
+from gdbprof.output.annotated_source import annotated_source, native_callee
 from gdbprof.output.label_tables import innermost_frames
 from gdbprof.output.question import Question
 from gdbprof.output.resident import course
 from gdbprof.output.spans import Line, Span, more, named
-from gdbprof.output.text import printable
 
 FIRST_TOUCH = (
-    "These lines first touched the memory, and need not be what holds it now."
-    " `gdbprof heap` shows the holders."
+    "These lines first touched the memory, but other code may hold it now. `gdbprof heap` shows"
+    " the holders."
 )
 ESTIMATE = (
     "This is an estimate. No page faults were sampled, so each rise in RSS is charged to the stacks"
@@ -26,14 +26,13 @@ _PART_WORDS = ("estimated", "seen only afterwards", "copy-on-write", "file or sh
 _NOTABLE = 0.05  # of a row's bytes, for one of its parts to be named
 _ROWS, _STACKS, _PROCESSES = 15, 5, 5
 _AROUND = 6  # lines of source around each that has growth
-_LONGEST_NAME, _LONGEST_LINE = 60, 200
 
 
 def question(by: str | None, sort: str) -> Question[Growth]:
-    grouping = "" if by in (None, "mine") else by
+    grouping = "" if by is None or by == "mine" else by
     return Question(
         "memory",
-        partial(growth_of, by=grouping or "", sort=sort),
+        partial(growth_of, by=grouping, sort=sort),
         partial(_text, by=by),
         lambda growth: growth.rows if grouping else growth.lines,
         _ROWS,
@@ -91,7 +90,12 @@ def amount_of(growth: Growth) -> str:
 
 def _my_lines(growth: Growth, limit: int | None) -> Iterator[Line]:
     if not growth.lines:
-        yield [Span("None of it is under a file of your own. Name yours with --mine PATTERN.")]
+        yield [
+            Span(
+                "None of this memory was touched under your own code. Name your files with --mine"
+                " PATTERN."
+            )
+        ]
         return
     yield [Span("My lines", "heading")]
     yield from rows(growth.lines[:limit], growth)
@@ -125,26 +129,16 @@ def _annotated(function: Source, growth: Growth) -> Iterator[Line]:
         *named(function.frame),
         Span(f": {size_text(function.bytes)} in its own lines", "heading"),
     ]
-    if function.lack:
-        yield [Span(f"  {printable(function.lack)}", "warning")]
-    yield [Span(heading := f"{'total':>8} {'own':>8} {'line':>5}", "dim")]
     marks = [each.number for each in function.lines if each.growth or each is function.lines[0]]
     near = {mark + step for mark in marks for step in range(-_AROUND, _AROUND + 1)}
-    last = None
-    for number, text, line in (each for each in function.lines if each.number in near):
-        if last and number > last + 1 and not function.lack:
-            yield [Span(f"{'⋮':>{len(heading)}}", "dim")]
-        last, text = number, f"  {printable(text.expandtabs().rstrip()[:_LONGEST_LINE])}".rstrip()
-        if line is None:
-            yield [Span(f"{number:{len(heading)}}", "dim"), Span(text)]
-            continue
-        yield [
-            Span(f"{size_text(line.total):>8}", "heading"),
-            Span(f" {size_text(line.bytes) if line.bytes else '':>8}"),
-            Span(f" {number or '?':>5}", "dim"),
-            Span(text, function.frame.kind.value),
-            *_details(line.bytes, line.parts, growth, line.inside),
-        ]
+
+    def cells(line: LineGrowth) -> tuple[Line, Line]:
+        own = size_text(line.bytes) if line.bytes else ""
+        sizes = [Span(f"{size_text(line.total):>8}", "heading"), Span(f" {own:>8}")]
+        return sizes, _details(line.bytes, line.parts, growth, line.inside)
+
+    shown, columns = (e for e in function.lines if e.number in near), f"{'total':>8} {'own':>8}"
+    yield from annotated_source(shown, function.frame.kind, function.lack, columns, cells)
 
 
 def _amount(size: int, whole: int) -> str:
@@ -153,9 +147,7 @@ def _amount(size: int, whole: int) -> str:
 
 def _details(size: int, parts: Parts, growth: Growth, inside: str = "") -> list[Span]:
     parts = parts._replace(estimated=0) if growth.is_estimate else parts  # the heading says so
-    if len(inside) > _LONGEST_NAME:
-        inside = f"…{inside[1 - _LONGEST_NAME :]}"
-    words = [f"→ {printable(inside)}"] * bool(inside)
+    words = [native_callee(inside)] * bool(inside)
     words += [
         f"{part / size:.0%} {name}"
         for part, name in zip(parts, _PART_WORDS, strict=True)

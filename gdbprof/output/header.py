@@ -23,7 +23,7 @@ class Pause(NamedTuple):
 
 
 class Header(NamedTuple):
-    """Each figure is of the selection. Those of states are of threads in any state."""
+    """Figures of the selected samples. The GIL and CPU waits cover threads in any state."""
 
     title: str
     recordings: list[str]
@@ -31,13 +31,13 @@ class Header(NamedTuple):
     filters: list[str]
     samples: int
     seconds: float  # that the samples stand for; two busy threads make two in each second
-    duration: float  # by the clock
-    unsampled: float  # seconds of that for which no sample stands, in the run that lacks most
+    duration: float  # seconds of wall time
+    unsampled: float  # seconds of `duration` without samples, in the run that has most of them
     rate: tuple[float, float] | None  # ticks a second: the lowest and highest of the recordings
     stacks: dict[str, int]  # samples by the quality of their merge
     gil: str  # "contended", "free", "absent" or "unknown"
-    gil_wait: float  # of the time in which threads ran or wanted the GIL
-    cpu_wait: float  # of the time in which threads were runnable
+    gil_wait: float  # the share of the time in which threads ran or wanted the GIL
+    cpu_wait: float  # the share of the time in which threads were runnable
     counts_cpu_wait: bool
     idle_workers: dict[str, float]  # seconds that are left out, by the kind of thread
     pause: Pause | None
@@ -114,8 +114,8 @@ def qualities(header: Header) -> str:
 
 def gil_waiting(header: Header) -> str | None:
     return {
-        "contended": f"threads waited for it {header.gil_wait:.1%} of their active time",
-        "free": "no thread was seen waiting for it",
+        "contended": f"threads waited for the GIL {header.gil_wait:.1%} of their active time",
+        "free": "no thread was seen waiting for the GIL",
         "absent": "none: this is a free-threaded build",
     }.get(header.gil)
 

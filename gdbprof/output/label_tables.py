@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gdbprof.analysis.display import Display, Label
 from gdbprof.analysis.line_shares import label_for
 from gdbprof.analysis.span_times import Contrast, SpanTimes, span_times
-from gdbprof.analysis.spans import Timed
+from gdbprof.analysis.spans import TimedSpan
 from gdbprof.model.frames import Kind
 from gdbprof.output.question import Question
 from gdbprof.output.remarks import plural
@@ -22,10 +22,13 @@ _WORTH_TELLING = 0.03  # of the gap between a slow span and a typical one
 def _text(answer: SpanTimes, limit: int | None) -> Iterator[Line]:
     count = plural(len(answer.spans), "span")
     yield [
-        Span(f"{count} had samples. Each length is known to within {answer.tick:.2g} s, a tick.")
+        Span(
+            f"{count} had samples. Each length is known to within {answer.tick:.2g} s, the"
+            " sampling interval."
+        )
     ]
     if (estimated := round(sum(each.estimated for each in answer.labels))) > len(answer.spans):
-        missed = f"About {estimated - len(answer.spans):,} more fell between two ticks"
+        missed = f"About {estimated - len(answer.spans):,} more fell between two samples"
         yield [Span(f"{missed}, which the percentiles allow for.")]
     yield []
     headings = "".join(f" {name:>8}" for name in ("p50", "p95", "p99", "longest"))
@@ -84,14 +87,14 @@ def words(labels: Mapping[str, str]) -> str:
     return printable(" ".join(f"{key}={value}" for key, value in labels.items()))
 
 
-def hottest_line(span: Timed, display: Display) -> list[Span]:
+def hottest_line(span: TimedSpan, display: Display) -> list[Span]:
     if span.line is None:
         return []
     return [Span(f"  {span.line_share:.0%} in "), *named(label_for(*span.line, display))]
 
 
 def innermost_frames(stack: Sequence[Label], indent: str) -> Iterator[Line]:
-    """Below many native frames, some give way to the Python ones."""
+    """The innermost frames of a stack. Native frames are elided to keep Python frames in view."""
     shown = list(stack[-_FRAMES:])
     python = [index for index, label in enumerate(stack) if label.kind is Kind.PYTHON]
     if python and python[-1] < len(stack) - _FRAMES + 2:

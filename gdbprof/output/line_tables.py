@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gdbprof.analysis.line_shares import LineShare, LineShares, Source, SourceLine, line_shares
-from gdbprof.analysis.line_shares import label_for as label_for
+from gdbprof.output.annotated_source import annotated_source, native_callee
 from gdbprof.output.question import Question
 from gdbprof.output.spans import Line, Span, more, named
-from gdbprof.output.text import printable
 
 NONE_OF_MINE = (
     "No sample is in a file of your own. For code that is installed, name it with --mine PATTERN."
@@ -17,14 +16,13 @@ _COLUMNS = ("Python", "native", "  wait", "   GIL", "CPU wait")
 _MANY_CORES = 1.25
 _LEAST_INSIDE = 0.05  # of a line's time, for a native function to be named
 _MUCH_ELSEWHERE = 0.1
-_QUIET_RUN = 12  # lines without samples, beyond which the middle ones are left out
-_LONGEST_NAME, _LONGEST_LINE = 60, 200
+_LONGEST_GAP = 12  # lines without samples, beyond which the middle ones are left out
 _FUNCTIONS = 10
 
 
 def question(has_source: bool) -> Question[LineShares]:
     limit = _FUNCTIONS if has_source else 25
-    # A line that only waits for the GIL or for its pool has time, but no selected sample.
+    # A line that only waits for the GIL or for native threads has time, but no selected sample.
     return Question("mine", line_shares, _text, lambda a: a.lines, limit, needs_samples=False)
 
 
@@ -62,37 +60,28 @@ def rows(lines: Sequence[LineShare]) -> Iterator[Line]:
 
 
 def _columns(lines: Sequence[LineShare]) -> Sequence[str]:
-    """The last is left out on a machine with CPUs to spare."""
+    """The table's columns. "CPU wait" is left out if no thread waited for a CPU."""
     return _COLUMNS if any(each.split.cpu_wait for each in lines) else _COLUMNS[:-1]
 
 
 def _annotated(function: Source, columns: Sequence[str]) -> Iterator[Line]:
     yield []
     yield [*named(function.frame), Span(f": {function.share:.1%} in its own lines", "heading")]
-    if function.lack:
-        yield [Span(f"  {printable(function.lack)}", "warning")]
-    yield [Span(heading := f"{'total':>6}  {' '.join(columns)} {'line':>5}", "dim")]
-    last = None
-    for number, text, time in _without_quiet_runs(function.lines):
-        if last and number > last + 1 and not function.lack:
-            yield [Span(f"{'⋮':>{len(heading)}}", "dim")]
-        last, text = number, f"  {printable(text.expandtabs().rstrip()[:_LONGEST_LINE])}".rstrip()
-        if time is None:
-            yield [Span(f"{number:{len(heading)}}", "dim"), Span(text)]
-            continue
-        yield [
-            Span(f"{time.total:6.1%}", "heading"),
-            Span(f"  {_split(time, columns)}"),
-            Span(f" {number or '?':>5}", "dim"),
-            Span(text, function.frame.kind.value),
-            *_inside(time),
-        ]
+
+    def cells(line: LineShare) -> tuple[Line, Line]:
+        shares = [Span(f"{line.total:6.1%}", "heading"), Span(f"  {_split(line, columns)}")]
+        return shares, _inside(line)
+
+    shown, heading = _without_long_gaps(function.lines), f"{'total':>6}  {' '.join(columns)}"
+    yield from annotated_source(shown, function.frame.kind, function.lack, heading, cells)
 
 
-def _without_quiet_runs(lines: Sequence[SourceLine]) -> list[SourceLine]:
+def _without_long_gaps(lines: Sequence[SourceLine]) -> list[SourceLine]:
     known = [line for line in lines if line.number]
     marks = [line.number for line in known if line.time or line is known[0]]
-    near = {mark + step for mark in marks for step in range(-_QUIET_RUN // 2, _QUIET_RUN // 2 + 1)}
+    near = {
+        mark + step for mark in marks for step in range(-_LONGEST_GAP // 2, _LONGEST_GAP // 2 + 1)
+    }
     return [line for line in lines if line.time or line.number in near]
 
 
@@ -106,6 +95,5 @@ def _inside(line: LineShare) -> list[Span]:
     if not large:
         return []
     name, share = large[0]
-    name = name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}"
-    pool = f", {line.threads:.1f} threads (inferred)" if line.threads >= _MANY_CORES else ""
-    return [Span(f"  → {printable(name)} {share:.0%}{pool}", "dim")]
+    threads = f", {line.threads:.1f} threads (inferred)" if line.threads >= _MANY_CORES else ""
+    return [Span(f"  {native_callee(name)} {share:.0%}{threads}", "dim")]

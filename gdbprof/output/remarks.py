@@ -23,14 +23,14 @@ _LACKING = {
         " gdbprof CAP_SYS_NICE or a CPU of its own; `gdbprof doctor --pid N` checks permissions."
     ),
     Reason.NOT_STOPPED: (
-        "have no native frames, because a stop might have cut a system call short. With perf"
-        " events no stop is needed: run gdbprof with sudo or CAP_PERFMON."
+        "have no native frames, because stopping the thread might have cut a system call short."
+        " Perf events need no stop: run gdbprof with sudo or CAP_PERFMON."
     ),
 }
 _QUIET = 0.1  # the share of ticks at which some thread runs
 _LESS_SPIN = {
-    OPENMP_BARRIER.name: "Try fewer (OMP_NUM_THREADS), or OMP_WAIT_POLICY=passive.",
-    BLAS_IDLE.name: "Try fewer (OPENBLAS_NUM_THREADS).",
+    OPENMP_BARRIER.name: "Try fewer threads (OMP_NUM_THREADS), or OMP_WAIT_POLICY=passive.",
+    BLAS_IDLE.name: "Try fewer threads (OPENBLAS_NUM_THREADS).",
     MPI_WAIT.name: "They wait for other ranks; report all ranks together to find the slow one.",
     CUDA_WAIT.name: "They wait for the GPU, so faster Python will not help there.",
     NCCL_WAIT.name: "They wait for other ranks or for the GPU.",
@@ -46,10 +46,10 @@ def hertz(rate: float) -> str:
 
 
 def notes(overview: Overview, selection: Selection) -> list[str]:
-    """What a reader must know of the selected samples, and what those suggest."""
+    """The warnings and the advice that apply to the selected samples."""
     found = _rate_in_selection(overview) if selection.is_narrowed else _rate(overview.runs)
     if overview.unsampled >= max(_MUCH_UNSAMPLED * overview.duration, 1):
-        where = ", in the recording that lacks most" * (len(overview.ranks) > 1)
+        where = (", in the worst recording") * (len(overview.ranks) > 1)
         found.append(
             f"{overview.unsampled:,.1f} s of {overview.duration:,.1f} s have no samples{where},"
             " because gdbprof itself was held up. The seconds below leave that time out."
@@ -90,7 +90,7 @@ def _idle_workers(overview: Overview) -> list[str]:
 
 
 def warnings(runs: Sequence[RunFacts]) -> list[str]:
-    """What a reader must know before trusting the profile; each thing once, for many ranks."""
+    """The warnings about these runs. One that applies to many ranks is given once."""
     return _rate(runs) + _of_runs(runs)
 
 
@@ -132,7 +132,7 @@ def _rate_in_selection(overview: Overview) -> list[str]:
 
 
 def advice(overview: Overview) -> list[str]:
-    """What the selected samples suggest."""
+    """Advice about spinning threads, and about child processes that were not profiled."""
     found = []
     for name, weight in overview.spinning.items():
         if weight >= _MUCH_SPINNING * overview.weight:
@@ -151,7 +151,10 @@ def _children(overview: Overview) -> str:
     if not (count := max(run.children for run in overview.runs)):
         return ""
     which = "a child process" if count == 1 else f"{count:,} child processes"
-    return f"It has {which}: record with -s to follow {'it' if count == 1 else 'them'}."
+    return (
+        f"It has {which}: record with -s (--subprocesses) to follow"
+        f" {'it' if count == 1 else 'them'}."
+    )
 
 
 def _warnings(run: RunFacts) -> list[str]:

@@ -12,7 +12,7 @@ _NOTABLE = 0.1  # of the resident size, for a peak above it or for swap
 
 
 def course(size: ProcessSize) -> str:
-    """Such as `from 31 MB to 820 MB, with a peak of 1.2 GB at 4.5 s`."""
+    """Describe how RSS changed, such as `from 31 MB to 820 MB, with a peak of 1.2 GB at 4.5 s`."""
     text = f"from {size_text(size.first)} to {size_text(size.last)}"
     if size.peak > (1 + _NOTABLE) * max(size.first, size.last):
         text += f", with a peak of {size_text(size.peak)} at {size.peak_time:,.1f} s"
@@ -22,7 +22,7 @@ def course(size: ProcessSize) -> str:
 
 
 def marked_growth(sizes: Sequence[ProcessSize]) -> str | None:
-    """None unless the resident memory of some process rose markedly."""
+    """A sentence about the process whose RSS rose most, or None if none rose much."""
     marked = [s for s in sizes if s.peak - s.first >= max(_MARKED_BYTES, _MARKED_SHARE * s.first)]
     if not marked:
         return None

@@ -1,4 +1,4 @@
-"""Text reports are lines of spans, each with a style's name that a terminal may show as colour."""
+"""The lines of text reports. Each piece of a line has a style, which a terminal may colour."""
 
 from __future__ import annotations
 

@@ -39,10 +39,10 @@ def write(profile: Profile, out: BinaryIO) -> None:
             out.write(b",\n" if sizes else b"\n")
             sizes.append(0 if lane.suspended else sum(weights))
             # Suspended tasks take turns within each tick, so their order would say nothing.
-            runs = _sums(nodes, weights) if lane.suspended else _runs(nodes, weights)
+            stacks = _sums(nodes, weights) if lane.suspended else _streaks(nodes, weights)
             prefix = "".join(index(root) + "," for root in lane.roots)
             name = _name(lane, part, several=profile.catalog.has_runs)
-            _write_profile(out, name, runs, prefix, spelled, part.unit, unit)
+            _write_profile(out, name, stacks, prefix, spelled, part.unit, unit)
     if not sizes:  # the viewer takes a file without profiles for one of another format
         _write_profile(out, "no samples", [], "", spelled, 0.0, unit)
     busiest = sizes.index(max(sizes)) if sizes else 0
@@ -50,9 +50,9 @@ def write(profile: Profile, out: BinaryIO) -> None:
     out.write(f'],\n"activeProfileIndex": {busiest},\n"shared": {shared}}}\n'.encode())
 
 
-def _runs(nodes: Iterable[int], weights: Iterable[int]) -> Iterator[tuple[int, int]]:
+def _streaks(nodes: Iterable[int], weights: Iterable[int]) -> Iterator[tuple[int, int]]:
     left = iter(weights)
-    return ((node, sum(islice(left, len(list(run))))) for node, run in groupby(nodes))
+    return ((node, sum(islice(left, len(list(streak))))) for node, streak in groupby(nodes))
 
 
 def _sums(nodes: Iterable[int], weights: Sequence[int]) -> Iterable[tuple[int, int]]:
@@ -64,7 +64,7 @@ def _sums(nodes: Iterable[int], weights: Sequence[int]) -> Iterable[tuple[int, i
 def _write_profile(
     out: BinaryIO,
     name: str,
-    runs: Iterable[tuple[int, int]],
+    weighted_nodes: Iterable[tuple[int, int]],
     prefix: str,
     spelled: Callable[[int], str],
     period: float,
@@ -73,8 +73,8 @@ def _write_profile(
     head = {"type": "sampled", "name": name, "unit": unit, "startValue": 0}
     out.write(f'{json.dumps(head)[:-1]}, "samples": ['.encode())
     counts: list[int] = []
-    runs = iter(runs)
-    while chunk := list(islice(runs, 256)):
+    remaining = iter(weighted_nodes)
+    while chunk := list(islice(remaining, 256)):
         stacks = f"],[{prefix}".join([spelled(node) for node, _ in chunk])
         out.write(f"{',' if counts else ''}[{prefix}{stacks}]".encode())
         counts += [count for _, count in chunk]

@@ -13,7 +13,7 @@ from gdbprof.output.remarks import plural
 from gdbprof.output.spans import Line, Span, more, named
 from gdbprof.output.text import printable
 
-_WORDS = {LOOP: "kept its event loop from polling", GIL: "kept the GIL from others"}
+_WORDS = {LOOP: "kept its event loop from polling", GIL: "kept the GIL from other threads"}
 
 
 def _text(answer: Stalls, limit: int | None) -> Iterator[Line]:

@@ -89,7 +89,7 @@ def _bar(share: float) -> str:
 
 
 def _rows(table: Table, limit: int | None) -> Iterator[Line]:
-    """The bar, the samples, the seconds and the CPU wait are of what the rows are sorted by."""
+    """The table's rows. The bar, samples, seconds and CPU wait belong to the sort column."""
     is_total = table.sort == "total"
     has_waits = any(row.own.cpu_wait for row in table.rows)
     columns = f"{'':{_BAR}} {table.sort:>6} {'95% range':>10} {'samples':>9} {'seconds':>9}"

@@ -28,7 +28,7 @@ def _empty_track() -> Track:
 
 
 def runs(profile: Profile) -> Iterator[tuple[Part, dict[Lane, Track]]]:
-    """Each run's last part, and its tracks. A thread has one for all files of a rotated run."""
+    """Yield each run's last part and its tracks. A track spans all files of a rotated run."""
     left = Counter(entry.name for entry in profile.catalog.entries)
     pending: dict[str, dict[tuple[object, ...], tuple[Lane, Track]]] = {}
     for part in profile.parts():
@@ -70,7 +70,7 @@ def _in_order(track: Track) -> Track:
 
 
 def side_by_side(track: Track) -> list[Track]:
-    """Deal suspended tasks, many a tick, onto tracks with one sample a tick.
+    """Spread suspended tasks, of which a tick has many, over tracks with one sample per tick.
 
     Tasks have no identity here, so a track keeps a stack for as long as that stack is seen.
     """

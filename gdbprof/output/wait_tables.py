@@ -31,7 +31,10 @@ def _waits(answer: WaitTimes, limit: int | None) -> Iterator[Line]:
     if not answer.has_objects:
         yield [
             Span("Note: ", "warning"),
-            Span("An older gdbprof made this recording, so waits go by their stacks alone."),
+            Span(
+                "An older gdbprof made this recording, so waits are told apart only by their"
+                " stacks."
+            ),
         ]
     for each in answer.objects[:limit]:
         yield []
@@ -61,7 +64,7 @@ def _object(waited: Waited, is_whole: bool) -> Iterator[Line]:
     if rest := sum(each.seconds for each in waited.holders[len(holders) :]):
         yield [Span(f"{_INDENT}{rest:7,.2f} s  with its holder at other lines", "dim")]
     if waited.holder_unknown >= _WORTH_TELLING * waited.seconds:
-        unknown = "changing hands, or its holder is not known"
+        unknown = "while it was changing hands, or its holder is not known"
         yield [Span(f"{_INDENT}{waited.holder_unknown:7,.2f} s  {unknown}", "dim")]
 
 

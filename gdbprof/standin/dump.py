@@ -44,7 +44,7 @@ class SpyDump:
         return "\n".join(lines)
 
     def json(self) -> str:
-        """The newest thread of each process comes first."""
+        """The threads as JSON. As in py-spy, the newest thread of each process comes first."""
         found = []
         for process, threads in self._processes():
             namer, idents = self._namer(process), self._idents(process.pid, threads)
@@ -63,7 +63,7 @@ class SpyDump:
     def _frames(
         self, thread: ThreadDump, namer: Namer
     ) -> Iterator[tuple[SpyFrame, Sequence[Variable] | None]]:
-        """Innermost first. Only a Python frame has variables."""
+        """A thread's frames, innermost first. Only a Python frame has variables."""
         for frame, variables in reversed(list(zip(thread.stack, thread.locals, strict=True))):
             if namer.shows(frame, thread.quality):
                 has_locals = self._with_locals and frame.kind is Kind.PYTHON
@@ -120,7 +120,7 @@ class SpyDump:
 
 
 def _frame_data(frame: SpyFrame, variables: Sequence[Variable] | None) -> dict[str, Any]:
-    """`addr` and the two flags serve py-spy's own reading, and are here for their keys' sake."""
+    """A frame for JSON. `addr` and the two flags are dummies, there only to match py-spy's keys."""
     rows = [
         {"name": each.name, "addr": 0, "arg": each.is_argument, "repr": each.value}
         for each in variables or ()

@@ -19,7 +19,7 @@ from gdbprof.version import VERSION
 
 
 def _counts(traces: Traces) -> dict[Stack, int]:
-    """In ticks, so that a sample which stands for skipped ticks counts for all of them."""
+    """Each stack's count in ticks. A sample that stands for skipped ticks counts for them too."""
     seconds: dict[Stack, float] = defaultdict(float)
     for trace in traces:
         seconds[trace.stack] += trace.weight
@@ -49,7 +49,7 @@ def _label(frame: SpyFrame) -> Label:
 
 
 def _write_speedscope(traces: Traces, out: BinaryIO, title: str) -> None:
-    """One entry for each sample, since scripts that read py-spy's files count them."""
+    """Write one entry for each sample, since scripts that read py-spy's files count them."""
     frames: dict[SpyFrame, int] = {}
     stacks: dict[Stack, list[int]] = {}
     profiles: dict[tuple[int, int], dict[str, Any]] = {}
@@ -88,7 +88,7 @@ def _write_trace_events(traces: Traces, out: BinaryIO, title: str) -> None:
 
 
 def _events(traces: Traces) -> Iterator[dict[str, Any]]:
-    """A thread's slices end where it has no samples, so a sleep does not look like work."""
+    """The trace's events. Slices end where samples do, so that a sleep does not look like work."""
     opened: dict[tuple[int, int], tuple[Stack, float, float]] = {}  # with its start and its end
     for thread, time, weight, stack in traces:
         key = thread.process.pid, thread.tid

@@ -41,7 +41,7 @@ class Naming(NamedTuple):
 
 
 def is_pythons(stack: Sequence[Frame], reason: Reason | None) -> bool:
-    """py-spy leaves out the threads that run no Python."""
+    """True if py-spy would show this thread. It leaves out threads that run no Python."""
     return reason in _HIDING_PYTHON or any(frame.kind is Kind.PYTHON for frame in stack)
 
 
@@ -53,7 +53,7 @@ class Namer:
         self._short = cache(self._from_top_package)
 
     def shows(self, frame: Frame, quality: Quality) -> bool:
-        """A marker stays where it stands for a gap, so that a cut stack never looks whole."""
+        """True if the frame is shown. A gap's marker always is, so no cut stack looks whole."""
         if frame.kind is Kind.MARKER and quality is Quality.EXACT and not self._naming.native:
             return False
         return frame != WAITING_FOR_CPU and is_shown(frame, self._display)

@@ -49,7 +49,7 @@ def real_programs(folders: list[str]) -> Iterator[str]:
 
 
 def script(gdb: str) -> str:
-    """`-I` keeps the caller's PYTHONPATH out, so the folders that gdbprof needs are named."""
+    """The script's text. It names gdbprof's folders, since `-I` ignores PYTHONPATH."""
     given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     folders = [*filter(None, given), *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)]
     found = shutil.which(gdb)

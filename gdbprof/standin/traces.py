@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gdbprof.analysis.lanes import ancestry
 from gdbprof.model.frames import Quality
 from gdbprof.model.samples import Gil, Process, Sample, State, Thread
 from gdbprof.recording.reader import RecordingReader
@@ -29,7 +30,7 @@ class Trace(NamedTuple):
 
 
 class Traces:
-    """Iterate once. The counts are complete afterwards."""
+    """A recording's samples, to be iterated once. The counts are complete afterwards."""
 
     def __init__(self, recording: RecordingReader, namer: Namer, wanted: Wanted) -> None:
         self._recording, self._namer, self._wanted = recording, namer, wanted
@@ -68,7 +69,5 @@ class Traces:
         return (*map(SpyFrame, roots), *(own or [SpyFrame("[no stack]")]))
 
     def _ancestry(self, process: Process) -> list[str]:
-        family = {process.pid: process}
-        while process.parent in self._processes and process.parent not in family:
-            process = family[process.parent] = self._processes[process.parent]
-        return [f'process {each.pid}:"{each.command}"' for each in reversed(family.values())]
+        family = ancestry(process, self._processes)
+        return [f'process {each.pid}:"{each.command}"' for each in family]

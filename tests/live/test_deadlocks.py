@@ -147,6 +147,6 @@ def test_equal_idle_threads_are_printed_once(start, gdbprof):
     wait_until(lambda: is_at_rest(target.pid))
     printed = gdbprof("dump", "--no-native", "-s", "-p", target.pid).stdout
     assert printed.count("It is idle (pool worker), and so are 8 more threads") == 2
-    assert printed.count("_worker (") == printed.count("Its stack is that of thread") == 1
+    assert printed.count("_worker (") == printed.count("the same stack as thread") == 1
     whole = gdbprof("dump", "--no-native", "-s", "--every-thread", "-p", target.pid).stdout
     assert whole.count("_worker (") == 18

@@ -45,8 +45,9 @@ def test_an_error_line_is_skipped_with_a_warning_even_within_a_dump():
     assert grouped("".join(lines)) == (
         12,
         [
-            'stdin, line 72 (labelled 99): skipped "Error: No process matches.", which is no dump.',
-            'stdin, line 71 (labelled 2): skipped "Warning: slow disk", which is no dump.',
+            'stdin, line 72 (labelled 99): skipped "Error: No process matches.", which is not a'
+            " dump.",
+            'stdin, line 71 (labelled 2): skipped "Warning: slow disk", which is not a dump.',
         ],
     )
 
@@ -69,7 +70,9 @@ def test_a_malformed_dump_is_not_taken_in_part():
     broken = json.loads(dump(1))
     broken["threads"].append({"pid": 7})
     ranks, (warning,) = grouped(dump(0, indent=None) + json.dumps(broken) + "\n" + dump(2))
-    assert ranks == 2 and warning == "stdin, line 2: what begins here is cut off or no dump."
+    assert ranks == 2 and warning == (
+        "stdin, line 2: the JSON that begins here is cut off, or is not a dump."
+    )
 
 
 def test_a_process_that_two_dumps_have_is_mentioned():

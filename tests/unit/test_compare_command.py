@@ -50,7 +50,7 @@ def test_the_exit_status_tells_the_verdict(gdbprof, other, status, words):
         (["compare", "before", "same", "--margin", "nan"], 2, "--margin"),
         (["compare", "before", "same", "--tolerance", "20"], 2, "--tolerance"),
         (["crosscheck", "--with=austin", "--native", "true"], 2, "--native is for py-spy"),
-        (["crosscheck", "--with=tachyon", "--blocking", "true"], 2, "add --idle"),
+        (["crosscheck", "--with=tachyon", "--blocking", "true"], 2, "Add --idle"),
         (["diff", "before", "after", "-o", "./after"], 1, "one of the two profiles"),
         (["diff", "before", "after", "-o", "diff.png"], 1, "neither .html nor .svg"),
     ],

@@ -158,7 +158,7 @@ def test_py_spys_native_names_are_no_disagreement(saved, ours):
     found = compare(ours, theirs)
     assert is_identical(found)
     assert own_shares(found).keys() == {"ns::Grid::step", "pack", "main"}
-    assert any("largest such function is lerp, with 40% of A's" in note for note in found.notes)
+    assert any("not compared is lerp, with 40% of A's" in note for note in found.notes)
 
 
 def test_one_tool_is_held_to_all_its_native_names(ours, tmp_path):
@@ -218,7 +218,7 @@ def test_a_recording_with_idle_threads_follows_the_others_clock(saved, ours, the
 
 def test_clocks_that_cannot_be_matched_are_pointed_out(saved, ours):
     found = compare(profiles.recording(ours), saved(profiles.austin_text(mode="wall")))
-    assert "Record both in one way" in found.notes[0]
+    assert "Record both with --idle" in found.notes[0]
 
 
 def test_perf_without_python_frames_meets_a_recording_on_native_ones(saved, ours):

@@ -59,7 +59,7 @@ def test_several_runs_bring_the_noise_between_them(tmp_path):
     done = diff(10, tmp_path / "a", tmp_path / "b/*.gdbprof")
     assert done.exit_code == 0 and done.stdout.startswith("Undecided.")
     assert "Alternate the two sides" in done.stdout and "more runs a side would" in done.stdout
-    with pytest.raises(GdbprofError, match="No recording has a frame like 'typo'"):
+    with pytest.raises(GdbprofError, match="No recording has a frame that matches 'typo'"):
         diff(10, "--frame", "typo", tmp_path / "a", tmp_path / "b")
 
 

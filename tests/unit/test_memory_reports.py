@@ -44,7 +44,7 @@ def test_the_text_names_lines_and_stacks_and_says_what_it_means(path):
     assert "50.3 MB of new memory still resident at the end; 155 MB resident at the peak" in text
     assert " 33.6 MB  66.7%  leak (app.py:6)\n" in text
     assert "mapping (app.py:9)  100% estimated, 100% file or shared" in text
-    assert "first touched the memory, and need not be what holds it now" in text
+    assert "first touched the memory, but other code may hold it now" in text
     assert "temporary" not in text
     assert "compute" not in text
 

@@ -121,7 +121,7 @@ def test_waiting_for_a_cpu_is_a_state_in_every_view(starved):
     assert re.search(r"2\.00 +75\.0% +100\.0% .* hog", text) and "[waiting" not in text
     assert re.search(r"CPU wait  line\n 50\.0% +2\.00 +12\.5% +37\.5%  hog", text)
     assert "which waited for a CPU 75%" in report(starved, "--contention")[0]
-    assert "others, waiting for a CPU (CPU wait 75%)" in report(starved, "--stalls", "1")[0]
+    assert "other threads, waiting for a CPU (CPU wait 75%)" in report(starved, "--stalls", "1")[0]
     assert "CPU wait" not in report(starved, "--cpu")[0]
     for flags in [], ["--threads"]:
         report(starved, "-o", starved.with_suffix(".svg"), *flags)
@@ -236,8 +236,8 @@ def test_names_stay_text_in_json_and_csv(tmp_path):
     ("flags", "message"),
     [
         ("--json -f html", "two formats"),
-        ("--json --disassemble f", "no place for --disassemble"),
-        ("--source -o x.csv", "no place for --source"),
+        ("--json --disassemble f", "cannot show --disassemble"),
+        ("--source -o x.csv", "cannot show --source"),
         ("-o x.xlsx", "no format that ends in .xlsx"),
     ],
 )

@@ -139,7 +139,7 @@ def test_keeping_the_gil_is_a_stall_only_while_another_thread_wants_it(tmp_path)
         for first in 0, 40:
             run.add([py("waiter")], 20, WORKER, WAITING, tick=first)
     assert stalls(run.path, "0.1") == [
-        ("1.98", "1.00", "kept the GIL from others, running", "greedy")
+        ("1.98", "1.00", "kept the GIL from other threads, running", "greedy")
     ]
 
 
@@ -147,7 +147,7 @@ def test_keeping_the_gil_is_a_stall_only_while_another_thread_wants_it(tmp_path)
     ("flags", "message"),
     [
         (["--source", "--stalls", "1"], "are two reports"),
-        (["--source", "-f", "raw"], "has no place for --source"),
+        (["--source", "-f", "raw"], "cannot show --source"),
         (["--hide", "("], "not a regular expression"),
         (["--disassemble", "main"], "For Python code, use --source"),
     ],

@@ -182,7 +182,7 @@ def test_a_recording_of_format_2_has_waits_by_their_stacks(shop):
         "a Condition in getconn (psycopg_pool)",
     ]
     assert holders(found["a Lock in price (app.py)"])[0][:2] == (["b"], 12)
-    assert "by their stacks alone" in report(shop, "--waits")[0]
+    assert "only by their stacks" in report(shop, "--waits")[0]
 
 
 def test_format_1_can_be_asked_too(path):

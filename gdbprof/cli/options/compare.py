@@ -33,21 +33,23 @@ _OPTIONS = (
         type=float,
         default=100 * MARGIN,
         metavar="POINTS",
-        help=f"To agree, the samples must rule out a difference this large ({100 * MARGIN:g}).",
+        help="Say 'agree' only if the samples rule out a difference of this many percentage points"
+        f" (default: {100 * MARGIN:g}).",
     ),
     click.option(
         "--tolerance",
         type=float,
         default=100 * TOLERANCE,
         metavar="POINTS",
-        help=f"A smaller difference is shown, but is no disagreement ({100 * TOLERANCE:g}).",
+        help="Do not say 'disagree' for a difference of fewer percentage points than this"
+        f" (default: {100 * TOLERANCE:g}).",
     ),
     click.option(
         "--limit",
         type=click.IntRange(min=0),
         default=_ROWS,
         metavar="N",
-        help=f"The rows of each table ({_ROWS}); 0 shows all.",
+        help=f"Show this many rows of each table (default: {_ROWS}), or all with 0.",
     ),
     click.option("--json", "as_json", is_flag=True, help="Print everything as one JSON object."),
 )
@@ -66,7 +68,9 @@ def verdict_options(command: Callable[..., Any]) -> Callable[..., Any]:
         if source is ParameterSource.DEFAULT:
             tolerance = min(tolerance, margin / 2)
         if not 0 <= tolerance < margin:
-            raise click.UsageError(f"--tolerance must be from 0 to below --margin ({margin:g}).")
+            raise click.UsageError(
+                f"--tolerance must be at least 0 and less than --margin ({margin:g})."
+            )
         criteria = Criteria(margin / 100, tolerance / 100, limit or None, as_json)
         return command(criteria=criteria, **options)
 

@@ -18,7 +18,7 @@ _SPACE_CHECK = 128 << 10  # bytes, about what an empty recording takes
 
 
 class Destination:
-    """`-o NAME.gdbprof` asks for the recording alone, unless a format is named too."""
+    """The paths that `-o` and `-f` ask for. `-o NAME.gdbprof` without `-f` is only a recording."""
 
     def __init__(
         self, pattern: str | None, named_format: str | None, rotates: bool = False
@@ -33,7 +33,7 @@ class Destination:
             named_format or "{time}" not in Path(pattern).name or not pattern.endswith(SUFFIX)
         ):
             raise GdbprofError(
-                "--rotate writes recordings, each with the time of its start in its name.",
+                "--rotate writes only recordings, and needs {time} in their name.",
                 "Use -o 'run-{time}.gdbprof' without -f; `gdbprof report` renders the folder.",
             )
         self._started = time.time()
@@ -46,14 +46,14 @@ class Destination:
             self._recording = own_name + SUFFIX
         else:
             self._recording = _stem(pattern) + SUFFIX
-        # Rank 0 cannot tell a job of one task, and a script may have put the rank in the name.
+        # Rank 0 may be the job's only task, and a script may have put the rank in the name.
         self.may_collide = bool(rank) and not re.search(
             rf"{{rank}}|{{pid}}|{rank}", self._recording
         )
         self._fields = {"host": socket.gethostname(), "rank": str(rank or 0)}
 
     def output(self, pid: int, suffix: str = "") -> Path | None:
-        """`suffix` goes before the ending of a file's name."""
+        """The output's path, with `suffix` before its extension. None if there is no output."""
         if not self._output:
             return None
         stem, suffix = _stem(self._output), "" if _is_stream(self._output) else suffix
@@ -90,7 +90,7 @@ class Destination:
 
 
 def _is_stream(path: str) -> bool:
-    """A pipe or a device, beside which no recording can be kept."""
+    """True for a pipe or a device, beside which no recording can be kept."""
     is_special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
     return is_special or path == "-" or path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
 

@@ -1,4 +1,4 @@
-"""The flags that say which samples count and how frames read, shared by several commands."""
+"""The flags that say which samples count and how frames are shown, shared by several commands."""
 
 from __future__ import annotations
 
@@ -23,14 +23,17 @@ def _flag(*names: str, help: str, default: bool = False) -> Callable[[Any], Any]
 
 
 _OPTIONS = (
-    _flag("-i", "--idle/--no-idle", help="Count sleeping threads too: wall time."),
+    _flag("-i", "--idle/--no-idle", help="Count sleeping threads too, to measure wall time."),
     click.option(
         "--idle-workers/--no-idle-workers",
         default=None,
-        help="With --idle, count threads that only wait for work, such as a pool's. By default"
-        " tables and the page leave them out, and other formats keep them.",
+        help="With --idle, count threads that only wait for work, such as a pool's idle workers."
+        " By default, tables and the HTML page leave them out, and other formats keep them.",
     ),
-    _flag("--cpu", help="Count only threads that are on a CPU, not those that wait for one."),
+    _flag(
+        "--cpu",
+        help="Count only threads that are on a CPU, and leave out those that wait for a CPU.",
+    ),
     _flag("-g", "--gil", help="Count only threads that hold the GIL."),
     _flag("--gil-wait", help="Count only threads that wait for the GIL."),
     click.option(
@@ -38,20 +41,20 @@ _OPTIONS = (
         "thread_patterns",
         metavar="PATTERN",
         multiple=True,
-        help="Count only threads with this id, or a name that matches. May be repeated.",
+        help="Count only threads with this id or a matching name. May be repeated.",
     ),
     _flag("-t", "--threads", help="Put each thread's stacks under a frame that names it."),
-    _flag("-F", "--function", help="Add up by function, shown with its first line."),
+    _flag("-F", "--function", help="Aggregate by function instead of by line."),
     _flag("--nolineno", help="Leave out line numbers."),
-    _flag("--full-filenames", help="Show whole paths."),
-    _flag("--full-names", help="Show qualified names and whole C++ signatures."),
+    _flag("--full-filenames", help="Show full file paths."),
+    _flag("--full-names", help="Show qualified names and full C++ signatures."),
     _flag(
         "-n",
         "--native/--no-native",
         default=True,
         help="Show C, C++, Cython and other native frames (the default).",
     ),
-    _flag("--interpreter-frames", help="Show the interpreter's own plumbing too."),
+    _flag("--interpreter-frames", help="Show the interpreter's internal C frames too."),
 )
 _DISPLAY_FLAGS = (
     "threads",
@@ -79,7 +82,10 @@ def display_options(command: Callable[..., Any]) -> Callable[..., Any]:
             threads=options.pop("thread_patterns"),
         )
         if selection.cpu and selection.gil_wait:
-            raise click.UsageError("A thread waits for the GIL asleep; leave out --cpu.")
+            raise click.UsageError(
+                "A thread that waits for the GIL is not on a CPU, so --gil-wait cannot be combined"
+                " with --cpu."
+            )
         return command(*arguments, display=display, selection=selection, **options)
 
     return with_all(_OPTIONS, with_display)
@@ -90,25 +96,40 @@ _SHAPING = (
         "--mine",
         metavar="PATTERN",
         multiple=True,
-        help="Your own files or libraries; by default all that is not installed. May be repeated.",
+        help="Treat matching files or libraries as your own code. By default, that is all code"
+        " that is not installed. May be repeated.",
     ),
-    _flag("--source", help="Include the text of your own files. Without this, no file has any."),
-    _flag("--attribute-workers", help="Put a pool's threads under the Python stack they work for."),
-    _flag("--merge-processes", help="Add up processes with like commands, such as a pool's."),
+    _flag(
+        "--source",
+        help="Include the source code of your own files. By default no output contains source"
+        " code.",
+    ),
+    _flag(
+        "--attribute-workers",
+        help="Put native worker threads, such as OpenMP's, under the Python stack that they work"
+        " for.",
+    ),
+    _flag(
+        "--merge-processes",
+        help="Merge processes whose commands differ only in numbers, such as a pool's workers.",
+    ),
     click.option(
         "--hide",
         metavar="PATTERN",
         multiple=True,
-        help="Give the time of such frames to their callers. May be repeated.",
+        help="Hide matching frames, and count their time for their callers. May be repeated.",
     ),
     click.option(
-        "--root-at", default="", metavar="FUNCTION", help="Begin stacks at this function."
+        "--root-at",
+        default="",
+        metavar="FUNCTION",
+        help="Begin each stack at this function, and drop stacks that lack it.",
     ),
 )
 
 
 def shaping_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Goes below `display_options`, and adds to its `display`."""
+    """Add the flags that reshape stacks. Put this decorator below `display_options`."""
 
     @functools.wraps(command)
     def with_shape(*arguments: Any, display: Display, **given: Any) -> Any:
@@ -121,7 +142,7 @@ def shaping_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def seconds(context: click.Context, parameter: click.Parameter, value: str | None) -> float | None:
-    """For a flag that takes a length of time: `0.1`, `100ms`, `2s`, `5m` or `1h`."""
+    """Parse a flag's duration, such as `0.1`, `100ms`, `2s`, `5m` or `1h`."""
     if value in (None, "unlimited"):
         return None
     unit = next(unit for unit in _UNITS if str(value).endswith(unit))
@@ -129,4 +150,4 @@ def seconds(context: click.Context, parameter: click.Parameter, value: str | Non
     with ignored(ValueError):
         if 0 < (length := float(number) * _UNITS[unit]) < math.inf:
             return length
-    raise click.BadParameter(f"{value!r} is no duration. Give a positive number of seconds.")
+    raise click.BadParameter(f"{value!r} is not a duration. Give a positive number of seconds.")

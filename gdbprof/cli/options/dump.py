@@ -1,4 +1,4 @@
-"""The flags that name one moment of a process, shared by `dump` and `explain`."""
+"""The flags that choose a process or a core file, shared by `dump` and `explain`."""
 
 from __future__ import annotations
 
@@ -18,16 +18,18 @@ from gdbprof.model.waits import Cycle
 DEADLOCK, PROBABLE_DEADLOCK = 3, 4  # exit statuses
 _OPTIONS = (
     pid_option,
-    click.option("-c", "--core", type=Path, metavar="FILE", help="A core file."),
+    click.option("-c", "--core", type=Path, metavar="FILE", help="Read this core file."),
     remote_options,
-    click.option("--full-filenames", is_flag=True, help="Show whole paths."),
+    click.option("--full-filenames", is_flag=True, help="Show full file paths."),
     click.option("--full-names", is_flag=True, help="Show qualified names and C++ signatures."),
-    click.option("--interpreter-frames", is_flag=True, help="Show the interpreter's plumbing too."),
+    click.option(
+        "--interpreter-frames", is_flag=True, help="Show the interpreter's internal C frames too."
+    ),
 )
 
 
 check_option = click.option(
-    "--check", is_flag=True, help="Exit with 3 for a deadlock, and with 4 for a probable one."
+    "--check", is_flag=True, help="Exit with status 3 for a deadlock, or 4 for a probable one."
 )
 
 

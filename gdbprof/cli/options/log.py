@@ -20,7 +20,7 @@ _logger = logging.getLogger("gdbprof")
 
 
 class _Formatter(logging.Formatter):
-    """A line may quote the target's names, so it is made printable."""
+    """Escape control characters, since a log line may quote names from the target."""
 
     def format(self, record: logging.LogRecord) -> str:
         lines = map(printable, super().format(record).split("\n"))
@@ -45,8 +45,8 @@ def _be_verbose(context: click.Context, parameter: click.Parameter, count: int) 
         _add(logging.StreamHandler(sys.stderr), logging.INFO if count == 1 else logging.DEBUG)
 
 
-def _is_planted(path: Path) -> bool:
-    """A terminal is its user's, also under sudo."""
+def _belongs_to_another_user(path: Path) -> bool:
+    """True for another user's file or link. A terminal is allowed: under sudo it is not root's."""
     return path.lstat().st_uid not in (0, os.geteuid()) and (path.is_symlink() or path.is_file())
 
 
@@ -55,8 +55,8 @@ def _log_to(context: click.Context, parameter: click.Parameter, path: str | None
         return
     try:
         # Appending lets a job's ranks share a file, and loses nothing if it is the wrong one.
-        if os.path.lexists(real := trusted(Path(path))) and _is_planted(real):
-            raise PermissionError(errno.EACCES, "It is another user's")
+        if os.path.lexists(real := trusted(Path(path))) and _belongs_to_another_user(real):
+            raise PermissionError(errno.EACCES, "It is another user's file")
         is_descriptor = real.parent.resolve().is_relative_to("/proc")
         how = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if is_descriptor else os.O_NOFOLLOW)
         fd = os.open(real, how, 0o600)
@@ -74,13 +74,13 @@ LOG_OPTIONS = (
         count=True,
         expose_value=False,
         callback=_be_verbose,
-        help="Say on stderr what is chosen and why; twice for all that --log has.",
+        help="Explain gdbprof's choices on stderr. Give it twice for everything that --log writes.",
     ),
     click.Option(
         ["--log"],
         metavar="FILE",
         expose_value=False,
         callback=_log_to,
-        help="Add a full log to this file: choices, retries, errors, and what gdb says.",
+        help="Append a debug log to this file: choices, retries, errors, and gdb's output.",
     ),
 )

@@ -18,57 +18,60 @@ from gdbprof.output import call_tables, label_tables, stall_list, wait_tables
 from gdbprof.output.question import Question
 
 
-class Asker(NamedTuple):
-    """A question is asked if any of its flags is given."""
+class QuestionFlags(NamedTuple):
+    """A question and its flags. The question is asked if any of the flags is given."""
 
     flags: Mapping[str, Mapping[str, Any]]  # each with the keywords of its `click.option`
     question: Callable[..., Question[Any]]  # gets the values of those flags, in order
     formats: tuple[str, ...] = ()  # those that can show it, besides text, JSON and CSV
 
 
-_ASKERS = (
-    Asker(
-        {"--callers": {"metavar": "FUNCTION", "help": "Show who calls it, and what it calls."}},
+_QUESTIONS = (
+    QuestionFlags(
+        {"--callers": {"metavar": "FUNCTION", "help": "Show this function's callers and callees."}},
         call_tables.question,
         ("speedscope", "html", "flamegraph", "raw", "chrometrace", "pprof"),
     ),
-    Asker(
+    QuestionFlags(
         {
             "--stalls": {
                 "metavar": "SECONDS",
                 "callback": seconds,
-                "help": "List each time that an event loop did not poll, or the GIL was kept,"
-                " for this long.",
+                "help": "List each time that an event loop was blocked, or one thread kept the GIL"
+                " from others, for at least this long.",
             }
         },
         lambda _: stall_list.QUESTION,
         ("html",),
     ),
-    Asker(
+    QuestionFlags(
         {
             "--waits": {
                 "is_flag": True,
-                "help": "List what threads waited for, with the lines that waited and who held it.",
+                "help": "List the locks, sockets and other objects that threads waited for, with"
+                " the waiting lines and each lock's holder.",
             }
         },
         lambda _: wait_tables.WAITS,
         ("speedscope", "html", "flamegraph", "raw", "chrometrace", "pprof"),
     ),
-    Asker(
+    QuestionFlags(
         {
             "--every": {
                 "metavar": "SECONDS",
                 "callback": seconds,
-                "help": "Show how many threads ran or waited, and for what, in each such interval.",
+                "help": "For each interval of this length, show how many threads ran or waited,"
+                " and for what.",
             }
         },
         wait_tables.every,
     ),
-    Asker(
+    QuestionFlags(
         {
             "--spans": {
                 "is_flag": True,
-                "help": "Show each label's percentiles, and why its slow spans are slow.",
+                "help": "Show latency percentiles for each label, such as a route, and why its"
+                " slow spans are slow.",
             }
         },
         lambda _: label_tables.QUESTION,
@@ -89,11 +92,11 @@ def question_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def with_questions(*arguments: Any, **options: Any) -> Any:
         asked = []
-        for flags, question, formats in _ASKERS:
+        for flags, question, formats in _QUESTIONS:
             values = {flag: options.pop(flag[2:].replace("-", "_")) for flag in flags}
             if flag := next(filter(values.get, flags), None):
                 asked.append(Asked(flag, values[flag], question(*values.values()), formats))
         return command(*arguments, asked=asked, **options)
 
-    flags = (each for asker in _ASKERS for each in asker.flags.items())
+    flags = (each for entry in _QUESTIONS for each in entry.flags.items())
     return with_all([click.option(flag, **keywords) for flag, keywords in flags], with_questions)

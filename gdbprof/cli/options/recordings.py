@@ -1,4 +1,4 @@
-"""The recordings that arguments name."""
+"""Turn the files and folders on a command line into a list of recordings."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MAX_WARNINGS = 10
 
 
 def recordings_in(arguments: Sequence[Path]) -> list[Path]:
-    """Each recording once. Those of a folder come in natural order: run-2 before run-10.
+    """List each recording once. A folder's are in natural order: run-2 before run-10.
 
     A file that is only found in a folder is left out with a warning if it cannot be read. A kill or
     a full disk at the moment of a rotation leaves such a file.
@@ -37,7 +37,7 @@ def recordings_in(arguments: Sequence[Path]) -> list[Path]:
 
 
 def _readable(paths: list[Path]) -> list[Path]:
-    """Raises the first one's error if none is."""
+    """Keep the readable recordings. If there is none, raise the first file's error."""
     faults = {path: fault for path in paths if (fault := _fault_of(path))}
     if len(faults) == len(paths):
         raise faults[paths[0]]
@@ -49,7 +49,7 @@ def _readable(paths: list[Path]) -> list[Path]:
 
 
 def _fault_of(path: Path) -> GdbprofError | None:
-    """The reader finds damage only as it comes to it, so this goes through all of the file."""
+    """The error that reading a recording raises, if any. Damage shows only in a full pass."""
     try:
         if os.path.isfile(path) and not os.path.getsize(path):
             return GdbprofError(f"{path} is empty.", "Record again.")

@@ -19,15 +19,24 @@ from gdbprof.linux import proc
 from gdbprof.model.log import ignored
 from gdbprof.pipeline.options import Options
 
+FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True)
+
+debug_dir_option = click.option(
+    "--debug-dir",
+    "debug_dirs",
+    multiple=True,
+    type=FOLDER,
+    help="Also search this folder for separate debug files. May be repeated.",
+)
+layout_option = click.option(
+    "--layout",
+    metavar="FILE",
+    help="Take the interpreter's struct offsets from this file, written by `gdbprof layout`.",
+)
+
 _DEBUG_FILES = (
-    click.option("--gdb", default="gdb", metavar="PATH", help="The gdb to use."),
-    click.option(
-        "--debug-dir",
-        "debug_dirs",
-        multiple=True,
-        type=click.Path(exists=True, file_okay=False, resolve_path=True),
-        help="Look here too for separate debug files. May be repeated.",
-    ),
+    click.option("--gdb", default="gdb", metavar="PATH", help="Use this gdb executable."),
+    debug_dir_option,
     click.option(
         "--debuginfod",
         is_flag=True,
@@ -35,15 +44,12 @@ _DEBUG_FILES = (
     ),
 )
 _READING = (
-    click.option(
-        "--layout",
-        metavar="FILE",
-        help="Read the interpreter with this layout, from `gdbprof layout`.",
-    ),
+    layout_option,
     click.option(
         "--cache/--no-cache",
         default=True,
-        help="Without caches everything is read and unwound anew each time, slowly.",
+        help="With --no-cache, every frame is read and unwound again for each sample, which is"
+        " slow.",
     ),
 )
 
@@ -61,7 +67,7 @@ def debug_file_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Likewise, with the flags for reading a process."""
+    """Like `debug_file_options`, but also add the flags for reading a process."""
     return with_all(_READING, debug_file_options(command))
 
 
@@ -70,20 +76,22 @@ _ENGINE = (
         "--engine",
         type=click.Choice(ENGINES),
         default="auto",
-        help="How threads are held: perf never stops one, ptrace needs less privilege, gdb works"
-        " in sandboxes. By default the first of these that works.",
+        help="How threads are sampled: perf never stops a thread, ptrace needs less privilege, and"
+        " gdb works in sandboxes. The default is the first of these that works.",
     ),
     click.option(
         "--nonblocking",
         is_flag=True,
-        help="Never stop a thread: use perf, or else read only Python frames.",
+        help="Never stop a thread. If perf events are not permitted, read only Python frames.",
     ),
-    click.option("--kernel", is_flag=True, help="Show the kernel's frames too; needs perf."),
+    click.option(
+        "--kernel", is_flag=True, help="Show kernel frames too. This needs the perf engine."
+    ),
 )
 
 
 def engine_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Goes below `reading_options`, and adds to its `options`."""
+    """Add the flags that choose an engine. Put this decorator below `reading_options`."""
 
     @functools.wraps(command)
     def with_engine(*arguments: Any, options: Options, **given: Any) -> Any:
@@ -106,17 +114,20 @@ def _pid(context: click.Context, parameter: click.Parameter, value: str | None) 
 redact_option = click.option(
     "--redact", is_flag=True, help="Leave out the arguments of commands, which may hold secrets."
 )
-pid_option = click.option("-p", "--pid", metavar="N", callback=_pid, help="A running process.")
+pid_option = click.option(
+    "-p", "--pid", metavar="N", callback=_pid, help="The id of a running process."
+)
 _REMOTE = (
     click.option(
         "--remote",
         metavar="TARGET",
-        help="A process that a gdbserver has: HOST:PORT, a socket, or '| COMMAND'.",
+        help="Connect to a gdbserver, at HOST:PORT, a Unix socket, or '| COMMAND'.",
     ),
     click.option(
         "--root",
-        type=click.Path(exists=True, file_okay=False, resolve_path=True),
-        help="A folder that holds the programs of a remote process or a core at their paths.",
+        type=FOLDER,
+        help="For a remote process or a core file, look for the program and its libraries under"
+        " this folder.",
     ),
 )
 
@@ -130,10 +141,12 @@ def choose_target(
 ) -> int | Sequence[str] | Remote:
     if remote is not None:
         if pid is not None or command:
-            raise click.UsageError("With --remote, gdbserver has the process: give no other.")
+            raise click.UsageError(
+                "With --remote, gdbserver chooses the process. Leave out --pid and the command."
+            )
         return Remote(remote, root or "")
     if root:
-        raise click.UsageError("--root is for --remote.")
+        raise click.UsageError("--root works only with --remote.")
     if pid is not None and command:
         raise click.UsageError("Give either --pid or a command, not both.")
     if pid is None and not command:
@@ -142,7 +155,7 @@ def choose_target(
 
 
 def with_python(command: Sequence[str], is_module: bool) -> Sequence[str]:
-    """A module, or a script that cannot run by itself, gets the active environment's Python."""
+    """Put the active environment's Python before a module, or a script that cannot run alone."""
     if is_module and not command:
         raise click.UsageError("Name the module after -m.")
     is_script = bool(command) and os.path.isfile(command[0]) and not shutil.which(command[0])
@@ -158,7 +171,7 @@ def with_python(command: Sequence[str], is_module: bool) -> Sequence[str]:
 
 
 def original_environment() -> dict[bytes, bytes]:
-    """As the shell gave it: Python adds LC_CTYPE to its own when the locale is C."""
+    """The environment that gdbprof was started with, before Python added LC_CTYPE to it."""
     with ignored(OSError):
         return proc.environment("self")
     return dict(os.environb)

@@ -28,13 +28,18 @@ def moment(context: click.Context, parameter: click.Parameter, value: str | None
         if re.match(r"\d{4}-\d\d-\d\d", value):
             return datetime.fromisoformat(value.replace("Z", "+00:00")).astimezone()
         return float(value)
-    raise click.BadParameter(f"{value!r} is no time. Give seconds, 14:30, or '2031-01-31 14:30'.")
+    raise click.BadParameter(
+        f"{value!r} is not a time. Give seconds, 14:30, or '2031-01-31 14:30'."
+    )
 
 
 def within(
     selection: Selection, start: Moment | None, end: Moment | None, runs: Sequence[RunFacts]
 ) -> Selection:
-    """Seconds count from each recording's start, but for a rotated run from its first file's."""
+    """Narrow a selection to `--from` and `--to`.
+
+    Seconds count from each recording's start, or in a rotated run from the start of its first file.
+    """
     first = min(run.started for run in runs)
     last = max(run.started + run.duration for run in runs)
     given = [each for each in (start, end) if each is not None]
@@ -44,7 +49,7 @@ def within(
         high = end if isinstance(end, float) else math.inf
         if not 0 <= low < high:
             raise GdbprofError(
-                f"No time lies from {low:g} s to {high:g} s.",
+                f"The range from {low:g} s to {high:g} s is empty or negative.",
                 "Give --from and --to as seconds since the run began, the smaller first.",
             )
         return dataclasses.replace(selection, start=low, end=high)
@@ -54,7 +59,7 @@ def within(
         until = min(each for each in _days(end, since) if each > since)
     if not any(since < run.started + run.duration and run.started < until for run in runs):
         span = " to ".join(f"{datetime.fromtimestamp(t):%Y-%m-%d %H:%M:%S}" for t in (first, last))
-        raise GdbprofError("Nothing was recorded in that time.", f"The recordings are of {span}.")
+        raise GdbprofError("Nothing was recorded in that time.", f"The recordings cover {span}.")
     if not since < until:
         raise GdbprofError("--to is not after --from.", "Give the earlier time first.")
     origin = first if is_rotated else None
@@ -62,7 +67,7 @@ def within(
 
 
 def _unix(given: Moment, first: float, last: float) -> float:
-    """A time of day is the last one in the recordings, or else the one nearest to them."""
+    """Convert to Unix time. A time of day means its last occurrence in, or nearest to, the run."""
     if isinstance(given, datetime):
         return given.timestamp()
     if isinstance(given, time):

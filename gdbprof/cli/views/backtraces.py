@@ -1,4 +1,4 @@
-"""Our unwinding of a thread beside gdb's own backtrace of it."""
+"""Show gdbprof's unwinding of a thread beside gdb's own backtrace of it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A dump as JSON's data."""
+"""Convert a dump to the plain data that `dump --json` prints."""
 
 from __future__ import annotations
 

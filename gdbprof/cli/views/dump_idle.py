@@ -8,11 +8,11 @@ from gdbprof.analysis.display import Display, is_shown
 from gdbprof.analysis.idle import idle_reason, is_asleep
 from gdbprof.model.dumps import Crash, ThreadDump
 
-_NAMED = 6  # threads that stand in one line
+_NAMED = 6  # threads that are named in one line
 
 
 class IdleThreads:
-    """A thread stays by itself if another waits for it, or if it has locals or tasks to show."""
+    """Group equal idle threads, except those that are waited for, or have locals or tasks."""
 
     def __init__(
         self, threads: Sequence[ThreadDump], display: Display, crash: Crash | None
@@ -33,7 +33,7 @@ class IdleThreads:
                 equals.append(each)
                 self._first[_id(each)] = anywhere.setdefault(stack, each)
 
-    def is_told_with_another(self, each: ThreadDump) -> bool:
+    def is_printed_with_another(self, each: ThreadDump) -> bool:
         return self._equals.get(_id(each), [each])[0] is not each
 
     def has_earlier_stack(self, each: ThreadDump) -> bool:
@@ -49,7 +49,7 @@ class IdleThreads:
             yield f"{idle}, and so {count} with this stack: {', '.join(names[:_NAMED])}{rest}."
         if self.has_earlier_stack(each):
             first = self._first[_id(each)].thread.tid
-            yield f"{idle}. " * (not others) + f"Its stack is that of thread {first}, above."
+            yield f"{idle}. " * (not others) + (f"It has the same stack as thread {first}, above.")
 
 
 def _id(each: ThreadDump) -> tuple[int, int]:

@@ -45,7 +45,7 @@ def dump_lines(
             rank = "" if each.rank is None else f" (rank {each.rank})"
             yield styled(printable(f"Process {process.pid}{rank}: {process.command}"), "heading")
             yield f"Python {process.python}" if process.python else "No Python interpreter"
-        if idle.is_told_with_another(each):
+        if idle.is_printed_with_another(each):
             continue
         yield ""
         yield from _heading_lines(each, dump, graph)

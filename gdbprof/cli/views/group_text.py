@@ -1,4 +1,4 @@
-"""The stacks of many processes, each printed once with who shares it."""
+"""The stacks of many processes, each printed once with the processes that share it."""
 
 from __future__ import annotations
 

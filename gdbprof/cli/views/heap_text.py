@@ -13,12 +13,12 @@ from gdbprof.output.text import printable
 _WIDTH = 100
 _SMALL_SHARE = 0.01  # of a variable's bytes, below which one of its paths is not shown
 _BASES = {
-    "inferred": "A path through <C member> is inferred: a word of a C structure, or of a frame's"
-    " stack of values, points at the object. It may be a pointer that does not keep it alive.",
+    "inferred": "A path through <C member> is inferred: a word in a C struct, or on a frame's"
+    " value stack, points at the object. That pointer may not be what keeps the object alive.",
     "native": "No variable reaches an object that is held by native code. An extension or the"
     " interpreter itself has references to it that gdbprof cannot read.",
-    "garbage": "Only other garbage refers to <garbage>. The collector frees it when it next looks"
-    " at its generation, unless gc is disabled or frozen.",
+    "garbage": "<garbage> marks unreachable reference cycles. The garbage collector frees them"
+    " when it next collects their generation, unless gc is disabled or frozen.",
 }
 
 
@@ -39,7 +39,10 @@ def heap_lines(census: Census, limit: int) -> Iterator[Line]:
         yield from _types(census, limit)
     bases = [text for basis, text in _BASES.items() if any(h.basis == basis for h in shown)]
     if not census.change.held_still and {"native", "garbage"} & {h.basis for h in shown}:
-        bases.append("Objects that were made or moved during the reading can appear so too.")
+        bases.append(
+            "Objects that were made or moved during the reading can also look like garbage, or"
+            " seem to be held by native code."
+        )
     for note in *bases, *census.notes, _change(census):
         yield from _paragraph(note, "dim")
 
@@ -92,8 +95,8 @@ def _holders(holders: Sequence[HoldingPath]) -> Iterator[Line]:
         )
         yield _line(f"{numbers}  {each.path} → {each.type}")
     yield from _paragraph(
-        "Reached is everything at that path and below it. An object that has several holders"
-        " counts once, for the shortest path.",
+        "The column Reached has the size of everything at that path and below it. An object that"
+        " has several holders counts once, for the shortest path.",
         "dim",
     )
 

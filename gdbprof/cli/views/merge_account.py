@@ -55,7 +55,8 @@ def account(case: Case, display: Display, width: int | None) -> Iterator[str]:
         yield paragraph(advice)
     if (merged.frames, merged.quality) != (case.merged, case.quality):
         changed = (
-            f"This version merges it otherwise than the one that stored it ({case.quality.value})."
+            "This version of gdbprof merges the stack differently from the one that stored it"
+            f" ({case.quality.value})."
         )
         yield paragraph(changed, "warning")
     yield ""

@@ -28,8 +28,8 @@ class _Row(NamedTuple):
 
 
 def merge_table(case: Case, display: Display, width: int | None) -> Iterator[str]:
-    """`width` is the terminal's; without one nothing is cut."""
-    rows = list(_without_plumbing(_rows(case, display)))
+    """The table's lines, cut to the terminal's `width`. With None, nothing is cut."""
+    rows = list(_with_hidden_rows_folded(_rows(case, display)))
     if len(rows) > MAX_ROWS:
         left_out = _Row(f"… {len(rows) - MAX_ROWS:,} rows", "…", "…", "dim")
         rows[MAX_ROWS // 2 : -MAX_ROWS // 2] = [left_out]
@@ -103,7 +103,7 @@ def _evidence(host: NativeFrame, run: Run, proof: Proof) -> str:
     return "paired by order only"
 
 
-def _without_plumbing(rows: Iterator[_Row]) -> Iterator[_Row]:
+def _with_hidden_rows_folded(rows: Iterator[_Row]) -> Iterator[_Row]:
     skipped = 0
     for row in (*rows, None):
         if row and row.is_skippable:

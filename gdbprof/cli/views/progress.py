@@ -14,7 +14,7 @@ from gdbprof.session.session import Session
 
 @contextlib.contextmanager
 def progress_line(session: Session) -> Iterator[Callable[[], None]]:
-    """Gives the function that redraws it. Nothing is drawn unless stderr is a terminal."""
+    """Yield a function that redraws the line. It draws only if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield lambda: None
         return

@@ -55,7 +55,9 @@ def print_summary(
         lines.append(_line("Stacks", words.qualities(header) + why))
     if header.pause:
         median, high, longest = (seconds * 1e3 for seconds in header.pause)
-        pauses = f"{median:.2f} ms a sample (median), 99% within {high:.2f}, longest {longest:.2f}"
+        pauses = (
+            f"{median:.2f} ms a sample (median), 99% within {high:.2f} ms, longest {longest:.2f} ms"
+        )
         lines.append(_line("Pause", pauses))
     if waiting := words.gil_waiting(header):
         if header.gil == "contended":
@@ -76,7 +78,7 @@ def print_summary(
     lines += _memory_lines(profile, name)
     if selection.idle and any(each.split.wait for each in mine.lines):
         lines.append(
-            _line("Waits", f"for what, and because of whom: gdbprof report --waits {name}")
+            _line("Waits", f"to see what threads waited for, run: gdbprof report --waits {name}")
         )
     notes = filter(None, [*header.notes, header.why_empty])
     lines += [_line("Note", printable(note), "warning") for note in notes]

@@ -16,7 +16,7 @@ MAX_INDENT = 20  # levels; deeper tasks stay at this one
 
 
 def task_lines(tasks: Sequence[Task], display: Display) -> Iterator[str]:
-    """Frames are innermost first, as in a thread's stack."""
+    """Draw the tree. Frames are innermost first, as in a thread's stack."""
     for depth, task in _in_order(tasks):
         indent = "  " + "    " * min(depth, MAX_INDENT)
         title = "Greenlet" if task.is_greenlet else "Task"
@@ -28,7 +28,7 @@ def task_lines(tasks: Sequence[Task], display: Display) -> Iterator[str]:
 
 
 def task_data(tasks: Sequence[Task]) -> list[dict[str, Any]]:
-    """Flat, since tasks can nest deeper than a JSON reader will. Frames are root first."""
+    """A flat list, since tasks can nest deeper than a JSON reader allows. Frames are root first."""
     known = {task.address for task in tasks}
     return [
         {
@@ -44,7 +44,7 @@ def task_data(tasks: Sequence[Task]) -> list[dict[str, Any]]:
 
 
 def _in_order(tasks: Sequence[Task]) -> Iterator[tuple[int, Task]]:
-    """Depth first. Tasks that await each other in a ring have no root, so they come last."""
+    """Walk depth first. Tasks that await each other in a cycle have no root, and come last."""
     ordered = sorted(tasks, key=_place)
     children = defaultdict(list)
     for task in ordered:
@@ -61,5 +61,5 @@ def _in_order(tasks: Sequence[Task]) -> Iterator[tuple[int, Task]]:
 
 
 def _place(task: Task) -> tuple[bool, bool, str]:
-    """Task-9 comes before Task-10."""
+    """A sort key by which Task-9 comes before Task-10."""
     return task.is_greenlet, not task.name, re.sub(r"\d+", lambda n: n[0].zfill(20), task.name)

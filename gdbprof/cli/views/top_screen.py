@@ -17,11 +17,11 @@ from gdbprof.output.text import printable
 _COLUMNS = ("%Own", "%Total", "OwnTime", "TotalTime")
 _KINDS = {"python": "bright_blue", "cython": "green", "native": "yellow", "marker": "magenta"}
 _HELP = (
-    ("1", "Sort by %Own: in the function itself, lately"),
-    ("2", "Sort by %Total: in the function and its callees, lately"),
-    ("3", "Sort by OwnTime: in the function itself, so far"),
-    ("4", "Sort by TotalTime: in the function and its callees, so far"),
-    ("L", "A row for each line, or for each function"),
+    ("1", "Sort by %Own: time in the function itself, since the last refresh"),
+    ("2", "Sort by %Total: time in the function and its callees, since the last refresh"),
+    ("3", "Sort by OwnTime: time in the function itself, since the start"),
+    ("4", "Sort by TotalTime: time in the function and its callees, since the start"),
+    ("L", "Switch between a row for each line and a row for each function"),
     ("N", "Show or hide native frames"),
     ("T", "Show or hide the threads"),
     ("R", "Reset the times"),
@@ -75,7 +75,7 @@ class Screen:
         return [*lines, Text("Press Q or Control-C to quit, or ? for help.", "dim")]
 
     def _threads(self) -> list[ThreadActivity]:
-        """Those sampled lately, the busiest first, then those that only the kernel tells of."""
+        """All threads, the busiest first, including those that have no recent sample."""
         threads = dict(self._activity.threads)
         for thread, status in self._all_threads():
             threads.setdefault(thread.tid, ThreadActivity(thread, status))
@@ -143,7 +143,8 @@ class Screen:
             heading.append(f"{name:>9} ", "bold reverse" if column == self._order else "bold")
         rows = self._activity.usage(self.display, "line" if self._by_line else "function")
         rows.sort(key=lambda row: (row[:4][self._order], row.total_seconds), reverse=True)
-        # Once it is there it stays, so that the names do not jump from one refresh to the next.
+        # Once the column is shown it stays, so that the names do not jump from one refresh to the
+        # next.
         self._shows_cpu_wait |= any(row.cpu_wait for row in rows)
         heading.append(" CPU wait " * self._shows_cpu_wait, "bold")
         yield heading.append(f" Function (filename{':line' if self._by_line else ''})", "bold")

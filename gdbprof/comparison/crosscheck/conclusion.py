@@ -1,4 +1,4 @@
-"""Hold what another profiler saw against our recording of the same run."""
+"""Compare another profiler's samples with gdbprof's recording of the same run."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _SECOND_OPINION = (
 
 
 def default_duration(in_turns: bool, rate: float, margin: float) -> float:
-    """Long enough for a verdict on one busy thread, with some ticks to spare."""
+    """The seconds that a verdict on one busy thread needs, with some ticks to spare."""
     seconds = 1.25 * samples_needed(margin) / rate
     return max(seconds, 15) * 8 / 3 if in_turns else max(seconds, 2)
 
@@ -56,13 +56,14 @@ def conclude(
         raise GdbprofError(
             f"{peer.name} took no sample while gdbprof took {found.a.samples:,} of Python code,"
             f" and reports {plural(result.errors, 'error')}.",
-            f"Check that {peer.name} supports Python {dotted(result.python)}, or use another.",
+            f"Check that {peer.name} supports Python {dotted(result.python)}, or name another"
+            " profiler with --with.",
         )
     return dataclasses.replace(found, notes=(*_notes(result, facts, found), *found.notes))
 
 
 def _read(path: Path, data: bytes, clock: Clock) -> ImportedProfile:
-    """That a peer saw nothing is a finding here, and no error."""
+    """Parse the other profiler's output. An empty profile is a finding here, not an error."""
     try:
         profile = parse(str(path), data)
     except EmptyProfile:
@@ -90,11 +91,11 @@ def _notes(result: PeerResult, facts: RunFacts, found: Comparison) -> list[str]:
         and result.python < (3, 11)
     ):
         notes.append(
-            "Before Python 3.11, py-spy --nonblocking takes most sleeping threads for running"
+            "Before Python 3.11, py-spy --nonblocking mistakes most sleeping threads for running"
             " ones. Add --blocking or --idle to check it on a program that sleeps."
         )
     if not facts.idle and not (found.a.samples or found.b.samples or found.unseen):
-        notes.append("No thread was seen running. Add --idle to compare waiting ones.")
+        notes.append("No thread was seen running. Add --idle to compare waiting threads.")
     if facts.exit_code:
         notes.append(f"The program ended with status {facts.exit_code}.")
     return notes

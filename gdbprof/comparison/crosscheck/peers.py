@@ -69,7 +69,7 @@ class Peer:
 
     @property
     def ready_sign(self) -> bytes:
-        """What it prints when it begins to sample."""
+        """The text that the profiler prints when it begins to sample."""
         return {"austin": b"version: ", "gdb": b"gdb has attached"}.get(self.name, b"Sampling")
 
     def command(self, pid: int, output: Path, rate: int, seconds: int, idle: bool) -> list[str]:
@@ -96,7 +96,7 @@ class Peer:
         return [self.program, *words]
 
     def errors(self, log: str) -> int | None:
-        """The failed samples that it reports at its end. None if it did not get that far."""
+        """How many failed samples the profiler reported at its end. None if it did not finish."""
         if self.name == "py-spy":
             found = re.search(r"Samples: \d+ Errors: (\d+)", log)
         elif self.name == "gdb":  # it drops none
@@ -138,12 +138,12 @@ def parse_version(text: str) -> Version:
 
 
 def find_peer(request: PeerRequest) -> Peer | None:
-    """None for tachyon without a named interpreter: `find_tachyon` needs the target first."""
+    """Find the profiler. None for tachyon without --peer-path, which needs the target first."""
     name = request.name
     if name == "gdb":
-        return _asked(request, executable.find(request.program or name), "gnu gdb")
+        return _checked_peer(request, executable.find(request.program or name), "gnu gdb")
     if name == "tachyon":
-        return _asked(request, request.program, "python") if request.program else None
+        return _checked_peer(request, request.program, "python") if request.program else None
     # A virtual environment's programs are not on PATH unless it is active.
     beside_us = os.path.dirname(sys.executable)
     found = shutil.which(name) or shutil.which(name, path=beside_us)
@@ -155,7 +155,7 @@ def find_peer(request: PeerRequest) -> Peer | None:
             f"{name} is not on PATH.",
             f"Install it ({_INSTALL[name]}), or name it with --peer-path.",
         )
-    peer = _asked(request, program, name)
+    peer = _checked_peer(request, program, name)
     if peer.version < _OLDEST[name]:
         raise GdbprofError(
             f"{program} is {name} {dotted(peer.version)}, and crosscheck needs"
@@ -168,8 +168,8 @@ def find_peer(request: PeerRequest) -> Peer | None:
 def find_tachyon(request: PeerRequest, pid: int, python: Version) -> Peer:
     if python < _TACHYON_SINCE:
         raise GdbprofError(
-            f"tachyon (profiling.sampling) came with Python {dotted(_TACHYON_SINCE)} and reads no"
-            f" older one, and the program runs {dotted(python)}.",
+            f"tachyon (profiling.sampling) came with Python {dotted(_TACHYON_SINCE)} and cannot"
+            f" read older versions, but the program runs {dotted(python)}.",
             "Use --with py-spy or --with austin.",
         )
     name = f"python{dotted(python[:2])}"
@@ -179,11 +179,11 @@ def find_tachyon(request: PeerRequest, pid: int, python: Version) -> Peer:
             f"tachyon needs an interpreter like the program's, and {name} is not on PATH.",
             "Name one with --peer-path.",
         )
-    return _asked(request, program, "python")
+    return _checked_peer(request, program, "python")
 
 
 def _own_interpreter(pid: int) -> str | None:
-    """Another user's program, or a container's, is not ours to execute."""
+    """The target's executable, unless it is another user's or a container's and unsafe to run."""
     try:
         path = os.readlink(f"/proc/{pid}/exe")
         is_ours = os.stat(f"/proc/{pid}").st_uid == os.geteuid()
@@ -193,7 +193,7 @@ def _own_interpreter(pid: int) -> str | None:
     return path if is_ours and is_here and os.path.basename(path).startswith("python") else None
 
 
-def _asked(request: PeerRequest, program: str, word: str) -> Peer:
+def _checked_peer(request: PeerRequest, program: str, word: str) -> Peer:
     remedy = f"Name a working {word} with --peer-path."
     try:
         answer = subprocess.run(
@@ -225,13 +225,14 @@ class PeerFailed(GdbprofError):
         )
 
 
-class PeerRun:
+class PeerProcess:
     def __init__(self, peer: Peer, command: Sequence[str]) -> None:
         self.peer = peer
         self.is_ready = False
         self._log = b""
         try:
-            # In a session of its own, a Ctrl-C reaches it through us, after its last sample.
+            # A session of its own keeps Ctrl-C from the profiler. We interrupt it after our last
+            # sample.
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
@@ -246,7 +247,7 @@ class PeerRun:
         self._pipe = self._process.stdout
         self._is_silent = False
 
-    def __enter__(self) -> PeerRun:
+    def __enter__(self) -> PeerProcess:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -259,7 +260,7 @@ class PeerRun:
         return _ESCAPES.sub("", self._log.decode(errors="replace"))
 
     def is_running(self, wait: float = 0.0) -> bool:
-        """Take in what it prints, for `wait` seconds at most."""
+        """True while the profiler runs. This reads its output for at most `wait` seconds."""
         watched = [] if self._is_silent else [self._pipe]
         if select.select(watched, [], [], wait if watched else min(wait, 0.005))[0]:
             chunk = os.read(self._pipe.fileno(), 1 << 16)
@@ -270,7 +271,7 @@ class PeerRun:
         return self._process.poll() is None
 
     def wait(self, seconds: float) -> bool:
-        """Whether it has ended within that time."""
+        """True if the profiler ends within `seconds`."""
         deadline = time.monotonic() + seconds
         while self.is_running(max(deadline - time.monotonic(), 0)):
             if time.monotonic() >= deadline:
@@ -278,7 +279,7 @@ class PeerRun:
         return True
 
     def interrupt(self) -> None:
-        """Each of them writes its file on SIGINT."""
+        """Send SIGINT, on which each supported profiler writes its file."""
         self._process.send_signal(signal.SIGINT)
 
     def failure(self) -> PeerFailed:

@@ -1,7 +1,7 @@
 """Run another profiler beside a session: at the same time, or in turns.
 
-The session records in the main thread. This runs in another, pauses and resumes it, and notes
-the spans of time in which its samples can be held against the peer's.
+The session records in the main thread. A second thread drives the other profiler (the peer), pauses
+and resumes the session, and notes the intervals in which the two can be compared.
 """
 
 from __future__ import annotations
@@ -15,7 +15,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gdbprof.builds.interpreter import InterpreterFinder
-from gdbprof.comparison.crosscheck.peers import Peer, PeerRequest, PeerRun, Version, find_tachyon
+from gdbprof.comparison.crosscheck.peers import (
+    Peer,
+    PeerProcess,
+    PeerRequest,
+    Version,
+    find_tachyon,
+)
 from gdbprof.linux import access, proc
 from gdbprof.model.errors import CannotWrite, GdbprofError
 from gdbprof.model.log import ignored
@@ -25,7 +31,7 @@ from gdbprof.targets.reader import CopyOptions, TargetReader
 
 TURN = 1  # seconds; the peers take no shorter duration
 _STEP = 0.02
-_PATIENCE = 60.0  # seconds for Python to appear, and for a peer to start or to write its file
+_TIMEOUT = 60.0  # seconds for Python to appear, and for a peer to start or to write its file
 _GRACE = 1.5  # seconds for a peer to notice by itself that the program has ended
 _FOREVER = 10**6  # seconds
 
@@ -44,7 +50,7 @@ class PeerResult:
 
 
 def takes_turns(session: Session, request: PeerRequest) -> bool:
-    """Linux allows a thread one tracer at a time."""
+    """True if both profilers stop threads. Linux allows a thread only one tracer at a time."""
     return session.stops_threads and request.stops_threads
 
 
@@ -60,7 +66,7 @@ class CrosscheckRunner:
         self._error: Exception | None = None
 
     def run(self) -> PeerResult:
-        """Call it in place of the session's `run`."""
+        """Run the session and the peer. Call this instead of the session's own `run`."""
         self._session.pause()
         thread = threading.Thread(target=self._run_peer, name="gdbprof-peer")
         thread.start()
@@ -110,7 +116,7 @@ class CrosscheckRunner:
     def _find_python(self) -> tuple[int, Version] | None:
         """A command may reach Python through wrappers. A peer needs it to be running already."""
         session, finder = self._session, InterpreterFinder(self._session.options.builds)
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not self._is_over.is_set():
             for pid in [session.pid, *(proc.descendants(session.pid) if session.command else ())]:
                 with ignored(OSError):
@@ -120,14 +126,14 @@ class CrosscheckRunner:
                         return pid, tuple(found.build.version)
             if time.monotonic() > deadline:
                 raise GdbprofError(
-                    f"No Python has started in {_PATIENCE:.0f} s.",
+                    f"No Python has started in {_TIMEOUT:.0f} s.",
                     "Start the program by itself, and give its --pid.",
                 )
             self._is_over.wait(_STEP)
         return None
 
     def _together(self, result: PeerResult, output: Path) -> None:
-        # Its own duration only ends it if we are killed.
+        # The peer's own duration matters only if gdbprof is killed and cannot interrupt it.
         with self._start(result, output, math.ceil(self._duration * 1.2) + 10) as run:
             if self._await_start(run):
                 start = self._now()
@@ -156,21 +162,21 @@ class CrosscheckRunner:
                 if self._await_start(run):
                     start = self._now()
                     while run.is_running(_STEP) and not self._is_over.is_set():
-                        if self._now() > start + _PATIENCE:
+                        if self._now() > start + _TIMEOUT:
                             break
                     result.seconds += min(self._now() - start, TURN)
                 self._collect(run, result, output)
 
-    def _start(self, result: PeerResult, output: Path, seconds: int) -> PeerRun:
+    def _start(self, result: PeerResult, output: Path, seconds: int) -> PeerProcess:
         options = self._session.options
         output.unlink(missing_ok=True)
         result.command = result.peer.command(
             result.pid, output, round(options.rate), seconds, options.idle
         )
-        return PeerRun(result.peer, result.command)
+        return PeerProcess(result.peer, result.command)
 
-    def _await_start(self, run: PeerRun) -> bool:
-        deadline = time.monotonic() + _PATIENCE
+    def _await_start(self, run: PeerProcess) -> bool:
+        deadline = time.monotonic() + _TIMEOUT
         while not run.is_ready and run.is_running(_STEP) and not self._is_over.is_set():
             if time.monotonic() > deadline:
                 raise run.failure()
@@ -185,12 +191,12 @@ class CrosscheckRunner:
                 if not any(int(proc.status(tid)["TracerPid"]) for tid in proc.threads(pid)):
                     return
 
-    def _collect(self, run: PeerRun, result: PeerResult, output: Path) -> None:
-        """End the peer, and take its file. Its failure is excused if the run ended under it."""
+    def _collect(self, run: PeerProcess, result: PeerResult, output: Path) -> None:
+        """End the peer, and take its file. A failure is ignored if the program ended first."""
         # An interruption would spoil the file of a peer that is already writing it.
         if not run.wait(0 if _is_alive(result.pid) else _GRACE):
             run.interrupt()
-            if not run.wait(_PATIENCE):
+            if not run.wait(_TIMEOUT):
                 raise run.failure()
         errors = result.peer.errors(run.log)
         if errors is None:

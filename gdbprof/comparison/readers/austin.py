@@ -1,7 +1,7 @@
 """Austin's samples, and its text format: `P1;T0:2;file:function:line microseconds`.
 
-Austin writes every sample, weighted by the time since its last look. The threads of one look
-follow each other with the same weight, which is how its ticks are found again.
+Austin writes every sample, weighted by the time since its last pass over the threads. The threads
+of one pass follow each other with the same weight, which is how its ticks are found again.
 """
 
 from __future__ import annotations
@@ -98,7 +98,7 @@ def read_austin_text(source: str, text: str) -> ImportedProfile:
         weight = weight_of(source, place, line, time)
         head = HEAD.match(names)
         if not head:
-            raise BadProfile(source, place, f"{excerpt(line)} is no sample of Austin's")
+            raise BadProfile(source, place, f"{excerpt(line)} is not a sample in Austin's format")
         labels = names[head.end() + 1 :].split(";")
         if ":INVALID:" in labels:
             samples.add_invalid()

@@ -73,12 +73,14 @@ def read_collapsed(source: str, text: str) -> ImportedProfile:
         threads_per_tick=threads_per_tick_bound(threads.values()) if "" not in threads else None,
     )
     if each != 1:
-        profile.notes.append(f"its weights are no counts; {each:.12g} is taken for one sample")
+        profile.notes.append(
+            f"its weights are not counts, so a weight of {each:.12g} is treated as one sample"
+        )
     return profile
 
 
 def _whole_lines(source: str, text: str) -> Iterator[tuple[str, str]]:
-    """py-spy writes the line breaks of a command such as `python -c` as they are."""
+    """Rejoin the lines that py-spy splits when a command, such as `python -c`, has newlines."""
     lines = numbered_lines(source, text)
     for place, line in lines:
         if _OPEN_COMMAND.match(line) and not _ends_command(line.partition('"')[2]):
@@ -97,7 +99,7 @@ def _ends_command(text: str) -> bool:
 
 
 def _split_roots(names: str) -> tuple[str, str]:
-    """The roots that say whose stack it is, and the rest."""
+    """Split a stack into the frames that name its process and thread, and the rest."""
     processes = _PROCESSES.match(names)
     end = processes.end() if processes else 0
     thread = _THREAD.match(names, end)

@@ -38,11 +38,11 @@ from gdbprof.comparison.readers.source import (
 from gdbprof.comparison.readers.speedscope import SpeedscopeReader
 from gdbprof.model.errors import GdbprofError
 
-_UNPACK = "Unpack it first. Of packed files, gdbprof reads only gzip."
+_UNPACK = "Unpack it first. The only compression that gdbprof reads is gzip."
 _FOLD = "Collapse it first: perf script report stackcollapse > perf.txt"
 _REPLAY = "Convert it: python -m profiling.sampling replay --collapsed -o stacks.txt FILE"
 _WITH_STACKS = "Record with --collapsed or --gecko."
-_STRANGERS = (
+_UNSUPPORTED = (
     (rb"(?:HCAT|TACH)[\0-\x08]", "the binary format of profiling.sampling", _REPLAY),
     (rb'\{"type":"meta","v":', "profiling.sampling's JSONL, which has no stacks", _WITH_STACKS),
     (rb"[{\xfb][)\xa9]\x03", "a pstats file, which has no stacks", FORMATS),
@@ -58,7 +58,7 @@ _PERF_SCRIPT = re.compile(r".{1,64}\s\d+\.\d{6}:\s")
 
 
 def read_pair(a: Path, b: Path) -> tuple[ImportedProfile, ImportedProfile]:
-    """Beside a profile of one thread, a recording counts only its main threads."""
+    """Read two profiles. If one has a single thread, a recording keeps only its main threads."""
     profiles = [read_profile(a), read_profile(b)]
     for index, path in enumerate((a, b)):
         own, other = profiles[index], profiles[1 - index]
@@ -66,7 +66,10 @@ def read_pair(a: Path, b: Path) -> tuple[ImportedProfile, ImportedProfile]:
             if own.format == "gdbprof" and path.is_file() and load(path) is None:
                 profiles[index] = read_recording(path, main_threads=True)
             else:
-                other.notes.append("it shows one thread, so any others on the other side differ")
+                other.notes.append(
+                    "it shows one thread, so further threads in the other profile appear as"
+                    " differences"
+                )
     return profiles[0], profiles[1]
 
 
@@ -88,13 +91,13 @@ def read_profile(path: Path) -> ImportedProfile:
 
 
 def parse(source: str, data: bytes) -> ImportedProfile:
-    """Any format but a recording."""
+    """Parse a profile in any format other than gdbprof's own."""
     if data.startswith(mojo.MAGIC) and data[3:4] < b"\x20":
         return mojo.read_mojo(source, data)
     if re.match(rb"(?i)\s*<!doctype html", data) and IN_PAGE.encode() in data:
         text = decode(source, data)
         return _read_document(source, load_json(source, text, text.index(IN_PAGE) + len(IN_PAGE)))
-    for start, what, remedy in _STRANGERS:
+    for start, what, remedy in _UNSUPPORTED:
         if re.match(start, data[:256]):
             raise BadProfile(source, "", f"it is {what}", remedy)
     text = decode(source, data)
@@ -116,7 +119,7 @@ def parse(source: str, data: bytes) -> ImportedProfile:
     if _PERF_SCRIPT.match(line):
         raise BadProfile(source, place, "it is the output of `perf script`", _FOLD)
     if ";" not in line and not line.startswith("process ") and not is_number(last_word(line)[1]):
-        raise BadProfile(source, place, f"{excerpt(line)} is no stack with a weight", FORMATS)
+        raise BadProfile(source, place, f"{excerpt(line)} is not a stack with a weight", FORMATS)
     return read_collapsed(source, text)
 
 
@@ -129,7 +132,9 @@ def _read_document(source: str, document: Any) -> ImportedProfile:
     if {"frame_records", "root_frame", "frame_tree"} & keys:
         return PyinstrumentReader(source).read(document)
     if not {"shared", "profiles"} & keys:
-        raise BadProfile(source, "", "it is JSON, but no speedscope file or other profile", FORMATS)
+        raise BadProfile(
+            source, "", "it is JSON, but not a speedscope file or another known profile", FORMATS
+        )
     profile = SpeedscopeReader(source).read(document)
     if profile.tool == "pyinstrument":
         as_pyinstrument(profile).notes.append(PRUNED)
@@ -137,7 +142,7 @@ def _read_document(source: str, document: Any) -> ImportedProfile:
 
 
 def _read_unpacked_recording(source: str, data: bytes) -> ImportedProfile:
-    """SQLite needs a file, which a gzip stream or a pipe is not."""
+    """Read a recording from gzip or a pipe through a temporary file, which SQLite needs."""
     try:
         with tempfile.NamedTemporaryFile(prefix="gdbprof-") as file:
             file.write(data)
@@ -148,6 +153,8 @@ def _read_unpacked_recording(source: str, data: bytes) -> ImportedProfile:
                 raise GdbprofError(error.problem.replace(file.name, source), error.remedy) from None
     except OSError as error:
         cause = f"it cannot be unpacked to a temporary file ({error.strerror})"
-        raise BadProfile(source, "", cause, "Free some space, or set TMPDIR.") from None
+        raise BadProfile(
+            source, "", cause, "Set TMPDIR to a writable folder that has free space."
+        ) from None
     profile.source = source
     return profile

@@ -14,7 +14,7 @@ _KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 
 
 def load_json(source: str, text: str, start: int | None = None) -> Any:
-    """With `start`, the value that begins there, whatever follows it."""
+    """Parse JSON. With `start`, parse the one value that begins there, and ignore the rest."""
     if len(text) > MAX_JSON:
         cause = f"it holds more than {MAX_JSON >> 20} MiB of JSON"
         raise BadProfile(source, "", cause, "Record for less time, or as collapsed stacks.")
@@ -41,13 +41,15 @@ class JsonReader:
         return value
 
     def member(self, parent: Any, key: str, kind: type, place: str) -> Any:
-        """`place` is the parent's."""
+        """A member of an object, checked for its type. `place` is the path to the object."""
         value = self.expect(parent, dict, place).get(key)
         return self.expect(value, kind, f"{place}.{key}".lstrip("."))
 
     def weight(self, value: Any, place: str) -> float:
         if type(value) not in (int, float) or not is_weight(value):
-            raise BadProfile(self.source, place, "it is no number, or negative or out of range")
+            raise BadProfile(
+                self.source, place, "it is not a number, or is negative or out of range"
+            )
         return float(value)
 
     def item(self, table: list[Any], index: Any, place: str) -> Any:

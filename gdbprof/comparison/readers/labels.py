@@ -28,7 +28,7 @@ _KERNEL_ENTRY = re.compile(
 
 
 def is_address(name: str) -> bool:
-    """This is how py-spy calls a native function that has no symbol."""
+    """True for a bare address, which is py-spy's name for a function without a symbol."""
     return _ADDRESS.fullmatch(name) is not None
 
 
@@ -41,7 +41,7 @@ def enters_kernel(name: str) -> bool:
 
 
 def located_frame(name: str, file: str, has_line: bool, line: int = 0) -> Frame | None:
-    """No format says which frames are Python's, so tell by the file. None for a profiler's marker.
+    """Make a frame, whose kind only its file name can tell. None for a profiler's marker.
 
     Only a Cython frame keeps its line, by which it is matched.
     """

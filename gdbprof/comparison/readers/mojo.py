@@ -18,7 +18,7 @@ MAGIC = b"MOJ"
 VERSIONS = range(1, 5)
 _UNKNOWN_STRING = 1
 _REFERENCES = re.compile(rb"(?:\x05[\x80-\xff]{0,9}[\x00-\x7f]){1,256}")
-_REMEMBERED_RUNS = 50_000
+_REMEMBERED_SEQUENCES = 50_000
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ class _Reader:
         # Keys are addresses, so each process has its own.
         self.strings: dict[tuple[int, int], str] = {}
         self.frames: dict[tuple[int, int], tuple[Frame, ...]] = {}  # none for a marker
-        self.runs: dict[tuple[int, bytes], list[Frame]] = {}
+        self.sequences: dict[tuple[int, bytes], list[Frame]] = {}
         self.last_stacks: dict[str, Stack] = {}
 
     def read(self) -> ImportedProfile:
@@ -85,7 +85,7 @@ class _Reader:
         sample = self.sample
         match event:
             case _Event.FRAME_REF:
-                sample.frames += self.run_of_frames()
+                sample.frames += self.frame_sequence()
                 if len(sample.frames) > MAX_DEPTH:
                     raise too_deep(self.source, self.place)
             case _Event.STACK:
@@ -117,23 +117,23 @@ class _Reader:
             case _Event.GC:
                 pass
             case _:
-                raise self.damaged(f"{event} is no event of MOJO")
+                raise self.damaged(f"{event} is not a MOJO event")
 
-    def run_of_frames(self) -> list[Frame]:
-        """Nearly all of a file is the same few runs of references, so each is decoded once."""
-        run = _REFERENCES.match(self.data, self.start)
-        if not run:
+    def frame_sequence(self) -> list[Frame]:
+        """Decode consecutive frame references. A few sequences fill a file, so they are cached."""
+        found = _REFERENCES.match(self.data, self.start)
+        if not found:
             return [*self.defined(self.frames, self.integer(), "frame")]
-        key = self.sample.pid, run[0]
-        if key not in self.runs:
-            if len(self.runs) >= _REMEMBERED_RUNS:
-                self.runs.clear()
-            frames = self.runs[key] = []
-            while self.offset < run.end():
+        key = self.sample.pid, found[0]
+        if key not in self.sequences:
+            if len(self.sequences) >= _REMEMBERED_SEQUENCES:
+                self.sequences.clear()
+            frames = self.sequences[key] = []
+            while self.offset < found.end():
                 frames += self.defined(self.frames, self.integer(), "frame")
                 self.offset += 1
-        self.offset = run.end()
-        return self.runs[key]
+        self.offset = found.end()
+        return self.sequences[key]
 
     def define_frame(self) -> None:
         key, file, name = self.integer(), self.text(), self.text()
@@ -145,7 +145,7 @@ class _Reader:
         )
         frame = (found,) if found else ()
         if self.frames.get((self.sample.pid, key), frame) != frame:
-            self.runs.clear()
+            self.sequences.clear()
         self.frames[self.sample.pid, key] = frame
 
     def repeat_stack(self) -> None:
@@ -168,7 +168,7 @@ class _Reader:
             self.samples.add(sample.thread, stack, float(sample.time), sample.idle, self.place)
 
     def integer(self) -> int:
-        """Unlike in LEB128, the first byte gives one of its seven bits to the sign."""
+        """Read a varint. Unlike in LEB128, one of the first byte's seven bits is the sign."""
         first = byte = self.data[self.offset]
         self.offset += 1
         value, shift = first & 0x3F, 6

@@ -25,7 +25,7 @@ _ROUNDING = 1e-5  # seconds; a tree's times have six decimals
 
 
 def as_pyinstrument(profile: ImportedProfile) -> ImportedProfile:
-    """Adds what is true of all its files, and its speedscope export too."""
+    """Mark a profile as pyinstrument's: it has the wall time of one thread, in any format."""
     (stacks,) = profile.clocks.values()
     profile.clocks, profile.tool = {Clock.WALL: stacks}, "pyinstrument"
     profile.one_thread, profile.threads_per_tick = True, 1.0
@@ -33,14 +33,14 @@ def as_pyinstrument(profile: ImportedProfile) -> ImportedProfile:
 
 
 def is_pyinstrument(frame: Frame) -> bool:
-    """Its command runs the program through a string, and its sampler has frames of its own."""
+    """True for pyinstrument's own frames, including the string by which it runs the program."""
     is_launcher = (frame.name, frame.file) == ("<module>", "<string>")
     return is_launcher or bool(_OWN_FILE.search(frame.file))
 
 
 @lru_cache(maxsize=4096)
 def _identified(identifier: str) -> Frame | None:
-    """Such as `name NUL file NUL line`, with attributes after it."""
+    """Parse an identifier such as `name NUL file NUL line`, with attributes after it."""
     name, _, rest = identifier.partition("\x01")[0].partition("\0")
     return located_frame(name, rest.partition("\0")[0], True) if rest else None
 
@@ -69,7 +69,7 @@ class PyinstrumentReader(JsonReader):
             stacks.add(stack, 1, self.weight(seconds, place), place)
 
     def _add_tree(self, stacks: Stacks, root: Any, place: str, each: float) -> None:
-        """A fault is placed at the root, since a deep node's whole path would help nobody."""
+        """Add a tree of times. An error names the root, since a deep node's path would not help."""
         pending: list[tuple[Any, Stack]] = [(root, ())]
         while pending and each:
             node, above = pending.pop()

@@ -94,7 +94,9 @@ def read_recording(
         profile.notes.append("only its main thread counts, as the other profile has one thread")
     profile.all_threads, profile.has_ticks, profile.turns = facts.native, True, turns
     if facts.tasks and Clock.TASKS not in clocks:
-        profile.notes.append("its suspended tasks are left out, being no thread's stack")
+        profile.notes.append(
+            "its suspended tasks are left out, since they are on no thread's stack"
+        )
     if not facts.complete:
         profile.notes.append("it is still being written, or its recorder was killed")
     return profile

@@ -36,5 +36,7 @@ class ScaleneReader(JsonReader):
     def _frame(self, label: Any, place: str) -> Frame | None:
         is_short = len(self.expect(label, str, place)) < _MAX_LABEL
         if not (found := is_short and _FRAME.fullmatch(label)):
-            raise BadProfile(self.source, place, f"{excerpt(label)} is no frame of Scalene's")
+            raise BadProfile(
+                self.source, place, f"{excerpt(label)} is not a frame in Scalene's format"
+            )
         return located_frame(found[2], found[1], True)

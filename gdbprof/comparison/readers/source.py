@@ -31,7 +31,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-# Bytes that are no UTF-8 come from an editor on Windows more often than from anywhere else.
+# Bytes that are not UTF-8 come from an editor on Windows more often than from anywhere else.
 _WINDOWS = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
 MAX_LINE = 4 << 20
 

@@ -73,7 +73,9 @@ class SpeedscopeReader(JsonReader):
         if is_timed:
             profile.unit, profile.duration = 1.0, max(totals, default=0.0)
         if not each:
-            profile.notes.append("its times show no period; each span counts as one sample")
+            profile.notes.append(
+                "its times show no sampling interval, so each entry counts as one sample"
+            )
         return profile
 
     def frame(self, frame: Any, place: str) -> Frame | None:
@@ -89,7 +91,7 @@ class SpeedscopeReader(JsonReader):
         if unit == "bytes":
             raise NotTime(self.source, place)
         if unit != "none" and unit not in _SECONDS:
-            raise BadProfile(self.source, f"{place}.unit", f"{unit[:40]!r} is no known unit")
+            raise BadProfile(self.source, f"{place}.unit", f"{unit[:40]!r} is not a known unit")
         return _SECONDS.get(unit)
 
     def spans(self, profile: dict[str, Any], place: str) -> Iterator[Span]:
@@ -117,7 +119,7 @@ class SpeedscopeReader(JsonReader):
             at = f"{place}.events[{index}]"
             time, frame = self.expect(event, dict, at).get("at"), event.get("frame")
             if type(time) not in (int, float) or not abs(time) <= 10 * MAX_WEIGHT or time < before:
-                raise BadProfile(self.source, at, "its time is no number, or runs backwards")
+                raise BadProfile(self.source, at, "its time is not a number, or runs backwards")
             if opened and time - before >= MIN_WEIGHT:
                 self.event_frames += len(opened)
                 if self.event_frames > MAX_EVENT_FRAMES:

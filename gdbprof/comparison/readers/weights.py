@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable
 
 MIN_WEIGHT = 1e-15
 MAX_WEIGHT = 1e18
-SHORTEST_PERIOD = 50e-6  # below this, a common step is a clock's resolution and no period
+# Below this, a common step is a clock's resolution and not a sampling period.
+SHORTEST_PERIOD = 50e-6
 _LARGE = 10_000
 
 

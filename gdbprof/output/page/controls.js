@@ -40,7 +40,7 @@ class Page {
     this.show(viewInUrl());
   }
 
-  /** Back undoes a change, unless it `amends` the last one, as each further letter typed does. */
+  /** Each change adds a history entry, unless it `amends` the last one, as typing another letter does. */
   go(changes, amends = false) {
     const view = { ...this.view, ...changes };
     try {

@@ -6,7 +6,7 @@ const changeOf = ({ before, after }) => after - before;
 const signed = (change) => `${change < 0 ? "−" : "+"}${facts.unit === "seconds" ? seconds(Math.abs(change)) : `${(100 * Math.abs(change)).toFixed(1)} pt`}`;
 const CALLERS_SHOWN = 2; // rows above the box that the graph is zoomed to
 
-/** Widths are those of one side. A box is as deep in colour as its change is large beside itself. */
+/** Widths are those of one side. The larger a box's relative change, the deeper its colour. */
 class ChangeFlame extends Flame {
   constructor(onZoom) {
     super((box) => onZoom(box.node));
@@ -130,12 +130,12 @@ class DiffPage {
     this.mine.show(fixed, this.mineRows.filter((row) => !test || test(row.item)), isPicked);
     const rows = this.rows.filter((row) => (test ? test(row.item) : this.everything || isLeading(row)));
     const ownChange = (row) => row.own_after - row.own_before;
-    const own = { title: "Own change", className: "amount", hint: "As the innermost frame", value: (row) => Math.abs(ownChange(row)), cell: (row) => (ownChange(row) ? signed(ownChange(row)) : "") };
+    const own = { title: "Own change", className: "amount", hint: "In the function itself, without its callees", value: (row) => Math.abs(ownChange(row)), cell: (row) => (ownChange(row) ? signed(ownChange(row)) : "") };
     this.functions.show(changeColumns(this.rows, name, [own]), rows, isPicked);
     byId("matched").textContent = test ? `${counted(rows.length, "function")} found` : "";
     const counts = [[this.rows.filter((row) => row.significant && row.passes_on), "that only call these"], [this.rows.filter((row) => !row.significant), "within the noise"]];
     const left = counts.filter(([rows]) => rows.length).map(([rows, words]) => `${whole(rows.length)} ${words}`);
-    const hint = "Each has the time of all that it calls.";
+    const hint = "Each function includes the time of its callees.";
     byId("left-out").textContent = test || this.everything || !left.length ? hint : `${hint} Not shown: ${left.join(", ")}.`;
   }
 

@@ -13,7 +13,7 @@ from gdbprof.output.text import printable
 
 
 def around(body: str, scripts: Sequence[str], title: str) -> tuple[bytes, bytes]:
-    """The page before its data and after it. The arguments name files of this package."""
+    """The HTML before and after the page's data. The arguments name files of this package."""
     script = "".join(_read(f"{name}.js") for name in scripts)
     start = _read("head.html") + _read(f"{body}.html")
     start = start.format(

@@ -46,10 +46,10 @@ function showFigures(figures) {
 /** Make a change that may hide or remove the focused element, and keep the focus near it if so. */
 function keepingFocus(change) {
   const focused = document.activeElement;
-  const heir = byId(focused?.dataset.heir) ?? focused?.closest("section")?.querySelector(".scroller") ?? byId("flame");
+  const nextFocus = byId(focused?.dataset.nextFocus) ?? focused?.closest("section")?.querySelector(".scroller") ?? byId("flame");
   change();
   const isLost = [focused, document.body].includes(document.activeElement) && !focused.getClientRects().length;
-  if (isLost) heir.focus({ preventScroll: true });
+  if (isLost) nextFocus.focus({ preventScroll: true });
 }
 
 /** A canvas that fills the visible part of a scrolling box, however tall its contents are. */

@@ -111,13 +111,13 @@ function describeRun({ facts, labels, doubtful, isMemory }, timeline) {
     timeline.layerOfStatus.includes(LAYERS.indexOf(layer)),
   );
   const stalls = facts.stalls.length ? [["stall", counted(facts.stalls.length, "stall")]] : [];
-  const doings = new Set(facts.mine.spots.map(([, doing]) => doing));
+  const doings = new Set(facts.mine.lineStates.map(([, doing]) => doing));
   byId("flame-legend").append(...legend([...kinds, ...doubt]));
   byId("timeline-legend").append(...legend([...kinds, ...states, ...doubt, ...stalls, ["found", "Found"]]));
-  byId("mine-legend").append(...legend(DOINGS.filter((_, doing) => doings.has(doing))));
-  byId("mine-section").hidden = !facts.mine.spots.length;
+  byId("mine-legend").append(...legend(ACTIVITIES.filter((_, doing) => doings.has(doing))));
+  byId("mine-section").hidden = !facts.mine.lineStates.length;
   if (!isMemory) return;
-  byId("mine-hint").textContent = "Each has the memory of all that it calls outside your code";
+  byId("mine-hint").textContent = "Each line includes the memory of its calls into code that is not yours";
   byId("ranges-hint").hidden = true;
 }
 

@@ -57,9 +57,9 @@ class Model {
     return new Model(JSON.parse(byId("facts").textContent), samples, tree);
   }
 
-  constructor(facts, [time, lane, status, verdict, node, spot, weight, count], [parent, label]) {
+  constructor(facts, [time, lane, status, verdict, node, lineState, weight, count], [parent, label]) {
     this.facts = facts;
-    this.samples = { time, lane, status, verdict, node, spot, weight, count };
+    this.samples = { time, lane, status, verdict, node, lineState, weight, count };
     this.parent = parent;
     this.label = label;
     const { texts } = facts;
@@ -122,9 +122,9 @@ class Model {
   /** Count the samples that pass a filter: flags for lanes, statuses and verdicts, and a range.
       Without a choice of state, the user's lines have a selection of their own, with their waits. */
   count({ lanes, statuses, labelled, verdicts, range, hasState }) {
-    const { time, lane, status, verdict, node, spot, weight, count } = this.samples;
-    const { spots } = this.facts.mine;
-    const bySpot = new Float64Array(spots.length);
+    const { time, lane, status, verdict, node, lineState, weight, count } = this.samples;
+    const { lineStates } = this.facts.mine;
+    const byLineState = new Float64Array(lineStates.length);
     const [from, to] = range ?? [0, Infinity];
     const periods = Float64Array.from(this.facts.lanes, (lane) => lane.period);
     const waitsForCpu = Uint8Array.from(this.facts.statuses, (status) => status.cpuWait);
@@ -136,8 +136,8 @@ class Model {
       if (!lanes[lane[i]] || !labelled[status[i]] || !verdicts[verdict[i]] || time[i] < from || time[i] >= to) continue;
       const all = count[i] * weight[i];
       byStatus[status[i]] += all;
-      if (spot[i] && (hasState ? statuses[status[i]] : spots[spot[i] - 1][4])) {
-        bySpot[spot[i] - 1] += all * periods[lane[i]];
+      if (lineState[i] && (hasState ? statuses[status[i]] : lineStates[lineState[i] - 1][4])) {
+        byLineState[lineState[i] - 1] += all * periods[lane[i]];
       }
       if (!statuses[status[i]]) continue;
       own[node[i]] += all;
@@ -156,7 +156,7 @@ class Model {
     const passing = Object.fromEntries(Object.entries(ending).map(([name, sums]) => [name, this.withCallees(sums)]));
     const { total, squares, cpuWait } = passing;
     this.counts = { ending, passing, own, ownSquares, ownCpuWait, total, squares, cpuWait, rows: new Map() };
-    Object.assign(this.counts, { weight: total[0], samples, doubtful: passing.doubtful[0], sampled, byStatus, byVerdict, bySpot });
+    Object.assign(this.counts, { weight: total[0], samples, doubtful: passing.doubtful[0], sampled, byStatus, byVerdict, byLineState });
   }
 
   withCallees(own) {

@@ -7,7 +7,7 @@ from functools import cache
 
 from gdbprof.analysis.line_shares import label_for
 from gdbprof.analysis.listings import Listing, Texts, listings
-from gdbprof.analysis.my_lines import MyLines, Spot
+from gdbprof.analysis.my_lines import LineState, MyLines
 from gdbprof.analysis.profile import Profile
 from gdbprof.model.frames import Kind
 from gdbprof.output.text import printable
@@ -25,18 +25,20 @@ _INKS = {
 Tokens = list[tuple[str, str]]
 
 
-def describe(lines: MyLines, spots: Sequence[Spot], profile: Profile) -> dict[str, object]:
-    """Each spot has the lines on its stack, outermost first, as indexes into `lines`."""
+def describe(
+    lines: MyLines, line_states: Sequence[LineState], profile: Profile
+) -> dict[str, object]:
+    """The page's data. Each `LineState` lists its stack's lines, outermost first, by index."""
     every = MyLines(profile.display, profile.selection)
     every.tree, every.functions = lines.tree, lines.functions
-    every.seconds = {spot: lines.seconds.get(spot, 1e-9) for spot in spots}
+    every.seconds = {line_state: lines.seconds.get(line_state, 1e-9) for line_state in line_states}
     times, display = every.lines(), profile.display
     index = {each.function.place(each.line): number for number, each in enumerate(times)}
     found = listings(times, Texts(profile.paths))[:MOST_LISTINGS] if display.source else []
     highlighted = cache(_highlighted)
 
-    def chain(spot: Spot) -> list[int]:
-        ids, labels = lines.tree.path(spot.node), lines.tree.labels
+    def chain(line_state: LineState) -> list[int]:
+        ids, labels = lines.tree.path(line_state.node), lines.tree.labels
         places = [index[lines.functions[each].place(labels[each].line)] for each in ids]
         return list(dict.fromkeys(reversed(places)))[::-1]
 
@@ -57,9 +59,15 @@ def describe(lines: MyLines, spots: Sequence[Spot], profile: Profile) -> dict[st
             (kind, printable(name), printable(file), line)
             for kind, name, file, line, _ in (label_for(e.function, e.line, display) for e in times)
         ],
-        "spots": [
-            (chain(spot), spot.doing, printable(spot.inside), spot.cores, spot.is_selected)
-            for spot in spots
+        "lineStates": [
+            (
+                chain(line_state),
+                line_state.doing,
+                printable(line_state.inside),
+                line_state.cores,
+                line_state.is_selected,
+            )
+            for line_state in line_states
         ],
         "listings": [
             {
@@ -77,7 +85,7 @@ def describe(lines: MyLines, spots: Sequence[Spot], profile: Profile) -> dict[st
 
 
 def _highlighted(file: str, lines: tuple[str, ...]) -> list[Tokens]:
-    """A whole file is read, since a function may begin inside nothing that is shown."""
+    """Highlight a whole file, since a lexer that starts in the middle may be inside a string."""
     from pygments.lexers import find_lexer_class_by_name, find_lexer_class_for_filename
 
     lexer = find_lexer_class_for_filename(file) or find_lexer_class_by_name("python")

@@ -1,4 +1,4 @@
-"""The page's data for the runs of a job, such as its ranks, and for those that are out of line."""
+"""The page's data for the runs of a job, such as its ranks, and for the outliers among them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from gdbprof.output.text import printable
 
 
 def describe(overview: Overview) -> dict[str, object]:
-    """A straggler's `place` is its rank among the stragglers, the worst first."""
+    """A straggler's `place` is its position among the stragglers, the worst first."""
     if len(overview.ranks) < 2:
         return {"runs": [], "comparesRuns": False}
     job = job_of(overview)

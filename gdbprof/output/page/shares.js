@@ -3,8 +3,8 @@
 
 const QUALITIES = {
   exact: ["exact", "the native stack is whole, and each Python frame is tied to it by address"],
-  ordered: ["native", "paired by order; the counts agree"],
-  partial: ["doubt", "a stack is cut, or the two disagree; a marker shows where"],
+  ordered: ["native", "Python frames are matched to native frames by their order, and the counts agree"],
+  partial: ["doubt", "a stack is cut off, or the Python and native stacks disagree; a marker shows where"],
 };
 
 const CPU_WAIT = { title: "CPU wait", className: "figures", hint: "The part of the share in which the thread was runnable, but had no CPU" };
@@ -14,7 +14,7 @@ function shareColumns(model, table, keys, heading) {
   const { weight, cpuWait } = model.counts;
   const columns = keys.map((key) => ({
     title: key === "own" ? "Own" : "Total",
-    hint: key === "own" ? "As the innermost frame" : "Anywhere in the stack",
+    hint: key === "own" ? "In the function itself, without its callees" : "In the function and its callees",
     className: "share",
     value: (row) => row[key],
     cell: (row) => {

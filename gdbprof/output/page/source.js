@@ -1,17 +1,17 @@
 // The user's own lines: their table, and the pane with their source.
 
-const DOINGS = [["python", "Python"], ["native", "Native code"], ["asleep", "Waiting"], ["waiting", "Waiting for the GIL"], ["cpu-wait", "Waiting for a CPU"]];
+const ACTIVITIES = [["python", "Python"], ["native", "Native code"], ["asleep", "Waiting"], ["waiting", "Waiting for the GIL"], ["cpu-wait", "Waiting for a CPU"]];
 const LEAST_INSIDE = 0.005; // of a line's time
 
 /** For each of the user's lines, its seconds, as analysis/my_lines.py adds them up. */
 function lineTimes({ facts, counts }) {
   const times = facts.mine.lines.map(([kind, name, file, line], group) => ({
     item: { kind, name, file, line, place: `${file}:${line}` },
-    ...{ group, own: 0, total: 0, busy: 0, parts: DOINGS.map(() => 0), inside: new Map() },
+    ...{ group, own: 0, total: 0, busy: 0, parts: ACTIVITIES.map(() => 0), inside: new Map() },
   }));
   let sum = 0;
-  facts.mine.spots.forEach(([chain, doing, inside, cores], spot) => {
-    const time = counts.bySpot[spot];
+  facts.mine.lineStates.forEach(([chain, doing, inside, cores], lineState) => {
+    const time = counts.byLineState[lineState];
     if (!time) return;
     sum += time;
     for (const line of chain) times[line].total += time;
@@ -30,8 +30,8 @@ function splitBar({ parts }, longest, sum) {
   const bar = make("div", "split");
   parts.forEach((part, doing) => {
     if (!part) return;
-    Object.assign(bar.appendChild(make("i", "")).style, { width: percent(part / longest), background: `var(--${DOINGS[doing][0]})` });
-    bar.title += `${DOINGS[doing][1]} ${percent(part / sum)}\n`;
+    Object.assign(bar.appendChild(make("i", "")).style, { width: percent(part / longest), background: `var(--${ACTIVITIES[doing][0]})` });
+    bar.title += `${ACTIVITIES[doing][1]} ${percent(part / sum)}\n`;
   });
   return bar;
 }
@@ -41,8 +41,8 @@ function mostlyIn({ inside, own, busy }) {
   const isMarker = ([name]) => name.startsWith("[");
   const large = [...inside].filter(([, time]) => time >= LEAST_INSIDE * own);
   const [most] = large.sort((a, b) => isMarker(a) - isMarker(b) || b[1] - a[1]);
-  const pool = busy >= 1.25 * own ? `, ${(busy / own).toFixed(1)} threads (inferred)` : "";
-  return most ? `${most[0]} ${Math.round((100 * most[1]) / own)}%${pool}` : "";
+  const threads = busy >= 1.25 * own ? `, ${(busy / own).toFixed(1)} threads (inferred)` : "";
+  return most ? `${most[0]} ${Math.round((100 * most[1]) / own)}%${threads}` : "";
 }
 
 function myColumns({ amount, isMemory }, rows, sum) {
@@ -123,7 +123,7 @@ class SourcePane {
       if (picked?.file === listing.file && picked.line === number) (marked = row).setAttribute("aria-current", "true");
       return row;
     });
-    const headings = [["Total", "With your own functions that the line calls"], ["Own", "As in My lines"]];
+    const headings = [["Total", "Including the calls that the line makes to your own functions"], ["Own", "Without calls to your own functions, as in the table My lines"]];
     const head = make("div", "code headings", ...headings.map(([name, hint]) => titled(make("span", "figure", name), hint)));
     const scrolled = pane.scrollTop;
     pane.replaceChildren(...(listing.lack ? [make("p", "lack", `${listing.file} ${listing.lack}.`)] : []), make("div", "", head, ...rows));

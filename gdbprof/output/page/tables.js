@@ -18,7 +18,7 @@ class Table {
     });
   }
 
-  /** Its order, length, scrolling and focus stay as they are. */
+  /** Show these rows. The table keeps its order, length, scroll position and focus. */
   show(columns, rows, isPicked = () => false) {
     Object.assign(this, { columns, rows, isPicked });
     this.render();
@@ -85,7 +85,7 @@ function meter(share, ink, ...children) {
   return element;
 }
 
-/** Whatever has to be cut short, it is not the line's number. */
+/** A frame's name and place. Either may be cut short, but never the line number. */
 function named({ kind, name, place, file, line }, placeFirst) {
   const where = line ? [make("span", "cut", file), make("span", "", `:${line}`)] : [make("span", "cut", place)];
   const parts = placeFirst

@@ -53,7 +53,7 @@ class Timeline {
     this.view.redraw();
   }
 
-  /** For each bin of time and each layer, the part of the bin that the lane spent so. */
+  /** For each bin of time and each layer, the part of the bin that the lane spent in that state. */
   bins(lane, count) {
     if (this.binned.get(lane)?.length === count * LAYERS.length) return this.binned.get(lane);
     const { model } = this;
@@ -211,7 +211,7 @@ class Timeline {
       showTooltip(event);
     } else if (this.stallAt({ x, y })) {
       const { kind, length, where } = this.stallAt({ x, y });
-      const what = kind === "loop" ? "The event loop did not poll" : "It kept the GIL from others";
+      const what = kind === "loop" ? "The event loop did not poll" : "This thread kept the GIL from other threads";
       showTooltip(event, make("p", "", `${what} for ${seconds(length / 1000)}`), make("p", "place", where));
     } else {
       const { process } = this.model.facts.lanes[lane];

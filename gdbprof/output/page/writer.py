@@ -18,7 +18,7 @@ from functools import cache, partial
 from typing import BinaryIO, NamedTuple
 
 from gdbprof.analysis.lanes import Lane
-from gdbprof.analysis.my_lines import MyLines, Spot, Spotter
+from gdbprof.analysis.my_lines import LineAttributor, LineState, MyLines
 from gdbprof.analysis.overview import survey
 from gdbprof.analysis.profile import Batch, Part, Profile
 from gdbprof.analysis.stalls import LOOP, Stall, finders
@@ -33,7 +33,7 @@ from gdbprof.output.text import printable
 from gdbprof.recording.reader import Grade
 from gdbprof.stacks.reasons import ACCOUNTS
 
-MOST_TIMED = 2_000_000  # samples; of more, equal ones close in time are added up
+MOST_TIMED = 2_000_000  # samples; beyond this, equal samples that are close in time are added up
 _TIME_STEPS = 300  # the slices of time that are then told apart
 _SCRIPTS: tuple[str, ...] = (
     "elements",
@@ -57,7 +57,7 @@ def write(profile: Profile, out: BinaryIO) -> None:
     out.write(end)
 
 
-class _Doing(NamedTuple):
+class _SampleState(NamedTuple):
     status: Status
     is_bystander: bool
     labels: tuple[str, ...]
@@ -66,15 +66,19 @@ class _Doing(NamedTuple):
     is_idle: bool  # it only waits for work
 
 
-def _doing(part: Part, status: int, cpu_wait: bool, wait: str, is_idle: bool) -> _Doing:
+def _sample_state(
+    part: Part, status: int, cpu_wait: bool, wait: str, is_idle: bool
+) -> _SampleState:
     recording = part.recording
     labels = (printable(f"{k}={v}") for k, v in labels_of(recording.spans[status]).items())
     is_bystander = Trait.BYSTANDER in recording.traits[status]
-    return _Doing(recording.statuses[status], is_bystander, tuple(labels), cpu_wait, wait, is_idle)
+    return _SampleState(
+        recording.statuses[status], is_bystander, tuple(labels), cpu_wait, wait, is_idle
+    )
 
 
 def _wait(part: Part, status: int, merge: int) -> tuple[str, bool]:
-    """What a sample waits for, and whether that is only work."""
+    """What a sample's thread waits for, and whether it is only an idle worker."""
     own = part.recording.statuses[status]
     if not is_waiting(own) or own.gil is Gil.WAITING:
         return "", False
@@ -84,7 +88,7 @@ def _wait(part: Part, status: int, merge: int) -> tuple[str, bool]:
 
 
 def _identity(lane: Lane) -> tuple[object, ...]:
-    """It is the same in each file of a rotated run."""
+    """A key for a thread that is the same in each file of a rotated run."""
     return lane.source, lane.process.pid, lane.process.command, lane.tid, lane.suspended
 
 
@@ -97,10 +101,10 @@ class _Page:
         self._has_runs = len({entry.name for entry in profile.catalog.entries}) > 1
         self._lanes: dict[tuple[object, ...], int] = {}
         self._lane_facts: list[dict[str, object]] = []
-        self._statuses: dict[_Doing, int] = {}
+        self._statuses: dict[_SampleState, int] = {}
         self._verdicts: dict[Grade, int] = {}
         self._mine = MyLines(profile.display, selection)
-        self._spots: dict[Spot | None, int] = {None: 0}
+        self._line_states: dict[LineState | None, int] = {None: 0}
         self._stalls: list[dict[str, object]] = []
 
     def write(self) -> None:
@@ -109,10 +113,13 @@ class _Page:
         too_many = sum(part.recording.sample_count for part in profile.parts()) > MOST_TIMED
         grain = max(1, round(1000 * (end - start) / _TIME_STEPS)) if too_many else 0
         for part in profile.parts():
-            spotter = Spotter(self._mine, part)
+            attributor = LineAttributor(self._mine, part)
             for batch in part.batches():
-                spots = [self._spots.setdefault(s, len(self._spots)) for s in spotter.add(batch)]
-                self._write_columns("samples", self._columns(part, batch, spots, grain))
+                line_states = [
+                    self._line_states.setdefault(s, len(self._line_states))
+                    for s in attributor.add(batch)
+                ]
+                self._write_columns("samples", self._columns(part, batch, line_states, grain))
         for part, finder in () if self._selection.memory else finders(profile):
             self._add_stalls(finder.find(), part.delay)
         self._write_columns("tree", [profile.tree.parents, profile.tree.label_ids])
@@ -146,16 +153,16 @@ class _Page:
                 )
 
     def _columns(
-        self, part: Part, batch: Batch, spots: list[int], grain: int
+        self, part: Part, batch: Batch, line_states: list[int], grain: int
     ) -> list[Iterable[int]]:
-        """Time in milliseconds, lane, status, verdict, node, spot, weight and number of samples."""
+        """The columns: milliseconds, lane, status, verdict, node, line state, weight, samples."""
         _, verdict_ids, verdicts = part.recording.merges
         lane_of = {lane: self._number(lane, part) for lane in dict.fromkeys(batch.lanes)}
         rows = list(zip(batch.statuses, batch.merges, part.cpu_waits(batch), strict=True))
-        doing = cache(partial(_doing, part))
+        state_of = cache(partial(_sample_state, part))
         status_of = {
             (status, merge, cpu_wait): self._statuses.setdefault(
-                doing(status, cpu_wait, *_wait(part, status, merge)), len(self._statuses)
+                state_of(status, cpu_wait, *_wait(part, status, merge)), len(self._statuses)
             )
             for status, merge, cpu_wait in set(rows)
         }
@@ -173,7 +180,7 @@ class _Page:
             map(status_of.__getitem__, rows),
             map(verdict_of.__getitem__, map(verdict_ids.__getitem__, batch.merges)),
             batch.nodes,
-            spots,
+            line_states,
             (min(weight, _LATEST) for weight in batch.weights),
         ]
         if not grain:
@@ -273,7 +280,9 @@ class _Page:
                 {"quality": quality, "why": reason and ACCOUNTS[reason].meaning}
                 for quality, reason in self._verdicts
             ],
-            "mine": my_lines.describe(self._mine, list(filter(None, self._spots)), self._profile),
+            "mine": my_lines.describe(
+                self._mine, list(filter(None, self._line_states)), self._profile
+            ),
             "stalls": self._stalls,
             "charts": charts.describe(self._profile, start, end),
             "byFirstLine": self._profile.display.function,

@@ -1,7 +1,8 @@
-"""Infer which Python thread a pool's threads are working for.
+"""Infer which Python thread each native thread, such as OpenMP's, is working for.
 
 A worker is a running thread without Python frames. Its caller is the one Python thread of its
-process that is inside the same library at the same tick. Of two, neither is chosen.
+process that is inside the same library at the same tick. If there are two such threads, neither is
+chosen.
 """
 
 from __future__ import annotations
@@ -21,14 +22,14 @@ _NONE = frozenset[str]()
 
 
 class _Kind(NamedTuple):
-    """What matters here of a stack."""
+    """The libraries on a stack, and whether it has Python frames."""
 
     libraries: frozenset[str]
     is_python: bool
 
 
-class Pools:
-    """Samples are given by their thread's id in the recording, and their tick."""
+class NativeWorkers:
+    """Link native workers to their callers. A sample's key is its thread's id and its tick."""
 
     def __init__(self, recording: RecordingReader) -> None:
         self._recording = recording
@@ -51,7 +52,7 @@ class Pools:
                     self.workers.setdefault((found[0][0], tick), []).append(stack)
 
     def _kinds(self) -> list[_Kind]:
-        """For each of the recording's stacks."""
+        """The `_Kind` of each of the recording's stacks."""
         parents, frame_ids, frames = self._recording.tree
 
         @cache
@@ -84,7 +85,7 @@ class Pools:
         return found
 
     def _entry(self, stack: int, libraries: frozenset[str]) -> int:
-        """A caller's stack up to the frame by which it last went from Python into those."""
+        """A caller's stack up to the frame by which it last went from Python into `libraries`."""
         parents, frame_ids, frames = self._recording.tree
         entry = 0
         while stack:
@@ -98,11 +99,11 @@ class Pools:
 
 
 def _is_python(frame: Frame) -> bool:
-    """A marker for Python frames that are missing counts too."""
+    """True for a Python frame, or a marker that stands for missing Python frames."""
     return frame.kind is Kind.PYTHON or (frame.kind is Kind.MARKER and frame.name[1:7] == "Python")
 
 
 @cache
 def _most_telling(libraries: frozenset[str]) -> frozenset[str]:
-    """One OpenMP runtime serves many libraries, so it decides only if there is no other."""
+    """The libraries that identify a caller. OpenMP serves many, so it counts only if alone."""
     return frozenset(each for each in libraries if not is_openmp(each)) or libraries
