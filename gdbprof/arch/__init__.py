@@ -34,12 +34,12 @@ def of_gdb(name: str) -> Architecture | None:
 
 @functools.cache
 def host_architecture() -> Architecture:
-    """That of this machine's processes."""
+    """The architecture of this machine's processes."""
     system = os.uname()
     for each in _ALL:
         if (system.sysname, system.machine) == ("Linux", each.uname):
             return each
     raise GdbprofError(
         f"gdbprof records on {SUPPORTED} Linux only; this is {system.machine} {system.sysname}.",
-        "Record on such a machine. Reports can be made on any.",
+        "Record on such a machine. Reports can be made on any machine.",
     )

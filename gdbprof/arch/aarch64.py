@@ -115,7 +115,7 @@ class _AArch64(Architecture):
     def kernel_context(
         self, state: State, kernel: Sequence[int], stack_range: range | None, memory: Memory
     ) -> ThreadContext:
-        """Before a stop, the kernel forgets the call, and steps back if it will restart it."""
+        """Before a stop, the kernel forgets the call, and rewinds the pc to restart it."""
         registers, pointer = tuple(kernel[: len(_REGISTERS)]), _descriptor(memory, kernel[-1])
         around = list(words(memory.read_some(registers[_PC] - SIZE, 2 * SIZE)))
         if SVC not in around:
@@ -270,7 +270,7 @@ class _AArch64(Architecture):
         return None if page is None or offset is None else page + offset
 
     def main_function(self, start: range, read: Callable[[int, int], bytes]) -> int | None:
-        """x0 gets it from the global offset table, or gets a jump to it."""
+        """Find `main`: x0 is loaded with its address, or with the address of a jump to it."""
         value = 0
         for at, word in zip(start[::SIZE], words(read(start.start, len(start))), strict=False):
             if encoding.is_call(word):

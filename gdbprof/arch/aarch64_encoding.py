@@ -56,7 +56,7 @@ def sets_syscall(number: int) -> int:
 
 
 def branch_distance(word: int) -> int | None:
-    """Of a direct call or jump, with or without a condition."""
+    """The distance of a direct call or jump, with or without a condition."""
     if word >> 26 & 0x1F == 0x05:
         return _signed(word, 26) * SIZE
     if word >> 24 == 0x54 or word >> 25 & 0x3F == 0x1A:
@@ -65,7 +65,7 @@ def branch_distance(word: int) -> int | None:
 
 
 def made_address(word: int, address: int) -> int | None:
-    """By `adr`, or the page by `adrp`."""
+    """The address that `adr` makes, or the page that `adrp` makes."""
     if word >> 24 & 0x1F != 0x10:
         return None
     distance = _signed(word >> 3 & -4 | word >> 29 & 3, 21)
@@ -104,7 +104,7 @@ def transferred(word: int) -> tuple[bool, tuple[int, ...]]:
 
 
 def moves(word: int, register: int) -> bool:
-    """Does it change `sp` or the frame pointer in a way that prologues and epilogues do?"""
+    """True if the instruction changes `sp` or `fp` as prologues and epilogues do."""
     if is_offsetting(word) or word & 0xBFE00000 == 0x8B200000:  # the latter adds a register
         return destination(word) == register and (base(word), added(word)) != (register, 0)
     if register != SP:

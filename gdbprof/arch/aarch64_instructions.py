@@ -57,7 +57,7 @@ def _effects(mnemonic: str, operands: list[str]) -> list[Effect]:
 
 
 def _copy(mnemonic: str, operands: list[str]) -> Assign | None:
-    """Of a whole register, maybe with a constant added."""
+    """The effect of copying a whole register, maybe with a constant added."""
     if len(operands) < 2 or not {*operands[:2]} <= _WHOLE.keys():
         return None
     register, source, rest = _WHOLE[operands[0]], _WHOLE[operands[1]], operands[2:]

@@ -97,11 +97,11 @@ class Architecture(ABC):
         )
 
     def arguments(self, registers: Sequence[int | None], result: int | None) -> list[int | None]:
-        """Of a system call. None for one that its result has taken the place of."""
+        """A system call's arguments, with None for one that the result has overwritten."""
         return [registers[number] for number in self.syscall_arguments]
 
     def hides_caller(self, read: Callable[[int, int], bytes], pc: int) -> bool | None:
-        """Is the return address in the link register there? None if a short look cannot tell."""
+        """True if the return address is in the link register at `pc`. None if that is unclear."""
         return False
 
     def last_change(self, code: bytes, register: int) -> int | None:
@@ -115,7 +115,7 @@ class Architecture(ABC):
     def kernel_context(
         self, state: State, kernel: Sequence[int], stack_range: range | None, memory: Memory
     ) -> ThreadContext:
-        """From the values of `kernel_registers`."""
+        """Build a thread's context from the values of `kernel_registers`."""
 
     @abstractmethod
     def tls_table(self, memory: Memory, thread_pointer: int) -> tuple[int, bool]:
@@ -160,7 +160,7 @@ class Architecture(ABC):
 
     @abstractmethod
     def enters_handler(self, instruction: str) -> bool:
-        """Is it how gcc's `__builtin_eh_return` moves to the handler's stack?"""
+        """True if this is how gcc's `__builtin_eh_return` moves to the handler's stack."""
 
     @abstractmethod
     def branch_targets(self, instructions: Sequence[str]) -> list[int]:
@@ -171,11 +171,11 @@ class Architecture(ABC):
 
     @abstractmethod
     def stub_rule(self, code: bytes, offset: int) -> Rule | None:
-        """For code that the kernel enters: where a thread starts, or a signal handler returns."""
+        """The rule for code that the kernel enters: a thread's start, or a signal's return."""
 
     @abstractmethod
     def references(self, code: bytes, address: int) -> Iterator[tuple[Reference, int, int]]:
-        """Each one's kind, end and target. It finds all within 32 MB, and some that are none."""
+        """Each reference's kind, end and target. It finds all within 32 MB, and some false ones."""
 
     @abstractmethod
     def may_switch_stacks(self, code: bytes) -> bool:

@@ -97,7 +97,7 @@ def _effects(mnemonic: str, operands: list[str]) -> list[Effect]:
 
 
 def _copy(mnemonic: str, source: str, destination: str) -> Effect | None:
-    """Of a whole register or word, maybe with a constant added."""
+    """The effect of copying a whole register or word, maybe with a constant added."""
     register = _WHOLE.get(destination)
     if mnemonic == "mov" and source in _WHOLE:
         if register is not None:
@@ -126,7 +126,7 @@ def _overwritten(operand: str, size: int) -> list[Effect]:
 
 
 def _size(mnemonic: str, operands: list[str]) -> int:
-    """Of what is written, at most."""
+    """An upper bound on the bytes that an instruction writes."""
     source = operands[-2] if len(operands) > 1 else ""
     if _SCALAR_STORE.fullmatch(mnemonic):
         return 4 if mnemonic.endswith(("ss", "vd", "rd", "tps")) else WORD

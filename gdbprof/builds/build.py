@@ -53,7 +53,7 @@ def has_marks_of_cpython(elf: ElfFile) -> bool:
 
 
 def describe(elf: ElfFile, debug_file: ElfFile | None, path: str) -> Build | None:
-    """None if the file does not say which version it is, or where its state is kept."""
+    """Describe a build. None if the file does not show its version, or where its state is kept."""
     symbols = {}
     for file in filter(None, (debug_file, elf)):
         symbols.update(file.find_symbols(*_RUNTIME_VARIABLES, *_MARKS))
@@ -90,7 +90,7 @@ def _unpack_version(packed: bytes) -> Version | None:
 
 
 def _version_in_text(text: bytes) -> Version | None:
-    """Linked-in libraries have version strings too; Python's minor version also names paths."""
+    """Find the version string. Of several, take the one whose minor version also names paths."""
     votes: Counter[Version] = Counter()
     for minor, micro in _VERSION_TEXT.findall(text):
         major_number, minor_number = map(int, minor.split(b"."))

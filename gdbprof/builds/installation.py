@@ -35,7 +35,7 @@ _HEADERS = (
 
 
 def find_build(python: str, debug_dirs: Sequence[str] = ()) -> Build:
-    """`python` is a file that holds the interpreter, or a command that runs one."""
+    """Find a build. `python` is a file that holds the interpreter, or a command that runs one."""
     path = shutil.which(python) or python
     if not os.path.isfile(path):
         raise GdbprofError(f"There is no {python}.", "Name a python command or a libpython file.")
@@ -70,13 +70,13 @@ def _build_in(path: str, debug_dirs: Sequence[str]) -> Build | None:
 
 
 def best_layout(build: Build, include: str | None = None) -> Layout:
-    """`include` is the folder of the build's headers, if the user has named it."""
+    """The best available layout. `include` is the folder of the build's headers, if given."""
     if layout := (not include and layout_sources.from_dwarf(build)) or from_headers(build, include):
         return layout
     if include:
         raise GdbprofError(
             f"The headers in {include} do not compile, or are not those of Python {build}.",
-            "Name the folder of this build's Python.h, and have a C compiler as `cc` or in CC.",
+            "Name the folder of this build's Python.h, and install a C compiler as `cc` or set CC.",
         )
     for layout in layout_sources.candidates(build):
         return layout
@@ -88,7 +88,7 @@ def best_layout(build: Build, include: str | None = None) -> Layout:
 
 
 def from_headers(build: Build, include: str | None = None) -> Layout | None:
-    """None without a C compiler, or without headers of just this version and kind of build."""
+    """Compile a layout from headers. None without a C compiler, or headers of this very build."""
     for folder in [Path(include)] if include else _usual_folders(build):
         with tempfile.TemporaryDirectory(prefix="gdbprof-") as scratch:
             elf = open_elf(open_regular(_compile(build, folder, Path(scratch))))

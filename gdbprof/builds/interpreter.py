@@ -1,4 +1,4 @@
-"""Find the CPython that a process is running, and a layout that its live objects bear out."""
+"""Find the CPython that a process is running, and a layout that its live objects confirm."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Interpreter(NamedTuple):
 
     @property
     def shortfall(self) -> tuple[str, str]:
-        """What cannot be shown for that reason, and the remedy."""
+        """What cannot be shown because of the `unfit` fields, and the remedy."""
         features = "; ".join(dict.fromkeys(checks.FEATURES[field] for field in self.unfit))
         return (
             f"Part of the layout does not fit Python {self.build}, which may hide: {features}.",
@@ -69,7 +69,7 @@ class Interpreter(NamedTuple):
 
     @property
     def is_provisional(self) -> bool:
-        """A shipped table stands in until the build's own DWARF has been read."""
+        """True if a shipped table is standing in until the build's own DWARF has been read."""
         layout = self.runtime.layout if self.runtime else None
         is_table = layout is not None and Origin.TABLE in (layout.origin, layout.over)
         return is_table and self.build.dwarf is not None
@@ -86,7 +86,7 @@ class InterpreterFinder:
         self.layout = layout_sources.load_file(Path(options.layout)) if options.layout else None
         self._debug_dirs = options.debug_dirs
         self._cache = options.cache
-        self._say = functools.cache(functools.partial(_log.info, "%s"))  # each thing once
+        self._say = functools.cache(functools.partial(_log.info, "%s"))  # logs each line only once
         self._builds: dict[tuple[int, str], Build | None] = {}
         self._has_marks: dict[tuple[int, str], bool] = {}
 
@@ -97,7 +97,10 @@ class InterpreterFinder:
         open_file: Callable[[Mapping], BinaryIO | None],
         root: str = "",
     ) -> Interpreter | None:
-        """Of several mapped runtimes, the one that has Python frames, else one that is started."""
+        """Find CPython.
+
+        Of several copies, prefer one with Python frames, then one that has started.
+        """
         files = [mapping for mapping in mappings if mapping.has_image and mapping.path != VDSO]
         files.sort(key=lambda m: not is_named_python(m))
         # One file may have several executable mappings, as after BOLT, and may be loaded twice.
@@ -122,7 +125,7 @@ class InterpreterFinder:
     def may_be_python(
         self, mapping: Mapping, open_file: Callable[[Mapping], BinaryIO | None]
     ) -> bool:
-        """A quick look, for a further copy of CPython. It may have been loaded under any name."""
+        """A quick test for a further copy of CPython, which may be loaded under any name."""
         if is_named_python(mapping):
             return True
         if mapping.end - mapping.start < _LEAST_CODE or mapping.is_generated:

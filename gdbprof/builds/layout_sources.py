@@ -30,15 +30,15 @@ def load_file(path: Path) -> Layout:
         cause = error.strerror if isinstance(error, OSError) else error
         raise GdbprofError(
             f"Cannot use {path} as a layout: {cause}.",
-            "Make one with `gdbprof layout PYTHON -o FILE`.",
+            "Make a layout with `gdbprof layout PYTHON -o FILE`.",
         ) from None
 
 
 def candidates(build: Build) -> Iterator[Layout]:
     """The layouts to try on a build, best first.
 
-    Reading DWARF for the first time takes a second or more, so that comes after the tables.
-    Whoever takes a table meanwhile can have `from_dwarf` fill the cache, and ask again.
+    Reading DWARF for the first time takes a second or more, so that comes after the tables. A
+    caller that takes a table meanwhile can have `from_dwarf` fill the cache, and ask again.
     """
     cached = cached_from_dwarf(build)
     tables = shipped_tables(build)
@@ -94,7 +94,7 @@ def _tables(major: int, minor: int) -> list[_Table]:
 
 
 def with_published_offsets(base: Layout, build: Build) -> Layout | None:
-    """Put what the build says of itself over a layout of the same minor version."""
+    """Overlay the offsets in a build's `_Py_DebugOffsets` on a layout of the same minor version."""
     offsets = dict(base.offsets)
     places = {field: base.offsets.get(f"published.{field}") for field in PUBLISHED if field in base}
     if not any(places.values()):
@@ -154,7 +154,7 @@ def cached_from_dwarf(build: Build) -> Layout | None:
 
 
 def _cache_name(build: Build) -> str | None:
-    """Named after the build and after what is asked of it, which changes with gdbprof."""
+    """A cache file's name, from the build and from the fields, which change with gdbprof."""
     if build.dwarf is None:
         return None
     identity = build.elf.build_id or hashlib.sha256(build.elf.section(".text")).hexdigest()[:40]

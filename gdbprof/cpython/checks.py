@@ -1,4 +1,4 @@
-"""Hold the offsets that stacks can do without against live objects.
+"""Check the optional offsets of a layout against live objects.
 
 A patch release may add a member to the state of a thread or an interpreter, which moves all that
 follow. Offsets in objects need no such check: an object's type is checked whenever it is read.
@@ -13,10 +13,10 @@ from gdbprof.cpython.runtime import Runtime
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import WORD, Unreadable, read_int, read_word
 
-_TRIES = 5  # the target runs meanwhile
+_TRIES = 5  # the target keeps running, so a check can fail by chance
 _MAX_STATES = 16
 _TYPE_FLAG, _DICT_FLAG = 1 << 31, 1 << 29  # of tp_flags
-# What has to be off without each.
+# The feature that is turned off if a field does not fit.
 FEATURES = {
     **dict.fromkeys(["thread.loop", "thread.task", "thread.tasks"], "asyncio tasks"),
     "interpreter.tasks": "asyncio tasks whose thread has ended",
@@ -46,7 +46,7 @@ def unfit_fields(runtime: Runtime) -> list[str]:
 def _passes(runtime: Runtime, field: str, check: Callable[[int], bool]) -> bool:
     try:
         owners = list(_owners(runtime, field.partition(".")[0]))[:_MAX_STATES]
-    except Unreadable:  # nothing speaks against it
+    except Unreadable:  # no evidence against the offset
         return True
     with ignored(Unreadable):
         return all(check(owner + runtime.layout[field]) for owner in owners)

@@ -1,11 +1,11 @@
 """Code objects, and a cache of them that cannot go stale.
 
-A freed code object's address is soon another's, and so are the addresses of its strings. So each
-entry keeps the bytes that it was made from, and is compared with them whenever it is used.
+A freed code object's address is soon reused, and so are the addresses of its strings. So each entry
+keeps the bytes that it was made from, and is compared with them whenever it is used.
 
 The comparison is with the bytes that were there when the thread held still. Once an object has
-passed it many times, at an address that no other has had, it is settled: it is then enough that
-it is still the same afterwards, so a capture need not copy it.
+passed it many times, at an address that no other object has had, it is "settled": it is then enough
+that it is unchanged after the pause, so a capture need not copy it.
 """
 
 from __future__ import annotations
@@ -85,7 +85,7 @@ class CodeCache:
         return self._settled
 
     def current(self, addresses: Collection[int]) -> dict[int, Code]:
-        """The code objects that are at these addresses now, less those that cannot be read."""
+        """The code objects that are at these addresses now. Unreadable ones are left out."""
         known = self._known
         if len(known) > self._limit:
             known.clear()
@@ -142,7 +142,7 @@ class CodeCache:
         if kind != self._code_type or not kind:
             name = read_word(self._memory, kind + self._layout["type.name"])
             if read(self._memory, name, 5) != b"code\0":
-                raise Unreadable("a frame's code is no code object")
+                raise Unreadable("a frame's code is not a code object")
             self._code_type = kind
 
 

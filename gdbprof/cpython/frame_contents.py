@@ -1,8 +1,8 @@
-"""The objects that a frame refers to: in its variables, and on its stack of values.
+"""The objects that a frame refers to: in its variables, and on its value stack.
 
-A running frame does not store how deep that stack is, and what lies above is stale. But the
-handler that covers its instruction would cut the stack to a known depth, so that much is live.
-The `__exit__` of every `with` block that it is in lies there.
+A running frame does not store how deep that stack is, and what lies above the top is stale. But the
+exception handler that covers the frame's instruction would cut the stack to a known depth, so that
+much is live. The `__exit__` of every enclosing `with` block lies there.
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ from functools import cache
 from typing import NamedTuple
 
 from gdbprof.cpython.code import Code
+from gdbprof.cpython.frame_groups import PythonCopy
 from gdbprof.cpython.layout import TAG_BITS
 from gdbprof.cpython.objects import coroutines
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.cpython.runs import PythonCopy
 from gdbprof.cpython.stack import StackReader
 from gdbprof.cpython.variables import MAX_VARIABLES, slots_of
 from gdbprof.model.frames import Frame
@@ -40,7 +40,7 @@ class LiveFrame(NamedTuple):
 
 
 class FrameContents:
-    """For one dump: it remembers code objects by their addresses. Methods raise Unreadable."""
+    """Reads frames' contents, and raises Unreadable. Its caches are valid for one dump only."""
 
     def __init__(self, objects: Objects, stacks: StackReader) -> None:
         self._objects, self._stacks = objects, stacks
@@ -49,7 +49,7 @@ class FrameContents:
         self._names = cache(self._read_names)
 
     def frames(self, python: PythonCopy) -> list[LiveFrame]:
-        """Innermost first."""
+        """A thread's frames, innermost first."""
         stacks, found = self._stacks, []
         for chain in (state.chain for state in python.states):
             for address in stacks.without_shims(chain)[:MAX_FRAMES]:
@@ -69,7 +69,7 @@ class FrameContents:
         return [LiveFrame(address, code, raw) for address, code, raw in frames if code]
 
     def names(self, frame: LiveFrame) -> frozenset[str]:
-        """The attributes and globals that its code names. Long ones are cut."""
+        """The attributes and globals that a frame's code names. Long names are truncated."""
         return self._names(frame.code.address)
 
     def variables(self, frame: LiveFrame) -> dict[str, int]:
@@ -83,14 +83,14 @@ class FrameContents:
         return found
 
     def values(self, frame: LiveFrame, count: int) -> Sequence[int]:
-        """The lowest of its stack, of which some may be stale."""
+        """The lowest `count` entries of a frame's value stack, of which some may be stale."""
         objects, slots = self._objects, len(self._slots(frame.code.address))
         start = frame.address + objects.at["frame.locals"] + WORD * slots
         content = objects.memory.read_some(start, WORD * count) if slots < MAX_VARIABLES else b""
         return list(map(_pointer, whole_words(content)))
 
     def managers(self, frame: LiveFrame) -> Iterator[int]:
-        """The objects of the `with` blocks that it is in."""
+        """The context managers of the `with` blocks that a frame is in."""
         objects, depth = self._objects, min(self._live_depth(frame), _MAX_DEPTH)
         values = self.values(frame, depth) if depth > 0 else ()
         for index, value in enumerate(values):
@@ -101,7 +101,7 @@ class FrameContents:
                     yield owner
 
     def bound_to(self, method: int) -> int:
-        """Zero if it is no bound method. Both kinds have the instance as their second member."""
+        """A bound method's instance, which is its second member; zero for any other object."""
         objects = self._objects
         kinds = "builtin_function_or_method", "method", "instancemethod"
         is_bound = any(objects.is_a(method, kind) for kind in kinds)
@@ -135,7 +135,7 @@ class FrameContents:
 
 
 def handlers_in(table: bytes) -> list[tuple[range, int]]:
-    """The code units that each covers, and its depth. Numbers have six bits in each byte."""
+    """Decode an exception table: the code units that each handler covers, and its stack depth."""
     numbers, number = [], 0
     for byte in table:
         number = (number << 6 | byte & 63) & 0xFFFFFFFF

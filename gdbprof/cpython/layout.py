@@ -23,7 +23,7 @@ class Conventions:
     """What the numbers in a build's structures mean, which its types do not say."""
 
     line_table: str  # a key of line_tables.DECODERS
-    anchor: str  # "held", "cframe" or "shim": see cpython.runs; "none" pairs by order
+    anchor: str  # "held", "cframe" or "shim" (see cpython.frame_groups); "none" pairs by order
     index_scale: int = 1  # bytes for each unit of frame.instruction_index
     executing_state: int | None = None  # frame.state of a frame that the loop is running
     generator_owner: int | None = None
@@ -47,9 +47,10 @@ _CONVENTIONS: dict[tuple[int, int], dict[str, Any]] = {
     (3, 6): {"line_table": "lnotab", "executing_state": 1},
     # PEP 626; f_lasti counts instructions; only the loop makes f_stackdepth negative
     (3, 10): {"line_table": "linetable", "index_scale": 2, "executing_state": -1},
-    # PEP 657; Python calls Python within one run of the loop
+    # PEP 657; Python calls Python within one call of the loop
     (3, 11): {"line_table": "locations", "anchor": "cframe", "generator_owner": 1},
-    # an entry shim on the C stack; generators can be resumed within a run. 150 is YIELD_VALUE
+    # an entry shim on the C stack; generators can be resumed within one call of the loop. 150 is
+    # YIELD_VALUE
     (3, 12): {"shim_owners": (3,), "awaiting_opcodes": (150,), "instrumented_opcodes": (243,)},
     # no cframe; a suspended frame points at the RESUME or RESUME_CHECK that it will run next
     (3, 13): {
@@ -118,7 +119,7 @@ class Layout:
     conventions: Conventions
     origin: Origin  # not saved, nor is the name
     name: str = ""  # of its table or file
-    over: Origin | None = None  # where the offsets came from that a build does not publish
+    over: Origin | None = None  # the origin of the offsets that the build does not publish
 
     @property
     def source(self) -> str:

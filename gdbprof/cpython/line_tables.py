@@ -81,6 +81,6 @@ class LineTable:
                 self._lines.append(line)
 
     def line_at(self, offset: int) -> int:
-        """A frame that has not begun, or a module's line 0, is at the first line."""
+        """The line at an offset. A frame that has not begun, or line 0, gives the first line."""
         line = self._lines[bisect.bisect_right(self._offsets, offset) - 1] if offset >= 0 else 0
         return line if line > 0 else self._first_line

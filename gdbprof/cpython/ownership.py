@@ -2,15 +2,15 @@
 
 A state bears the id of the thread that made it. But C code may lend it to another thread, as
 subinterpreters do before 3.13; and after a fork in C it may outlive its thread, whose id and stack
-go to the next. So the id is believed only while nothing speaks against it. The proof is that the
-state's anchors lie on the thread's C stack, or up to 3.10 that this stack holds its frames.
+go to the next thread. So the id is trusted only while nothing contradicts it. The proof is that the
+state's anchors lie on the thread's C stack, or up to 3.10 that this stack points to its frames.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
-from gdbprof.cpython.runs import StateCopy
+from gdbprof.cpython.frame_groups import StateCopy
 from gdbprof.cpython.runtime import Runtime
 from gdbprof.cpython.stack import ThreadState
 from gdbprof.model.memory import WORD, Memory, read_word
@@ -26,15 +26,16 @@ class ThreadStack:
         self, memory: Memory, whole: range | None, sp: int, start: int = 0, content: bytes = b""
     ) -> None:
         """`sp` is zero if it is not known. `content` is a copy from `start` on, if there is one."""
-        # After a fork by another thread, the process's first has a stack that it does not use.
+        # After a fork by another thread, the process's first thread has a stack that it does not
+        # use.
         self.whole = whole if whole and (not sp or sp in whole) else range(0)
-        self.may_be_inherited = False  # likewise, but without `sp` that cannot be seen
+        self.may_be_inherited = False  # the same may be so, but without `sp` it cannot be seen
         self.live = range(sp, self.whole.stop) if sp in self.whole else self.whole
         self.start, self.content = start, content
         self._memory = memory
 
     def fetch(self) -> None:
-        """While the thread holds still: copy its outer part, if there is no copy yet."""
+        """Copy the stack's outer part if there is no copy yet. The thread must be holding still."""
         size = min(len(self.live), _SEARCHED)
         while size and not self.content:
             self.start = self.live.stop - size
@@ -42,7 +43,7 @@ class ThreadStack:
             size = size // 2 & -WORD  # the first thread's stack may not have grown so far
 
     def place_of(self, word: int) -> int:
-        """The highest address at which it holds the word, or zero."""
+        """The highest address at which the stack holds this word, or zero."""
         self.fetch()
         start, content = self.start, self.content
         at = content.rfind(word.to_bytes(WORD, "little"), max(self.live.start - start, 0))
@@ -56,9 +57,9 @@ class Ownership:
         is_elsewhere: Callable[[int], bool],
         was_made_by: Callable[[int, int], bool],
     ) -> None:
-        """The first says whether an address is on some thread's stack.
+        """`is_elsewhere` says whether an address is on any thread's stack.
 
-        The second, whether the thread with a thread pointer has a kernel's id.
+        `was_made_by` says whether the thread with a given thread pointer has a given tid.
         """
         self._runtime = runtime
         self._stacks = runtime.stacks
@@ -71,7 +72,7 @@ class Ownership:
         self._pointers: Collection[int] = ()
 
     def survey(self, pointers: Collection[int]) -> None:
-        """Given those of all living threads. It is done while the thread runs."""
+        """Note the thread pointers of all live threads. This happens outside the pause."""
         self._pointers, self._surveyed = pointers, None
 
     def copy(self, pointer: int, stack: ThreadStack) -> list[tuple[ThreadState, StateCopy]]:
@@ -96,7 +97,8 @@ class Ownership:
         for state in dict.fromkeys(suspects) if stack.whole else ():
             if state.pointer != pointer and self._may_be_on(state, stack):
                 copy = self._stacks.copy_state(state.address, stack.content, stack.start)
-                is_torn = state in self._lent and not self._is_held  # if not proven, that is
+                # A lent state is kept even without proof.
+                is_torn = state in self._lent and not self._is_held
                 if is_torn or self._is_proven(state, copy, stack, taken):
                     found.append((state._replace(pointer=pointer), copy))
                     if state not in self._lent:
@@ -104,7 +106,7 @@ class Ownership:
         return found
 
     def _current_suspects(self) -> list[ThreadState]:
-        """Those whose id is shared or is no thread's, and those that have been lent before."""
+        """The states whose id is shared or belongs to no thread, and those lent before."""
         listing = self._runtime.last_listing
         if listing is not self._surveyed:
             self._lent = {state for state in self._lent if state in listing.get(state.pointer, ())}
@@ -118,7 +120,7 @@ class Ownership:
         return self._suspects
 
     def _may_be_on(self, state: ThreadState, stack: ThreadStack) -> bool:
-        """A quick look."""
+        """A quick test of whether a state could be running on this stack."""
         anchor = self._stacks.innermost_anchor(state.address)
         if self._is_held:
             return bool(anchor and (stack.place_of(state.address) or stack.place_of(anchor)))
@@ -127,7 +129,7 @@ class Ownership:
     def _is_believed(
         self, state: ThreadState, copy: StateCopy, stack: ThreadStack, is_alone: bool
     ) -> bool:
-        """For the newest state with frames that bears the thread's id in its interpreter."""
+        """True if the newest state with frames that bears this thread's id is really its own."""
         if self._is_held:
             is_doubted = stack.whole and (not is_alone or state in self._lent)
             return not is_doubted or self._is_proven(state, copy, stack, ())
@@ -136,7 +138,8 @@ class Ownership:
             return not (stack.whole and self._is_elsewhere(anchor))
         if self._is_proven(state, copy, stack, ()) or not stack.whole:
             return True
-        # It is either caught between two stores, or left by an earlier thread with this stack.
+        # The state was either caught between two stores, or left by an earlier thread with this
+        # stack.
         at = state.address + self._runtime.layout["thread.pointer"] + WORD  # native_thread_id
         return self._was_made_by(state.pointer, read_word(self._runtime.memory, at))
 

@@ -60,7 +60,7 @@ class Runtime:
         return ThreadExtras(self.memory, self.layout, self.stacks, self._cache)
 
     def thread_name(self, states: list[ThreadState]) -> str:
-        """The one that `threading` has, or empty."""
+        """The thread's name in `threading`, or empty."""
         try:
             main = self.interpreters()[-1:]
         except Unreadable as error:
@@ -79,7 +79,7 @@ class Runtime:
         return found
 
     def thread_states(self) -> dict[int, list[ThreadState]]:
-        """By thread pointer. Other threads run on, so this may raise Unreadable and then work."""
+        """All thread states, by thread pointer. Unreadable may be transient, as threads run on."""
         listing = self._listing
         if not (listing and self._cache and listing.heads.holds() and listing.links.holds()):
             listing = self._listing = self._list()
@@ -91,7 +91,7 @@ class Runtime:
         return self._listing.by_pointer if self._listing else {}
 
     def gil_holders(self) -> list[ThreadState]:
-        """The state that has the main interpreter's GIL, if any has."""
+        """The state that holds the main interpreter's GIL, in a list; empty if none does."""
         layout, memory = self.layout, self.memory
         with ignored(Unreadable):
             address = 0
@@ -107,7 +107,7 @@ class Runtime:
         return []
 
     def gil_tests(self, states: list[ThreadState]) -> tuple[Comparison, ...]:
-        """What memory holds while the first of these states has its GIL. Raises Unreadable."""
+        """Tests that hold while the first of these states has its GIL. Raises Unreadable."""
         layout, current = self.layout, self.variables.get("_PyThreadState_Current")
         if "gil.holder" not in layout:
             return (Comparison(current, WORD, states[0].address),) if current and states else ()
@@ -119,7 +119,7 @@ class Runtime:
         return ()
 
     def gil_switches(self, states: list[ThreadState]) -> int | None:
-        """How often their GIL has gone to another thread. The count follows `locked`."""
+        """How often these states' GIL has changed hands. The count follows `locked` in memory."""
         with ignored(Unreadable):
             for lock in self._gils(states) if "gil.locked" in self.layout else ():
                 return read_word(self.memory, lock + self.layout["gil.locked"] + WORD)
@@ -165,7 +165,10 @@ class Runtime:
         return _Listing(by_pointer, heads, links)
 
     def gil(self, states: list[ThreadState], futex: int | None) -> Gil:
-        """How a thread stands to the GIL. `futex` is the address that it sleeps on, if any."""
+        """Whether a thread holds or waits for the GIL.
+
+        `futex` is the address it sleeps on, if any.
+        """
         layout, memory = self.layout, self.memory
         try:
             if "gil.holder" not in layout:
@@ -226,9 +229,10 @@ class Runtime:
             return None
 
     def fits(self) -> bool | None:
-        """Check the layout against live objects. None while no Python frame can show either.
+        """Check the layout against live objects. None while there is no Python frame to check.
 
-        The target runs meanwhile, so one whole stack is proof and one torn stack is not.
+        The target runs meanwhile, so one whole stack is proof, and one torn stack is not a
+        refutation.
         """
         for _ in range(_CHECKS):
             with ignored(Unreadable):
@@ -236,7 +240,7 @@ class Runtime:
                 stacks = (self.stacks.decoder.decode(self.stacks.copy([s.address])) for s in states)
                 damaged = False
                 for stack in stacks:
-                    frames = sum(len(run.frames) for run in stack.runs)
+                    frames = sum(len(group.frames) for group in stack.runs)
                     # A link has been followed, to a frame or to the end.
                     if frames > bool(stack.damage):
                         return True
@@ -247,7 +251,10 @@ class Runtime:
 
 
 def awaits_on_musl(memory: Memory, futex: int, start: int, size: int) -> bool:
-    """For a condition variable in those bytes. musl's waiter sleeps on a node in its own stack."""
+    """True if a musl thread waits on a condition variable that lies in those bytes.
+
+    musl's waiter sleeps on a node in its own stack, so the list of waiters is followed to its end.
+    """
     node, ends = futex - _MUSL_BARRIER, whole_words(read(memory, start, size))
     for _ in range(_MAX_WAITERS):
         if node in ends:

@@ -1,4 +1,4 @@
-"""Copy a thread's Python frames while it is held. gdbprof.cpython.runs decodes them afterwards."""
+"""Copy a thread's Python frames while it is held. `frame_groups` decodes them afterwards."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from gdbprof.cpython.code import Code, CodeCache
+from gdbprof.cpython.frame_groups import Chain, Decoder, PythonCopy, StateCopy, lies_in
 from gdbprof.cpython.layout import TAG_BITS, Layout
-from gdbprof.cpython.runs import Chain, Decoder, PythonCopy, StateCopy, lies_in
 from gdbprof.cpython.strings import Strings
 from gdbprof.cpython.structs import Record
 from gdbprof.model.chains import MAX_HEADS, FrameChain
@@ -19,7 +19,7 @@ from gdbprof.model.memory import WORD, Memory, Unreadable, read, read_int, read_
 
 MAX_FRAMES = 250_000
 _WINDOW = 4096  # bytes read at a time; frames lie close together, callers below callees
-_MAX_RUN = 10_000  # frames that are passed in search of an anchor
+_MAX_GROUP = 10_000  # frames that are passed in search of an anchor
 
 
 class ThreadState(NamedTuple):
@@ -29,7 +29,7 @@ class ThreadState(NamedTuple):
 
 
 def _last(chain: Chain) -> Chain:
-    """Its two outermost frames."""
+    """A chain's two outermost frames."""
     return {address: chain[address] for address in islice(reversed(chain), 2)}
 
 
@@ -88,10 +88,10 @@ class StackReader:
         return lines
 
     def innermost_anchor(self, state: int) -> int:
-        """Of a state that may be running on; zero if it has none."""
+        """The innermost anchor of a state, which may be running meanwhile. Zero if it has none."""
         with ignored(Unreadable):
             address = self._read_thread(state)[0]
-            for _ in range(_MAX_RUN if self._conventions.anchor == "shim" else 0):
+            for _ in range(_MAX_GROUP if self._conventions.anchor == "shim" else 0):
                 raw = self.read_frame(self._memory, address) if address else None
                 if raw is None or raw[self._flag] in self._conventions.shim_owners:
                     break
@@ -100,7 +100,7 @@ class StackReader:
         return 0
 
     def anchors(self, state: int, copy: StateCopy) -> Iterator[int]:
-        """From 3.11, the addresses on the C stack, innermost first."""
+        """A state's anchors on the C stack, innermost first. They exist from 3.11."""
         found: Iterable[int] = (address for address, _ in copy.cframes)
         if self._conventions.anchor == "shim":
             shims = self._conventions.shim_owners
@@ -108,7 +108,7 @@ class StackReader:
         return (address for address in found if not lies_in(address, state))
 
     def outer_anchors(self, state: int, copy: StateCopy) -> list[int]:
-        """The innermost and the outermost, if the chain between is whole and ends in its state."""
+        """The innermost and outermost anchors, if the chain is whole and ends in its state."""
         if copy.damage or (copy.cframes and not lies_in(copy.cframes[-1][0], state)):
             return []
         backwards = copy._replace(chain=_last(copy.chain), cframes=copy.cframes[-2:])
@@ -233,7 +233,7 @@ class StackReader:
     def _walk(
         self, address: int, stack: bytes, stack_start: int, limit: int
     ) -> tuple[Chain, Reason | None]:
-        """The hottest loop of the pause, so it is written out flat."""
+        """Follow a chain of frames. This is the pause's hottest loop, so it is inlined by hand."""
         start, size, unpack = self._frame.start, self._frame.size, self._frame.unpack_raw
         read_some, previous = self._memory.read_some, self._previous
         stack_base, stack_last = stack_start - start, len(stack) - size

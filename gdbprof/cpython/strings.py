@@ -21,7 +21,7 @@ class Strings:
         self._flags: dict[int, int] = {}
 
     def _header(self, memory: Memory, address: int, end: int, flag: int) -> bytes:
-        """The object up to `end`. Its reference count keeps changing, so zeros stand for that."""
+        """Read an object up to `end`. Its reference count keeps changing, so that is zeroed."""
         start = self._type_at
         header = bytes(start) + read(memory, address + start, end - start)
         kind = _word(header, start)
@@ -41,7 +41,7 @@ class Strings:
         return read(memory, address + self._layout["bytes.data"], min(size, limit))
 
     def read_text(self, memory: Memory, address: int, limit: int = MAX_TEXT) -> str:
-        """Fit to be printed and stored."""
+        """Read a string in a form that is safe to print and store."""
         if "str.length" not in self._layout:
             return self.read_bytes(memory, address, limit).decode(errors="backslashreplace")
         return clean_text(self.read_exact(memory, address, limit))

@@ -20,13 +20,13 @@ from gdbprof.cpython.concurrency.loop_turns import LoopTurns
 from gdbprof.cpython.concurrency.tasks import Tasks, TasksCopy
 from gdbprof.cpython.concurrency.thread_names import ThreadNames
 from gdbprof.cpython.concurrency.weaving import Located, TaskWeaver
+from gdbprof.cpython.frame_groups import Chain, PythonCopy
 from gdbprof.cpython.layout import Layout
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.objects.types import Types
-from gdbprof.cpython.runs import Chain, PythonCopy
 from gdbprof.cpython.stack import StackReader, ThreadState
 from gdbprof.cpython.variables import read_variables
-from gdbprof.model.frames import GREENLET_MARKER, PythonStack, Run
+from gdbprof.model.frames import GREENLET_MARKER, FrameGroup, PythonStack
 from gdbprof.model.log import log_ignored
 from gdbprof.model.memory import Memory, Unreadable
 from gdbprof.model.snapshots import Suspended, Task, Variable
@@ -92,7 +92,7 @@ class ThreadExtras:
         return Locks(self._objects, self._stacks)
 
     def name(self, states: Sequence[ThreadState], main: int) -> str:
-        """`main` is the first interpreter."""
+        """The thread's name in `threading`. `main` is the address of the main interpreter."""
         self._objects.types.doubt()
         interpreters = [state.interpreter for state in states]
         return self._names.of(states[0].pointer, interpreters, main) if states else ""
@@ -139,15 +139,15 @@ class ThreadExtras:
         decode = partial(self._decode, copy.codes)
         options = copy.options
         parents = weaving.parents_of(copy.greenlets, decode) if copy.greenlets else []
-        runs = self._locate(stack.runs, python)
+        groups = self._locate(stack.runs, python)
         suspended: list[Suspended] = []
         tree: list[Task] = []
         weavers = [TaskWeaver(tasks, decode, copy.running) for tasks in copy.tasks]
         for weaver in weavers:
-            if options.as_tree:  # it shows who awaits whom, so the stack need not
-                tree += weaver.tree([*parents, *(each for run in runs for each in run)])
+            if options.as_tree:  # the tree shows who awaits whom, so the stack need not
+                tree += weaver.tree([*parents, *(each for group in groups for each in group)])
             else:
-                parents, runs = weaver.weave(parents), [weaver.weave(run) for run in runs]
+                parents, groups = weaver.weave(parents), [weaver.weave(group) for group in groups]
                 state = python.states[0].address if python.states else 0
                 suspended += weaver.suspended(partial(self.labels.of_context, state=state))
         if copy.greenlets:
@@ -162,12 +162,14 @@ class ThreadExtras:
                     )
                     for g in greenlets
                 ]
-        pairs = zip(stack.runs, runs, strict=True)
+        pairs = zip(stack.runs, groups, strict=True)
         stack = stack._replace(
-            runs=tuple(run._replace(frames=tuple(f for _, f in found)) for run, found in pairs),
+            runs=tuple(group._replace(frames=tuple(f for _, f in found)) for group, found in pairs),
             parents=tuple(frame for _, frame in parents),
         )
-        variables = [copy.variables.get(at, ()) for run in runs for at, _ in run if options.locals]
+        variables = [
+            copy.variables.get(at, ()) for group in groups for at, _ in group if options.locals
+        ]
         notes = _notes(copy) + (_NO_LOOP,) * (
             options.tasks and not copy.tasks and _runs_a_loop(stack)
         )
@@ -180,27 +182,27 @@ class ThreadExtras:
             log_ignored(error)
             return []
 
-    def _locate(self, runs: Sequence[Run], python: PythonCopy) -> list[Located]:
-        """Give the runs' frames their addresses back. Each run is the end of some state's chain."""
+    def _locate(self, groups: Sequence[FrameGroup], python: PythonCopy) -> list[Located]:
+        """Pair each group's frames with their addresses. Each group ends some state's chain."""
         chains = [self._decode(python.codes, state.chain) for state in python.states]
         located: list[Located] = []
-        for run in reversed(runs):
-            count = len(run.frames)
+        for group in reversed(groups):
+            count = len(group.frames)
             for chain in chains:
-                if count and [f[:3] for _, f in chain[-count:]] == [f[:3] for f in run.frames]:
+                if count and [f[:3] for _, f in chain[-count:]] == [f[:3] for f in group.frames]:
                     located.append(
-                        [(at, f) for (at, _), f in zip(chain[-count:], run.frames, strict=True)]
+                        [(at, f) for (at, _), f in zip(chain[-count:], group.frames, strict=True)]
                     )
                     del chain[-count:]
                     break
             else:
-                located.append([(0, frame) for frame in run.frames])
+                located.append([(0, frame) for frame in group.frames])
         return located[::-1]
 
 
 def _runs_a_loop(stack: PythonStack) -> bool:
-    """Is asyncio's own loop on the stack?"""
-    frames = (frame for run in stack.runs for frame in run.frames)
+    """True if asyncio's own event loop is on the stack."""
+    frames = (frame for group in stack.runs for frame in group.frames)
     return any(f.name == "_run_once" and f.file.endswith("asyncio/base_events.py") for f in frames)
 
 

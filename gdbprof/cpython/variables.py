@@ -29,7 +29,7 @@ class Slot(NamedTuple):
 
 
 def read_variables(objects: Objects, frames: Iterable[int]) -> dict[int, tuple[Variable, ...]]:
-    """By frame. `frames` come leaf first, which is the order in which the limits are spent."""
+    """Each frame's variables. `frames` come leaf first, so the limits favour inner frames."""
     reader, found = _Reader(objects), {}
     for frame, _ in zip(frames, range(MAX_FRAMES), strict=False):
         try:
@@ -62,7 +62,7 @@ class _Reader:
         return tuple(filter(None, values.values()))
 
     def _value(self, word: int, is_cell: bool) -> str:
-        """Empty for a variable that is not bound."""
+        """A variable's value as text. Empty if the variable is not bound."""
         if word & TAG_BITS == TAG_BITS:
             return repr((word - (word >> 63 << 64)) >> 2)
         address = word & ~TAG_BITS

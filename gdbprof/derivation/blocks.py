@@ -36,10 +36,10 @@ class Outline(Protocol):
     def function_at(self, address: int) -> range | None: ...
 
     def end_of(self, address: int) -> int | None:
-        """An address past which the code at this one cannot simply run on."""
+        """An address past which the code at this address cannot fall through."""
 
     def never_returns(self, entry: int) -> bool:
-        """By its name."""
+        """True if the function's name shows that it never returns."""
 
 
 class Blocks:
@@ -69,7 +69,7 @@ class Blocks:
         return self._blocks[start]
 
     def instructions(self, start: int) -> Iterator[tuple[int, int, Instruction]]:
-        """Those of the block."""
+        """The instructions of the block that begins at `start`."""
         limit = self._end_of(start) or start + _MAX_BLOCK
         while start < limit:
             end, instruction = self._instructions.get(start) or self._fetch(start)
@@ -79,7 +79,7 @@ class Blocks:
             start = end
 
     def successors(self, block: Block, depth: int = _CALLS_FOLLOWED) -> tuple[int, ...]:
-        """What follows a call that never returns may be any other function's."""
+        """A block's successors, without the code after a call that never returns."""
         outline, callee = self._outline, block.callee
         if outline is None or callee is None or not block.successors:
             return block.successors
@@ -101,18 +101,18 @@ class Blocks:
         return self._returns[entry]
 
     def is_returned_to(self, address: int) -> bool:
-        """Can the call before it return?"""
+        """True if the call before this address can return."""
         size = self.arch.longest_call
         callee = self.arch.direct_call_target(self.read(address - size, size), address)
         call = Block(address - 1, address, (), Flow.CALL, (address,), False, callee)
         return self._runs_on(address) and bool(self.successors(call))
 
     def _runs_on(self, address: int) -> bool:
-        """Is it in the same function as the byte before?"""
+        """True if the address is in the same function as the byte before it."""
         return self._end_of(address - 1) != address
 
     def may_reach(self, entry: int, address: int | None) -> bool:
-        """Can a call of `entry` come to the address by jumps? None is one in other code."""
+        """True if a call of `entry` can jump on to the address. None stands for other code."""
         waiting, seen = [entry], {entry}
         while waiting:
             block = self.at(waiting.pop())

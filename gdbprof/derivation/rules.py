@@ -21,7 +21,7 @@ _AROUND_STUB = 128  # bytes
 
 class Function(NamedTuple):
     code: range
-    is_certain: bool = True  # or else its start only seems to be called, and its end is a bound
+    is_certain: bool = True  # otherwise its start is a guess, and its end is only a bound
 
 
 class Deriver:
@@ -61,13 +61,13 @@ class Deriver:
         return onward.distance if onward and onward.base == sp else None
 
     def has_left_its_stack(self, pc: int, interrupted: bool) -> bool:
-        """Has the function taken its stack pointer from elsewhere?"""
+        """True if the function has loaded its stack pointer from elsewhere."""
         state = self._state_at(pc, interrupted)[0]
         sp = state.sp if state else None
         return sp is not None and distance(sp, Formula(self._arch.sp, (0,))) is None
 
     def to_return(self, pc: int, interrupted: bool) -> Rule | None:
-        """A path that passes no call is certainly real, so those are tried first."""
+        """Derive a rule from the paths to a return, trying those without calls first."""
         if not (interrupted or self.blocks.is_returned_to(pc)):
             return None
         return self._follow(pc, interrupted, False) or self._follow(pc, interrupted, True)
@@ -100,7 +100,7 @@ class Deriver:
         return _rule_at_return(end, arch)
 
     def _state_at(self, pc: int, interrupted: bool) -> tuple[State | None, bool]:
-        """In terms of the function's entry; and whether all its paths were seen, and are real."""
+        """The state relative to the entry, and whether all paths were seen and are real."""
         joined, is_certain, address = None, True, pc - (not interrupted)
         for function in self._entries(address):
             states = self._states_in(function)
@@ -173,15 +173,15 @@ def _rule_at_return(end: State, arch: Architecture) -> Rule | None:
 
 
 def _rules_in(state: State, arch: Architecture) -> list[Rule]:
-    """One for each way to the stack pointer at the entry, the most robust first."""
+    """One rule for each way to find the stack pointer at the entry, the most robust first."""
     at_entry = Formula(arch.sp, (0,))
     if arch.pushed and at_entry in state.written:  # the return address has been overwritten
         return []
     order = [*dict.fromkeys([arch.fp, *arch.callee_saved, arch.sp, *range(len(arch.registers))])]
     is_fixed = distance(state.sp, at_entry) is not None
     # A register that merely points into the frame may be changed on a path that was not seen.
-    holders = [n for n in order if n in (arch.fp, arch.sp) or not is_fixed]
-    tops = [top for number in holders if (top := _by_register(state, number, at_entry))]
+    bases = [n for n in order if n in (arch.fp, arch.sp) or not is_fixed]
+    tops = [top for number in bases if (top := _by_register(state, number, at_entry))]
     for address, value in state.words.items():
         if (above := distance(at_entry, value)) is not None and not tops:
             places = (_by_register(state, number, address) for number in order)

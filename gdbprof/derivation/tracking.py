@@ -103,7 +103,10 @@ class State:
         self.at_call = sp
 
     def is_aligned(self, sp: Formula | None) -> bool:
-        """As it was at the last call. It is not, if that call never returns and ends a function."""
+        """True if `sp` is aligned as at the last call.
+
+        If not, that call may never have returned.
+        """
         return not (distance(sp, self.at_call) or 0) % self.arch.call_alignment
 
     def join(self, other: State) -> bool:

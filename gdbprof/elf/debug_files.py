@@ -90,7 +90,7 @@ def _stores(root: str, debug_dirs: Sequence[str]) -> list[str]:
 
 
 def _by_build_id(build_id: str, stores: Sequence[str]) -> list[str]:
-    """The last is where an earlier download by debuginfod would be."""
+    """The paths at which a build id's debug file may be, ending with debuginfod's cache."""
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     downloads = os.environ.get("DEBUGINFOD_CACHE_PATH") or f"{cache}/debuginfod_client"
     paths = [f"{store}/.build-id/{build_id[:2]}/{build_id[2:]}.debug" for store in stores]

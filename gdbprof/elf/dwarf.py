@@ -33,7 +33,10 @@ def read_offsets(
 
 
 def _units(dwarf: Any, sources: Sequence[str]) -> Iterator[Any]:
-    """Opening a unit takes 10 ms, so first look for its name's offset in its first bytes."""
+    """The units of these sources.
+
+    Opening one takes 10 ms, so its first bytes are searched first.
+    """
     names = b"|".join(re.escape(source.encode()) for source in sources)
     pattern = re.compile(rb"(?:^|/)(?:%s)$" % names)
     hints = []

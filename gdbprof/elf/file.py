@@ -169,7 +169,7 @@ class ElfFile:
         return found
 
     def holds_text(self, section: str, text: bytes) -> bool:
-        """Without having all of a large section in memory."""
+        """True if a section contains the text. A large section is read in blocks."""
         _, offset, size = self.sections.get(section, (0, 0, 0))
         return any(
             text in self.bytes_at(offset + at, min(_BLOCK + len(text), size - at))
@@ -207,7 +207,7 @@ class ElfFile:
 
 
 class SymbolTable:
-    """A large one's names stay in the file until they are asked for."""
+    """One symbol table. A large table's names stay in the file until they are asked for."""
 
     def __init__(self, file: ElfFile, symbols: str, names: str) -> None:
         rows = file.section(symbols)
@@ -218,7 +218,7 @@ class SymbolTable:
         self._names = None if is_lasting and self._size > _BLOCK else file.section(names)
 
     def functions(self) -> Iterator[tuple[int, int]]:
-        """The address and the number of each."""
+        """The address and the symbol number of each function."""
         bases, rows = self._file._bases, enumerate(_SYMBOL.iter_unpack(self.rows))
         return (
             (address + bases[section] if section < len(bases) else address, number)
@@ -249,7 +249,10 @@ class SymbolTable:
 
 
 def open_regular(path: str) -> BinaryIO | None:
-    """The target's owner chooses what is at a path, so never open a pipe or a device."""
+    """Open a regular file, or return None.
+
+    The target chooses paths, so never open a pipe or device.
+    """
     try:
         if stat.S_ISREG(os.stat(path).st_mode):
             return open(path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK))
@@ -260,7 +263,7 @@ def open_regular(path: str) -> BinaryIO | None:
 
 
 def memory_file(content: bytes) -> BinaryIO:
-    """conda's Pythons are built for an old C library, and lack `os.memfd_create`."""
+    """A file in memory. conda's Pythons lack `os.memfd_create`, so this makes the system call."""
     number = ctypes.c_long(host_architecture().syscall_numbers["memfd_create"])
     fd = ctypes.CDLL(None, use_errno=True).syscall(number, b"image", ctypes.c_long(_MFD_CLOEXEC))
     if fd < 0:

@@ -80,7 +80,7 @@ def is_rebuilt(elf: ElfFile) -> bool:
 
 
 def rebuild(memory: Memory, start: int, code: Mapping, page: int) -> bytes | None:
-    """The file's first page is mapped at `start`. None if that is no loaded ELF file."""
+    """Rebuild the file whose first page is mapped at `start`. None if no ELF file is there."""
     head = memory.read_some(start, page)
     if not head.startswith(b"\x7fELF\2\1"):
         return None
@@ -103,7 +103,7 @@ def rebuild(memory: Memory, start: int, code: Mapping, page: int) -> bytes | Non
 
 
 def with_sections_of(elf: ElfFile, debug_file: ElfFile) -> bytes | None:
-    """A debug file remembers the true sections, and gdb lines the two files up by them."""
+    """Give a rebuilt file its debug file's sections, by which gdb lines the two files up."""
     elf.stream.seek(0)
     image = _Image(bytearray(elf.stream.read()))
     sections = {}
@@ -171,7 +171,7 @@ def _frame_entries(image: _Image, pointer: int) -> range:
 
 
 def _count_symbols(image: _Image, tags: dict[int, int]) -> int:
-    """Only the hash tables tell. GNU's ends the chain of each bucket with an odd number."""
+    """Count symbols from the hash table. GNU's ends each bucket's chain with an odd number."""
     if _HASH in tags:
         return image.number("<I", tags[_HASH] + 4)
     count, first, filters = struct.unpack_from("<III", image.content, image.offset(tags[_GNU_HASH]))

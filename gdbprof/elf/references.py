@@ -40,14 +40,17 @@ class References:
         )
 
     def entries_in(self, addresses: range) -> list[int]:
-        """What seems to be called, or to have its address taken."""
+        """The addresses in this range that seem to be called, or to have their address taken."""
         low, high = (
             bisect.bisect_left(self._entries, a) for a in (addresses.start, addresses.stop)
         )
         return self._entries[low:high]
 
     def all_callers(self, function: range) -> frozenset[int] | None:
-        """Its only possible return addresses. None if it may be reached otherwise than by call."""
+        """A function's only possible return addresses.
+
+        None if it may be reached other than by call.
+        """
         elf, sources = self._elf, self._by_target.get(function.start, ())
         if not self._is_searched or any(
             kind is Reference.ADDRESS or (kind is Reference.JUMP and end not in function)

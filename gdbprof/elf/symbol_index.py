@@ -15,7 +15,7 @@ _NUMBER, _TABLE = 32, 8  # bits
 
 
 class SymbolIndex:
-    """Only addresses are sorted: PyTorch has half a million names, and few are ever shown."""
+    """An index by address. Names are read lazily: PyTorch has half a million, and few are shown."""
 
     def __init__(self, *files: ElfFile) -> None:
         self._tables = [table for file in files for table in file.symbol_tables()]
@@ -31,19 +31,19 @@ class SymbolIndex:
         self._read: dict[int, list[Symbol]] = {}
 
     def names_at(self, symbol: Symbol) -> list[str]:
-        """Its own name, then those of the other symbols for just the same code."""
+        """A symbol's name, then the names of the other symbols for exactly the same code."""
         others = self._at(symbol.address)
         return [*dict.fromkeys([symbol.name, *(s.name for s in others if s.size == symbol.size)])]
 
     def names_with(self, text: str) -> list[str]:
-        """In the order of their addresses."""
+        """The names that contain the text, in the order of their addresses."""
         if not any(table.mentions(text.encode()) for table in self._tables):
             return []
         names = (name for symbol in self._walk(0, 1) for name in self.names_at(symbol))
         return [name for name in names if text in name]
 
     def next_start(self, address: int) -> int | None:
-        """Of a symbol that has a size."""
+        """The start of the next symbol that has a size."""
         later = self._walk(bisect.bisect_right(self._starts, address), 1)
         return next((each.address for each in islice(later, _NEARBY) if each.size), None)
 

@@ -34,7 +34,7 @@ class UnwindIndex:
 
     @property
     def is_lacking(self) -> bool:
-        """Code compiled without unwind data may still have some, for the odd assembly function."""
+        """True if most code lacks unwind data. The odd assembly function may still have some."""
         code = sum(segment.size for segment in self._elf.segments if segment.executable)
         return (len(self._starts) + len(self._unindexed)) * _LARGEST_AVERAGE_FUNCTION < code
 
@@ -51,7 +51,7 @@ class UnwindIndex:
         return None
 
     def _length(self, entry: int, start: int) -> int:
-        """The entry repeats the start that the index gave, which shows how it is encoded."""
+        """A function's length. Its entry repeats the start, which shows how it is encoded."""
         fields = self._elf.read(entry + 8, 16).ljust(16, b"\0")
         for layout in "<qQ", "<iI":
             begin, length = struct.unpack_from(layout, fields)
@@ -79,7 +79,7 @@ class UnwindIndex:
         )
 
     def _of_object(self) -> list[tuple[int, int]]:
-        """An entry's start is left to a relocation. Its length follows, and is as wide."""
+        """The functions of a relocatable object, whose starts are given by relocations."""
         table, targets = self._elf.section(".eh_frame"), dict(self._elf.relocated(".eh_frame"))
         found, at = [], 0
         while size := int.from_bytes(table[at : at + 4], "little"):

@@ -1,4 +1,4 @@
-"""What gdb has said of a library, kept on disk for the next run."""
+"""gdb's answers about a library, cached on disk for the next run."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MAX_HASHED = 1 << 20  # bytes of a file that is only in memory, such as the vDS
 
 
 class Answers:
-    """A file is JSON under zlib, whose checksum shows damage. It repeats its own name."""
+    """One library's cached answers: JSON under zlib, with the file's own name inside."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -29,7 +29,7 @@ class Answers:
         self._is_changed = False
 
     def get(self, question: str, ask: Callable[[], Any]) -> Any:
-        """An answer is JSON's data. None, for a failure, is not kept."""
+        """The cached answer, or else the result of `ask`, which is cached unless it is None."""
         if (text := self._known.get(question)) is not None:
             return json.loads(text)
         if (answer := ask()) is not None:
@@ -39,7 +39,7 @@ class Answers:
         return answer
 
     def save(self) -> bool:
-        """With what another run has added meanwhile. False if there is nothing new."""
+        """Write the answers, with any that another run has added. False if there is nothing new."""
         if not self._is_changed:
             return False
         kept, room = {}, _MAX_TEXT // 2  # escaping doubles a text at worst
@@ -62,7 +62,7 @@ class Answers:
 
 
 def name_for(files: Iterable[ElfFile], asker: bytes) -> str | None:
-    """None if the answers might differ next time. `asker` tells one gdb and script from another.
+    """A cache file's name, or None if answers could change. `asker` identifies gdb and script.
 
     Stripping keeps a build id, and a linker can be given one, so size and time count too.
     """

@@ -21,13 +21,13 @@ _INSTALLERS |= {"pacman": "pacman -S", "apk": "apk add"}
 
 
 def own_folder() -> Path:
-    """Where a user without root puts a gdb for us."""
+    """The folder in which a user without root can install a gdb for gdbprof."""
     data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
     return Path(data, "gdbprof/gdb")
 
 
 def find(name: str, for_any_processor: bool = False) -> str:
-    """Where no other is named, one that was installed for us comes before the system's."""
+    """Find gdb's path. By default, one installed for gdbprof is preferred to the system's."""
     places = [name]
     if name == _DEFAULT:
         beside = Path(sys.prefix, "bin", name)  # in a conda environment that is not active
@@ -38,7 +38,10 @@ def find(name: str, for_any_processor: bool = False) -> str:
 
 
 def remedy(is_missing: bool = False) -> str:
-    """The system's package is of no use if it is what has just failed, or if one is not root."""
+    """How to get a working gdb.
+
+    The system's package is suggested only to an administrator without one.
+    """
     client = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
     command = f"{client or 'micromamba'} create -y -p {shlex.quote(str(own_folder()))}"
     command = f"`{command} -c conda-forge gdb`, which needs no root"
@@ -47,7 +50,7 @@ def remedy(is_missing: bool = False) -> str:
     installer = next(filter(shutil.which, _INSTALLERS), None)
     if is_missing and installer and _is_administrator():
         command = f"`{'sudo ' * bool(os.geteuid())}{_INSTALLERS[installer]} gdb`"
-    return f"Get a good one with {command}; gdbprof will find it. Or name another with --gdb PATH."
+    return f"Install gdb with {command}; gdbprof will find it. Or name a gdb with --gdb PATH."
 
 
 def _is_administrator() -> bool:
@@ -67,14 +70,17 @@ def lacks_processor(path: str, processor: str) -> GdbprofError:
 
 
 def environment(debuginfod: bool) -> dict[str, str]:
-    """The user's PYTHONHOME would break gdb's own Python, and PYTHONPATH would run code in it."""
+    """gdb's environment.
+
+    PYTHONHOME would break gdb's Python, and PYTHONPATH would run code in it.
+    """
     dropped = ("PYTHON", "GDB") if debuginfod else ("PYTHON", "GDB", "DEBUGINFOD")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     return {**kept, "PYTHONNOUSERSITE": "1", "PYTHONDONTWRITEBYTECODE": "1", "LC_ALL": "C.UTF-8"}
 
 
 def version(banner: str, path: str) -> tuple[int, int]:
-    """From the first line that gdb prints of itself. Refuses one that is too old."""
+    """Parse gdb's version from its banner. Raises GdbprofError if it is too old."""
     found = re.match(r"GNU gdb (?:\(.*?\) )?\D*(\d+)\.(\d+)", banner)
     if not found:
         raise GdbprofError(f"{path} does not behave like gdb.", remedy())
@@ -86,7 +92,7 @@ def version(banner: str, path: str) -> tuple[int, int]:
 
 
 def diagnose(path: str) -> GdbprofError:
-    """Why a gdb did not come up."""
+    """Find out why a gdb did not start."""
     try:
         done = subprocess.run(
             [path, "-nx", "--version"],

@@ -38,7 +38,7 @@ class Link:
     """A method raises OSError if gdb cannot answer, and GdbLost if it is gone."""
 
     def __init__(self, connection: socket.socket, prompt: Callable[[], object] = tuple) -> None:
-        """`prompt` has gdb answer one request, if it is not waiting for them."""
+        """`prompt` makes gdb answer one request, for a gdb that is not already waiting for them."""
         self._connection = connection
         self._prompt = prompt
         self._received = bytearray()

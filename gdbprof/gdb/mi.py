@@ -15,7 +15,7 @@ from gdbprof.linux import proc, syscalls
 from gdbprof.model.log import ignored
 
 _STEP = 0.25  # seconds; patience is counted in steps, so time spent suspended does not use it up
-_WHILE_WORKING = 20  # times more patience with a gdb that computes or reads, than with a stuck one
+_WHILE_WORKING = 20  # a gdb that is computing or reading gets this many times as long
 _log = logging.getLogger(__name__)
 
 
@@ -28,7 +28,7 @@ class CommandFailed(Exception):
 
 
 class Gdb:
-    """Create and use it in one thread: the kernel sends gdb `last_signal` when that thread ends."""
+    """A gdb process. Use it in one thread: gdb gets `last_signal` when that thread ends."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Gdb:
         # Descriptors to attend to while waiting, because gdb's answer depends on them.
         self.services: dict[int, Callable[[], object]] = {}
         self.while_waiting: Callable[[], None] = lambda: None
-        # Gets what gdb says of its own accord: events, and the `&` records of its log.
+        # Receives gdb's asynchronous records: events, and the `&` records of its log.
         self.on_record: Callable[[str], None] = lambda line: None
 
     @property
@@ -67,7 +67,7 @@ class Gdb:
         return [s.fileno() for s in (self._input, self._output, self._errors) if not s.closed]
 
     def fileno(self) -> int:
-        """Readable when gdb has something to say."""
+        """A descriptor that is readable when gdb has output."""
         return self._output.fileno()
 
     def close(self) -> None:
@@ -92,19 +92,19 @@ class Gdb:
             raise GdbLost("it has ended") from None
 
     def has_answered(self) -> bool:
-        """Without waiting: is a result there?"""
+        """True if a result has arrived. This does not wait."""
         self._receive(0)
         return self._received.startswith(b"^") or b"\n^" in self._received
 
     def listen(self) -> None:
-        """Pass on all that has come, without waiting. No command may be under way."""
+        """Pass all pending output to `on_record`, without waiting. No command may be under way."""
         while self._receive(0):
             pass
         while b"\n" in self._received:
             self._line(0)
 
     def result(self, patience: float) -> str:
-        """What the oldest unanswered command has printed."""
+        """Wait for the oldest unanswered command, and return what it printed."""
         printed = []
         while not (line := self._line(patience)).startswith("^"):
             if line.startswith('~"answer:'):  # hexadecimal, so nothing to unescape
@@ -122,7 +122,7 @@ class Gdb:
         return False
 
     def _receive(self, seconds: float) -> bool:
-        """False if nothing came."""
+        """Wait for output, and serve other descriptors. False if nothing was ready."""
         output, poll = self._output.fileno(), select.poll()
         errors = [] if self._errors.closed else [self._errors.fileno()]
         for fd in output, *errors, *self.services:

@@ -58,7 +58,7 @@ class Resolver:
         return self.gdb.arch
 
     def check_gdb(self) -> None:
-        """Start gdb now, unless it has worked before. Then it starts when it is first asked.
+        """Start gdb now, unless it has worked before. In that case it starts on first use.
 
         Raises GdbprofError if this gdb will not do.
         """
@@ -73,7 +73,7 @@ class Resolver:
         self.forget([*self._answers, *self._slim])
 
     def forget(self, binaries: Iterable[Binary]) -> None:
-        """Their files are about to be closed."""
+        """Save and drop what is known of these binaries, whose files are about to be closed."""
         has_saved = False
         for binary in binaries:
             known, slim = self._answers.pop(binary, None), self._slim.pop(binary, binary)
@@ -133,7 +133,10 @@ class Resolver:
         return calls, Rule.of(changes, self.arch.sp, reply["signal"])
 
     def _for_unwinding(self, binary: Binary) -> Binary:
-        """Without DWARF, gdb has only rules to give, and symbols would cost it seconds."""
+        """The file to unwind by.
+
+        Without DWARF, symbols are dropped: they would cost gdb seconds.
+        """
         elf = binary.elf
         if binary not in self._slim:
             tables = sum(elf.sections.get(name, (0, 0, 0))[2] for name in (".symtab", ".dynsym"))
@@ -169,7 +172,10 @@ class Resolver:
         return "maintenance flush register-cache" if self.gdb.version >= (11,) else "flushregs"
 
     def variables(self, binary: Binary, address: int, state: FrameState) -> list[list[Variable]]:
-        """gdb is shown the frame's registers and a copy of memory. It can run nothing."""
+        """A frame's variables.
+
+        gdb sees only its registers and a copy of memory, and runs nothing.
+        """
 
         def question(base: int) -> list[Any]:
             self.gdb.machine.reset(base + address)
@@ -188,7 +194,7 @@ class Resolver:
     def disassemble(
         self, code: bytes, address: int, binary: Binary | None = None
     ) -> list[tuple[int, int, Instruction]]:
-        """Any bytes, as if they lay at the address. Each instruction has its start and its end.
+        """Disassemble bytes as if they lay at the address. Each instruction has a start and an end.
 
         The answer is kept with those of `binary`.
         """
@@ -212,14 +218,14 @@ class Resolver:
         )
 
     def listing(self, binary: Binary, code: range) -> list[tuple[int, str]]:
-        """Instructions with their addresses, which like those in their text are gdb's own."""
+        """Instructions with their addresses. All addresses are as gdb has loaded the file."""
         return self._remembered(binary, f"list {code}", lambda: self._list(binary, code)) or []
 
     def _list(self, binary: Binary, code: range) -> Any:
         return self.gdb.ask(binary, lambda b: ["instructions", [b + code.start, b + code.stop]])
 
     def readable_listing(self, binary: Binary, code: range) -> list[tuple[int, str]]:
-        """Likewise, but of any length, and with the file's own addresses."""
+        """Like `listing`, but of any length, and with the file's own addresses."""
 
         def own(found: re.Match[str]) -> str:
             address = int(found[0], 16) - self.gdb.bases[binary]

@@ -56,7 +56,10 @@ class Machine:
         self.reset(0)
 
     def reset(self, pc: int, low_bits: Sequence[int] = (), loaded: int = 0) -> None:
-        """`low_bits` are those of each register, and then `loaded` those of each word."""
+        """Start afresh.
+
+        `low_bits` are each register's low bits, and `loaded` those of each word.
+        """
         self.pc = pc
         self.real: FrameState | None = None
         self._low_bits, self._loaded = low_bits, loaded if low_bits else 1
@@ -97,7 +100,7 @@ class Machine:
         return struct.pack(f"<{len(words)}Q", *words)[address - first :][:size]
 
     def formula(self, value: int | None) -> Formula | None:
-        """None for a value that no sum and no load explains."""
+        """The formula for a value. None if no sum and no load explains it."""
         offsets: list[int] = []
         while value is not None:
             if (region := self._region(value)) is None:

@@ -30,7 +30,7 @@ from gdbprof.model.log import ignored
 SLOT = 1 << 33  # bytes of address space for each library
 _PATIENCE = 10.0  # seconds for an answer, and one more for each megabyte of a library's files
 _TRIES = 2
-_MAX_FORGOTTEN = 100  # libraries that one gdb holds in vain
+_MAX_FORGOTTEN = 100  # unused libraries that one gdb may hold
 # Given on the command line, before gdb reads any file.
 _SAFETY = ("set auto-load off", "set may-write-memory off", "set may-call-functions off")
 _SETTINGS = (
@@ -72,13 +72,13 @@ class SymbolGdb:
         return executable.find(self._name, for_any_processor=arch.uname != os.uname().machine)
 
     def use(self, arch: Architecture) -> None:
-        """Before `start`, if the target has turned out to be for another processor."""
+        """Switch to the target's processor, if that is another. Call this before `start`."""
         if arch is not self.arch:
             self.path, self.machine = self._find(arch), Machine(arch)
             self.arch = arch
 
     def start(self) -> None:
-        """Raises GdbprofError if this gdb will not do."""
+        """Start gdb. Raises GdbprofError if it is unusable."""
         try:
             self._start()
         except (GdbLost, OSError) as error:
@@ -96,7 +96,10 @@ class SymbolGdb:
             raise
 
     def forget(self, binaries: Iterable[Binary]) -> None:
-        """gdb cannot unload them, so it is replaced once it has many."""
+        """Drop libraries.
+
+        gdb cannot unload them, so it is replaced once it has many unused ones.
+        """
         for binary in binaries:
             self.bases.pop(binary, None)
             self._fatal.discard(binary)
@@ -141,7 +144,7 @@ class SymbolGdb:
             ) from None
 
     def _connect(self, gdb: Gdb) -> None:
-        """The socket has a name only until gdb has connected, in a folder that is ours alone."""
+        """Connect gdb to the stub, by a socket in a private folder that is then removed."""
 
         def accept() -> None:
             connection = self._held.enter_context(listener.accept()[0])
@@ -161,7 +164,10 @@ class SymbolGdb:
             gdb.console(f"target remote {path}", _PATIENCE)
 
     def ask(self, binary: Binary | None, question: Callable[[int], list[Any]]) -> Any:
-        """None if gdb answers with an error."""
+        """Ask about a library.
+
+        None if gdb answers with an error; Unanswered if gdb keeps failing.
+        """
         if binary in self._fatal or self.is_abandoned:
             raise Unanswered
         size = sum(os.fstat(file.stream.fileno()).st_size for file in binary or () if file)
@@ -200,7 +206,7 @@ class SymbolGdb:
 
     @contextlib.contextmanager
     def _store_for(self, binary: Binary) -> Iterator[str | None]:
-        """gdb cannot be handed the file that dwz shares, but looks for it by its build id."""
+        """A temporary build-id folder with the dwz file, which gdb finds only by its build id."""
         shared = (binary.debug_file or binary.elf).supplement
         if shared is None:
             yield None
@@ -216,7 +222,7 @@ class SymbolGdb:
             yield f"/proc/{_own_pid()}/fd/{handle}"
 
     def _path_for_gdb(self, stream: BinaryIO) -> str:
-        """gdb follows the link and opens its text again later, so that must be the same file."""
+        """A path that keeps leading to this file, even if gdb resolves the link again later."""
         path = descriptor_path(stream)
         named = os.path.realpath(path)
         if os.path.exists(named) and not os.path.samefile(named, path):
@@ -246,7 +252,7 @@ def script() -> bytes:
 
 
 def _own_pid() -> str:
-    """As /proc has it, which may belong to another pid namespace."""
+    """Our pid as /proc has it, since /proc may belong to another pid namespace."""
     return os.readlink("/proc/self")
 
 

@@ -159,7 +159,7 @@ class Proof(str, Enum):
     NONE = "none"  # there are no anchors; only order is left
 
 
-class Run(NamedTuple):
+class FrameGroup(NamedTuple):
     """The Python frames that one call of the interpreter loop is executing.
 
     An idle group without frames shows only that its loop has no frames left.
@@ -176,7 +176,7 @@ class Run(NamedTuple):
 
 
 class PythonStack(NamedTuple):
-    runs: tuple[Run, ...] = ()
+    runs: tuple[FrameGroup, ...] = ()  # the frame groups; bundles store them under this name
     proof: Proof = Proof.EXTENT
     damage: Reason | None = None  # why frames may be missing at the root
     parents: tuple[Frame, ...] = ()  # the frames of a running greenlet's parents

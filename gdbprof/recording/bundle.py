@@ -15,6 +15,7 @@ from gdbprof.model.frames import (
     CodeLocation,
     Evidence,
     Frame,
+    FrameGroup,
     Kind,
     NativeFrame,
     NativeStack,
@@ -23,7 +24,6 @@ from gdbprof.model.frames import (
     Quality,
     Reason,
     Role,
-    Run,
     clean_text,
 )
 from gdbprof.recording.migration import pieces_from_names
@@ -156,7 +156,9 @@ def _case(case: dict[str, Any], frames: dict[int, Frame]) -> Case:
             native["frames"], kinds, strict=True
         )
     )
-    runs = tuple(Run(_typed(at, int), stack(ids), bool(idle)) for at, ids, idle in python["runs"])
+    runs = tuple(
+        FrameGroup(_typed(at, int), stack(ids), bool(idle)) for at, ids, idle in python["runs"]
+    )
     return Case(
         _typed(case["title"], str),
         _typed(case["build"], str),

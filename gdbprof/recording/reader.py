@@ -315,7 +315,7 @@ class RecordingReader:
             columns = "cut, in_greenlet, proof, damage"
             cut, in_greenlet, proof, damage = self._row("verdicts", columns, verdict)
             frames = self._chain("native_stacks", "site, sp, size, holds", native, self._native)
-            runs = self._chain("python_stacks", "anchor, stack, idle", python, self._run)
+            runs = self._chain("python_stacks", "anchor, stack, idle", python, self._frame_group)
             return (
                 NativeStack(frames, validation.reason(cut), bool(in_greenlet), self.stack(below)),
                 PythonStack(
@@ -445,8 +445,8 @@ class RecordingReader:
         holds = tuple(map(int, validation.text(row[3] or "").split()))
         return data.NativeFrame(location, sp, sp + validation.integer(row[2]), holds)
 
-    def _run(self, row: Row) -> data.Run:
-        return data.Run(validation.address(row[0]), self.stack(row[1]), bool(row[2]))
+    def _frame_group(self, row: Row) -> data.FrameGroup:
+        return data.FrameGroup(validation.address(row[0]), self.stack(row[1]), bool(row[2]))
 
     @contextlib.contextmanager
     def _checking(self, table: str) -> Iterator[None]:

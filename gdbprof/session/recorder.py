@@ -13,7 +13,7 @@ from gdbprof.dumping.thread_dumps import crashed, source_lines, thread_dump, wit
 from gdbprof.engines.sampler import is_wanted
 from gdbprof.model.causes import Cause
 from gdbprof.model.dumps import Dump
-from gdbprof.model.frames import NativeStack, PythonStack, Quality, Reason, Run
+from gdbprof.model.frames import FrameGroup, NativeStack, PythonStack, Quality, Reason
 from gdbprof.model.growth import Release, Resident
 from gdbprof.model.samples import NO_TRAITS, Spans, State, Status, Trait
 from gdbprof.model.snapshots import (
@@ -228,7 +228,7 @@ class Recorder:
             for old in (last.snapshot.turns if last else Turns(), snapshot.turns)
         )
         for frames, count, spans, _, cause in snapshot.suspended:
-            merged = self._merge(NativeStack(), PythonStack((Run(0, frames),)), False, home)
+            merged = self._merge(NativeStack(), PythonStack((FrameGroup(0, frames),)), False, home)
             waiting = writer.status_id(
                 Status(State.SUSPENDED),
                 spans=self._since_start(spans),

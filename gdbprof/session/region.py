@@ -34,7 +34,7 @@ class Region:
     def is_outside(self, snapshot: Snapshot) -> bool:
         if self._is_of_workers and _is_service(snapshot):
             return True
-        frames = (frame for run in snapshot.python.runs for frame in run.frames)
+        frames = (frame for group in snapshot.python.runs for frame in group.frames)
         return self._is_bounded and any(f.name in _OUTSIDE and _is_ours(f) for f in frames)
 
     def named(self, thread: Thread) -> Thread:
@@ -53,10 +53,10 @@ class Region:
         A frame group keeps its anchor even if it loses all its frames, so the merge is still
         proven.
         """
-        if not (self._names or any(_is_ours(f) for run in python.runs for f in run.frames)):
+        if not (self._names or any(_is_ours(f) for group in python.runs for f in group.frames)):
             return python
-        runs = (run._replace(frames=self._frames(run.frames)) for run in python.runs)
-        return python._replace(runs=tuple(runs), parents=self._frames(python.parents))
+        groups = (group._replace(frames=self._frames(group.frames)) for group in python.runs)
+        return python._replace(runs=tuple(groups), parents=self._frames(python.parents))
 
     def _frames(self, frames: Sequence[Frame]) -> tuple[Frame, ...]:
         names = self._names
@@ -66,7 +66,7 @@ class Region:
 def _is_service(snapshot: Snapshot) -> bool:
     """True for a sleeping thread without Python frames. Each Ray worker has dozens of them."""
     python = snapshot.python
-    has_python = python.damage or any(run.frames for run in python.runs)
+    has_python = python.damage or any(group.frames for group in python.runs)
     return snapshot.was_copied and snapshot.status.state is State.SLEEPING and not has_python
 
 

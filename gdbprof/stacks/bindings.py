@@ -1,7 +1,7 @@
 """Mark as plumbing the frames of pybind11, nanobind and PyTorch that only pass a call on.
 
 A compiler may inline the bound function into such a frame, which then does the work itself. So a
-run of them is hidden only if a native function next to it is left to take its time.
+stretch of them is hidden only if a native function next to it is left to take its time.
 """
 
 from __future__ import annotations
@@ -38,19 +38,19 @@ def fold_dispatch(frames: list[Frame]) -> list[Frame]:
     if not any(marks):
         return frames
     shown = (index for index, frame in enumerate(frames) if not frame.plumbing)
-    runs = [list(run) for _, run in groupby(shown, marks.__getitem__)]
-    for number, run in enumerate(runs):
-        if not marks[run[0]]:
+    stretches = [list(stretch) for _, stretch in groupby(shown, marks.__getitem__)]
+    for number, stretch in enumerate(stretches):
+        if not marks[stretch[0]]:
             continue
         is_called_by_own = (
-            number > 0 and frames[runs[number - 1][-1]].library == frames[run[0]].library
+            number > 0 and frames[stretches[number - 1][-1]].library == frames[stretch[0]].library
         )
-        calls_work = number + 1 < len(runs) and _does_work(frames[runs[number + 1][0]])
-        for index in run if is_called_by_own or calls_work else run[:-1]:
+        calls_work = number + 1 < len(stretches) and _does_work(frames[stretches[number + 1][0]])
+        for index in stretch if is_called_by_own or calls_work else stretch[:-1]:
             frames[index] = frames[index]._replace(plumbing=True)
     return frames
 
 
 def _does_work(frame: Frame) -> bool:
-    """`malloc` or `memcpy` below a binding would not tell that there was a binding."""
+    """True if the frame shows the binding's work. A bare `malloc` or `memcpy` would not."""
     return frame.kind is Kind.NATIVE and not _RUNTIME.search(frame.library)

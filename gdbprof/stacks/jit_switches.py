@@ -21,7 +21,7 @@ _ANY = "For names, have its JIT write /tmp/perf-PID.map or a jitdump file, or re
 
 
 def naming_advice(native: NativeStack) -> str:
-    """Empty if the stack shows no nameless generated code."""
+    """Advice on naming the stack's nameless generated code. Empty if it has none."""
     locations = [frame.location for frame in without_traces(native).frames]
     if not any(each.role is Role.GENERATED and not each.frames[0].plumbing for each in locations):
         return ""

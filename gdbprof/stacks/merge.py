@@ -11,13 +11,13 @@ from collections import defaultdict
 from gdbprof.model.frames import (
     GREENLET_MARKER,
     Frame,
+    FrameGroup,
     Merge,
     NativeStack,
     PythonStack,
     Quality,
     Reason,
     Role,
-    Run,
     marker,
 )
 from gdbprof.stacks.pairing import Hosts, Pairing, loops_of, pair
@@ -35,7 +35,7 @@ def gap(reason: Reason) -> Frame:
 def merge(
     native: NativeStack, python: PythonStack, collecting: bool = False, max_depth: int = MAX_DEPTH
 ) -> Merge:
-    """`collecting` lets a frame of the collector be marked as a collection."""
+    """Merge two stacks. With `collecting`, a frame of the collector is marked as a collection."""
     frames = [*python.parents]
     if native.in_greenlet or python.parents:
         frames.append(GREENLET_MARKER)
@@ -70,8 +70,8 @@ def _interleave(
         after[loop].append(gap(Reason.NO_THREAD_STATE))
     if missing := python.damage or (doubt is Reason.STACKS_DISAGREE and Reason.BROKEN_PYTHON_STACK):
         after[places[0] if places else max(loops_of(native), default=-1)].append(gap(missing))
-    for place, run in zip(places, python.runs, strict=True):
-        after[place] += run.frames
+    for place, group in zip(places, python.runs, strict=True):
+        after[place] += group.frames
     for place in unproven:
         after[place].append(gap(Reason.STACKS_DISAGREE))
     frames = after[-1]
@@ -88,15 +88,15 @@ def _interleave(
 
 
 def _places(native: NativeStack, python: PythonStack, hosts: Hosts) -> tuple[list[int], set[int]]:
-    """The native frame after which each run goes, and those of the places that are not proven."""
+    """The native frame after which each frame group goes, and which places are not proven."""
     places: list[int] = []
     unproven: set[int] = set()
-    before, idle = -1, list[Run]()
-    for run, host in [*zip(python.runs, hosts, strict=True), (None, len(native.frames))]:
-        if run and host is None and run.idle:
-            idle.append(run)
+    before, idle = -1, list[FrameGroup]()
+    for group, host in [*zip(python.runs, hosts, strict=True), (None, len(native.frames))]:
+        if group and host is None and group.idle:
+            idle.append(group)
             continue
-        place = -1 if host is None else host  # a run above a cut goes before everything
+        place = -1 if host is None else host  # a group above a cut goes before everything
         at, first = before, before + 1
         for each in idle:
             if each.is_compiled:
@@ -106,7 +106,7 @@ def _places(native: NativeStack, python: PythonStack, hosts: Hosts) -> tuple[lis
             elif each.frames:
                 at = max(at, _linked_at(native, before, place))
             places.append(at)
-        places += [place] * bool(run)
+        places += [place] * bool(group)
         before, idle = place, []
     return places, unproven
 
@@ -118,9 +118,10 @@ def _is_body(native: NativeStack, index: int, frame: Frame) -> bool:
 
 
 def _compiled_at(native: NativeStack, frame: Frame, among: range, least: int) -> tuple[int, bool]:
-    """After Nuitka's C function of that name. Without names, any of its frames may be that.
+    """Place a Nuitka frame after the C function of its name, and say whether that is proven.
 
-    Which one does not matter, unless a frame that is shown lies between them.
+    Without names, any of Nuitka's C frames may be the one. Which one does not matter, unless a
+    frame that is shown lies between them.
     """
     among = among[1:] if among.start == 0 and not native.cut else among  # the program's `_start`
     own = [index for index in among if native.frames[index].location.role is Role.COMPILED]
@@ -141,11 +142,11 @@ def _linked_at(native: NativeStack, before: int, following: int) -> int:
 
 
 def _side_by_side(native: NativeStack, python: PythonStack) -> list[Frame]:
-    """Only the native frames outside the outermost loop are known to come first."""
+    """List stacks that disagree one after the other, below the frames outside the first loop."""
     outer = 0 if native.cut else min(loops_of(native), default=0)
     frames = [frame for each in native.frames[:outer] for frame in each.location.frames]
     frames += [gap(python.damage)] if python.damage else []
-    frames += [frame for run in python.runs for frame in run.frames]
+    frames += [frame for group in python.runs for frame in group.frames]
     frames.append(gap(Reason.STACKS_DISAGREE))
     frames += [gap(native.cut)] if native.cut else []
     return frames + [frame for each in native.frames[outer:] for frame in each.location.frames]

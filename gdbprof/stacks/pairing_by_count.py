@@ -1,6 +1,6 @@
 """What pairing by count, as fast samplers do it, would make of two stacks.
 
-They give the first run of Python frames to the first native frame that is named like the
+They give the first group of Python frames to the first native frame that is named like the
 interpreter loop, the second to the second, and so on.
 """
 
@@ -17,15 +17,15 @@ class Miscount(NamedTuple):
 
 
 def miscount(native: NativeStack, python: PythonStack, merged: Merge) -> Miscount | None:
-    """None if counting gives the same pairs as the merge did."""
-    runs = [run for run in python.runs if run.frames]
-    hosts = [host for host, run in zip(merged.hosts, python.runs, strict=True) if run.frames]
+    """Where pairing by count goes wrong. None if it gives the same pairs as the merge did."""
+    groups = [group for group in python.runs if group.frames]
+    hosts = [host for host, group in zip(merged.hosts, python.runs, strict=True) if group.frames]
     if not native.frames:
         return None
-    if native.cut and runs and hosts[0] is None:
+    if native.cut and groups and hosts[0] is None:
         return Miscount(
-            runs[0].frames[0],
-            "the native stack is cut, so there are fewer loop frames than runs of Python frames",
+            groups[0].frames[0],
+            "the native stack is cut, so there are fewer loop frames than groups of Python frames",
         )
     named = [
         index
@@ -33,24 +33,24 @@ def miscount(native: NativeStack, python: PythonStack, merged: Merge) -> Miscoun
         if frame.location.frames and frame.location.frames[0].name in LOOP_NAMES
     ]
     counted = iter(named)
-    for run, host in zip(runs, hosts, strict=True):
-        if run.idle and host is None:
+    for group, host in zip(groups, hosts, strict=True):
+        if group.idle and host is None:
             if python.proof is Proof.HELD:
-                return Miscount(run.frames[0], "it is linked in, but no loop frame is running it")
-            continue  # it goes with its caller's run
+                return Miscount(group.frames[0], "it is linked in, but no loop frame is running it")
+            continue  # it goes with its caller's group
         paired = next(counted, None)
         if host is None and paired is not None:
             continue  # the merge could not tell either
         if paired != host or host is None:
-            return Miscount(run.frames[0], _shift(native, host, paired))
+            return Miscount(group.frames[0], _shift(native, host, paired))
     if (extra := next(counted, None)) is not None:
         return Miscount(
             native.frames[extra].location.frames[0],
             "this loop frame has no Python frame: it is just being entered or left",
         )
-    if native.in_greenlet and runs:
+    if native.in_greenlet and groups:
         return Miscount(
-            runs[0].frames[0],
+            groups[0].frames[0],
             "it starts a greenlet, above which the C stack holds other greenlets' loop frames "
             "or stale bytes, and a sampler that unwinds into them counts too many",
         )

@@ -20,7 +20,7 @@ def tidy_merge(native: NativeStack, python: PythonStack, collecting: bool) -> Me
 
 
 def without_traces(native: NativeStack) -> NativeStack:
-    """Nameless code that the loop has called is its JIT's, and its time is the Python line's."""
+    """Hide nameless code that the loop has called: it is CPython's JIT, running a Python line."""
     frames, is_in_loop = list(native.frames), False
     for index, frame in enumerate(frames):
         location = frame.location
@@ -48,7 +48,7 @@ def tidy(frames: Sequence[Frame], pieces: Mapping[Frame, Piece]) -> tuple[Frame,
 
 
 def _hide_start(frames: list[Frame]) -> list[Frame]:
-    """How the C library and python's `main` got to the interpreter is of no interest."""
+    """Hide the frames by which the C library and python's `main` reach the interpreter."""
     last = 0
     for index, frame in enumerate(frames):
         if frame.plumbing:
@@ -76,7 +76,7 @@ def _fold_calls(frames: list[Frame], pieces: Mapping[Frame, Piece]) -> list[Fram
 
 
 def _continues(caller: Frame, callee: Frame, pieces: Mapping[Frame, Piece]) -> bool:
-    """A recursion starts again at the same stage or an earlier one."""
+    """True if the callee is a later piece of the same call, and not a recursion."""
     if caller.name != callee.name or caller.library != callee.library:
         return False
     outer, inner = (pieces.get(frame) or Piece(frame.full_name) for frame in (caller, callee))

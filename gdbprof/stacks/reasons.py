@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gdbprof.model.frames import Reason
 
-_REPORT = "If it is frequent, keep it with `gdbprof explain --save FILE` and report it."
+_REPORT = "If it is frequent, save a sample with `gdbprof explain --save FILE` and report it."
 
 
 class Account(NamedTuple):
@@ -65,7 +65,7 @@ ACCOUNTS = {
     Reason.GREENLET_SWITCH: Account(
         "native callers unknown: greenlet switch",
         "greenlet was swapping the C stack, so that it belonged to no greenlet.",
-        "Nothing: this is the time that switching takes.",
+        "Nothing is wrong. This is the time that switching takes.",
     ),
     Reason.BROKEN_PYTHON_STACK: Account(
         "Python callers unknown: broken chain",
@@ -101,13 +101,13 @@ ACCOUNTS = {
     ),
     Reason.NOT_STOPPED: Account(
         "native frames not read: thread not stopped",
-        "Its registers could only be had by a stop, which might have cut a system call short.",
+        "Reading the thread's registers needed a stop, which might have cut a system call short.",
         "The Python frames are whole. `--engine perf` needs no stop; see `gdbprof doctor`.",
     ),
     Reason.NOT_UNWOUND: Account(
         "native frames not unwound",
         "The sample was still waiting for gdb when the run was cut off, or is waiting now.",
-        "The Python frames are whole. Let gdbprof finish, and they get their native frames.",
+        "The Python frames are whole. Let gdbprof finish, and it adds the native frames.",
     ),
     Reason.INTERNAL_ERROR: Account(
         "stack unknown: error in gdbprof",

@@ -45,10 +45,10 @@ class NativeCode(Protocol):
     address_mask: int  # what is left of a return address without its signature
 
     def entry(self, address: int) -> UnwindEntry | None:
-        """None if no code is mapped there."""
+        """What is known of an address. None if no code is mapped there."""
 
     def derive(self, pc: int, interrupted: bool, registers: Registers) -> Derived | None:
-        """For an address whose entry has no rule."""
+        """Derive a rule from instructions, for an address whose entry has none."""
 
     def frame_size(self, pc: int, interrupted: bool) -> int | None:
         """How far above the stack pointer the frame ends, if that is fixed."""
@@ -57,7 +57,7 @@ class NativeCode(Protocol):
         """Every return address that the function there can have, if that can be known."""
 
     def may_call(self, caller: int, address: int) -> bool:
-        """Does the return address `caller` follow a call that can lead to the address?"""
+        """True if the return address `caller` follows a call that can lead to the address."""
 
 
 class _Stack:
@@ -101,7 +101,7 @@ class _Walk:
         tried: int | None = None,
         states: list[tuple[Registers, bool]] | None = None,
     ) -> None:
-        """`tried` is the value of a register that is needed and not known."""
+        """`tried` is a trial value for a register that is needed and not known."""
         self._code = code
         self._arch = code.arch
         self._stack = _Stack(copy.stacks)
@@ -115,7 +115,7 @@ class _Walk:
         self.frames: list[NativeFrame] = []  # leaf first
         self.in_greenlet = False
         self.doubt: tuple[int, Reason] | None = None  # the first frame that awaits proof
-        self.candidates: list[int] = []  # for the register that it lacked
+        self.candidates: list[int] = []  # possible values of the register that the walk lacked
         self.cut = self._run()
 
     @property
@@ -125,7 +125,7 @@ class _Walk:
     def _run(self) -> Reason | None:
         """Fill `frames`, and return why the walk ended short of the root, if it did."""
         registers, frames, stack, find = self._registers, self.frames, self._stack, self._code.entry
-        wanted = {run.anchor for run in self._python.runs if self._python.proof is Proof.HELD}
+        wanted = {group.anchor for group in self._python.runs if self._python.proof is Proof.HELD}
         sp_at, pc_at, loop, other = self._arch.sp, self._arch.pc, Role.LOOP, Role.OTHER
         start, words = stack.block(registers[sp_at] or 0)
         link, mask = self._arch.link, self._code.address_mask
@@ -237,7 +237,7 @@ class _Walk:
         self.doubt = self.doubt or (len(self.frames) - 1, otherwise)
 
     def _is_called(self, address: int) -> bool:
-        """From where the walk has now come to. A signal handler is called by the kernel."""
+        """True if the caller just reached can have called the address, or is a signal frame."""
         code, caller = self._code, self._registers[self._arch.pc] or 0
         if code.may_call(caller, address):
             return True
@@ -275,7 +275,7 @@ class _Walk:
         return None
 
     def _recover_frame_pointer(self, rule: Rule, pc: int, interrupted: bool, sp: int) -> int | None:
-        """A sleeping thread does not show it. In a frame of fixed size it follows from `sp`.
+        """Infer the frame pointer, which /proc omits. In a fixed-size frame it follows from `sp`.
 
         After alloca it lies below the return address, but earlier calls may have left theirs too.
         """
@@ -297,7 +297,7 @@ class _Walk:
         return None
 
     def _recover_link(self, pc: int) -> int | None:
-        """A sleeping thread does not show it either, but it may have only a few possible values."""
+        """Infer the link register, which /proc omits, from the function's possible callers."""
         if self._tried is not None:
             return self._take_tried()
         self.candidates = sorted(self._code.all_callers(pc) or ())
@@ -312,17 +312,20 @@ class _Walk:
         return sum(frame.location.role is Role.LOOP for frame in self.frames)
 
     def _starts_greenlet(self, role: Role, sp: int) -> bool:
-        """Is every run of the loop below this frame? Above a greenlet's start are stale bytes."""
-        runs = [run for run in self._python.runs if not run.idle]
-        if role is Role.GREENLET_SWITCH or (role is Role.GREENLET and not runs):
+        """True if every call of the loop is below this frame.
+
+        Above a greenlet's start lie stale bytes.
+        """
+        groups = [group for group in self._python.runs if not group.idle]
+        if role is Role.GREENLET_SWITCH or (role is Role.GREENLET and not groups):
             return False
         if self._python.proof is Proof.EXTENT:
-            return all(self.frames[0].sp <= run.anchor < sp for run in runs)
-        return self._loops() >= len(runs)
+            return all(self.frames[0].sp <= group.anchor < sp for group in groups)
+        return self._loops() >= len(groups)
 
 
 def unwind(copy: NativeCopy, code: NativeCode, python: PythonStack) -> NativeStack:
-    """`python` says which frame objects to look for, and where a greenlet can begin."""
+    """Unwind a stack. `python` says which frame objects to look for, and where greenlets begin."""
     walk = _Walk(copy, code, python)
     if 0 < len(walk.candidates) <= _MAX_CANDIDATES:
         trials = (_Walk(copy, code, python, pointer) for pointer in walk.candidates)
@@ -348,13 +351,13 @@ def frame_states(
 
 
 def known_registers(registers: Registers, interrupted: bool, arch: Architecture) -> Registers:
-    """A frame that has made a call keeps only those that its callee must save."""
+    """The registers that are valid in a frame: after a call, only the callee-saved ones."""
     kept = {*arch.callee_saved, arch.sp, arch.pc}
     return [value if interrupted or n in kept else None for n, value in enumerate(registers)]
 
 
 def _is_refuted(walk: _Walk, python: PythonStack) -> bool:
-    """One that is cut for another reason may still be the true one."""
+    """True if a trial walk is disproved. One that is cut for another reason may still be true."""
     if walk.cut:
         return walk.cut is Reason.BROKEN_NATIVE_STACK
     return not anchors_fit(walk.result, python)

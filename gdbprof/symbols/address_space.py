@@ -90,7 +90,7 @@ class AddressSpace:
         return known
 
     def variable_at(self, address: int) -> str:
-        """A library's data follows its code."""
+        """The name of the global at an address. A library's data is assumed to follow its code."""
         index = bisect.bisect_right(self._starts, address) - 1
         located = self.locate(self._starts[index]) if index >= 0 else None
         return located[0].variable_at(located[1] + address - self._starts[index]) if located else ""
@@ -117,7 +117,7 @@ class AddressSpace:
         return deriver.blocks.may_reach(target - bias, address - bias)
 
     def _deriver(self, address: int) -> tuple[Deriver, int]:
-        """And what must be taken from an address for it."""
+        """The deriver for an address, and the bias to subtract from addresses given to it."""
         if located := self.locate(address):
             return located[0].code.deriver, address - located[1]
         return self.generated.deriver(address, self._mapping), 0

@@ -18,7 +18,7 @@ _BINDING = 0x70  # METH_CLASS, METH_STATIC, METH_COEXIST
 
 
 def builtin_names(elf: ElfFile) -> dict[int, str]:
-    """By address. A function that several tables name differently is left out."""
+    """The builtins' names by address. A function that tables name differently is left out."""
     names: dict[int, set[str]] = {}
     code = [range(s.address, s.address + s.size) for s in elf.segments if s.executable]
     for section in ".data", ".data.rel.ro":
@@ -33,7 +33,7 @@ def builtin_names(elf: ElfFile) -> dict[int, str]:
 
 
 def _one_name(names: set[str]) -> str:
-    """A lock's `acquire` is also its `__enter__` and its `acquire_lock`."""
+    """One name for aliases, such as `acquire` for `__enter__` and `acquire_lock`; or empty."""
     names = names - {"__enter__", "__exit__"} or names
     shortest = min(names, key=len)
     return shortest if names <= {shortest, f"{shortest}_lock"} else ""

@@ -36,7 +36,7 @@ class CythonCode:
         self._sources: dict[str, GeneratedSource | None] = {}
 
     def translate(self, frame: Frame, suffix: str) -> tuple[Frame, Function | None]:
-        """Frames of other code come back as they are. `suffix` is the symbol's clone suffix."""
+        """Turn a C frame into a Cython one, if it is one. `suffix` is the symbol's clone suffix."""
         function = self.function(frame.name)
         if function or _SLOT.match(frame.name):
             self._check_source(frame, suffix)
@@ -67,7 +67,7 @@ class CythonCode:
         return cython_function(c_name, lambda name: name in self._qualified_names, self._wrapped)
 
     def _check_source(self, frame: Frame, suffix: str) -> None:
-        """Give up a C file that turns out not to be the one that was compiled."""
+        """Stop using a C file that turns out not to be the one that was compiled."""
         if frame.first_line and frame.file.endswith(_GENERATED) and not _REGION.search(suffix):
             source = self._source(frame.file)
             if source and source.contradicts(frame.name, frame.first_line):
@@ -118,7 +118,7 @@ class CythonCode:
         return names
 
     def _wrapped(self, prefix: str) -> str | None:
-        """A class or function whose name is that long has the same prefix, and is told apart."""
+        """The function whose wrapper has this prefix, ignoring scopes whose length matches it."""
         start = f"__pyx_pw_{prefix}"
         for wrapper in self._wrappers:
             if wrapper.startswith(start):

@@ -70,12 +70,12 @@ class GeneratedSource:
         self._lines = [mark.c_line for mark in self._marks]
 
     def contradicts(self, c_name: str, c_line: int) -> bool:
-        """Does this function start on another line than the debug information says?"""
+        """True if this function starts on another line than the debug information says."""
         extents = self._functions.get(c_name)
         return extents is not None and all(c_line != extent.start for extent in extents)
 
     def origin(self, c_name: str, c_line: int) -> Origin | None:
-        """None unless the function was made from Cython code.
+        """The .pyx line for a C line. None unless the function was made from Cython code.
 
         A line outside the function, as gdb may give next to inlined code, yields no line.
         """
@@ -99,7 +99,7 @@ class GeneratedSource:
 
 
 def read_generated(path: str, built: float) -> GeneratedSource | None:
-    """None if it is no file of Cython's, or was written after the library was `built`."""
+    """Read a generated C file. None if it is not Cython's, or is newer than `built`."""
     stream = open_regular(path)
     if stream is None:
         return None

@@ -55,8 +55,8 @@ class GeneratedCode:
         self._deriver = self._new_deriver()
 
     def note(self, mappings: Sequence[Mapping], target: TargetFiles) -> None:
-        """Copy what will not last. This asks gdb nothing, so any thread may do it."""
-        self._memory = target.memory  # an exec may have ended the last
+        """Copy code that may not last. This asks gdb nothing, so any thread may call it."""
+        self._memory = target.memory  # an exec may have invalidated the previous one
         if not self._perf_map and (file := target.perf_map()):
             self._perf_map = PerfMap(file)
         for mapping in mappings:
@@ -89,7 +89,7 @@ class GeneratedCode:
         return UnwindEntry(_TRAMPOLINE, rule) if rule else None
 
     def entry(self, mapping: Mapping, address: int) -> UnwindEntry:
-        """Without a name it has no address either, which would mean nothing in another run."""
+        """The entry for generated code. A nameless frame omits its address, which varies by run."""
         library = self._object_at(address)
         path, offset = clean_text(mapping.name), address - mapping.start + mapping.offset
         rule = None
@@ -108,7 +108,7 @@ class GeneratedCode:
         return UnwindEntry(location, rule, Reason.UNKNOWN_CODE)
 
     def deriver(self, address: int, mapping_at: Callable[[int], Mapping | None]) -> Deriver:
-        """One that is up to date for the code at the address."""
+        """A deriver that is up to date for the code at the address."""
         if library := self._object_at(address):
             return library.code.deriver
         self._mapping_at, page = mapping_at, address & -PAGE
@@ -120,7 +120,7 @@ class GeneratedCode:
         return self._deriver
 
     def _new_deriver(self) -> Deriver:
-        """A JIT's symbol may be of a trace, which is entered by a jump, so it shows no entry."""
+        """A deriver without function entries: a JIT's symbol may be a trace, entered by a jump."""
         return Deriver(Blocks(self._arch, self._read, self._resolver.disassemble), lambda _: [])
 
     def _named(self, address: int) -> tuple[Symbol | None, str, int]:

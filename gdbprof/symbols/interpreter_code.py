@@ -1,4 +1,4 @@
-"""Sort the interpreter's own functions: the loop, the collector, builtins, and plumbing.
+"""Classify the interpreter's own functions: the loop, the collector, builtins, and plumbing.
 
 None of it rests on names alone, since a stripped build has few.
 """
@@ -73,7 +73,7 @@ class InterpreterCode:
         return marked, Role.INTERPRETER
 
     def is_part_of_loop(self, function: range) -> bool:
-        """Is this nameless fragment the loop's cold part? Only that jumps into its middle."""
+        """True if this nameless fragment jumps into the loop, as only its cold part does."""
         if function not in self._loop_parts:
             loop = self._exported.get(self._loop, Symbol("", 0, 0))
             inside = range(loop.address + 1, loop.address + loop.size)
@@ -82,7 +82,7 @@ class InterpreterCode:
 
     @cached_property
     def _is_embedded(self) -> bool:
-        """Is CPython linked into another program? A renamed python's `main` only starts it."""
+        """True if CPython is linked into another program, and is not just a renamed `python`."""
         if os.path.basename(self._path).startswith(("python", "libpython")):
             return False
         start = self._unwind_index.function_at(self._elf.entry)
@@ -120,7 +120,7 @@ class InterpreterCode:
 
     @cached_property
     def _implementations(self) -> set[str]:
-        """A builtin's entry point often only parses arguments, and jumps to one of these."""
+        """The names of the `_impl` functions, to which builtins jump after parsing arguments."""
         wrappers = (
             self._symbols.covering(address)
             for address, name in self._builtins.items()
@@ -144,5 +144,5 @@ class InterpreterCode:
 
 
 def _is_module_code(frame: Frame) -> bool:
-    """A module that is built in reads as it would in a library of its own."""
+    """True for code of a built-in module, which is shown as if it were a separate library."""
     return bool(_MODULE_SOURCE.search(frame.file)) and not _API.match(frame.name)

@@ -96,6 +96,6 @@ class JitDump:
 
 
 def _text(body: bytes, start: int) -> tuple[str, int]:
-    """And where the next field begins."""
+    """A NUL-terminated string, and the offset at which the next field begins."""
     end = body.find(b"\0", start) % (len(body) + 1)
     return body[start:end].decode(errors="backslashreplace"), end + 1

@@ -18,7 +18,7 @@ _UNDESCRIBED = re.compile(r"\w*_jumpto|.*::jumpto|_U\w+_setcontext")  # both lib
 
 
 def may_install_handler(rule: Rule, arch: Architecture) -> bool:
-    """Only such a function saves the registers in which a handler gets the exception."""
+    """True if the function saves the exception registers, as only handler installers do."""
     return not rule.is_signal and {n for n, _ in rule.changes} >= set(arch.exception_registers)
 
 
@@ -51,7 +51,7 @@ def overwritten_code(listing: list[tuple[int, str]], arch: Architecture) -> list
 
 
 def is_jumping(name: str, rule: Rule, arch: Architecture) -> bool:
-    """Midway, the unwind data of these functions names the destination as their caller."""
+    """True if the function is mid-jump, when its unwind data names the destination as caller."""
     if _UNDESCRIBED.fullmatch(name):
         return True
     formulas = dict(rule.changes)

@@ -52,7 +52,10 @@ class Libraries:
             library.close()
 
     def close_unused(self) -> None:
-        """For the thread that asks gdb, between two samples."""
+        """Close the oldest unmapped libraries.
+
+        Call this in the thread that asks gdb, between samples.
+        """
         with self._lock:
             if len(self._known) <= MAX_UNUSED:
                 return
@@ -65,7 +68,10 @@ class Libraries:
     def address_space(
         self, mappings: Sequence[Mapping], target: TargetFiles, earlier: AddressSpace | None
     ) -> AddressSpace:
-        """`earlier` is the same process's last one, whose unchanged mappings are taken over."""
+        """Build an address space.
+
+        `earlier` is the process's last one, whose libraries are reused.
+        """
         arch = self.resolver.arch
         kept = earlier.libraries if earlier else {}
         generated = earlier.generated if earlier else None
@@ -77,7 +83,7 @@ class Libraries:
         return space
 
     def _has_room(self) -> bool:
-        """Half of the descriptors are left for debug files, gdb and the recording."""
+        """True if another library can stay open, with half the descriptors left for other files."""
         wanted = 2 * len(self._known) + 32
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if soft <= wanted < hard:

@@ -41,7 +41,7 @@ _log = logging.getLogger(__name__)
 
 
 class Library:
-    """Nothing is read until an address in it is asked about."""
+    """An ELF file, of which nothing is read until an address in it is asked about."""
 
     def __init__(
         self,
@@ -161,7 +161,7 @@ class Library:
         return ""
 
     def variables(self, address: int, state: FrameState) -> list[list[Variable]]:
-        """For each call that runs at an address, outermost first."""
+        """The variables of each call that runs at an address, outermost first."""
         with ignored(Unanswered):
             return self._resolver.variables(self._for_gdb, address, state)
         return []
@@ -175,7 +175,7 @@ class Library:
         return ""
 
     def instructions(self, address: int) -> list[tuple[int, str]]:
-        """Of the function around an address, with addresses as the file has them."""
+        """The instructions of the function around an address, with the file's own addresses."""
         symbol = self._symbols.covering(address)
         function = self._unwind_index.function_at(address) or (
             range(symbol.address, symbol.address + symbol.size) if symbol else None
@@ -201,7 +201,7 @@ class Library:
         return self._without_dwarf or self._binary
 
     def _describe(self, address: int) -> tuple[list[Call], Rule | None]:
-        """Debug data that gdb cannot read costs only the lines."""
+        """Ask gdb about an address. If gdb cannot read the DWARF, ask again without it."""
         try:
             return self._resolver.describe(self._for_gdb, address)
         except Unanswered:
@@ -292,14 +292,14 @@ class Library:
 
     @cached_property
     def _is_nuitkas(self) -> bool:
-        """Its Python frames tell what its code is doing."""
+        """True if Nuitka compiled this library. Its Python frames tell what it is doing."""
         elf = self._binary.elf
         uses_python = self._interpreter or elf.holds_text(".dynstr", b"\0PyCode_Type\0")
         names = b"compiled_frame\0", b"compiled_function\0"
         return bool(uses_python) and all(elf.holds_text(".rodata", name) for name in names)
 
     def _is_fragment(self, function: range) -> bool:
-        """A function's cold part begins with that function's frame already built."""
+        """True for a function's cold part, which begins with the function's frame already built."""
         rule, arch = self._describe(function.start)[1], self._arch
         if rule is None or rule == arch.entry_rule:
             return False
@@ -334,5 +334,5 @@ class Library:
         return builtin_names(elf) if is_extension else {}
 
     def _nameless(self, address: int, function: range | None) -> str:
-        """By the function's start where that is known, so that its samples add up."""
+        """Name nameless code by its function's start, if known, so that its samples add up."""
         return f"{os.path.basename(self.path)}+{function.start if function else address:#x}"

@@ -45,7 +45,7 @@ def misleads(
 
 
 def is_signal_return(elf: ElfFile, address: int) -> bool:
-    """The kernel's own, which has no unwind data. `address` may be the byte before it."""
+    """True at the kernel's signal return stub, which has no unwind data, or one byte before it."""
     stub = _stub(elf, address + -address % elf.arch.longest_instruction)
     return elf.arch.link is not None and stub is not None and stub.is_signal
 

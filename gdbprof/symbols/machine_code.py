@@ -36,7 +36,7 @@ class MachineCode:
         function_at: Callable[[int], range | None],
         is_fragment: Callable[[range], bool],
     ) -> None:
-        """The last two come from unwind data."""
+        """`function_at` and `is_fragment` come from unwind data."""
         self._elf = elf
         self._symbols = symbols
         self._function_at = function_at
@@ -60,14 +60,14 @@ class MachineCode:
         return self._callers[function]
 
     def has_left_its_stack(self, address: int, function: range) -> bool:
-        """`address` is that of an instruction, or the last byte of a call."""
+        """True if the function has switched stacks at this instruction, or call's last byte."""
         if not self._may_switch_stacks(function):
             return False
         has_left = self.deriver.has_left_its_stack
         return has_left(address, True) or has_left(address + 1, False)
 
     def disputes(self, pc: int, function: range, top: Formula) -> bool:
-        """In a function that may switch stacks, do the instructions lead to another `top`?"""
+        """True if the function may switch stacks, and its instructions lead to another `top`."""
         derived = self.deriver.derive(pc, True) if self._may_switch_stacks(function) else None
         return derived is not None and (self._elf.arch.sp, top) not in derived.rule.changes
 
@@ -108,5 +108,5 @@ class MachineCode:
 
     @cached_property
     def _exported(self) -> list[int]:
-        """Those without a size, as in assembly. A local one may be a mere label."""
+        """The global symbols without a size, as in assembly. A local one may be a mere label."""
         return [each.address for each in self._elf.global_functions(without_size=True)]

@@ -26,7 +26,7 @@ _MAX_NAMES = 20_000
 _MAX_FOLDED = 3  # names that are spelled out
 _MANGLED = ("_Z", "_R", "cfunc._Z", "__gufunc__.")
 _API = re.compile(r"_?Py[A-Z_]\w*")  # Py_DECREF and the like, inlined into extensions
-# Their many names for one function are aliases, chosen by the authors.
+# In these libraries, several names for one function are deliberate aliases.
 _SYSTEM = re.compile(r"(?:lib(?:c|m|mvec|pthread|dl|rt|gomp|omp|gcc_s)|ld)[-.]|\[vdso\]")
 
 
@@ -44,7 +44,7 @@ class Naming:
         self._names: dict[str, tuple[str, str]] = {}
 
     def frames(self, calls: Sequence[Call], symbols: Sequence[str], nameless: str) -> list[Named]:
-        """`symbols` are all that cover the address, the best first."""
+        """The frames at an address. `symbols` are all that cover the address, the best first."""
         outer, *inlined = calls or [NO_CALL]
         if folded := self._folded(symbols):
             return [Named(folded)]
@@ -87,7 +87,7 @@ class Naming:
         return Named(frame, Piece(whole.removesuffix(suffix), is_split=True) if is_split else None)
 
     def _folded(self, symbols: Sequence[str]) -> Frame | None:
-        """One copy may stand for several identical functions, and nothing says which was called.
+        """One frame for identical functions that the linker has folded, naming all of them.
 
         The debug information describes only one of them, so its lines are not used.
         """
@@ -124,7 +124,7 @@ def _own_name(call: Call) -> str:
 
 
 def _outer_name(call: Call, symbol: str) -> str:
-    """Empty if nothing names this very function."""
+    """The name of the outermost call. Empty if nothing names this very function."""
     if symbol and (
         symbol.startswith(_MANGLED)
         or call.file.endswith(".rs")
@@ -136,13 +136,13 @@ def _outer_name(call: Call, symbol: str) -> str:
 
 
 def _telling_suffix(name: str) -> str:
-    """Of the clone suffixes, those that mark a piece which the function itself calls."""
+    """The clone suffix, if it marks a piece that the function itself calls."""
     found = re.search(r"\.(?:part|_omp_fn)\.\d+|\.omp_outlined", clone_suffix(name))
     return found[0] if found else ""
 
 
 def _are_aliases(symbols: Sequence[str]) -> bool:
-    """As `dgemm` and `dgemm_`, or `malloc` and `je_malloc`, are: one name, and decorations."""
+    """True if the symbols differ only in decoration, as `dgemm` and `dgemm_` do."""
     if any(symbol.startswith((*_MANGLED, "__pyx_")) for symbol in symbols):
         return False
     cores = [without_clone_suffix(symbol).strip("_").lower() for symbol in symbols]

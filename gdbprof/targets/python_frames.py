@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from gdbprof.cpython.frame_groups import PythonCopy, interleave
 from gdbprof.cpython.ownership import Ownership, ThreadStack
-from gdbprof.cpython.runs import PythonCopy, interleave
 from gdbprof.cpython.runtime import Runtime
 from gdbprof.cpython.stack import ThreadState
 from gdbprof.cpython.thread_extras import Extras, ExtrasCopy
@@ -106,8 +106,12 @@ def _joined(extras: Extras, other: PythonStack, place_of: Callable[[int], int]) 
         return extras._replace(
             python=own._replace(damage=own.damage or Reason.NO_THREAD_STATE, is_unbegun=False)
         )
-    runs, values, variables = interleave([own.runs, other.runs], place_of), iter(extras.locals), []
-    for run in runs if extras.locals else ():
-        variables += [next(values, ()) if run in own.runs else () for _ in run.frames]
-    joined = own._replace(runs=runs, damage=own.damage or other.damage, is_unbegun=False)
+    groups, values, variables = (
+        interleave([own.runs, other.runs], place_of),
+        iter(extras.locals),
+        [],
+    )
+    for group in groups if extras.locals else ():
+        variables += [next(values, ()) if group in own.runs else () for _ in group.frames]
+    joined = own._replace(runs=groups, damage=own.damage or other.damage, is_unbegun=False)
     return extras._replace(python=joined, locals=tuple(variables))

@@ -12,9 +12,9 @@ import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from gdbprof.cpython.frame_groups import Chain
 from gdbprof.cpython.objects.reader import Objects
 from gdbprof.cpython.objects.types import Types
-from gdbprof.cpython.runs import Chain
 from gdbprof.linux import calls, proc
 from gdbprof.model.causes import Cause
 from gdbprof.model.log import ignored

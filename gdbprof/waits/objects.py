@@ -13,9 +13,9 @@ from typing import NamedTuple
 from gdbprof.cpython.code import Code
 from gdbprof.cpython.concurrency.locks import Locks, is_machinery
 from gdbprof.cpython.frame_contents import FrameContents, LiveFrame
+from gdbprof.cpython.frame_groups import Chain, PythonCopy, StateCopy
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.cpython.runs import Chain, PythonCopy, StateCopy
 from gdbprof.cpython.stack import StackReader
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import WORD, Memory, Unreadable, whole_words

@@ -77,7 +77,7 @@ def test_a_gdb_that_will_not_do(gdbprof, gdb, message):
     done = gdbprof("doctor", "--gdb", gdb)
     assert done.returncode == 1
     assert message in done.stdout
-    assert "Fix: Get a good one" in done.stdout
+    assert "Fix: Install gdb" in done.stdout
 
 
 def test_without_gdb_the_command_that_is_named_is_all_it_takes(gdbprof, tmp_path):

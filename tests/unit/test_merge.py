@@ -7,6 +7,7 @@ from gdbprof.model.frames import (
     GREENLET_MARKER,
     CodeLocation,
     Frame,
+    FrameGroup,
     Kind,
     NativeFrame,
     NativeStack,
@@ -15,7 +16,6 @@ from gdbprof.model.frames import (
     Quality,
     Reason,
     Role,
-    Run,
 )
 from gdbprof.stacks.merge import COLLECTION, gap, merge
 from gdbprof.stacks.pairing import settled
@@ -39,7 +39,7 @@ def build(shape, proof):
         holds = (anchor,) if count and proof is Proof.HELD else ()
         location = CodeLocation("lib", index, (frame,), Role.LOOP if count else Role.OTHER)
         natives.append(NativeFrame(location, sp, cfa, holds))
-        runs += [Run(anchor, pythons)] * bool(count)
+        runs += [FrameGroup(anchor, pythons)] * bool(count)
         truth += [frame, *pythons]
         cfa = sp
     return NativeStack(tuple(natives)), PythonStack(tuple(runs), proof), truth
@@ -124,7 +124,7 @@ def test_no_python_frame_is_lost_doubled_or_reordered_whatever_the_input(shape, 
     native, python, _ = build(shape, Proof.EXTENT)
     anchors, reasons = st.integers(TOP - 3000, TOP), st.none() | st.just(Reason.TOO_DEEP)
     runs = [
-        Run(data.draw(st.just(run.anchor) | anchors), run.frames, data.draw(st.booleans()))
+        FrameGroup(data.draw(st.just(run.anchor) | anchors), run.frames, data.draw(st.booleans()))
         for run in python.runs
     ]
     native = native._replace(cut=data.draw(reasons))
@@ -190,7 +190,7 @@ def test_a_frame_that_has_not_begun_is_linked_once_its_loop_has_called_on():
 
 def test_a_loop_that_is_freeing_its_last_frame_is_known_by_its_anchor():
     native, python, truth = build(SANDWICH, Proof.EXTENT)
-    runs = Run(python.runs[0].anchor, (), idle=True), python.runs[1]
+    runs = FrameGroup(python.runs[0].anchor, (), idle=True), python.runs[1]
     merged = merge(native, python._replace(runs=runs))
     assert (list(merged.frames), merged.quality) == (truth[:2] + truth[3:], Quality.EXACT)
 
@@ -201,7 +201,9 @@ def test_compiled_frames_around_other_code_are_placed_by_name_or_marked(proof, i
     for index, name in (1, "first"), (3, "second"):
         symbol = f"impl_m$$$function__{index}_{name}" if is_named else "m.so+0x10"
         native = with_role(native, index, Role.COMPILED, name=symbol, plumbing=True)
-    compiled = [Run(0, (Frame(Kind.PYTHON, name),), idle=True) for name in ("first", "second")]
+    compiled = [
+        FrameGroup(0, (Frame(Kind.PYTHON, name),), idle=True) for name in ("first", "second")
+    ]
     merged = merge(native, python._replace(runs=(python.runs[0], *compiled, python.runs[1])))
     shown = [frame.name for frame in merged.frames if not frame.plumbing][2:5]
     if is_named:

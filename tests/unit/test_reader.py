@@ -18,6 +18,7 @@ from gdbprof.model.dumps import Crash
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import (
     CodeLocation,
+    FrameGroup,
     NativeFrame,
     NativeStack,
     Proof,
@@ -25,7 +26,6 @@ from gdbprof.model.frames import (
     Quality,
     Reason,
     Role,
-    Run,
 )
 from gdbprof.model.growth import Release, Resident, Timing, Touch
 from gdbprof.output.formats import FORMATS, render
@@ -39,7 +39,7 @@ SITE = CodeLocation("/srv/ext.so", 0x1234, (c("outer"), c("inner", inlined=True)
 EVIDENCE = (
     NativeStack((NativeFrame(SITE, 2**64 - 64, 2**64 - 16, (7, 2**63)),), Reason.TOO_DEEP, True),
     PythonStack(
-        (Run(2**63 + 8, (py("a"), py("b")), True),), Proof.HELD, Reason.NO_ANCHOR, (py("p"),)
+        (FrameGroup(2**63 + 8, (py("a"), py("b")), True),), Proof.HELD, Reason.NO_ANCHOR, (py("p"),)
     ),
 )
 

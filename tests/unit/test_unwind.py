@@ -7,7 +7,15 @@ from hypothesis import strategies as st
 
 from gdbprof.arch.x86_64 import X86_64 as ARCH
 from gdbprof.gdb.stub import Machine
-from gdbprof.model.frames import CodeLocation, Evidence, Frame, Kind, PythonStack, Reason, Run
+from gdbprof.model.frames import (
+    CodeLocation,
+    Evidence,
+    Frame,
+    FrameGroup,
+    Kind,
+    PythonStack,
+    Reason,
+)
 from gdbprof.model.rules import Derived, Formula, Rule, UnwindEntry
 from gdbprof.model.snapshots import Block, NativeCopy
 from gdbprof.stacks.unwind import unwind
@@ -117,7 +125,7 @@ def test_a_derived_rule_counts_only_with_a_call_the_root_and_the_anchors():
     for words in [0x1001, 0xBAD00000, *rest], [0x1001, 0, *rest]:
         stack = walk(BARE, words, program)
         assert (offsets(stack), stack.cut) == cut
-    lost = PythonStack((Run(BASE + 64, (Frame(Kind.PYTHON, "f"),)),))
+    lost = PythonStack((FrameGroup(BASE + 64, (Frame(Kind.PYTHON, "f"),)),))
     stack = walk(BARE, [0x1001, ROOT + 1, *rest], program, python=lost)
     assert (offsets(stack), stack.cut) == cut
     program.non_calls = [0x1001]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gdbprof.analysis.display import Display, frame_label, is_shown
 from gdbprof.cli.terminal import styled
-from gdbprof.model.frames import Evidence, Frame, NativeFrame, Proof, Role, Run
+from gdbprof.model.frames import Evidence, Frame, FrameGroup, NativeFrame, Proof, Role
 from gdbprof.output.text import printable
 from gdbprof.recording.bundle import Case
 from gdbprof.stacks.merge import merge
@@ -86,7 +86,7 @@ def _rows(case: Case, display: Display) -> Iterator[_Row]:
             yield _Row(merged=shown, style=style)
 
 
-def _anchor(run: Run, host: int | None, case: Case) -> str:
+def _anchor(run: FrameGroup, host: int | None, case: Case) -> str:
     if run.is_compiled:
         return "compiled, run by no loop:"
     if run.idle and host is None:
@@ -95,7 +95,7 @@ def _anchor(run: Run, host: int | None, case: Case) -> str:
     return f"{what} {run.anchor:#x}" + (", unpaired" if host is None else "")
 
 
-def _evidence(host: NativeFrame, run: Run, proof: Proof) -> str:
+def _evidence(host: NativeFrame, run: FrameGroup, proof: Proof) -> str:
     if proof is Proof.HELD and run.anchor in host.holds:
         return f"holds {run.anchor:#x}"
     if proof is Proof.EXTENT and host.sp <= run.anchor < host.cfa:

@@ -1,1 +1,1 @@
-"""What a program runs on: named threads, asyncio tasks and greenlets."""
+"""Threads, asyncio tasks and greenlets, with their names, labels and locks."""

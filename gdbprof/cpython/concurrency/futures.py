@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gdbprof.cpython.frame_groups import Chain
 from gdbprof.cpython.objects import coroutines, dicts
 from gdbprof.cpython.objects.coroutines import Phase
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.cpython.runs import Chain
 from gdbprof.cpython.stack import StackReader
 from gdbprof.model.memory import WORD, Unreadable
 
@@ -102,7 +102,7 @@ def _is_task(objects: Objects, address: int) -> bool:
 
 
 def _awaiter(objects: Objects, future: int, seen: list[int]) -> Awaiter | None:
-    """The first task that waits for it, or else the one in whose group it is."""
+    """The first task that awaits this future, or else the task whose TaskGroup it is in."""
     owner = None
     for callback in _callbacks(objects, future):
         found = _woken_by(objects, callback)
@@ -169,7 +169,7 @@ def _relays(objects: Objects, callback: int) -> list[int]:
 
 
 def _asyncio_function(objects: Objects, function: int) -> str:
-    """Its name, if it is one of asyncio's."""
+    """The function's name if it is one of asyncio's, and otherwise empty."""
     if objects.type_of(function).name != "function":
         return ""
     code, search = objects.field(function, "function.code"), objects.unwitnessed

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gdbprof.arch import Architecture
+from gdbprof.cpython.frame_groups import Chain
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.cpython.runs import Chain
 from gdbprof.cpython.stack import StackReader
 from gdbprof.model.memory import WORD, Unreadable, whole_words
 
@@ -51,7 +51,7 @@ class Greenlet(NamedTuple):
 def find_family(
     objects: Objects, arch: Architecture, kind: int, pointer: int, state: int
 ) -> Family | None:
-    """`kind` is the type. None if the thread has not used greenlets."""
+    """Locate a thread's greenlets, given the greenlet type. None if it has not used any."""
     if objects.types.at(kind).size > objects.at["object.body"] + WORD * (_IMPLEMENTATION + 1):
         return _find_old(objects, kind, state)
     for local in _thread_locals(objects, arch, pointer):
@@ -101,8 +101,8 @@ def current_of(objects: Objects, family: Family) -> int:
     return current
 
 
-def holder_of(objects: Objects, family: Family, place: int) -> int:
-    """The greenlet that has the family's mark at this address, if any has. `read` will tell."""
+def greenlet_with_mark(objects: Objects, family: Family, place: int) -> int:
+    """The greenlet that has the family's mark at this address, or zero. `read` verifies it."""
     if not family.tail_at:
         return place - WORD * _OLD_THREAD - objects.at["object.body"]
     # Up to 3.0 its pointer to itself is just before the mark, and later just after the vtable.

@@ -8,12 +8,17 @@ from typing import NamedTuple
 
 from gdbprof.arch import Architecture
 from gdbprof.cpython.concurrency import greenlet_structures as structures
-from gdbprof.cpython.concurrency.greenlet_structures import GREENLET, Family, Greenlet, holder_of
+from gdbprof.cpython.concurrency.greenlet_structures import (
+    GREENLET,
+    Family,
+    Greenlet,
+    greenlet_with_mark,
+)
 from gdbprof.cpython.concurrency.tasks import share_out
+from gdbprof.cpython.frame_groups import Chain
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.cpython.runs import Chain
 from gdbprof.cpython.stack import StackReader, ThreadState
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import WORD, Unreadable
@@ -44,7 +49,7 @@ class _Thread:
 
 
 class Greenlets:
-    """`prepare` runs before the pause. `copy` does nothing for a thread in which it found none."""
+    """Finds and copies greenlets. `prepare` searches before the pause, and `copy` runs in it."""
 
     def __init__(self, objects: Objects, stacks: StackReader, cache: bool) -> None:
         self._objects = objects
@@ -58,7 +63,7 @@ class Greenlets:
         return state in self._threads
 
     def prepare(self, found: ThreadState, arch: Architecture, limit: int, heap: Heap) -> None:
-        """`limit` is how many suspended greenlets to read; zero for none."""
+        """Find a thread's greenlets. `limit` is how many suspended ones to read; zero for none."""
         state, interpreter, pointer = found
         thread = self._threads.pop(state, None)
         with ignored(Unreadable):
@@ -93,13 +98,13 @@ class Greenlets:
             if len(thread.chosen) > limit:
                 break
         thread.is_sampled = len(thread.chosen) > limit
-        # As large a part of the candidates that were not examined is taken to be alive.
+        # Assume that the same share of the unexamined candidates is alive.
         alive = round(len(thread.chosen) * len(candidates) / max(examined, 1))
         del thread.chosen[limit:]
         thread.weights = share_out(alive, thread.chosen)
 
     def copy(self, state: int, sp: int, running: Chain, limit: int) -> GreenletsCopy:
-        """`running` holds the thread's own frames."""
+        """Copy a thread's greenlets. `running` holds the thread's own frames."""
         thread = self._threads[state]
         family, parents = thread.family, []
         with ignored(Unreadable):
@@ -130,7 +135,7 @@ class Greenlets:
 
 
 def _greenlet_type(objects: Objects, interpreter: int) -> int:
-    """From the extension, since a program can put anything into the package."""
+    """Get the type from the extension module, since a program can replace it in the package."""
     module = dicts.module(objects, interpreter, "greenlet._greenlet")
     kind = module and dicts.attribute(objects, module, "greenlet")
     return kind if kind and objects.types.at(kind).name == GREENLET else 0
@@ -151,7 +156,7 @@ class Search:
         self._budget = FIRST_SEARCH
 
     def advance(self, heap: Heap, threads: int) -> None:
-        """`threads` share the bytes of one tick."""
+        """Search the next part of the heap. One tick's budget is divided among `threads`."""
         budget, self._budget = self._budget // threads, LATER_SEARCH
         self._pieces = self._pieces or (
             (start, min(_PIECE, part.stop - start)) for part in heap() for start in part[::_PIECE]
@@ -175,5 +180,5 @@ class Search:
         while at >= 0:
             if at % WORD == 0 and data.startswith(mark, at):
                 with ignored(Unreadable):
-                    self.add(holder_of(self._objects, self._family, start + at))
+                    self.add(greenlet_with_mark(self._objects, self._family, start + at))
             at = data.find(needle, at + 1)

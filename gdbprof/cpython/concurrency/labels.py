@@ -30,7 +30,7 @@ _CONTEXT = "_contextvars.Context", "Context"
 
 class _Label(NamedTuple):
     span: Span
-    origin: int  # the context in which it was set; zero if unknown, or once its block has been left
+    origin: int  # the context in which it was set; zero if unknown, or once its block is left
 
 
 class _Modules(NamedTuple):
@@ -74,7 +74,7 @@ class Labels:
         return spans
 
     def of_thread(self, states: Sequence[ThreadState]) -> Spans:
-        """While it holds still."""
+        """A thread's labels. The thread must be holding still."""
         with ignored(Unreadable):
             if states and self._context_at and self._found.variable:
                 state = states[0].address
@@ -85,7 +85,7 @@ class Labels:
         return self.of_process()
 
     def of_context(self, context: int, state: int) -> Spans:
-        """`state` is that of the thread which is in the context, or has the task that owns it.
+        """The labels in a context. `state` is the thread that is in it, or has its task.
 
         Labels that the thread has only because it was started under them are left out. But a
         context that it has entered since may have been handed to it on purpose, as by
@@ -167,7 +167,7 @@ def _origin(objects: Objects, tokens: int) -> int:
 
 
 def _text(objects: Objects, value: int) -> str:
-    """No code of the target's is run, so other objects give only their class."""
+    """A label's value as text. No code of the target's is run, so most objects give their class."""
     if objects.is_a(value, "str"):
         return objects.text(value, MAX_TEXT)
     written = Writer(objects).write(value)[:MAX_TEXT]

@@ -11,11 +11,11 @@ from itertools import pairwise
 
 from gdbprof.cpython.concurrency import runners
 from gdbprof.cpython.frame_contents import FrameContents, LiveFrame
+from gdbprof.cpython.frame_groups import PythonCopy
 from gdbprof.cpython.objects import dicts
 from gdbprof.cpython.objects.deques import newest_in_deque
 from gdbprof.cpython.objects.names import Names
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.cpython.runs import PythonCopy
 from gdbprof.cpython.stack import StackReader
 from gdbprof.model.log import ignored
 from gdbprof.model.memory import WORD, Unreadable, whole_words
@@ -47,7 +47,7 @@ _MACHINERY = re.compile(
     r"|multiprocessing/(?:synchronize|queues))\.py$|^<frozen importlib|/importlib/_bootstrap.py$"
 )
 _STALE_VALUES = 24  # of the innermost frame's stack, among which the lock is sought
-_C_STACK = 2048  # bytes, likewise
+_C_STACK = 2048  # bytes of the C stack, in which the lock is also sought
 _MAX_NESTING, _MAX_ENTERED = 6, 64  # context managers within one another, and in one ExitStack
 _MAX_MEMBERS = 32  # words of a buffered file
 _OUT_OF_TURN = ("acquire", "release", "cancel")  # with these, any thread can end another's wait
@@ -55,7 +55,7 @@ _STATUS_AT, _ACTIVE = 4 * WORD, 1 << 4  # `_status.active` in a free-threaded bu
 
 
 class Locks:
-    """For one dump."""
+    """Finds awaited objects and held locks. Its caches are valid for one dump only."""
 
     def __init__(self, objects: Objects, stacks: StackReader) -> None:
         self._objects = objects
@@ -91,7 +91,7 @@ class Locks:
         return None
 
     def claims(self, python: PythonCopy) -> tuple[int, ...]:
-        """The locks of its `with` blocks, less one that `wait` has let go; and futures it runs."""
+        """The locks of a thread's `with` blocks that `wait` has not released, and its futures."""
         objects, found, let_go = self._objects, list[int](), set()
         for frame in self._contents.frames(python):
             with ignored(Unreadable):
@@ -105,7 +105,7 @@ class Locks:
         return tuple(each for each in found if each and each not in let_go)
 
     def with_holdings(self, blockage: Blockage, python: PythonCopy, state: int) -> Blockage:
-        """Adds what a thread holds, and how else it might end or prolong another thread's wait."""
+        """Add what a thread holds, and how else it might end or prolong another thread's wait."""
         objects, contents = self._objects, self._contents
         named, scheduled, is_attached = set[str](), list[int](), False
         for frame in contents.frames(python):
@@ -126,7 +126,7 @@ class Locks:
         )
 
     def _entered(self, managers: Iterable[int], depth: int = 0) -> Iterator[int]:
-        """Each manager, and those that a `@contextmanager` or an ExitStack among them is in."""
+        """Each context manager, and those entered inside a `@contextmanager` or an ExitStack."""
         for manager in managers:
             yield manager
             with ignored(Unreadable):
@@ -145,7 +145,7 @@ class Locks:
                 yield from filter(None, map(contents.bound_to, objects.items(pair, 2)))
 
     def _buffered(self, found: Awaited, futex: int) -> Awaited:
-        """A buffered file has its lock's owner after the lock. It goes by the name of its file."""
+        """Add a buffered file's name, and its lock's owner, which is stored after the lock."""
         objects, keys = self._objects, self._keys(futex)
         members = self._members(found.address)
         owner = next((b for a, b in pairwise(members) if a in keys), 0)
@@ -179,7 +179,7 @@ class Locks:
         return 0
 
     def _keys(self, futex: int) -> set[int]:
-        """A semaphore is itself the futex. A PyMutex's waiter keeps the address just before it."""
+        """What identifies a lock: a semaphore's futex, or the word before a PyMutex's futex."""
         return {futex, *whole_words(self._objects.memory.read_some(futex - WORD, WORD))} - {0}
 
     def _members(self, lock: int) -> Sequence[int]:
@@ -197,7 +197,7 @@ class Locks:
         yield from whole_words(self._objects.memory.read_some(sp, _C_STACK)) if sp else ()
 
     def _lock(self, lock: int) -> Awaited | None:
-        """An RLock has its owner after its lock."""
+        """Describe a plain lock. An RLock stores its owner after its lock."""
         if not lock:
             return None
         objects, kind = self._objects, self._kind(lock)
@@ -207,7 +207,7 @@ class Locks:
     def _signal(
         self, machinery: Sequence[tuple[str, dict[str, int]]], lock: int, interpreter: int
     ) -> Awaited | None:
-        """A wait in which the lock is only the means by which the thread will be woken."""
+        """Describe a wait on an Event, a Queue or the like, whose lock only wakes the thread."""
         objects = self._objects
         function, own = machinery[0] if machinery else ("", {})
         if function == "_shutdown":
@@ -236,7 +236,7 @@ class Locks:
         return found
 
     def _thread_behind(self, lock: int, interpreter: int) -> int:
-        """Up to 3.12, each thread has a lock that is released when it ends."""
+        """The thread whose end releases this lock. Up to 3.12, each thread has such a lock."""
         objects = self._objects
         threading = dicts.module(objects, interpreter, "threading")
         active = lock and threading and dicts.attribute(objects, threading, "_active")

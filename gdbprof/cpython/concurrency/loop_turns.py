@@ -7,10 +7,10 @@ many short ones. But each loop reads the clock when it has polled, and keeps the
 from __future__ import annotations
 
 from gdbprof.cpython.concurrency.tasks import running_loop
+from gdbprof.cpython.frame_groups import PythonCopy
 from gdbprof.cpython.layout import TAG_BITS
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.cpython.runs import PythonCopy
 from gdbprof.cpython.stack import StackReader, ThreadState
 from gdbprof.cpython.variables import slots_of
 from gdbprof.model.log import ignored
@@ -26,7 +26,7 @@ _UV_TIME = 504  # in uv_loop_t, less its one mutex; libuv keeps this layout thro
 
 
 class LoopTurns:
-    """This runs after the thread has resumed, so a turn may seem to end a moment early."""
+    """Reads loops' clocks after the thread has resumed, so a turn may seem to end early."""
 
     def __init__(self, objects: Objects, stacks: StackReader, cache: bool) -> None:
         self._objects = objects

@@ -34,7 +34,10 @@ class RayLabels:
         self._spans: Spans = ()
 
     def read(self, core: int, worker: int) -> Spans:
-        """Raises Unreadable. Ray keeps no time, so a span begins when it is first seen."""
+        """The worker's label, or Unreadable.
+
+        Ray keeps no time, so a span begins when first seen.
+        """
         if actor := self._actors.get(worker):
             key, name, identity = "actor", actor, b""
         else:
@@ -55,7 +58,7 @@ def _actor(objects: Objects, module: int) -> str:
 
 
 def _task(objects: Objects, core: int) -> tuple[str, bytes]:
-    """Its name, and what tells it from the next task of that name."""
+    """The current task's name, and its id, which tells it from the next task of that name."""
     title = dicts.attribute(objects, core, "_current_proctitle")
     text = objects.text(title, _MAX_NAME) if objects.is_a(title, "str") else ""
     if not text.startswith(_PREFIX) or text == _IDLE:

@@ -1,4 +1,4 @@
-"""Find the pool or the event loop that would run a pending `concurrent.futures.Future`."""
+"""Find the thread pool or event loop that would run a pending `concurrent.futures.Future`."""
 
 from __future__ import annotations
 

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gdbprof.cpython.concurrency.futures import C_TASK, TaskCopy, TaskReader, loop_of
+from gdbprof.cpython.frame_groups import Chain
 from gdbprof.cpython.objects import coroutines, dicts
 from gdbprof.cpython.objects.coroutines import Phase
 from gdbprof.cpython.objects.memo import Memo
 from gdbprof.cpython.objects.reader import Objects
-from gdbprof.cpython.runs import Chain
 from gdbprof.cpython.stack import StackReader
 from gdbprof.model.log import ignored, log_ignored
 from gdbprof.model.memory import WORD, Unreadable
@@ -47,13 +47,13 @@ class _TooMany(Exception):
 
 
 def share_out(total: int, chosen: Sequence[int]) -> dict[int, int]:
-    """Whole weights, as even as can be, by which those chosen at random stand for `total`."""
+    """Divide `total` among the chosen items as whole weights, as evenly as possible."""
     count = len(chosen)
     return {each: total * (n + 1) // count - total * n // count for n, each in enumerate(chosen)}
 
 
 class Tasks:
-    """A thread is given by its state and that state's interpreter."""
+    """Lists and copies tasks. A thread is identified by its state and that state's interpreter."""
 
     def __init__(self, objects: Objects, stacks: StackReader, cache: bool) -> None:
         self._objects = objects
@@ -67,7 +67,10 @@ class Tasks:
         self._node_at = 0
 
     def prepare(self, state: int, interpreter: int, limit: int) -> None:
-        """`limit` is how many suspended tasks to read; zero for none."""
+        """Read a thread's tasks before the pause.
+
+        `limit` is how many suspended ones; zero for none.
+        """
         self._samples.pop(state, None)
         self._pure_loops.pop(state, None)
         for _ in range(_ATTEMPTS):
@@ -85,7 +88,7 @@ class Tasks:
                 return
 
     def copy(self, state: int, interpreter: int, limit: int, running: Chain) -> TasksCopy | None:
-        """`running` holds the thread's frames. None if it runs no event loop."""
+        """Copy a thread's tasks; `running` holds its frames. None if it runs no event loop."""
         try:
             registry, loop = self._find_loop(state, interpreter)
             if not loop:
@@ -120,7 +123,7 @@ class Tasks:
         return TasksCopy(tasks, kept, is_sampled, sample or {})
 
     def _is_nested(self, current: list[int], running: Chain) -> bool:
-        """An eager task begins inside another, which shows as a coroutine nearer the root."""
+        """True if an eager task began inside another, whose coroutine is nearer the root."""
         own = {frame for task in self._tasks.get_all(current).values() for frame in task.chain}
         outermost = [f for f, raw in running.items() if self._stacks.is_generator(raw)][-1:]
         return bool(own) and not own.issuperset(outermost)
@@ -134,7 +137,7 @@ class Tasks:
         return registry, self._loops.get(state)
 
     def _search_pure_loop(self, state: int, interpreter: int) -> None:
-        """Without the C module the loop is in a threading.local, but it knows its thread."""
+        """Find a thread's loop without the C module, by the thread id that each loop stores."""
         objects, registry = self._objects, self._registries.get(interpreter)
         if registry.is_pure and registry.weak:
             pointer = objects.field(state, "thread.pointer")
@@ -169,7 +172,7 @@ class Tasks:
         return list(objects.word_of_each(objects.members(references), objects.at["object.body"]))
 
     def _linked(self, head: int, limit: int) -> list[int]:
-        """From 3.14 a C task holds a node of its thread's ring."""
+        """The tasks in a ring. From 3.14, each C task holds a node of its thread's ring."""
         objects, nodes = self._objects, dict[int, None]()
         node = objects.word(head)
         while node != head:
@@ -189,7 +192,7 @@ class Tasks:
         return [node - self._node_at for node in nodes] if self._node_at else []
 
     def _pending(self, tasks: list[int], loop: int) -> list[int]:
-        """Those of this loop that are not done. Quickly, so it keeps all written in Python."""
+        """This loop's unfinished tasks. For speed, tasks written in Python are kept unchecked."""
         objects = self._objects
         kinds = objects.word_of_each(tasks, objects.at["object.type"])
         examples = dict(zip(kinds, tasks, strict=True))

@@ -21,7 +21,7 @@ class ThreadNames:
         self._names = Memo(objects, _name, cache)
 
     def of(self, pointer: int, interpreters: Sequence[int], main: int) -> str:
-        """Empty if `threading` does not know the thread. `interpreters` are those that it is in."""
+        """A thread's name, sought in each of its `interpreters`. Empty if `threading` lacks it."""
         for interpreter in sorted(interpreters, key=lambda each: each != main):
             with ignored(Unreadable):
                 if registry := self._registries.get(interpreter):
@@ -38,7 +38,7 @@ def _registry(objects: Objects, interpreter: int) -> int:
 
 
 def _name(objects: Objects, key: tuple[int, int]) -> tuple[str, bool]:
-    """A thread's ident is its pointer. Under gevent's patches it is not, and nothing is found."""
+    """A thread's name, and whether it is the main one. gevent's patched idents are not found."""
     thread = dicts.by_number(objects, *key)
     if not thread:
         return "", False

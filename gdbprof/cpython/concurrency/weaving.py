@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from gdbprof.cpython.concurrency.greenlets import GreenletsCopy
 from gdbprof.cpython.concurrency.tasks import TasksCopy
-from gdbprof.cpython.runs import Chain
+from gdbprof.cpython.frame_groups import Chain
 from gdbprof.model.frames import GREENLET_MARKER, Frame, marker
 from gdbprof.model.samples import Spans
 from gdbprof.model.snapshots import Suspended, Task
@@ -51,7 +51,7 @@ class TaskWeaver:
         ]
 
     def tree(self, frames: Located) -> list[Task]:
-        """`frames` are the thread's, of which a running task has those from its own on."""
+        """The tasks, each with its own frames. A running task takes its frames from `frames`."""
         own = dict(self._own)
         owner = 0
         for address, frame in frames:
@@ -67,7 +67,7 @@ class TaskWeaver:
         ]
 
     def _heading(self, address: int, is_running: bool) -> list[Frame]:
-        """The tasks that await one, root first, and its own name."""
+        """The frames of the tasks that await this task, root first, and then this task's name."""
         tasks, seen = self._copy.tasks, {address}
         frames = [marker(f"task {tasks[address].name}")]
         while (awaiter := tasks[address].awaiter) and awaiter.task not in seen:
@@ -83,7 +83,7 @@ class TaskWeaver:
 
 
 def parents_of(copy: GreenletsCopy, decode: Decode) -> Located:
-    """Empty unless every one of them can be decoded."""
+    """The frames of a greenlet's parents. Empty unless every parent can be decoded."""
     frames: Located = []
     for chain in reversed(copy.parents):
         if not (own := decode(chain)):

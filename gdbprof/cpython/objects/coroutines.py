@@ -28,7 +28,7 @@ class Phase(Enum):
 
 
 def frames_of(objects: Objects, coroutine: int) -> tuple[Phase, list[int]]:
-    """Its phase and its frames, outermost first. Only the first of them while it executes."""
+    """A coroutine's phase, and its frames, outermost first. An executing one gives only its own."""
     own, frame, name = _inspect(objects, coroutine)
     phase, frames = own, [frame] if frame else []
     # One that is just yielding may not have put its stack in order yet.
@@ -46,7 +46,7 @@ def frames_of(objects: Objects, coroutine: int) -> tuple[Phase, list[int]]:
 
 
 def are_finished(objects: Objects, addresses: Sequence[int]) -> list[bool]:
-    """For many at once. False for one that is no coroutine of Python's own."""
+    """Whether each coroutine has finished. False for one that is not a native coroutine."""
     at = objects.at
     kinds = objects.word_of_each(addresses, at["object.type"])
     native = {kind for kind in set(kinds) if objects.types.at(kind).name == "coroutine"}
@@ -97,7 +97,7 @@ def _inspect(objects: Objects, address: int) -> tuple[Phase, int, str]:
 
 
 def _delegates(objects: Objects, generator: int, frame: int) -> bool:
-    """After a plain `yield`, what is on top of a generator's stack is not what it waits for."""
+    """True if a suspended generator is in `yield from`, and not at a plain `yield`."""
     conventions = objects.conventions
     if conventions.delegating_states:
         return objects.number(generator, "generator.state", 1) in conventions.delegating_states

@@ -144,7 +144,7 @@ def _managed_table(objects: Objects, address: int, kind: Type) -> _Table | None:
 
 
 def _by_name(objects: Objects, table: _Table, name: str) -> int:
-    """A string's hash is salted, so look at the first characters of every key, in one call."""
+    """Look up a string key. Its hash is salted, so read the start of every key, in one call."""
     search = objects.unwitnessed
     entries = search.words(table.entries, table.length * table.width)
     keys = [(i, key) for i, key in enumerate(entries[table.width - 2 :: table.width]) if key]

@@ -1,7 +1,7 @@
-"""Remember what was worked out from objects, for just as long as their bytes stay the same.
+"""Cache what was worked out from objects, for just as long as their bytes stay the same.
 
-This moves the work out of the pause. What was read beforehand costs one system call to confirm,
-and only what has changed since is read again.
+This moves the work out of the pause. What was read beforehand costs one system call to confirm, and
+only what has changed since is read again.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ Value = TypeVar("Value")
 
 
 def steadily(objects: Objects, read: Callable[[Objects], Value]) -> tuple[Value, Witness]:
-    """Read until nothing changed meanwhile: other threads run on, even during a pause."""
+    """Read until nothing changed meanwhile, since other threads keep running during a pause."""
     for _ in range(_ATTEMPTS):
         witness = Witness(objects.types.memory)
         try:
@@ -44,12 +44,12 @@ class Memo(Generic[Key, Value]):
         self._known: dict[Key, tuple[Value, Witness]] = {}
 
     def get(self, key: Key) -> Value:
-        """Raises Unreadable."""
+        """The value for a key, which is read again if its bytes have changed. Raises Unreadable."""
         known = self._known.get(key)
         return known[0] if known and known[1].holds() else self._renew(key)
 
     def get_all(self, keys: Collection[Key]) -> dict[Key, Value]:
-        """Less those that cannot be read."""
+        """The values for several keys. Unreadable ones are left out."""
         known = [(key, *self._known[key]) for key in keys if key in self._known]
         spans = b"".join([witness.spans for _, _, witness in known])
         size = sum([len(witness.content) for _, _, witness in known])

@@ -17,7 +17,7 @@ _MAX_NAME = 80
 
 
 class Names:
-    """For one dump."""
+    """Finds objects' names. Its caches are valid for one dump only."""
 
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
@@ -27,7 +27,7 @@ class Names:
     def of(
         self, wanted: int, interpreter: int, scopes: Sequence[tuple[str, Mapping[str, int]]]
     ) -> str:
-        """`scopes` are frames' files and variables, innermost first. Empty if none is found.
+        """Name an object, or return empty. `scopes` are files and variables, innermost first.
 
         A global is best, as it reads the same in every thread. Attributes and items come last.
         """
@@ -46,7 +46,7 @@ class Names:
         return ""
 
     def _read_globals(self, interpreter: int, file: str) -> dict[str, int]:
-        """Of the module in that file, or of `__main__`."""
+        """The globals of the module in that file, or else of `__main__`."""
         objects, found = self._objects, {}
         with ignored(Unreadable):
             module = self._module(interpreter, file) if file else 0
@@ -57,7 +57,7 @@ class Names:
         return found
 
     def _module(self, interpreter: int, file: str) -> int:
-        """Its name is some ending of its path, and its `__file__` is the path."""
+        """The module in a file: its name is some ending of the path, and its `__file__` matches."""
         objects = self._objects
         parts = file.removesuffix(".py").removesuffix("/__init__").split("/")
         for start in range(len(parts) - 1, max(len(parts) - 8, -1), -1):

@@ -1,6 +1,6 @@
 """Read objects by address. Each method checks the type, and raises Unreadable for any other.
 
-No read takes in a reference count, so a `Witness` of them holds while the values do.
+No read includes a reference count, so a `Witness` of the reads holds while the values do.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Objects:
 
     @property
     def unwitnessed(self) -> Objects:
-        """For a search, of which only the result needs to stay true."""
+        """A reader that bypasses any `Witness`: for a search, where only the result matters."""
         return Objects(self.types, self.strings)
 
     def word(self, address: int) -> int:
@@ -44,7 +44,7 @@ class Objects:
         return memoryview(read(self.memory, address, count * WORD)).cast("Q")
 
     def word_of_each(self, addresses: Sequence[int], offset: int) -> Sequence[int]:
-        """One system call for many objects."""
+        """The word at one offset in each of many objects, read in one system call."""
         try:
             spans = b"".join([SPAN.pack(address + offset, WORD) for address in addresses])
         except struct.error:
@@ -76,7 +76,7 @@ class Objects:
         raise Unreadable(f"a {kind.name} at {address:#x}, not a {names[0]}")
 
     def is_a(self, address: int, name: str) -> bool:
-        """False for what is no object at all."""
+        """True if the object is an instance of that type. False if it is not an object at all."""
         try:
             return bool(address and self.type_of(address).base(name))
         except Unreadable:
@@ -96,7 +96,7 @@ class Objects:
         return int(bits or "0", 2) * (-1 if size < 0 else 1)
 
     def digit_count(self, address: int) -> int:
-        """Of an int of any size; negative if the int is."""
+        """The number of digits in an int, negated if the int is negative."""
         if "int.tag" not in self.at:
             return self.number(address, "object.size", WORD)
         tag = self.field(address, "int.tag")

@@ -18,7 +18,7 @@ _OBJECT_MEMBERS = (6, 16)  # T_OBJECT, T_OBJECT_EX
 
 
 class Offsets(dict[str, int]):
-    """A layout's offsets. What needs one that is not there cannot be read, like lost memory."""
+    """A layout's offsets. A missing one raises Unreadable, as unreadable memory does."""
 
     def __missing__(self, field: str) -> int:
         raise Unreadable(f"the layout lacks {field}")
@@ -38,12 +38,12 @@ class Type(NamedTuple):
         return not self.flags & _HEAP_TYPE
 
     def base(self, name: str) -> Type | None:
-        """Itself or the base that has this name."""
+        """This type or its base with this name, or None."""
         return self.lineage.get(name) or (self if self.name == name else None)
 
 
 class Types:
-    """A class can be freed and its address reused, so it is checked once after each `doubt`."""
+    """A cache of types. A class's address can be reused, so it is rechecked after each `doubt`."""
 
     def __init__(self, memory: Memory, layout: Layout) -> None:
         self.memory = memory
@@ -98,6 +98,6 @@ class Types:
         return found
 
     def _name(self, memory: Memory, address: int) -> str:
-        """Measured first, so that a witness does not take in whatever follows it."""
+        """Read a C string. It is measured first, so that a witness records nothing past its end."""
         length = len(self.memory.read_some(address, _MAX_NAME).partition(b"\0")[0])
         return read(memory, address, length + 1)[:length].decode(errors="backslashreplace")

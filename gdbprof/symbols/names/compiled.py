@@ -59,7 +59,7 @@ def is_cythons(c_name: str) -> bool:
 def cython_function(
     c_name: str, is_known: Callable[[str], bool], wrapped: Callable[[str], str | None]
 ) -> Function | None:
-    """None for Cython's own code.
+    """Decode a C name into the Cython function that it implements. None for Cython's own code.
 
     `4both_ways` may be the fourth function, or `ways` inside `both`; `is_known` says whether the
     library has a function of a qualified name. `wrapped` gives the name that follows a prefix
@@ -96,7 +96,7 @@ def cython_function(
 
 
 def _readings(mangled: str) -> Iterator[Reading]:
-    """With ever more scopes, each written as its length, its name and `_`."""
+    """Each way to split a name into scopes, which are written as a length, a name and `_`."""
     scopes: tuple[str, ...] = ()
     while True:
         number = next(_NUMBER.finditer(mangled))[0]
@@ -109,7 +109,7 @@ def _readings(mangled: str) -> Iterator[Reading]:
 
 
 def _likeliest(readings: list[Reading], kind: str) -> Reading:
-    """For a function that cannot raise, and so has left no name for its tracebacks."""
+    """Guess the reading for a function that cannot raise, and so left no name for tracebacks."""
     for reading in reversed(readings):
         is_method = kind == "pf" and (reading.scopes[-1][0].isupper() or reading.name[:2] == "__")
         if reading.counter or is_method or _NUMBERED.fullmatch(reading.name):

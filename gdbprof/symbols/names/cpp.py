@@ -18,7 +18,8 @@ _CLONE_KINDS = (
 _CLONE = re.compile(rf"(?<=.)(?:\.(?:{_CLONE_KINDS})(?:\.\w*\d\w*)*| \[clone [^\]]*\])+$")
 _ABI_TAG = re.compile(r"\[abi:\w+\]")
 _ANONYMOUS = "(anonymous namespace)"
-# What holds brackets or spaces that are none: operators, arrows, and the compiler's own phrases.
+# Tokens whose brackets and spaces are not syntax: operators, arrows, and the compiler's own
+# phrases.
 _TOKEN = re.compile(
     r"\boperator(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?| (?:new|delete)(?:\[\])?(?!\w)|\"\" )"
     r"(?: (?=<))?|->|\(anonymous namespace\)|^[a-zA-Z -]+ (?:thunk to|function for|clone for) "
@@ -39,7 +40,7 @@ def clone_suffix(name: str) -> str:
 
 
 def short_name(name: str) -> str:
-    """Without parameters, return type, ABI tags, clone suffixes and long template arguments."""
+    """The name without parameters, return type, ABI tags, clone suffixes and long templates."""
     name = _ABI_TAG.sub("", without_clone_suffix(name)) or name
     pieces = _pieces(name)
     if pieces is None:

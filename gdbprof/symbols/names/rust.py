@@ -19,7 +19,7 @@ _SELF_TYPE = re.compile(r"<(\w[\w:]*(?:<.*>)?)>")
 
 
 def demangle_legacy(symbol: str) -> str | None:
-    """None if it is no legacy Rust symbol."""
+    """Demangle a legacy Rust symbol. None for any other."""
     found = _LEGACY.fullmatch(symbol)
     if not found:
         return None
@@ -43,7 +43,7 @@ def without_hashes(name: str) -> str:
 
 
 def short_rust_name(name: str) -> str:
-    """Without a function's generic arguments, which only the newer scheme has, or long types."""
+    """The name without a function's generic arguments, and without long types."""
     short = ""
     for piece in _pieces(_CLOSURE.sub("{closure}", name)):
         if not piece.startswith("<"):

@@ -1,8 +1,8 @@
-"""Decode copied Python frames into runs of the interpreter loop, each with its anchor.
+"""Decode copied Python frames into groups, one for each call of the interpreter loop.
 
-held    up to 3.10   each frame is a run; its anchor is the frame object itself
-cframe  3.11, 3.12   a run's anchor is its _PyCFrame, on the C stack
-shim    from 3.13    a run's anchor is the entry frame that begins it, on the C stack
+held    up to 3.10   each frame is a group; its anchor is the frame object itself
+cframe  3.11, 3.12   a group's anchor is its _PyCFrame, on the C stack
+shim    from 3.13    a group's anchor is the entry frame that begins it, on the C stack
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gdbprof.cpython.code import Code
 from gdbprof.cpython.layout import TAG_BITS, Layout
-from gdbprof.model.frames import Frame, Proof, PythonStack, Reason, Run
+from gdbprof.model.frames import Frame, FrameGroup, Proof, PythonStack, Reason
 from gdbprof.model.log import log_ignored
 from gdbprof.model.memory import Memory, Unreadable, read, read_word
 
@@ -42,16 +42,18 @@ def lies_in(address: int, state: int) -> bool:
     return 0 <= address - state < _STATE_SIZE
 
 
-def interleave(stacks: Sequence[Sequence[Run]], place_of: Callable[[int], int]) -> tuple[Run, ...]:
-    """Join the runs of several thread states, by the places of their anchors on the C stack."""
+def interleave(
+    stacks: Sequence[Sequence[FrameGroup]], place_of: Callable[[int], int]
+) -> tuple[FrameGroup, ...]:
+    """Join the frame groups of several thread states, by their anchors' places on the C stack."""
 
-    def placed(runs: Sequence[Run]) -> Iterator[tuple[int, Run]]:
+    def placed(groups: Sequence[FrameGroup]) -> Iterator[tuple[int, FrameGroup]]:
         place = 1 << 64
-        for run in runs:
-            place = (run.anchor and place_of(run.anchor)) or place
-            yield -place, run
+        for group in groups:
+            place = (group.anchor and place_of(group.anchor)) or place
+            yield -place, group
 
-    return tuple(run for _, run in heapq.merge(*map(placed, stacks), key=itemgetter(0)))
+    return tuple(group for _, group in heapq.merge(*map(placed, stacks), key=itemgetter(0)))
 
 
 class Decoder:
@@ -68,10 +70,10 @@ class Decoder:
 
     def decode(self, copy: PythonCopy, place_of: Callable[[int], int] = int) -> PythonStack:
         """`place_of` says where on the C stack an anchor is, or is held."""
-        stacks: list[list[Run]] = []
+        stacks: list[list[FrameGroup]] = []
         damage, is_unbegun = None, False
         for state in reversed(copy.states):  # the newest interpreter comes first in the list
-            found: list[Run] = []
+            found: list[FrameGroup] = []
             try:
                 self._decode_state(state, copy, found)
                 if self._is_half_linked(state, copy):
@@ -82,10 +84,10 @@ class Decoder:
                 damage = Reason.BROKEN_PYTHON_STACK
             damage = damage or state.damage
             stacks += [found[::-1]] * bool(found)
-        runs = interleave(stacks, place_of) if stacks[1:] else tuple(*stacks)
+        groups = interleave(stacks, place_of) if stacks[1:] else tuple(*stacks)
         if is_unbegun and not damage:
-            return PythonStack(runs, self.proof, Reason.BROKEN_PYTHON_STACK, is_unbegun=True)
-        return PythonStack(runs, self.proof, damage)
+            return PythonStack(groups, self.proof, Reason.BROKEN_PYTHON_STACK, is_unbegun=True)
+        return PythonStack(groups, self.proof, damage)
 
     def _is_half_linked(self, state: StateCopy, copy: PythonCopy) -> bool:
         """Compilers may make a frame the current one before they store the link to its caller.
@@ -99,15 +101,15 @@ class Decoder:
         return state.chain[root][self._flag] not in shims and root not in copy.lines
 
     def _is_unbegun(self, state: StateCopy, copy: PythonCopy) -> bool:
-        """In 3.11 and 3.12 such a frame may have an earlier call's link, which skips callers."""
+        """True if the leaf has not begun. In 3.11 and 3.12 its link may then be stale."""
         if not state.chain or self._conventions.anchor != "cframe":
             return False
         leaf = next(iter(state.chain.values()))
         code = copy.codes.get(leaf[self._code])
         return bool(code and not code.is_compiled and self.offset(code, leaf[self._position]) < 0)
 
-    def _decode_state(self, state: StateCopy, copy: PythonCopy, runs: list[Run]) -> None:
-        """Add the runs, leaf first. What was read before any damage stays in `runs`."""
+    def _decode_state(self, state: StateCopy, copy: PythonCopy, groups: list[FrameGroup]) -> None:
+        """Add a state's frame groups, leaf first. Those read before any damage are kept."""
         conventions, flag, decode, codes = (
             self._conventions,
             self._flag,
@@ -116,7 +118,7 @@ class Decoder:
         )
         # Raw frames are told apart by identity here, since two may have the same members.
         compiled = {
-            id(raw): Run(0, (self._compiled_frame(raw, codes, line),), idle=True)
+            id(raw): FrameGroup(0, (self._compiled_frame(raw, codes, line),), idle=True)
             for address, line in copy.lines.items()
             if (raw := state.chain.get(address))
         }
@@ -124,17 +126,17 @@ class Decoder:
             executing = conventions.executing_state
             for address, raw in state.chain.items():
                 if id(raw) in compiled:
-                    runs.append(compiled[id(raw)])
+                    groups.append(compiled[id(raw)])
                 elif frame := decode(raw, codes):
                     idle = executing is not None and raw[flag] != executing
-                    runs.append(Run(address, (frame,), idle))
+                    groups.append(FrameGroup(address, (frame,), idle))
             return
-        groups = self._by_cframe(state) if conventions.anchor == "cframe" else self._by_shim(state)
+        split = self._by_cframe(state) if conventions.anchor == "cframe" else self._by_shim(state)
         callee: tuple[int, ...] | None = None
-        for anchor, members in groups:
+        for anchor, members in split:
             first = members[-1] if members else ()
             if compiled:
-                runs += [compiled[id(raw)] for raw in members if id(raw) in compiled]
+                groups += [compiled[id(raw)] for raw in members if id(raw) in compiled]
                 members = [raw for raw in members if id(raw) not in compiled]
             frames: list[Frame] = []
             linked, callee = self._count_linked(members, callee), first
@@ -143,16 +145,21 @@ class Decoder:
                     if frame := decode(raw, codes):
                         frames.append(frame)
                     if count == linked and frames:
-                        runs.append(Run(anchor, tuple(reversed(frames)), idle=True))
+                        groups.append(FrameGroup(anchor, tuple(reversed(frames)), idle=True))
                         frames = []
             finally:
                 if frames:
-                    runs.append(Run(anchor, tuple(reversed(frames))))
+                    groups.append(FrameGroup(anchor, tuple(reversed(frames))))
             if not frames and anchor and not lies_in(anchor, state.address):
-                runs.append(Run(anchor, (), idle=True))  # its loop is freeing its last frame
+                groups.append(
+                    FrameGroup(anchor, (), idle=True)
+                )  # its loop is freeing its last frame
 
     def _compiled_frame(self, raw: tuple[int, ...], codes: dict[int, Code], line: int) -> Frame:
-        """Nuitka notes the line only before some calls. Until then it is that of the `def`."""
+        """A frame of Nuitka's, which stores the line only before some calls.
+
+        The `def` line is dropped.
+        """
         function = codes[raw[self._code] & ~TAG_BITS].function
         is_known = line > function.first_line or function.name.startswith("<")
         return function._replace(line=max(line, 0) * is_known)
@@ -169,7 +176,7 @@ class Decoder:
         yield 0, members
 
     def _by_cframe(self, state: StateCopy) -> Iterable[tuple[int, list[tuple[int, ...]]]]:
-        """A run ends where the one before it stands, which also shows that the chain is whole."""
+        """Split frames by cframe. A group must end at the previous cframe's current frame."""
         flag, shims = self._flag, self._conventions.shim_owners
         frames = iter(state.chain.items())
         address, raw = next(frames, (0, ()))
@@ -184,15 +191,15 @@ class Decoder:
             if address != end:
                 if state.damage:
                     return
-                raise Unreadable("a run of frames does not lead to its caller")
+                raise Unreadable("a group of frames does not lead to its caller")
 
     def _count_linked(
         self, members: Sequence[tuple[int, ...]], callee: tuple[int, ...] | None
     ) -> int:
-        """How many of a run's innermost frames were only linked in by throw() or close().
+        """How many of a group's innermost frames were only linked in by throw() or close().
 
-        Those generators are not this run's to execute: they come after the C code that it called.
-        `callee` is the first frame of the next run, or None if this is the innermost.
+        This group's loop is not executing those generators: they come after the C code that it
+        called. `callee` is the first frame of the next group, or None if this is the innermost.
         """
         conventions, count = self._conventions, 0
         opcodes = conventions.awaiting_opcodes
@@ -210,12 +217,12 @@ class Decoder:
                 if opcode not in opcodes or argument & wanted != wanted:
                     break
             elif count == len(members) - 1:
-                break  # in 3.11 a generator that executes is the first frame of its own run
+                break  # in 3.11 an executing generator is the first frame of its group
             count += 1
         return count
 
     def frame(self, raw: tuple[int, ...], codes: dict[int, Code]) -> Frame | None:
-        """None for a frame of the interpreter's own."""
+        """Decode a raw frame. None for a shim or a trampoline, which are the interpreter's own."""
         if raw[self._flag] in self._conventions.shim_owners:
             return None
         code = codes.get(raw[self._code] & ~TAG_BITS)
@@ -229,7 +236,7 @@ class Decoder:
         return frame
 
     def offset(self, code: Code, position: int) -> int:
-        """In bytes, of the instruction that a raw frame is at."""
+        """The offset in bytes of the instruction that a raw frame is at."""
         layout = self._layout
         if self._conventions.anchor == "held":
             return position * self._conventions.index_scale
