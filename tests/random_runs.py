@@ -35,6 +35,7 @@ class Drawn(NamedTuple):
     status: Status
     route: str
     frames: list
+    recording: object
 
 
 STATES = {
@@ -82,7 +83,7 @@ class Case:
         chance, writer, drawn = self._chance, RecordingWriter(path, facts), []
         first, second = Process(100, "python app.py"), Process(200, "python app.py")
         threads = Thread(first, 100, "main"), Thread(first, 101, "worker"), Thread(second, 200, "x")
-        # Each begins in Python, or it would be taken for a pool's. One passes every filter.
+        # Each begins in Python, or it would be taken for a native worker. One passes every filter.
         python = [frame for frame in FILES if frame.kind is Kind.PYTHON]
         stacks = [python] + [
             [chance.choice(python), *chance.choices(list(FILES), k=chance.randrange(5))]
@@ -100,7 +101,7 @@ class Case:
                 ids = writer.thread_id(thread), writer.status_id(status, spans=spans), merge
                 writer.add_sample(time, tick, *ids, weight=weight)
                 when = facts.started - 1e9 + time
-                drawn.append(Drawn(when, weight / facts.rate, thread, status, route, frames))
+                drawn.append(Drawn(when, weight / facts.rate, thread, status, route, frames, path))
             if self._with_idle:
                 merge = writer.merge_id(Merge(IDLE, Quality.EXACT), NativeStack(), PythonStack())
                 ids = writer.thread_id(Thread(first, 102, "pool")), writer.status_id(ASLEEP), merge

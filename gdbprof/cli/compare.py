@@ -20,9 +20,9 @@ from gdbprof.comparison.report import as_json, report
 def compare(a: Path, b: Path, criteria: Criteria) -> None:
     """Tell whether two profiles of one program agree.
 
-    A and B may each be a gdbprof recording, a speedscope file, collapsed stacks, or a file from
-    py-spy, Austin, profiling.sampling, Scalene, pyinstrument or perf. They may be compressed with
-    gzip.
+    A and B may each be a gdbprof recording, a speedscope file, collapsed stacks, or a file that
+    Austin, py-spy, profiling.sampling, Scalene, pyinstrument or perf wrote. They may be compressed
+    with gzip.
 
     Exit status: 0 agree, 1 error, 2 usage, 3 disagree, 4 too few samples.
 

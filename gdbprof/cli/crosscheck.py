@@ -14,6 +14,7 @@ from pathlib import Path
 
 import click
 
+from gdbprof.cli.headings import CommandWithHeadings
 from gdbprof.cli.interruptions import Interruptions
 from gdbprof.cli.main import print_error
 from gdbprof.cli.options.compare import EXIT_STATUS, Criteria, verdict_options
@@ -40,7 +41,7 @@ from gdbprof.recording.schema import SUFFIX
 from gdbprof.session.session import Session
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(cls=CommandWithHeadings, context_settings={"allow_interspersed_args": False})
 @click.option(
     "--with",
     "name",

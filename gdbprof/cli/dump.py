@@ -13,6 +13,7 @@ import click
 from gdbprof.analysis.display import Display
 from gdbprof.analysis.groups import Gatherer
 from gdbprof.analysis.selection import check_patterns, matches
+from gdbprof.cli.headings import CommandWithHeadings
 from gdbprof.cli.options.dump import check_option, check_status, dump_options, dump_source
 from gdbprof.cli.options.target import engine_options, reading_options, redact_option
 from gdbprof.cli.terminal import print_report
@@ -26,7 +27,7 @@ from gdbprof.model.errors import GdbprofError
 from gdbprof.pipeline.options import Options
 
 
-@click.command()
+@click.command(cls=CommandWithHeadings)
 @dump_options
 @click.option(
     "--match",

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from gdbprof.analysis.display import Display
+from gdbprof.cli.headings import CommandWithHeadings
 from gdbprof.cli.options.dump import dump_options, dump_source
 from gdbprof.cli.options.target import engine_options, reading_options
 from gdbprof.cli.terminal import show
@@ -35,7 +36,7 @@ MAX_COUNTED = 2000  # pairing by count is tried on this many of a recording's co
 _MISCOUNTED = "The commonest exact stack that pairing by count gets wrong"
 
 
-@click.command()
+@click.command(cls=CommandWithHeadings)
 @click.argument("file", type=Path, required=False)
 @dump_options
 @click.option(

@@ -14,10 +14,13 @@ _JOBS = {
 }
 _TOPICS = {
     "What to profile": "--pid -m --match --core --subprocesses --wait --remote --root",
+    "The other profiler": "--with --peer-path --blocking",
     "What to record": "--rate --duration --async --kernel",
     "Questions to ask": "--by --callers --waits --every --stalls --contention --spans --memory"
     " --peak --touched --disassemble --crash",
-    "Output": "--output --format --json --open --sort --limit --rotate --keep --source --redact",
+    "Output": "--output --format --json --open --sort --limit --rotate --keep --source --redact"
+    " --save --verify --delay --every-thread",
+    "The verdict": "--margin --tolerance",
     "Hangs and crashes": "--check --dump-on-stall --on-crash --locals",
     "Which samples count": "--idle --idle-workers --cpu --gil --gil-wait --thread --process"
     " --label --frame --without-frame --from --to",
@@ -28,7 +31,14 @@ _TOPICS = {
     "Help and logs": "--verbose --log --help",
 }
 # A flag that several commands have may do another job in one of them.
-_MOVED = {("record", "--memory"): "What to record", ("dump", "--async"): "Output"}
+_MOVED = {
+    ("record", "--memory"): "What to record",
+    ("crosscheck", "--native"): "The other profiler",
+    ("dump", "--async"): "Output",
+    ("dump", "--locals"): "Output",
+    ("dump", "--kernel"): "How stacks are shown",
+    ("explain", "--kernel"): "How stacks are shown",
+}
 Row = tuple[str, str]
 
 

@@ -192,8 +192,8 @@ def report(
 ) -> None:
     """Show recordings as a table, or write them in another format.
 
-    A recording may still be being written. Several recordings, or a folder of them, are merged. A
-    PATTERN is a regular expression that may match any part of a name.
+    A recording can be read while it is being written. Several recordings, or a folder of them, are
+    merged. A PATTERN is a regular expression that may match any part of a name.
 
     \b
     Examples:

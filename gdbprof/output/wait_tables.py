@@ -19,7 +19,7 @@ _OBJECTS, _LINES, _HOLDERS = 10, 4, 3
 _INTERVALS = 1000
 _WORTH_TELLING = 0.005  # of an object's time
 _INDENT = " " * 18
-_HELD = {"Future": "run by", "Thread": "ended by", "import lock": "imported by"}
+_HELD = {"Future": "run by", "Thread": "joining", "import lock": "imported by"}
 _HEADINGS = {PYTHON: "Python", NATIVE: "native", FOR_GIL: "GIL wait", FOR_CPU: "CPU wait"}
 _HEADINGS |= {OTHER_WAITS: "other", FOR_WORK: "idle"}
 
@@ -62,9 +62,11 @@ def _object(waited: Waited, is_whole: bool) -> Iterator[Line]:
     for holder in holders:
         yield from _holder(holder, _HELD.get(waited.kind, "held by"))
     if rest := sum(each.seconds for each in waited.holders[len(holders) :]):
-        yield [Span(f"{_INDENT}{rest:7,.2f} s  with its holder at other lines", "dim")]
+        yield [Span(f"{_INDENT}{rest:7,.2f} s  while its holder was at other lines", "dim")]
     if waited.holder_unknown >= _WORTH_TELLING * waited.seconds:
         unknown = "while it was changing hands, or its holder is not known"
+        if waited.kind in ("Thread", "Future"):  # these are run, not held
+            unknown = "the thread that runs it is not known"
         yield [Span(f"{_INDENT}{waited.holder_unknown:7,.2f} s  {unknown}", "dim")]
 
 
@@ -81,7 +83,7 @@ def _holder(holder: HolderActivity, verb: str) -> Iterator[Line]:
 
 def _place(frame: Label | None, calls: Sequence[str]) -> list[Span]:
     if frame is None:
-        return [Span(printable(calls[-1]) if calls else "no line of yours", "dim")]
+        return [Span(printable(calls[-1]) if calls else "a line outside your code", "dim")]
     return [*named(frame), Span("".join(f" → {printable(call)}" for call in calls), "dim")]
 
 

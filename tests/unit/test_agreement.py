@@ -108,7 +108,9 @@ def test_callers_and_labels_are_true(case):
     assert function["cpu_wait"] == exactly(true["total wait"] / case.seconds)
     for label in json.loads(printed(case, "--spans", "--json"))["answer"]["labels"]:
         samples = [each for each in case.selected if each.route == label["labels"]["route"]]
-        assert label["seconds"] == exactly(sum(each.seconds for each in samples))
+        # Two threads that are in one span at one tick count once.
+        ticks = {(s.recording, s.thread.process, s.time): s.seconds for s in samples}
+        assert label["seconds"] == exactly(sum(ticks.values()))
 
 
 @pytest.mark.parametrize("seed", range(0, 72, 12))  # those with one recording and no filter

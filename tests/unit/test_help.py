@@ -20,10 +20,11 @@ def test_each_command_is_listed_once_under_its_job_with_a_whole_sentence():
     assert not re.search(r"\w\.\.\.$", text, re.M)
 
 
-@pytest.mark.parametrize("name", ["record", "report", "top"])
+@pytest.mark.parametrize("name", ["record", "report", "top", "dump", "explain", "crosscheck"])
 def test_each_flag_is_listed_once_under_a_heading(name):
     command = gdbprof.get_command(click.Context(gdbprof), name)
     shown = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
     text = help_of(name)
     assert len(re.findall(r"^  -", text, re.M)) == len(shown) + 1  # --help
-    assert re.search(r"^Which samples count:\n  -i, --idle", text, re.M)
+    assert re.search(r"^Engine and symbols:\n  --", text, re.M)
+    assert "Other options" not in text
