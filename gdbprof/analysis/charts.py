@@ -30,9 +30,7 @@ class Series(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """A chart. Its series are stacked from the bottom up, and those with one name are added
-    together.
-    """
+    """A chart whose series are stacked from the bottom up. Those with one name are added up."""
 
     title: str
     unit: Literal["threads", "bytes"]

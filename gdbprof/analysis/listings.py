@@ -151,9 +151,7 @@ def _indent(line: str) -> int:
 
 
 def _places(path: str) -> Iterator[str]:
-    """The paths to try: where a file was, and where it would be if this folder were a checkout of
-    its project.
-    """
+    """The paths to try: the recorded one, and its ends, in case this folder is a checkout."""
     yield path
     parts = path.split("/")
     yield from ("/".join(parts[start:]) for start in range(1, len(parts)))

@@ -68,9 +68,7 @@ class Selection:
         return self.idle_workers is False and self.idle and not self.memory
 
     def for_format(self, format: str) -> Selection:
-        """Set the default of `idle_workers`: reports leave them out, and other tools' formats do
-        not.
-        """
+        """Fill in `idle_workers`: reports leave them out, and other tools' formats keep them."""
         if self.idle_workers is not None:
             return self
         return replace(self, idle_workers=format not in _FOR_PEOPLE and not self.waits)

@@ -104,7 +104,7 @@ def _locals(each: _Numbered, display: Display, level: int | None) -> Iterator[st
         above = [index for index in python if (each.numbers[index] or 0) >= level]
         python = [index for index in above if each.numbers[index] == each.numbers[above[-1]]]
     if not python:
-        yield ("There is no Python frame at or above the selected frame.")
+        yield "There is no Python frame at or above the selected frame."
     for index in reversed(python):
         yield _line(each, index, display)
         for variable in each.dump.locals[index]:

@@ -63,9 +63,7 @@ def print_report(report: str | Iterable[Line]) -> None:
 
 @contextlib.contextmanager
 def key_reader() -> Iterator[Callable[[float], str]]:
-    """Yield a function that waits up to some seconds and gives the keys pressed. Ctrl-C still
-    signals.
-    """
+    """Yield a function that waits for keys, with a timeout. Ctrl-C still sends its signal."""
     if sys.stdin is None or not sys.stdin.isatty():
         yield _no_keys
         return

@@ -100,7 +100,7 @@ def conclusion(comparison: Comparison) -> Line:
     if comparison.verdict is Verdict.DISAGREE:
         changed = sum(map(text.has_changed, comparison.functions))
         count = (
-            (f" Chance does not explain the change in {plural(changed, 'function')}.")
+            f" Chance does not explain the change in {plural(changed, 'function')}."
             if changed
             else ""
         )

@@ -76,7 +76,7 @@ def timed_runs(
         for side in (before, after)
     )
     if not any(run.seconds for run in (*old, *new)):
-        what = (f"a frame that matches {frame!r}") if frame else "any time"
+        what = f"a frame that matches {frame!r}" if frame else "any time"
         raise GdbprofError(
             f"No recording has {what}.", "Check what one recording holds with `gdbprof report`."
         )

@@ -1,4 +1,4 @@
-"""The Trace Event format, for Perfetto and chrome://tracing: a slice for each stay in a frame.
+"""The Trace Event format, for Perfetto and chrome://tracing. A frame's time is drawn as slices.
 
 Slices lie on the run's real clock. A sample lasts until its thread's sample of the next tick, or
 for its weight if there is none. Each slice gives the weight of its samples, in ticks.

@@ -49,7 +49,7 @@ def notes(overview: Overview, selection: Selection) -> list[str]:
     """The warnings and the advice that apply to the selected samples."""
     found = _rate_in_selection(overview) if selection.is_narrowed else _rate(overview.runs)
     if overview.unsampled >= max(_MUCH_UNSAMPLED * overview.duration, 1):
-        where = (", in the worst recording") * (len(overview.ranks) > 1)
+        where = ", in the worst recording" * (len(overview.ranks) > 1)
         found.append(
             f"{overview.unsampled:,.1f} s of {overview.duration:,.1f} s have no samples{where},"
             " because gdbprof itself was held up. The seconds below leave that time out."

@@ -49,7 +49,7 @@ class IdleThreads:
             yield f"{idle}, and so {count} with this stack: {', '.join(names[:_NAMED])}{rest}."
         if self.has_earlier_stack(each):
             first = self._first[_id(each)].thread.tid
-            yield f"{idle}. " * (not others) + (f"It has the same stack as thread {first}, above.")
+            yield f"{idle}. " * (not others) + f"It has the same stack as thread {first}, above."
 
 
 def _id(each: ThreadDump) -> tuple[int, int]:

@@ -143,8 +143,7 @@ class Screen:
             heading.append(f"{name:>9} ", "bold reverse" if column == self._order else "bold")
         rows = self._activity.usage(self.display, "line" if self._by_line else "function")
         rows.sort(key=lambda row: (row[:4][self._order], row.total_seconds), reverse=True)
-        # Once the column is shown it stays, so that the names do not jump from one refresh to the
-        # next.
+        # Once shown, the column stays, so that the names do not jump between refreshes.
         self._shows_cpu_wait |= any(row.cpu_wait for row in rows)
         heading.append(" CPU wait " * self._shows_cpu_wait, "bold")
         yield heading.append(f" Function (filename{':line' if self._by_line else ''})", "bold")
