@@ -48,7 +48,7 @@ _ESCAPES = 2  # copies that a thread may spoil by running, before it is stopped 
 _RESTLESS = 2.0  # seconds of very short sleeps before the warning
 _SHORT_SLEEPS = Note(
     "A thread slept over 1,000 times a second. Sampling disturbs sleeps that short, so the shares"
-    " of its lines may be off by more than their confidence intervals say."
+    " of its lines may be off by more than their 95% ranges say."
 )
 _NO_LIBRARY = Note(
     "gdbprof's capture library is not installed, so each sample pauses the target for longer, and"
