@@ -37,6 +37,8 @@ class StallDumps:
         when = f"No thread has made progress for {options.stall:g} s, at {time.strftime('%X')}."
         is_gdb = session.facts.engine == "gdb"
         options = dataclasses.replace(options, stall=None, on_crash=False, duration=None)
+        if not _runs_python(session):  # a wrapper, whose children are recorded even without -s
+            options = dataclasses.replace(options, subprocesses=True)
         if session.stops_threads and not is_gdb:  # a second tracer would get in its way
             options = dataclasses.replace(
                 options, engine="auto", nonblocking=session.options.on_crash
@@ -56,3 +58,9 @@ class StallDumps:
             session.resume()
         with ignored(OSError):
             show("\n".join(told), sys.stderr)
+
+
+def _runs_python(session: Session) -> bool:
+    """True if the recording's first process has an interpreter."""
+    processes = (thread.process for thread, _ in session.threads())
+    return all(process.python for process in processes if process.pid == session.pid)

@@ -212,6 +212,16 @@ def test_each_stall_is_dumped_once_and_the_recording_goes_on(start, spawn, tmp_p
     assert profiler.wait() == 0 and profile_facts(tmp_path / "run.gdbprof").complete
 
 
+def test_a_stall_behind_a_wrapper_is_dumped(spawn, tmp_path):
+    record = [*GDBPROF, "record", "--no-native", "--dump-on-stall", "1", "-o", "run.gdbprof"]
+    wrapper = "sh", "-c", '"$@"; true', "sh", sys.executable, "-c", "input()"
+    profiler = spawn([*record, "--", *wrapper])
+    names = "run.stall-*.txt"
+    wait_until(lambda: any("(<string>:1)" in path.read_text() for path in tmp_path.glob(names)))
+    profiler.communicate(b"\n")
+    assert profiler.returncode == 0
+
+
 def test_two_recorders_never_destroy_each_others_file(start, spawn, gdbprof, tmp_path):
     target = start("hanging.py", "stalls")
     record = ["record", "--no-native", "--idle", "-o", "run.txt", "-p", target.pid]
