@@ -67,8 +67,9 @@ def test_top_shows_native_frames_and_threads_and_obeys_its_keys(spawn, program, 
     terminal.run([*TOP, "--idle", "-p", target.pid])
     terminal.see(r"in clock_nanosleep")
     terminal.see(r"\[red\]squeeze\\x1b\[2J \(app.py\)")
-    terminal.see(r"s  \S+ \(libz", then="l")
-    terminal.see(r"s  \[red.* \(app.py:5\)", then="n")
+    # A name follows the seconds, or on a busy machine the share of CPU wait.
+    terminal.see(r"[s%]  \S+ \(libz", then="l")
+    terminal.see(r"[s%]  \[red.* \(app.py:5\)", then="n")
     terminal.see(r"(?s)\A(?!.*libz).*TotalTime", then="?")
     terminal.see("Reset the times", then="q")
     assert "\n icanon" in terminal.see("status 0\n.icanon")
@@ -77,7 +78,7 @@ def test_top_shows_native_frames_and_threads_and_obeys_its_keys(spawn, program, 
 
 def test_a_commands_output_and_status_come_after_the_view(program, terminal, tmp_path):
     terminal.run([*TOP, "--", *program])
-    assert "ready" not in terminal.see(r"s  \S+ \(libz")
+    assert "ready" not in terminal.see(r"[s%]  \S+ \(libz")
     (tmp_path / "stop").touch()
     terminal.see("^ready\nstatus 3")
 
