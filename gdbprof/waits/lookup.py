@@ -9,6 +9,7 @@ where the copy itself proves it. Any other wait has none, and reports infer one 
 from __future__ import annotations
 
 import weakref
+from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ _P_PID = 1
 _TIMED = (*calls.SLEEPS, *calls.POLLS)
 _MAX_POLLED = 4  # descriptors of one poll that are looked up
 _TASK_FRAMES = 12
-_MAX_REMEMBERED = 10_000
+_MAX_REMEMBERED, _MAX_POSTPONED = 10_000, 1000
 
 
 class Looked(NamedTuple):
@@ -90,6 +91,8 @@ class _Process:
         self.tick = -1
         # By task, its last copy and the cause found for that.
         self.tasks: dict[int, tuple[object, Cause | None]] = {}
+        # The thread and run count of each recent wait whose holder was not found.
+        self.postponed: deque[tuple[int, Hashable]] = deque(maxlen=_MAX_POSTPONED)
         self._inner_ids: dict[int, int] = {}
 
     def inner_id(self, tid: int) -> int:
@@ -271,8 +274,7 @@ class _Lookup:
         assert self._objects
         process, awaited = self._process, sighting.awaited
         threads, kind, address = process.target.threads, awaited.kind, awaited.address
-        owners = (tid for tid, each in threads.items() if each.thread_pointer == awaited.owner)
-        holder = next(owners, 0) if awaited.owner else 0
+        holder = self._thread_with(awaited.owner) if awaited.owner else 0
         if kind == "RLock":
             owner_at = address + self._objects.objects.at["object.body"] + WORD
             if process.owners.watch(address, owner_at, is_thread_id=False):
@@ -283,6 +285,22 @@ class _Lookup:
         name = "" if kind == "threads" else self._objects.name(sighting, self._interpreter)
         action = awaited.method if kind.endswith("Queue") else ""
         return Cause(kind, name, action, address if kind in _HOLDABLE else 0, holder)
+
+    def _thread_with(self, pointer: int) -> int:
+        """The id of the thread that has this thread pointer, or zero.
+
+        A thread that has only just started may not be listed yet. The waiter is then looked up
+        once more, at the next tick.
+        """
+        process = self._process
+        for tid, thread in list(process.target.threads.items()):
+            with ignored(OSError):
+                if (thread.thread_pointer or process.target.thread_pointer(tid)) == pointer:
+                    return tid
+        if (wait := (self._tid, self._runs)) not in process.postponed:
+            process.postponed.append(wait)
+            self._outdated.append(self._tid)
+        return 0
 
     def _locks(self) -> tuple[int, ...]:
         """The locks that the thread holds. For a running thread, reports call them inferred."""

@@ -1,5 +1,7 @@
 """With --idle, a recording says what each sleeper waits for."""
 
+import os
+
 import pytest
 
 from gdbprof.model.causes import Cause
@@ -73,6 +75,19 @@ def test_objects_go_by_the_programs_names_and_locks_have_holders(launch, record,
     threads = {stack.sample.thread.name: stack.sample for stack in profile.stacks}
     assert profile.facts.waits
     assert threads["join"].cause.holder == threads["holder"].thread.tid
+
+
+def test_a_thread_that_is_joined_as_soon_as_it_starts_is_the_holder(launch, record):
+    target, _ = launch("late_join")
+
+    def is_named(profile):
+        if profile.stacks:
+            os.write(target.stdin.fileno(), b"\n")
+        last = {stack.sample.thread.name: stack.sample for stack in profile.stacks}
+        cause = "newcomer" in last and last["MainThread"].cause
+        return cause and cause.holder == last["newcomer"].thread.tid
+
+    assert record(target, is_named, idle=True, native=False, rate=20).facts.waits
 
 
 def test_descriptors_go_by_their_peers_and_paths(launch, record, tmp_path):

@@ -72,6 +72,13 @@ def objects():
     ready()
 
 
+def late_join():
+    """The thread starts and is joined between two ticks, once a line has come."""
+    print("ready", flush=True)
+    os.read(0, 1)
+    start("newcomer", time.sleep, FOR_EVER).join()
+
+
 def descriptors():
     server, idle = listen(), listen()
     plain, timed = (socket.create_connection(server.getsockname()) for _ in range(2))
