@@ -99,7 +99,9 @@ class PageCache:
         if address + size <= first + PAGE and (content := pages.get(first)):
             self.used.add(first)
             return bytes(content[address - first : address - first + max(size, 0)])
-        for page in range(first, address + size, PAGE) if address >= 0 else ():
+        if address >> 63:  # a stale pointer can lead outside user space, where no page is missed
+            return b""
+        for page in range(first, address + size, PAGE):
             if page not in pages:
                 self._fetch(pages, page, address + size)
             if not pages[page]:
