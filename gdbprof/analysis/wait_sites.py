@@ -94,8 +94,9 @@ def site_of(frames: Sequence[Frame], mine: Mine) -> Site:
     if not python:
         native = next(filter(_is_library, below), None)
         if native is None:
-            lack = frames[0].name if frames and frames[0].kind is Kind.MARKER else ""
-            return Site(line, (), "", waiter, lack)
+            # A task's stack begins with a marker too, and all tasks at one line share a site.
+            is_bare = frames and frames[0].kind is Kind.MARKER and not (line or waiter)
+            return Site(line, (), "", waiter, frames[0].name if is_bare else "")
         library = native.library.rpartition("/")[2]
         is_named = not is_nameless(native.name, native.library)
         return Site(line, (f"{native.name} ({library})" if is_named else library,), library, waiter)
@@ -153,7 +154,7 @@ def _is_library(frame: Frame) -> bool:
 
 
 def _package(frame: Frame) -> str:
-    file = short_file(frame.file).removeprefix("<frozen ").removesuffix(">")
+    file = re.sub(r"^<frozen (.*)>$", r"\1", short_file(frame.file))
     return re.split(r"[/.]", file)[0]
 
 

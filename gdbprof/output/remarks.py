@@ -26,6 +26,10 @@ _LACKING = {
         "have no native frames, because stopping the thread might have cut a system call short."
         " Perf events need no stop: run gdbprof with sudo or CAP_PERFMON."
     ),
+    Reason.INTERNAL_ERROR: (
+        "lack frames because of an error in gdbprof, so their time is missing from your lines."
+        " Record again with --log FILE, which then holds the traceback."
+    ),
 }
 _QUIET = 0.1  # the share of ticks at which some thread runs
 _LESS_SPIN = {

@@ -15,7 +15,7 @@ from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.selection import Selection
 from gdbprof.model.causes import Cause
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.frames import marker
+from gdbprof.model.frames import Quality, Reason, marker
 from gdbprof.model.samples import Gil, Span, State, Status, Thread
 from gdbprof.output.formats import FORMATS
 from tests.recordings import (
@@ -165,6 +165,29 @@ def test_a_task_that_awaits_others_is_told_from_one_that_awaits_an_object(path):
         run.add(main, 20, A, SUSPENDED, tick=0)
         run.add([*main, marker("task one"), py("pay", 8)], 10, A, SUSPENDED, tick=0, cause=DATABASE)
     assert list(objects(path)) == ["other tasks in main (app.py)", "socket 10.0.0.7:5432"]
+
+
+def test_a_tasks_object_is_inferred_from_other_tasks_at_its_line(path):
+    acquiring = [py("price", 11), std("acquire", "asyncio/locks.py")]
+    lock = Cause("asyncio.Lock", "app.guard", address=64)
+    with Builder(path, idle=True, waits=True, tasks=True) as run:
+        run.add([marker("task Task-1"), *acquiring], 20, A, SUSPENDED, cause=lock)
+        run.add([marker("task Task-2"), *acquiring], 10, A, SUSPENDED)
+    ((title, waited),) = objects(path).items()
+    assert (title, waited["seconds"], waited["inferred"]) == ("asyncio.Lock `app.guard`", 1.5, 0.5)
+
+
+def test_code_without_a_file_keeps_its_name(path):
+    with Builder(path, idle=True, waits=True) as run:
+        run.add([py("<module>", 1, "<string>")], 20, A, IN_SLEEP, cause=TIMER)
+    assert list(objects(path)) == ["a timer in <module> (<string>)"]
+
+
+def test_waits_that_an_error_has_hidden_are_pointed_out(path):
+    with Builder(path, idle=True, waits=True) as run:
+        run.add([py("price", 12)], 18, A, IN_SLEEP, cause=TIMER)
+        run.add([marker("unknown")], 2, A, IN_SLEEP, Quality.PARTIAL, Reason.INTERNAL_ERROR)
+    assert "10.0% of the samples lack frames because of an error" in report(path, "--waits")[0]
 
 
 def test_a_recording_of_format_2_has_waits_by_their_stacks(shop):

@@ -1,6 +1,7 @@
 // Stacked charts above the timeline, on its time axis. A drag across one picks a range there too.
 
 const CHART = 60; // pixels
+const CHART_LAYER = 14; // pixels for each layer, so that a chart of many layers is taller
 const CHART_INKS = 8; // --series-1 and so on
 const UNITS = {
   threads: {
@@ -23,6 +24,7 @@ function roundedUp(value) {
 class Chart {
   constructor(chart, timeline) {
     Object.assign(this, { chart, timeline, unit: UNITS[chart.unit] });
+    this.height = Math.max(CHART, CHART_LAYER * chart.layers.length);
     let unused = 0;
     this.inks = chart.layers.map(({ ink }) => ink || `series-${(unused++ % CHART_INKS) + 1}`);
     this.hint = make("span", "hint");
@@ -64,16 +66,16 @@ class Chart {
   }
 
   draw() {
-    const { timeline } = this;
-    const { pen } = this.view.begin(CHART);
+    const { timeline, height } = this;
+    const { pen } = this.view.begin(height);
     if (!this.layers || !timeline.count) return;
     const inks = this.inks.map(colour);
     pen.fillStyle = colour("well");
-    pen.fillRect(timeline.left, 0, timeline.count * BIN, CHART);
+    pen.fillRect(timeline.left, 0, timeline.count * BIN, height);
     for (let bin = 0; bin < timeline.count; bin++) {
-      let y = CHART;
+      let y = height;
       this.valuesAt(bin).forEach((value, layer) => {
-        const size = (CHART * value) / this.top;
+        const size = (height * value) / this.top;
         pen.fillStyle = inks[layer];
         pen.fillRect(timeline.left + bin * BIN, (y -= size), BIN, size);
       });
@@ -82,8 +84,8 @@ class Chart {
     pen.fillStyle = colour("faint");
     pen.textAlign = "right";
     pen.fillText(this.unit.mark(this.top), timeline.left - 8, 7);
-    pen.fillText("0", timeline.left - 8, CHART - 6);
-    if (timeline.range) timeline.drawRange(pen, 0, CHART);
+    pen.fillText("0", timeline.left - 8, height - 6);
+    if (timeline.range) timeline.drawRange(pen, 0, height);
   }
 
   explain(event) {
