@@ -24,7 +24,7 @@ def write_report():
     ARCHIVE.append(zlib.compress(memoryview(text)[:2_000_000], 0))
 
 
-for day in range(60):
+for day in range(200):  # about two minutes, and 650 MB
     take_orders(5000 * day)
     write_report()
-    time.sleep(0.1)
+    time.sleep(0.5)
