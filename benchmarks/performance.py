@@ -1,6 +1,6 @@
 """What gdbprof costs, beside `py-spy record --native`. docs/evidence.md has the results.
 
-    python -m benchmarks.performance [pause] [slowdown] [start] [rate] [attached]
+    python -m benchmarks.performance [pause] [start] [rate] [attached]
                                      [staying] [labels] [group] [scientific=MINUTES]
 
 It wants an otherwise idle machine.
@@ -12,7 +12,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import timeit
 from pathlib import Path
@@ -20,13 +19,11 @@ from pathlib import Path
 import gdbprof
 from benchmarks import targets
 from benchmarks.targets import profiler, program, spread
-from gdbprof.pipeline.options import Options
-from gdbprof.session.session import Session
 from tests.live import machine
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
 RATE = 20
-ROUNDS, TURNS = 3, 50
+ROUNDS = 3
 
 
 def pause_per_tick(name, threads, levels, output):
@@ -49,36 +46,6 @@ def pause(output):
         ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
         cells = f"{threads} threads, {levels} levels", spread(ours), spread(theirs)
         print("|", " | ".join([*cells, spread(ratios, ".3f")]), "|", flush=True)
-
-
-def slowdown(output):
-    """A machine's speed drifts, so one process works in short turns, sampled in every other."""
-
-    def take_turns(target, session, costs):
-        def seconds(switch):
-            switch()
-            target.stdin.write(b"\n")
-            target.stdin.flush()
-            return float(target.stdout.readline())
-
-        try:
-            time.sleep(2)  # for gdb to load the libraries
-            for _ in range(TURNS):
-                costs.append(100 * (seconds(session.resume) / seconds(session.pause) - 1))
-        finally:
-            session.stop()
-
-    print("| event | slow-down, % | quartiles |\n|---|---|---|")
-    for event in "none", "fork", "thread", "signals":
-        costs = []
-        with (
-            program(WORKLOADS, "timed", event) as target,
-            Session(target.pid, output, Options(RATE)) as session,
-        ):
-            threading.Thread(target=take_turns, args=(target, session, costs)).start()
-            session.run()
-        low, middle, high = statistics.quantiles(costs)
-        print(f"| {event} | {middle:.1f} | {low:.1f} to {high:.1f} |", flush=True)
 
 
 def start(output):
@@ -198,7 +165,7 @@ def scientific(output, minutes="10"):
 
 
 if __name__ == "__main__":
-    every = pause, slowdown, start, rate, attached, staying, labels, group, scientific
+    every = pause, start, rate, attached, staying, labels, group, scientific
     parts = {part.__name__: part for part in every}
     with tempfile.TemporaryDirectory() as folder:
         for word in sys.argv[1:] or parts:

@@ -36,12 +36,6 @@ def profiler(name, pid, output, *flags, **options):
     return running(argv, **{"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **options})
 
 
-def collapsed(path):
-    """Each stack's frames and count."""
-    lines = (line.rpartition(" ") for line in Path(path).read_text().splitlines())
-    return [(stack.split(";"), int(count)) for stack, _, count in lines]
-
-
 def held_back(pid):
     """Seconds on a clock that runs only while the first thread is off its CPU, for any reason."""
     running_ns = Path(f"/proc/{pid}/task/{pid}/schedstat").read_text().split()[0]

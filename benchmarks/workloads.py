@@ -1,10 +1,7 @@
 """The programs that benchmarks/performance.py profiles. Each prints a line when it is steady."""
 
-import os
-import signal
 import sys
 import threading
-import time
 
 
 def through_c(levels, innermost):
@@ -33,36 +30,6 @@ def scientific():
     print("ready", flush=True)
     while True:
         series.rolling(30).apply(lambda y: scipy.stats.linregress(numpy.arange(30), y)[0], raw=True)
-
-
-def fork():
-    if (child := os.fork()) == 0:
-        os._exit(0)
-    os.waitpid(child, 0)
-
-
-def start_thread():
-    thread = threading.Thread(target=int)
-    thread.start()
-    thread.join()
-
-
-def take_signals():
-    for _ in range(10):
-        signal.raise_signal(signal.SIGUSR1)
-
-
-def timed(event):
-    """For each line of input, do 20 times 10 ms of work and an event, and print the time."""
-    action = {"none": int, "fork": fork, "thread": start_thread, "signals": take_signals}[event]
-    signal.signal(signal.SIGUSR1, lambda *_: None)
-    print("ready", flush=True)
-    for _ in sys.stdin:
-        began = time.perf_counter()
-        for _ in range(20):
-            sum(range(500_000))
-            action()
-        print(time.perf_counter() - began, flush=True)
 
 
 globals()[sys.argv[1]](*sys.argv[2:])

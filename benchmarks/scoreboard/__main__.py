@@ -2,6 +2,7 @@
 
     python -m benchmarks.scoreboard --install
     python -m benchmarks.scoreboard [--minutes 30] [--results FILE] [PART...]
+    python -m benchmarks.scoreboard --python 3.12 --only gdbprof --minutes 0.5 stacks
 
 The parts are `real`, `stacks`, `shares` and `slowdown`. It wants an otherwise idle machine. As
 root it runs each profiler twice, the second time without perf events or real-time priority. Each
@@ -30,7 +31,7 @@ def arguments():
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help="by default, all")
     add("--minutes", type=float, default=30, help="for all the parts together")
-    add("--results", type=Path, default=Path("scoreboard.json"), help="where results are kept")
+    add("--results", type=Path, metavar="FILE", help="by default scoreboard-PYTHON.json")
     add("--install", action="store_true", help="install the packages, and measure nothing")
     add("--print", action="store_true", help="print the saved results, and measure nothing")
     add("--only", action="append", metavar="WORD", help="run only cells with it in their name")
@@ -42,6 +43,7 @@ def arguments():
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
     given.parts = given.parts or list(PARTS)
+    given.results = given.results or Path(f"scoreboard-{given.python}.json")
     return given
 
 
@@ -84,4 +86,5 @@ def main():
     print(results.get("about", "There are no results yet."))
 
 
-main()
+if __name__ == "__main__":
+    main()

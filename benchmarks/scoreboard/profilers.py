@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import gdbprof
 from benchmarks.targets import running
-from gdbprof.comparison.crosscheck.peers import Peer, PeerRequest, PeerRun, dotted, find_peer
+from gdbprof.comparison.crosscheck.peers import Peer, PeerProcess, PeerRequest, dotted, find_peer
 from gdbprof.comparison.readers.detect import read_profile
 from gdbprof.version import VERSION
 from tests.live import machine
@@ -58,7 +58,7 @@ class Contestant(NamedTuple):
         if self.peer is None:
             subprocess.run(command, check=True, capture_output=True, timeout=seconds + 60)
             return lambda: _read_ours(self._output(folder))
-        with PeerRun(self.peer, command) as run:
+        with PeerProcess(self.peer, command) as run:
             # py-spy counts samples and not seconds, so it runs on when it cannot hold its rate.
             if not run.wait(seconds + 1):
                 run.interrupt()
