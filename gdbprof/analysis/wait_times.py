@@ -103,8 +103,9 @@ def _add(part: Part, profile: Profile, sums: defaultdict[WaitObject, _Sums]) -> 
     states = ThreadStates(part, attributor)
 
     def place(site: Site, or_waiter: bool = False) -> _Place:
-        frame = site.line or (site.waiter if or_waiter else None)
-        return frame and label_of(frame, profile.display), site.calls
+        if or_waiter and site.waiter and not site.line:
+            return label_of(site.waiter, profile.display), ()  # the site's calls lie above it
+        return site.line and label_of(site.line, profile.display), site.calls
 
     for (status, merge, holding), weight in weights.items():
         waiting, seconds = waits[status, merge], weight * part.unit

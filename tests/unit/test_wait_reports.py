@@ -190,6 +190,14 @@ def test_waits_that_an_error_has_hidden_are_pointed_out(path):
     assert "10.0% of the samples lack frames because of an error" in report(path, "--waits")[0]
 
 
+def test_a_holder_outside_my_code_is_not_said_to_call_its_own_callers(path):
+    library = [*WORKER, installed("handle", "gunicorn/a.py"), installed("parse", "gunicorn/b.py")]
+    with Builder(path, idle=True, waits=True) as run:
+        run.add([py("price", 11)], 20, A, WAITING, tick=0)
+        run.add(library, 20, B, HOLDING, tick=0)
+    assert "held by b at parse (gunicorn/b.py:9)\n" in report(path, "--waits")[0]
+
+
 def test_a_recording_of_format_2_has_waits_by_their_stacks(shop):
     with sqlite3.connect(shop) as db:
         db.executescript(
