@@ -23,7 +23,7 @@ WEIGHT, RATE = 8.0, 100
 PROGRAMS = ("richards", "deltablue", "raytrace", "nbody", "regex_v8")
 _TURNS = Path(__file__).with_name("turns.py")
 _PRECISION, _FEWEST_PAIRS = 1.0, 50  # points on each side of the estimate
-_WARMING, _CATCHING_UP, _PATIENCE = 1.5, 0.02, 5  # seconds
+_WARMING, _CATCHING_UP, _PATIENCE = 4, 0.02, 5  # seconds
 _TRIMMED = 0.1  # of the pairs, at each end
 
 
