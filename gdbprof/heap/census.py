@@ -11,7 +11,7 @@ from gdbprof.cpython.objects.types import Types
 from gdbprof.cpython.runtime import Runtime
 from gdbprof.heap.answer import Arenas, Census, Change
 from gdbprof.heap.holders import Tables
-from gdbprof.heap.malloc import LEAST_BLOCK, MallocHeaps
+from gdbprof.heap.malloc import MallocHeaps
 from gdbprof.heap.pages import Pages, Regions
 from gdbprof.heap.pools import Pool, find_pools, objects_in, unmarked_objects
 from gdbprof.heap.roots import Roots
@@ -64,7 +64,7 @@ def take_census(
     walk.from_roots()
     in_pools = (unmarked_objects(pool, pages, walk.kinds, walk.marks) for pool in pools)
     heaps = MallocHeaps(pages, subject.mappings, subject.anonymous, pools)
-    large = objects_in(heaps.blocks, LEAST_BLOCK, pages, walk.kinds, walk.marks)
+    large = objects_in(heaps.sized_blocks(), pages, walk.kinds, walk.marks)
     walk.from_unreached(itertools.chain(roots.tracked(pages, walk.marks), large, *in_pools))
 
     tables = Tables(walk, objects)

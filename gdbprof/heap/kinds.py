@@ -28,6 +28,9 @@ _MAX_TYPE_SIZE = 1 << 24
 _MAX_REFUTED = 100_000
 _MAX_BASES = 32
 _MAX_NAME = 200
+_GC_FLAGS = 3  # the low bits of the collector's links
+_SELF_CONTAINED = ("str", "bytes", "int", "tuple")  # their content lies in their own block
+_BLOCK_SLACK = 128  # bytes that rounding and the debug hooks can add to a block
 
 # Some references of one object: their targets, the step that leads to them, and a name for each.
 Group = tuple[Sequence[int], Step, Sequence[Step] | None]
@@ -105,6 +108,32 @@ class Kinds(dict[int, Kind | None]):
         # The items `[None, int]` look like an object where addresses are small numbers.
         is_pointer = count >= LOWEST_ADDRESS and not count & 7 and self._pages.regions.hold(count)
         return self[page[at + self.type_word]] if count and not is_pointer else None
+
+    def fits_block(self, address: int, block_size: int) -> bool:
+        """True if a live object lies at the address, and could have been given such a block.
+
+        A block that native code has reused can keep the type pointer of a freed object, beside
+        words that look like a count and a length.
+        """
+        if not (kind := self.of_object(address)):
+            return False
+        is_collected = bool(kind.type.flags & HAVE_GC)
+        if is_collected and not self.free_threaded and not self._has_gc_head(address):
+            return False
+        if kind.type.is_static and kind.type.name in _SELF_CONTAINED:
+            try:
+                size = kind.size + kind.parts[0](*self._pages.locate(address), address, [])
+            except Unreadable:
+                return False
+            return size <= 3 * block_size  # a string's size includes its copy in UTF-8
+        return is_collected or bool(kind.item_size) or block_size <= 2 * kind.size + _BLOCK_SLACK
+
+    def _has_gc_head(self, address: int) -> bool:
+        """The object is untracked, or its successor in the collector's list points back at it."""
+        head, word = address - GC_HEAD, self._pages.word
+        if following := word(head) & ~_GC_FLAGS:
+            return word(following + WORD) & ~_GC_FLAGS == head
+        return not word(head + WORD) & ~_GC_FLAGS
 
     def name(self, kind: Kind) -> str:
         """A type's name with its module, as `repr` shows a class."""

@@ -25,7 +25,7 @@ _FIRST_CHUNKS = range(32, 2600, 16)
 _FENCE = 32  # bytes at the end of a heap that has been continued elsewhere
 _LEAST_SIZE = 32
 # A smaller chunk can be freed and still look used, with an object's header left in it.
-LEAST_BLOCK = 176
+_LEAST_BLOCK = 176
 _LEAST_CHAIN = 8  # chunks that must fit together before a broken chain is believed at all
 
 
@@ -53,6 +53,10 @@ class MallocHeaps:
                 reach = reach if reach > start else self._read_main_heap(start)
                 known.append(range(start, reach))
         self.blocks.extend(self._mapped_chunks(sorted(filter(None, known), key=lambda r: r.start)))
+
+    def sized_blocks(self) -> Iterator[tuple[int, int]]:
+        """The address of each block, and the size of its chunk."""
+        return ((block, self._pages.word(block - WORD) & ~_FLAGS) for block in self.blocks)
 
     def _possible_heaps(self, mappings: Sequence[range]) -> list[int]:
         """Only resident pages: reading one that is just reserved costs the target page tables."""
@@ -90,7 +94,7 @@ class MallocHeaps:
                 if not holds(at, size) or not (is_top or word(following) == size):
                     break
                 free += size if size < PAGE else self._resident_in(at, following)
-            elif size >= LEAST_BLOCK:
+            elif size >= _LEAST_BLOCK:
                 blocks.append(at + _HEADER.size)
             at, size, count = following, mark & ~_FLAGS, count + 1
             is_whole = is_top or 0 <= end - at <= _FENCE

@@ -115,17 +115,16 @@ def unmarked_objects(pool: Pool, pages: Pages, kinds: Kinds, marks: Marks) -> It
         return
     suspects = _suspects(blocks, pages, kinds, marks)
     free = _free_blocks(pool, blocks, pages) if suspects else set()
-    used = (block for block in suspects if block not in free)
-    yield from objects_in(used, pool.block_size, pages, kinds, marks)
+    used = ((block, pool.block_size) for block in suspects if block not in free)
+    yield from objects_in(used, pages, kinds, marks)
 
 
 def objects_in(
-    blocks: Iterable[int], size: int, pages: Pages, kinds: Kinds, marks: Marks
+    blocks: Iterable[tuple[int, int]], pages: Pages, kinds: Kinds, marks: Marks
 ) -> Iterator[int]:
-    """The unmarked objects in blocks that are in use, and have at least `size` bytes."""
+    """The unmarked objects in blocks that are in use. Each block is an address and a size."""
     type_word = kinds.type_word
-    prefixes = [each for each in _PREFIXES if each + WORD * (type_word + 1) <= size]
-    for block in blocks:
+    for block, size in blocks:
         if marks.at(block):
             continue
         page, at = pages.locate(block)
@@ -134,10 +133,12 @@ def objects_in(
                 block, at = block + _DEBUG_HEADER, at + _DEBUG_HEADER // WORD
         if page[at + 1] >> 8 == _DEBUG_GUARD:
             continue
-        for prefix in prefixes:
+        for prefix in _PREFIXES:
+            if prefix + WORD * (type_word + 1) > size:
+                break
             # Stop at a freed object's type too: the words after it are only its old content.
             if (kind := kinds[page[at + prefix // WORD + type_word]]) and kind.prefix == prefix:
-                if not marks.at(block + prefix) and kinds.of_object(block + prefix):
+                if not marks.at(block + prefix) and kinds.fits_block(block + prefix, size):
                     yield block + prefix
                 break
 

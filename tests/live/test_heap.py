@@ -147,6 +147,14 @@ def test_large_objects_that_an_extension_leaks_are_found(hoard, python):
     assert abs(by_name(census_of(target.pid), "bytes")["bytes"] - before - size) < 3000
 
 
+@pytest.mark.parametrize("python", ["3.11", "3.14t"])
+def test_a_stale_header_in_a_native_block_is_no_object(hoard, python):
+    target = hoard("stale", python=python)
+    target.next()
+    census = census_of(target.pid)
+    assert census.bytes < 100e6 and census.change.lost_references == 0
+
+
 class Damaged:
     """Memory in which one word of some hundred is another one, or a wild number."""
 

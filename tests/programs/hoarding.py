@@ -196,6 +196,17 @@ def leaked():
     return 2 * sum(sys.getsizeof(b"x" * size) for size in [600, 5000, 300_000] * 10)
 
 
+def stale():
+    """Native blocks that begin like objects, as a block does that once held one."""
+    libc = ctypes.CDLL(None)
+    libc.calloc.restype = ctypes.c_void_p
+    for model, prefix in ("x" * COUNT, 0), (b"x" * COUNT, 0), ((1,) * COUNT, 16), (bytearray(9), 0):
+        block = libc.calloc(1, 2000)
+        ctypes.memmove(block + prefix, id(model), 64)
+        for offset in 0, 8:  # the length, and the capacity of a bytearray
+            ctypes.c_long.from_address(block + prefix + object.__basicsize__ + offset).value = 2**33
+
+
 def native():
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from gdbprof.heap.answer import Census, Growth, HoldingPath, Variable
 from gdbprof.model.growth import size_text
+from gdbprof.output.remarks import plural
 from gdbprof.output.spans import Line, Span
 from gdbprof.output.text import printable
 
@@ -125,7 +126,7 @@ def _change(census: Census) -> str:
     if change.held_still and not change.lost_references:
         exact = "." if census.notes else ", so the counts are exact."
         return "The process held still while it was read" + exact
-    lost = f"{change.lost_references:,} references led to no object"
+    lost = f"{plural(change.lost_references, 'reference')} led to no object"
     if change.held_still:
         return f"The process held still, but {lost}. It may have been in the middle of a change."
     blocks = f"its arenas changed by {change.blocks:,} blocks, " if census.arenas else ""
