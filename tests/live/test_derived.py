@@ -87,9 +87,10 @@ def test_a_switch_of_stacks_invents_no_caller(unusual, record):
 def test_a_function_that_has_returned_is_no_sleepers_caller(
     unusual, record, function, callee, evidence
 ):
+    """Without a stop, the frame pointer is unknown, and the caller must be proven or left out."""
     target = unusual(function)
     wait_until(lambda: Path(f"/proc/{target.pid}/syscall").read_text().startswith("0 "))
-    profile = record(target, [callee], count=2, idle=True)
+    profile = record(target, [callee], count=2, idle=True, nonblocking=True)
     for stack in profile.stacks_with(callee):
         if evidence:
             assert (between(stack, function, callee), stack.is_exact) == ([], True)
