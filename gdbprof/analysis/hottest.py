@@ -165,7 +165,8 @@ def contention_of(profile: Profile) -> Contention:
         path = tuple(labels[label_id] for label_id in tree.path(node))
         weights[path] += weight
         squares[path] += overview.holder_squares[node]
-        waits[path] += overview.holder_cpu_waits[node]
+        if path[1:]:  # if no holder was found, the state is only the waiter's
+            waits[path] += overview.holder_cpu_waits[node]
     holders = [
         ContendedStack(
             path[0].name,

@@ -177,7 +177,8 @@ class LineAttributor:
                     lines.seconds.get(line_state, 0.0) + weight * count * unit
                 )
             elif not (line_state or is_helping) and statuses[status].state is State.RUNNING:
-                lines.elsewhere += weight * count * unit
+                is_selected = lines.selection.takes_status(statuses[status])
+                lines.elsewhere += weight * count * unit * is_selected
         return line_states
 
     def is_in_library(self, stack: int) -> bool:

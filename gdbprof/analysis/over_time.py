@@ -19,6 +19,7 @@ from gdbprof.analysis.thread_states import (
     FOR_WORK,
     NATIVE,
     PYTHON,
+    UNKNOWN,
     ThreadStates,
 )
 from gdbprof.model.errors import GdbprofError
@@ -29,7 +30,7 @@ OTHER_WAITS = "other waits"
 _MOST_INTERVALS = 100_000
 _CHART_STEPS, _TICKS_A_STEP = 300, 4
 _INKS = {PYTHON: "python", NATIVE: "native", FOR_GIL: "waiting", FOR_CPU: "cpu-wait"}
-_INKS |= {OTHER_WAITS: "asleep"}
+_INKS |= {UNKNOWN: "marker", OTHER_WAITS: "asleep"}
 
 
 class Interval(NamedTuple):

@@ -8,10 +8,12 @@ from gdbprof.analysis.my_lines import LineAttributor
 from gdbprof.analysis.profile import Batch, Part
 from gdbprof.analysis.wait_objects import is_waiting
 from gdbprof.analysis.wait_sites import GIL
+from gdbprof.model.frames import Reason
 from gdbprof.model.samples import Gil
 
-PYTHON, NATIVE, FOR_GIL, FOR_CPU = ACTIVE = "Python", "native code", "the GIL", "a CPU"
-FOR_WORK = "work"
+PYTHON, NATIVE, UNKNOWN = _RUNNING = "Python", "native code", "unknown code"
+FOR_GIL, FOR_CPU, FOR_WORK = "the GIL", "a CPU", "work"
+ACTIVE = (*_RUNNING, FOR_GIL, FOR_CPU)
 
 
 class ThreadStates:
@@ -31,7 +33,10 @@ class ThreadStates:
             return FOR_GIL if found.kind == GIL else found.title
         if status.waits_for_cpu:
             return FOR_CPU
-        is_native = self._attributor.is_in_library(part.recording.merges.stacks[merge])
+        stacks, verdict_ids, verdicts = part.recording.merges
+        if verdicts[verdict_ids[merge]].reason in (Reason.NOT_COPIED, Reason.INTERNAL_ERROR):
+            return UNKNOWN
+        is_native = self._attributor.is_in_library(stacks[merge])
         return NATIVE if is_native or status.gil is Gil.NEITHER else PYTHON
 
     def in_batch(self, batch: Batch) -> Iterator[str]:
@@ -41,4 +46,4 @@ class ThreadStates:
 
 def in_words(state: str) -> str:
     """A state as the words that follow "the thread was"."""
-    return f"running {state}" if state in (PYTHON, NATIVE) else f"waiting for {state}"
+    return f"running {state}" if state in _RUNNING else f"waiting for {state}"

@@ -8,7 +8,7 @@ from functools import partial
 
 from gdbprof.analysis.display import Label
 from gdbprof.analysis.over_time import OTHER_WAITS, OverTime, over_time
-from gdbprof.analysis.thread_states import FOR_CPU, FOR_GIL, FOR_WORK, NATIVE, PYTHON
+from gdbprof.analysis.thread_states import FOR_CPU, FOR_GIL, FOR_WORK, NATIVE, PYTHON, UNKNOWN
 from gdbprof.analysis.wait_times import HolderActivity, Waited, WaitTimes, of_waiters, wait_times
 from gdbprof.output.question import Question
 from gdbprof.output.remarks import plural
@@ -21,7 +21,7 @@ _WORTH_TELLING = 0.005  # of an object's time
 _INDENT = " " * 18
 _HELD = {"Future": "run by", "Thread": "joining", "import lock": "imported by"}
 _HEADINGS = {PYTHON: "Python", NATIVE: "native", FOR_GIL: "GIL wait", FOR_CPU: "CPU wait"}
-_HEADINGS |= {OTHER_WAITS: "other", FOR_WORK: "idle"}
+_HEADINGS |= {UNKNOWN: "unknown", OTHER_WAITS: "other", FOR_WORK: "idle"}
 
 
 def _waits(answer: WaitTimes, limit: int | None) -> Iterator[Line]:

@@ -15,7 +15,7 @@ from gdbprof.analysis.profile import Profile
 from gdbprof.analysis.selection import Selection
 from gdbprof.model.causes import Cause
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.frames import Quality, Reason, marker
+from gdbprof.model.frames import WAITING_FOR_CPU, Quality, Reason, marker
 from gdbprof.model.samples import Gil, Span, State, Status, Thread
 from gdbprof.output.formats import FORMATS
 from tests.recordings import (
@@ -196,6 +196,31 @@ def test_a_holder_outside_my_code_is_not_said_to_call_its_own_callers(path):
         run.add([py("price", 11)], 20, A, WAITING, tick=0)
         run.add(library, 20, B, HOLDING, tick=0)
     assert "held by b at parse (gunicorn/b.py:9)\n" in report(path, "--waits")[0]
+
+
+def test_a_running_thread_that_was_not_copied_is_not_said_to_run_python(path):
+    with Builder(path, idle=True, waits=True) as run:
+        run.add([py("books", 21)], 15, A, HOLDING)
+        run.add([marker("not copied")], 5, A, Status(), Quality.PARTIAL, Reason.NOT_COPIED)
+    (interval,) = answer(path, "--every", "1")["intervals"]
+    assert interval["threads"] == {"Python": 0.75, "unknown code": 0.25}
+    assert "Python  unknown" in report(path, "--every", "1")[0]
+
+
+def test_cpu_wait_is_not_charged_to_an_unknown_holder_of_the_gil(path):
+    woken = Status(gil=Gil.WAITING, waits_for_cpu=True)
+    with Builder(path) as run:
+        run.add([py("price", 11), WAITING_FOR_CPU], 20, A, woken)
+    assert [each["cpu_wait"] for each in answer(path, "--contention")["holders"]] == [0]
+
+
+def test_the_time_outside_my_lines_follows_the_selection(path):
+    with Builder(path) as run:
+        run.add([py("books", 21)], 20, A, HOLDING)
+        run.add(WORKER, 10, A, HOLDING)
+        run.add([*WORKER, WAITING_FOR_CPU], 30, A, Status(gil=Gil.HELD, waits_for_cpu=True))
+    assert answer(path, "--by", "mine")["elsewhere"] == 2
+    assert answer(path, "--by", "mine", "--cpu")["elsewhere"] == 0.5
 
 
 def test_a_recording_of_format_2_has_waits_by_their_stacks(shop):
