@@ -210,6 +210,14 @@ def test_each_question_has_json_whose_keys_the_manual_names(tmp_path, question, 
     assert set(keys(found)) - set(re.findall(r"`(\w+)`", MANUAL.read_text())) == set()
 
 
+@pytest.mark.parametrize("flags", ["--waits", "--every 1", "--memory --source --by line"])
+def test_the_manual_names_the_keys_for_waits_and_memory(flags):
+    found = document(MANUAL.parents[1] / "tests/replay/recordings/format-3.gdbprof", *flags.split())
+    for interval in found["answer"].get("intervals", ()):
+        interval["threads"].clear()  # its keys are the names of states
+    assert set(keys(found)) - set(re.findall(r"`(\w+)`", MANUAL.read_text())) == set()
+
+
 def test_json_has_every_row_unless_it_is_limited(tmp_path):
     run = recording_of(tmp_path / "run.gdbprof", {(py(f"f{n}", n),): 1 for n in range(1, 41)})
     assert len(document(run)["answer"]["rows"]) == 40
