@@ -210,7 +210,9 @@ def test_each_question_has_json_whose_keys_the_manual_names(tmp_path, question, 
     assert set(keys(found)) - set(re.findall(r"`(\w+)`", MANUAL.read_text())) == set()
 
 
-@pytest.mark.parametrize("flags", ["--waits", "--every 1", "--memory --source --by line"])
+@pytest.mark.parametrize(
+    "flags", ["--waits", "--every 1", "--memory --source", "--memory --by line"]
+)
 def test_the_manual_names_the_keys_for_waits_and_memory(flags):
     found = document(MANUAL.parents[1] / "tests/replay/recordings/format-3.gdbprof", *flags.split())
     for interval in found["answer"].get("intervals", ()):
