@@ -33,7 +33,8 @@ WORK = "import time\nwhile time.process_time() < {}:\n    sum(range(10_000))\n"
 
 def blocks(heading):
     section = (ROOT / "docs/in-your-code.md").read_text().split(f"\n## {heading}\n")[1]
-    return re.findall(r"```\w*\n(.*?)```", section.partition("\n## ")[0], re.S)
+    found = re.findall(r"```(\w*)\n(.*?)```", section.partition("\n## ")[0], re.S)
+    return [code for language, code in found if language != "text"]  # text is output
 
 
 @pytest.fixture(scope="session")
