@@ -124,7 +124,8 @@ def test_python_is_found_behind_a_wrapper_that_forks_it(run, tmp_path):
     assert not Profile(recording).matching("grandchild")  # Python's children need -s
 
 
-def test_children_of_every_kind_share_one_unwinder(run, tmp_path):
+def test_children_of_every_kind_share_one_unwinder(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))  # with a full cache, no gdb would start
     methods = "fork", "spawn", "forkserver"
     release(tmp_path, "parent")
     profiler, recording = run("-s", "--", *stages("parent", "children", *methods))

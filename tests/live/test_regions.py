@@ -54,14 +54,14 @@ files = os.listdir("/proc/self/fd")
 before()
 try:
     with gdbprof.profile("run.txt", idle=True, rate=200) as run:
-        print(*family(run))
         inside()
+        print(*family(run))
         raise KeyError
 except KeyError:
     after()
 assert threading.active_count() == 2 and os.listdir("/proc/self/fd") == files
 """)
-    assert len(done.stdout.split()) >= 3
+    assert len(done.stdout.split()) >= 2  # the recorder and its probe; gdb only if it was needed
     wait_until(lambda: all(has_ended(int(pid)) for pid in done.stdout.split()))
     profile, text = Profile(tmp_path / "run.gdbprof"), (tmp_path / "run.txt").read_text()
     assert profile.stacks_with("inside") and profile.facts.complete and not profile.facts.children

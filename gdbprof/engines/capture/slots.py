@@ -64,9 +64,13 @@ class Slot:
         return True
 
     def capture_now(self, observer: Observer) -> Capture:
-        """Execute the plan in the calling thread, which never stops the target."""
+        """Execute the plan once in the calling thread, which never stops the target."""
         self._functions.capture_now(self.address, observer.cpu, observer.last_switch)
-        capture = self.capture()
+        try:
+            capture = self.capture()
+        finally:
+            if self._loaded.event:  # the slot must not keep the event of a thread that ends
+                self._plan.ring, self._loaded = 0, self._loaded._replace(event=None)
         return capture._replace(look=capture.look._replace(delay=observer.delay))
 
     def capture(self) -> Capture:

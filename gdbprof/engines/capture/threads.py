@@ -34,6 +34,10 @@ class CaptureThreads:
         times = int(at * 1e9), int(then * 1e9)
         self._functions.capture_arm(addresses, len(slots), numbers, len(cpus), *times)
 
+    def forget_round(self) -> None:
+        """Let go of the slots of a round that has ended, and so of their perf events."""
+        self._round = ()
+
     def disarm(self) -> None:
         """Cancel the part of the round that has not begun."""
         self._functions.capture_disarm()

@@ -117,6 +117,8 @@ class Capturer:
                 each.is_out_of_reach, each.cpus = True, {each.cpu: 0.0}
                 continue
             self._results[each] = _result_in(each.slot, status)
+        if capturers and self._armed:
+            capturers.forget_round()
         self._armed = []
 
     def late_stops(self) -> list[tuple[SampledThread, Result]]:
