@@ -77,7 +77,9 @@ def movements(
             yield Rise(time, unexplained, index, is_undone=True)
             unexplained = 0
         time, unexplained = seen.time, unexplained + change
-        if unexplained < -band:
+        # The reading after a fall includes growth that the next sampled fault also stands for,
+        # so the fall was larger by as much.
+        if unexplained < (0 if has_fallen and sampled else -band):
             yield Fall(time, -unexplained, index)
             unexplained, has_fallen = 0, True
         if isinstance(seen, Touch):

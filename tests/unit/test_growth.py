@@ -89,6 +89,36 @@ def test_huge_pages_count_at_their_size_and_not_for_the_lines_around_them(path):
     assert megabytes(path, markers=True)["arrays [estimated]"] > 150
 
 
+def test_huge_pages_that_fall_between_two_samples_go_to_the_line_seen_there_before(path):
+    with Builder(path, memory=True) as run:
+        process = Growing(run, 1021)
+        for _ in range(30):
+            process.allocate("objects", 9 * MB)
+            process.allocate("arrays", 6 * MB, huge=True, at=process.anonymous << 20)
+            process.allocate("native", 9 * MB)
+        process.allocate("objects", 9 * MB)
+        for _ in range(2):  # for once, the polls of RSS catch it
+            process.allocate("arrays", 6 * MB, huge=True, at=process.anonymous << 20)
+            process.seen("arrays")
+        process.allocate("native", 9 * MB)
+    assert megabytes(path) == about(12, objects=279, arrays=192, native=279)
+
+
+def test_growth_that_hides_part_of_a_fall_leaves_nothing_to_the_temporary(path):
+    with Builder(path, memory=True) as run:
+        process = Growing(run, 251)
+        for _ in range(40):
+            temporary = process.allocate("temporary", 20 * MB, huge=True)
+            process.seen("temporary")
+            process.anonymous += MB // 2  # the leak has begun when a poll notices the fall
+            process.free(temporary)
+            process.anonymous -= MB // 2
+            process.allocate("leak", 2 * MB)
+            process.allocate("arrays", 8 * MB, huge=True)
+            process.seen("arrays")
+    assert megabytes(path) == about(2, leak=80, arrays=320)
+
+
 def test_a_stack_that_is_not_proven_to_be_the_faults_says_so(path):
     with Builder(path, memory=True) as run:
         process = Growing(run, PERIOD)
