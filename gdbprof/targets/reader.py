@@ -75,6 +75,11 @@ class TargetReader:
         found = self.interpreter
         return found.runtime if found else None
 
+    @property
+    def has_labels(self) -> bool:
+        """True if the program uses `gdbprof.label`."""
+        return bool(self.runtime and self.runtime.extras.labels.are_used)
+
     def find_interpreter(self) -> Interpreter | None:
         """Find CPython. Search again when the mappings change, or periodically while in doubt."""
         target, found, now = self.target, self.interpreter, time.monotonic()
@@ -189,7 +194,7 @@ class TargetReader:
                     states, self.options.extras, self.target.arch, self.target.heap
                 )
 
-    def copy(self, context: ThreadContext) -> ThreadCopy:
+    def copy(self, context: ThreadContext, with_labels: bool = True) -> ThreadCopy:
         """Copy a thread that holds still. All that runs here adds to the pause.
 
         Without registers in the context, the copy has only the Python frames.
@@ -210,7 +215,7 @@ class TargetReader:
         # The flag is the interpreter's. The native stack shows which thread it is about.
         collecting = flag is not False if native else bool(flag) and gil is Gil.HELD
         extras = runtime.extras.copy(states, python.first, self._sp(context), self.options.extras)
-        spans = runtime.extras.labels.of_thread(states)
+        spans = runtime.extras.labels.of_thread(states if with_labels else ())
         return ThreadCopy(
             context, runtime, stacks, truncated, python, gil, collecting, extras, spans
         )

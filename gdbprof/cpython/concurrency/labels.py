@@ -73,6 +73,10 @@ class Labels:
                 spans += self._shared.get(found.ours)
         return spans
 
+    @property
+    def are_used(self) -> bool:
+        return bool(self._found.variable)
+
     def of_thread(self, states: Sequence[ThreadState]) -> Spans:
         """A thread's labels. The thread must be holding still."""
         with ignored(Unreadable):

@@ -186,9 +186,7 @@ class Outcomes:
         if stopped:
             return each.copy(capture, each.stopped_context(*stopped[:2], waits))
         if not (events and switch):
-            pointer, stack = thread.thread_pointer, thread.stack_range
-            context = ThreadContext(State.RUNNING, (), "", None, pointer, stack, waits)
-            return each.copy(capture, context)
+            return each.copy(capture, each.context_without_registers(waits))
         context = context_at_switch(each.process, thread, switch)._replace(waits_for_cpu=waits)
         copied = each.copy(capture, context)
         # A thread that still waits at the next tick needs no second copy.
@@ -206,6 +204,8 @@ class Outcomes:
 
         sleeps = look.sleeps if look.sleeps >= 0 else each.thread.sleeps()
         is_harmless = guard is not None and guard.allows(place, capture.depth, sleeps, word_at)
+        if look.is_here and capture.is_still:
+            each.keep_in_reserve(capture, each.context_without_registers(waits))
         if is_harmless and not capture.held:
             if look.is_here and each.thread.run_count() != look.runs:
                 return Verdict.AGAIN

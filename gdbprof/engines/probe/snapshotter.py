@@ -59,6 +59,10 @@ _OUTWEIGHED = Note(
     " starve on the target's CPU. It stops threads from another CPU instead, so the shares may be"
     " biased towards system calls. Give gdbprof CAP_SYS_NICE, or a higher weight."
 )
+_UNLABELLED = Note(
+    "Some samples have their frames but may lack their labels, because the thread moved on before"
+    " the labels could be read. The time of labelled spans is then a little too low."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -231,7 +235,7 @@ class ProbeSnapshotter:
             each.rounds = 0
         elif step is Verdict.STOP:
             self._await([request.tid], time.monotonic() + _PROMPT * (not each.load.competes))
-        elif step is Verdict.AGAIN and each.rounds < classify.ROUNDS:
+        elif step is Verdict.AGAIN and each.rounds < _most_rounds(each):
             return True
         else:
             self._finish(each, self._giving_up(each) if isinstance(step, Verdict) else step)
@@ -290,7 +294,17 @@ class ProbeSnapshotter:
         assert each.request
         first = each.first or Found(Activity.MISSED)
         _log.debug("thread %d was not found doing the same again: %s", each.thread.tid, first)
-        return each.fallback[0] if each.fallback else Uncopied(each.request, first.status)
+        if each.fallback:
+            return each.fallback[0]
+        try:
+            if copied := each.copy_reserve(with_labels=True):
+                return copied
+            if each.reader.has_labels and (copied := each.copy_reserve(with_labels=False)):
+                self._tell_once(_UNLABELLED)
+                return copied
+        except Exception:
+            return failed(each.request)
+        return Uncopied(each.request, first.status)
 
     def _is_stopping(self, each: SampledThread) -> bool:
         is_asked = self._stopper is not None and each.thread.tid in self._stopper.asked
@@ -318,3 +332,10 @@ class ProbeSnapshotter:
                 return
             self._told.add(event)
         self._tell(event)
+
+
+def _most_rounds(each: SampledThread) -> int:
+    """A sleeper's own stack is better than that of a later sleep, even without its labels."""
+    is_asleep = each.first is not None and each.first.activity is Activity.ASLEEP
+    has_own_stack = is_asleep and each.reserve and each.reader.has_labels
+    return classify.STRICT_ROUNDS if has_own_stack else classify.ROUNDS

@@ -11,6 +11,7 @@ import contextlib
 import math
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gdbprof.engines.capture.plan import Capture, Guard, Place, Plan
 from gdbprof.engines.capture.slots import Slot
@@ -22,6 +23,7 @@ from gdbprof.engines.sampler import Copied, Request
 from gdbprof.linux import proc
 from gdbprof.linux.perf import SwitchEvent
 from gdbprof.linux.threads import LiveThread
+from gdbprof.model.mappings import Mapping
 from gdbprof.model.memory import PAGE, SPAN, page_ranges
 from gdbprof.model.samples import State
 from gdbprof.model.snapshots import ThreadContext
@@ -31,6 +33,12 @@ from gdbprof.targets.reader import TargetReader
 _LATELY = 5.0  # seconds
 _FEW_PAGES, _MAX_PAGES = 32, 8192  # a plan drops no page until it has more than `_FEW_PAGES`
 _MISS_WEIGHT, _MANY_MISSES = 0.1, 0.25  # for the moving share of captures that lacked a page
+
+
+class _Reserve(NamedTuple):
+    capture: Capture
+    context: ThreadContext
+    mappings: tuple[Mapping, ...]
 
 
 class SampledThread:
@@ -64,6 +72,7 @@ class SampledThread:
         self.needs_visit = request is not None and request.attempt > 1
         self.is_out_of_reach = False  # no capture thread got its CPU
         self.fallback: tuple[Copied, Place] | None = None  # Python frames, if no stop is harmless
+        self.reserve: _Reserve | None = None
         # The run count and the time at which its perf event was found empty.
         self.awaited: tuple[bytes, float] | None = None
 
@@ -90,8 +99,15 @@ class SampledThread:
         self.seen_on(self.stat.cpu, now)
 
     def must_be_visited(self, now: float) -> bool:
-        """True if no plan can predict which pages the thread's copy will need."""
-        return self.needs_visit or self._is_volatile(now) or self.pinning.is_needed(now)
+        """True if no plan can predict which pages the thread's stack will need.
+
+        Where a program has labels, they are the likely cause of misses. A capture at the tick
+        still proves the stack then, and a visit follows only if the labels got away.
+        """
+        is_unpredictable = self._is_volatile(now)
+        if is_unpredictable and self.reader.has_labels:
+            is_unpredictable = self.reader.reads_objects(self.thread.thread_pointer)
+        return self.needs_visit or is_unpredictable or self.pinning.is_needed(now)
 
     def plan(self, event: SwitchEvent | None, guard: Guard | None) -> Plan:
         if (thread := self.process.located(self.thread.tid)) is not self.thread:
@@ -138,7 +154,28 @@ class SampledThread:
         if is_whole and not self.pinning.has_unloaded(now):
             return copied._replace(mappings=self._mappings, is_pinned=False)
         self.needs_visit, self._got_away_at = True, now
+        self.keep_in_reserve(capture, context)
         return None
+
+    def keep_in_reserve(self, capture: Capture, context: ThreadContext) -> None:
+        """Remember the first capture that held still, in case no later look succeeds."""
+        self.reserve = self.reserve or _Reserve(capture, context, self._mappings)
+
+    def copy_reserve(self, with_labels: bool) -> Copied | None:
+        """Copy the thread from the capture in reserve. None if that lacks a page."""
+        if not (self.request and self.reserve) or self.pinning.has_unloaded(time.monotonic()):
+            return None
+        capture, context, mappings = self.reserve
+        with self.replaying(capture):
+            copy = self.reader.copy(context, with_labels)
+        if self.process.memory.missed:
+            return None
+        return Copied(self.request, copy, mappings, is_pinned=False)
+
+    def context_without_registers(self, waits: bool) -> ThreadContext:
+        """A runnable thread's context that is enough for its Python frames."""
+        pointer, stack = self.thread.thread_pointer, self.thread.stack_range
+        return ThreadContext(State.RUNNING, (), "", None, pointer, stack, waits)
 
     def stopped_context(self, kernel: list[int], is_job_stop: bool, waits: bool) -> ThreadContext:
         """Build the thread's context from the registers that a ptrace stop has shown."""
