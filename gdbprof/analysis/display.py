@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gdbprof.analysis.origins import is_nameless, is_system
 from gdbprof.model.frames import Frame, Kind, marker
+
+REPORT_FORMATS = ("table", "JSON", "csv", "html")  # the other formats hold stacks for other tools
 
 
 class FileNames(NamedTuple):
@@ -29,6 +31,7 @@ class Display:
     native: bool = True
     interpreter_frames: bool = False
     full_names: bool = False  # also undoes the folding of imports, forks and tasks' names
+    inherited_frames: bool = False  # keep those that a forked worker has from its parent
     hide: tuple[str, ...] = ()  # patterns for frames whose time goes to their callers
     root_at: str = ""  # a function at which stacks begin; others are left out
     callers: str = ""  # a function at which stacks begin, and continue with its callers
@@ -43,6 +46,10 @@ class Display:
     stall: float = 0.1  # seconds; the shortest that is shown
     cell: str = ""  # the name of the notebook's cell that was profiled
     file_names: FileNames | None = field(default=None, compare=False)  # a `Profile` fills it in
+
+    def for_format(self, format: str) -> Display:
+        """The page and the tables fold inherited frames. Files of stacks keep each stack whole."""
+        return replace(self, inherited_frames=format not in REPORT_FORMATS)
 
 
 class Label(NamedTuple):

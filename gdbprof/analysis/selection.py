@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from gdbprof.analysis.display import REPORT_FORMATS
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import WAITING_FOR_CPU
 from gdbprof.model.samples import Gil, Process, RunFacts, State, Status
 
 _MARKER = re.compile(r"\[[A-Za-z]{3}[^\[\]]*\]")  # a marker's name, and not a character class
-_FOR_PEOPLE = ("table", "JSON", "csv", "html")
 # The ways to count the growth of memory, each with its words.
 MEASURES = {
     "end": "still resident at the end",
@@ -71,7 +71,7 @@ class Selection:
         """Fill in `idle_workers`: reports leave them out, and other tools' formats keep them."""
         if self.idle_workers is not None:
             return self
-        return replace(self, idle_workers=format not in _FOR_PEOPLE and not self.waits)
+        return replace(self, idle_workers=format not in REPORT_FORMATS and not self.waits)
 
     @property
     def of_memory(self) -> Selection:

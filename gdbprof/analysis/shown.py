@@ -39,7 +39,7 @@ class ShownStacks:
         label_ids, nodes, child = self._label_ids, self._nodes, self._tree.child
         new, entries = range(len(label_ids), len(frames) + 1), self._entries
         label_ids += [self._label_id(frames[i]) for i in new]
-        if not self._display.full_names:
+        if not (self._display.full_names or self._display.inherited_frames):
             entries.update(i for i in new if may_begin_worker(frames[i]))
         done, importers = len(nodes), self._importers
         for parent, frame_id in zip(parents[done:], frame_ids[done:], strict=True):

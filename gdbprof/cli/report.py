@@ -267,7 +267,7 @@ def report(
     display = dataclasses.replace(display, ranks=by_rank, callers=callers, stall=stall)
     if "--waits" in values:
         selection = dataclasses.replace(selection, idle=True, waits=True)
-    selection = selection.for_format(format)
+    display, selection = display.for_format(format), selection.for_format(format)
     if group_by:
         display = dataclasses.replace(display, group_by=tuple(filter(None, group_by)))
     if by == "line":

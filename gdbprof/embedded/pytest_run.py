@@ -114,6 +114,7 @@ class ProfiledRun:
         )
         join(parts, recording)
         display = Display(hide=(_PYTESTS_OWN,), source=self._config.getoption("gdbprof_source"))
+        display = display.for_format(self._destination.format if output else "table")
         tests = Profile([recording], display, Selection(idle=True))
         if output:
             write_profile(tests, self._destination.format, output)

@@ -97,7 +97,8 @@ def render(
     """Write the selected samples of the recordings as one file."""
     from gdbprof.analysis.profile import Profile
 
-    write_profile(Profile(recordings, display, selection.for_format(format)), format, output)
+    profile = Profile(recordings, display.for_format(format), selection.for_format(format))
+    write_profile(profile, format, output)
 
 
 def write_profile(profile: Profile, format: str, output: Path) -> None:

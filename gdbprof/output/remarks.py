@@ -23,8 +23,8 @@ _LACKING = {
         " gdbprof CAP_SYS_NICE or a CPU of its own; `gdbprof doctor --pid N` checks permissions."
     ),
     Reason.NOT_STOPPED: (
-        "have no native frames, because stopping the thread might have cut a system call short."
-        " Perf events need no stop: run gdbprof with sudo or CAP_PERFMON."
+        "have no native frames, because a stop might have cut a system call short, or came too"
+        " late. Perf events need no stop: run gdbprof with sudo or CAP_PERFMON."
     ),
     Reason.INTERNAL_ERROR: (
         "lack frames because of an error in gdbprof, so their time is missing from your lines."

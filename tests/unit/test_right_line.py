@@ -134,7 +134,7 @@ def test_a_forked_worker_is_not_charged_to_the_line_that_forked_it(tmp_path):
     assert my_lines(run) == {"train (app.py:36)": 2, "load (app.py:17)": 1}
     totals = {row["frame"]["name"]: row["total"]["seconds"] for row in answer(run)["rows"]}
     assert totals == {"train": 2, "[forked]": 5, "_bootstrap": 5, "get": 4, "load": 1}
-    assert all(stack.startswith("train") for stack in raw_counts(run, "--full-names"))
+    assert all(stack.startswith("train") for stack in raw_counts(run))
 
 
 def test_a_function_that_only_has_the_name_of_a_workers_entry_keeps_its_callers(tmp_path):

@@ -278,8 +278,10 @@ class ProbeEngine:
         """True if the probe has run since this was last asked, or waits for a CPU."""
         pid = self._process if isinstance(self._process, int) else self._process.pid
         with ignored(OSError), contextlib.closing(LiveThread(pid, pid)) as probe:
+            if probe.stat().state == "R":  # a sandbox shows this, even if it has no run count
+                return True
             before, self._runs = self._runs, probe.run_count()
-            return before != self._runs or probe.stat().state == "R"
+            return before != self._runs
         return False
 
     def _note(self, message: Message | Exception) -> None:

@@ -37,6 +37,7 @@ from gdbprof.engines.sampler import (
     after_error,
     failed,
 )
+from gdbprof.linux import memory
 from gdbprof.linux.threads import LiveThread
 from gdbprof.model.samples import Status
 from gdbprof.model.snapshots import Event, Note
@@ -53,6 +54,10 @@ _SHORT_SLEEPS = Note(
 _NO_LIBRARY = Note(
     "gdbprof's capture library is not installed, so each sample pauses the target for longer, and"
     " the shares of very short sleeps are less exact. Install a C compiler, and reinstall gdbprof."
+)
+_LIBRARY_DENIED = Note(
+    "The system call process_vm_readv is denied here, so gdbprof cannot use its capture library."
+    " Each sample pauses the target for longer. Allow that call in the seccomp profile."
 )
 _OUTWEIGHED = Note(
     "gdbprof has far less CPU weight than the target, as in an ephemeral container, and would"
@@ -139,7 +144,7 @@ class ProbeSnapshotter:
 
     def hold(self, requests: Sequence[Request], deadline: float) -> list[Outcome]:
         if not (self._capturer.has_library or self._options.once):
-            self._tell_once(_NO_LIBRARY)
+            self._tell_once(_NO_LIBRARY if memory.reads_by_system_call() else _LIBRARY_DENIED)
         if self._stopper:
             self._stopper.forget_vanished()
         for request in requests:
