@@ -95,7 +95,8 @@ def contestants(given):
 
 def versions(found):
     peers = (f"{each.peer.name} {dotted(each.peer.version)}" for each in found if each.peer)
-    python = subprocess.check_output([found[0].python, "--version"], text=True).strip()
+    asking = found[0].python, "--version"  # Python 2 answers on stderr
+    python = subprocess.check_output(asking, stderr=subprocess.STDOUT, text=True).strip()
     return ", ".join([python, f"gdbprof {VERSION}", *dict.fromkeys(peers)])
 
 

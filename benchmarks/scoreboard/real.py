@@ -64,7 +64,8 @@ def _run(name, pid, folder):
         assert profiler.returncode == 0, f"{name} ended with the status {profiler.returncode}"
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = sum(after[:2]) - sum(before[:2])
-    return {"wait": time.monotonic() - began - SECONDS, "cpu": cpu, "megabytes": peak / 1e6}
+    wait = max(time.monotonic() - began - SECONDS, 0)  # py-spy counts samples, so it may end early
+    return {"wait": wait, "cpu": cpu, "megabytes": peak / 1e6}
 
 
 def _proportional_size(pid):
