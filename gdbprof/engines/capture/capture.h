@@ -74,7 +74,7 @@ struct result {
     int64_t error, cpu, is_here, gap, delay, sleeps, is_still, held;
     struct place place;
     uint64_t depth, page_count, is_full;
-    uint64_t was_stopped, was_held, is_job_stop, has_signal, register_count, registers[64];
+    uint64_t was_stopped, is_job_stop, has_signal, register_count, registers[64];
     uint64_t switch_size;
     uint8_t switch_record[1024];
     char runs[64], line[256];

@@ -65,7 +65,7 @@ class Result(ctypes.Structure):
     _fields_ = (
         *_fields(c_int64, "error cpu is_here gap delay sleeps is_still held"),
         *_fields(c_uint64, "holds_gil code position depth page_count is_full"),
-        *_fields(c_uint64, "was_stopped was_held is_job_stop has_signal register_count"),
+        *_fields(c_uint64, "was_stopped is_job_stop has_signal register_count"),
         ("registers", c_uint64 * 64),
         ("switch_size", c_uint64),
         ("switch_record", ctypes.c_uint8 * 1024),

@@ -103,7 +103,6 @@ static bool interrupt(struct slot *slot) {
         return false;
     if (ptrace(PTRACE_INTERRUPT, tid, 0, 0)) /* an exec may have given it the process's id */
         ptrace(PTRACE_INTERRUPT, (pid_t)slot->plan.pid, 0, 0);
-    slot->result.was_held = has_not_run(slot);
     return true;
 }
 

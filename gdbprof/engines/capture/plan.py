@@ -94,7 +94,6 @@ class Stopped(NamedTuple):
     registers: list[int]  # the architecture's `kernel_registers`
     is_job_stop: bool
     has_signal: bool  # the target had a signal of its own, which may have ended its system call
-    was_held: bool  # the thread did not run between the look and the request to stop
 
 
 class Capture(NamedTuple):

@@ -16,7 +16,7 @@ from gdbprof.model.memory import PAGE, SPAN, WORD
 
 _FIRST_CAPACITY, _MAX_CAPACITY = 1 << 10, 1 << 14  # pages; those that stay unused cost nothing
 _HAZARD, _PLACE = struct.Struct("6Q"), struct.Struct("3Q")
-_NUMBERS = struct.Struct("8q11Q")  # the start of a result
+_NUMBERS = struct.Struct("8q10Q")  # the start of a result
 
 
 class Slot:
@@ -83,17 +83,15 @@ class Slot:
         if status != library.CAPTURED:  # the thread ran on a CPU that was not captured
             return Capture(Look(b"", cpu=max(self._plan.cpu, 0)))
         numbers = _NUMBERS.unpack_from(result)
-        _, cpu, is_here, gap, delay, sleeps, is_still, held, holds_gil, code, position = numbers[
-            :11
-        ]
-        depth, count, is_full, was_stopped, was_held, is_job_stop, has_signal, size = numbers[11:]
+        _, cpu, is_here, gap, delay, sleeps, is_still, held = numbers[:8]
+        holds_gil, code, position, depth, count, is_full = numbers[8:14]
+        was_stopped, is_job_stop, has_signal, size = numbers[14:]
         look = Look(result.runs, result.line or None, cpu, bool(is_here), gap, delay / 1e9, sleeps)
         switch = stopped = None
         if plan.event and result.switch_size:
             switch = plan.event.parse(bytes(result.switch_record))
         if was_stopped:
-            flags = map(bool, (is_job_stop, has_signal, was_held))
-            stopped = Stopped(result.registers[:size], *flags)
+            stopped = Stopped(result.registers[:size], bool(is_job_stop), bool(has_signal))
         place, pages = Place(bool(holds_gil), code, position), self._pages(count)
         if is_full and self._slot.capacity < _MAX_CAPACITY:
             self._reserve(4 * self._slot.capacity)
