@@ -63,6 +63,8 @@ class CodeCache:
         self._code_type = 0
         self._reused: set[int] = set()  # addresses that several code objects have had
         self._settled: bytes | None = b""
+        # Only a capture plan gains by settling. On a remote it would cost many round trips.
+        self._may_settle = False
         self._record = Record(
             layout,
             *(("code.name", "Q"), ("code.qualified_name", "Q"), ("code.file", "Q")),
@@ -79,6 +81,7 @@ class CodeCache:
     @property
     def settled(self) -> bytes:
         """The addresses of the settled code objects, sorted and packed."""
+        self._may_settle = True
         if self._settled is None:
             found = (at for at, code in self._known.items() if code.confirmations >= _SETTLING)
             self._settled = array.array("Q", sorted(found)).tobytes()
@@ -99,7 +102,7 @@ class CodeCache:
         for code in doubted:
             if not (is_unchanged or code.witness.holds()):
                 self._forget(codes.pop(code.address))
-            elif code.address not in self._reused:
+            elif self._may_settle and code.address not in self._reused:
                 code.confirmations += 1
                 self._settled = None if code.confirmations == _SETTLING else self._settled
         if len(codes) < len(addresses):
