@@ -45,7 +45,8 @@ def test_busy_and_sleeping_threads_have_their_true_stacks(boot, system, python, 
     guest.set("kernel.perf_event_paranoid", 1 if engine == "perf" else 2)
     unstoppable = ["c_epoll", "c_own_leaf"] * (engine != "gdb")  # attaching would cut them short
     names = [name for name in (*SLEEPERS, "c_busy") if name != "c_own_leaf"]
-    command = scenes(guest, *unstoppable, *names, flags=flags, python=python, seconds=3)
+    # Each new thread's first copy is slow here, so only every third tick is taken for about 4 s.
+    command = scenes(guest, *unstoppable, *names, flags=flags, python=python, seconds=9)
     profile = guest.record(f"--engine {engine} --idle --rate 20 -- nice -n 5 {command}")
     assert (profile.facts.engine, profile.facts.exit_code, profile.facts.cut_calls) == (
         engine,
