@@ -19,8 +19,8 @@ SLEEPER = """python3 -c 'print("ready", flush=True); input()' """
 QUICKLY = "--no-native --rate 20"
 
 
-def working(name, seconds=0.5):
-    """A command that spends so long in a function of that name."""
+def working(name, seconds=2):
+    """A command that spends so long in a function of that name. Emulation skips many ticks."""
     body = f"end = time.monotonic() + {seconds}\n while time.monotonic() < end: pass"
     return "python3 -c " + shlex.quote(f"import time\ndef {name}():\n {body}\n{name}()")
 
@@ -55,7 +55,7 @@ def test_a_replaced_probe_keeps_the_children_of_a_command(boot):
         until read name < /proc/$pid/comm; [ $name = gdbprof-probe ]; do
             read _ _ _ pid _ < /proc/$pid/stat
         done
-        {working("before")}; kill -KILL $pid; {working("after", 1)}; exit 7"""
+        {working("before", 0.5)}; kill -KILL $pid; {working("after", 3)}; exit 7"""
     guest.run(f"gdbprof record -o lost.gdbprof {QUICKLY} -- dash -c {shlex.quote(script)}")
     profile = Profile(guest.get("lost.gdbprof"))
     assert "The probe was lost and replaced." in profile.facts.notes
