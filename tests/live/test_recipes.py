@@ -272,7 +272,7 @@ with distributed.LocalCluster(n_workers=1, protocol="tcp", **options) as cluster
     while glob.glob("gdbprof-*"):
         time.sleep(0.05)
     plugins = [*cluster.scheduler.plugins, *cluster.scheduler.worker_plugins]
-    print(*plugins, *cluster.workers[0].plugins, *gdbprof.dask._runs)
+    print(*plugins, *cluster.workers[0].plugins, *gdbprof.dask._profiles)
 """
 
 
