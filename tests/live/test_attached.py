@@ -138,7 +138,7 @@ def elsewhere(spawn, layers, tmp_path):
     folder.mkdir()
     decoy = machine.compile_library("stuck.c", folder / "liblayers.so")
     script = 'mount -t tmpfs none "$1" && cp "$2" "$1" && shift 2 && exec "$@"'
-    program = [machine.python(), "-B", machine.PROGRAMS / "sandwich.py", decoy]
+    program = [machine.python(), "-B", machine.PROGRAMS / "steady_sandwich.py", decoy]
     apart = ["unshare", "--mount-proc", "--pid", "--fork", "--kill-child"]
     holder = spawn([*apart, "sh", "-c", script, "sh", folder, layers, *program])
     assert holder.stdout.readline() == b"ready\n"
@@ -234,7 +234,7 @@ def test_a_remote_that_cannot_be_had_is_refused(gdbprof, tmp_path, flags, words)
 
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_verify_finds_our_unwinding_equal_to_gdbs(start, gdbprof, layers, is_remote):
-    pid = start("sandwich.py", layers).pid
+    pid = start("steady_sandwich.py", layers).pid
     done = gdbprof(
         "explain", "--verify", *(["--remote", served(pid)] if is_remote else ["-p", pid])
     )
