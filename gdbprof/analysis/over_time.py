@@ -23,7 +23,6 @@ from gdbprof.analysis.thread_states import (
     ThreadStates,
 )
 from gdbprof.model.errors import GdbprofError
-from gdbprof.model.samples import State
 
 MAIN_WAITS = 6
 OTHER_WAITS = "other waits"
@@ -103,7 +102,7 @@ def thread_charts(profile: Profile) -> Iterator[Chart]:
     values: defaultdict[tuple[str, int, str], defaultdict[int, float]]
     values = defaultdict(lambda: defaultdict(float))
     for part in chosen.parts():
-        has_tasks |= any(s.state is State.SUSPENDED for s in part.recording.statuses.values())
+        has_tasks |= part.has_tasks
         weights, ticks = _count(part, chosen, step)
         for (state, pid, number), weight in weights.items():
             first, last = number * step, (number + 1) * step

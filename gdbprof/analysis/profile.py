@@ -358,6 +358,11 @@ class Part:
 
         return attribute
 
+    @property
+    def has_tasks(self) -> bool:
+        """True if the recording has samples of suspended tasks or greenlets."""
+        return any(each.state is State.SUSPENDED for each in self.recording.statuses.values())
+
     @cached_property
     def shown(self) -> ShownStacks:
         return ShownStacks(self._profile.tree, self.recording, self._profile.display)

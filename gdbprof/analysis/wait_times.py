@@ -13,7 +13,6 @@ from gdbprof.analysis.profile import Part, Profile
 from gdbprof.analysis.thread_states import ThreadStates, in_words
 from gdbprof.analysis.wait_objects import Waiting, WaitObject
 from gdbprof.analysis.wait_sites import Site
-from gdbprof.model.samples import State
 
 
 class WaitingLine(NamedTuple):
@@ -78,7 +77,7 @@ def wait_times(profile: Profile) -> WaitTimes:
     plain = profile.variant(function=False, nolineno=False)
     for part in plain.parts():
         runs.append(part.facts)
-        has_tasks |= any(s.state is State.SUSPENDED for s in part.recording.statuses.values())
+        has_tasks |= part.has_tasks
         _add(part, plain, sums)
     whole = sum(sum(each.lines.values()) for each in sums.values())
     objects = [_waited(found, own, whole) for found, own in sums.items()]

@@ -10,13 +10,13 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from gdbprof.linux import proc
 from gdbprof.model.log import ignored
 
 _STARVING = 30  # the ratio of weights from which the lighter process gets too little
 _NICE_STEP = 1.25  # the ratio of the weights of two neighbouring nice values
 _VERSION_1 = re.compile(r"^\d+:(?:[^:\n]*,)?cpu(?:,[^:\n]*)?:(.*)", re.M)
 _VERSION_2 = re.compile(r"^0::(.*)", re.M)
-_NICE_FIELD = 16  # of /proc/PID/stat, after the name
 
 
 class Weight(NamedTuple):
@@ -28,7 +28,7 @@ class Weight(NamedTuple):
 def weight_of(process: Path) -> Weight:
     """Read a process's CPU weight. `process` is its folder in /proc. Raises OSError."""
     text = (process / "cgroup").read_text(errors="replace")
-    nice = int((process / "stat").read_bytes().rpartition(b") ")[2].split()[_NICE_FIELD])
+    nice = proc.parse_stat((process / "stat").read_bytes()).nice
     if found := _VERSION_1.search(text):
         mount, name, default = "root/sys/fs/cgroup/cpu", "cpu.shares", 1024
     else:

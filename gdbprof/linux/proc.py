@@ -28,6 +28,7 @@ class Stat(NamedTuple):
     system_ticks: int
     cpu: int  # the CPU that it is on, waits for, or last ran on
     policy: int  # of the scheduler
+    nice: int
 
     @property
     def ended(self) -> bool:
@@ -74,6 +75,7 @@ def parse_stat(text: bytes) -> Stat:
         system_ticks=int(fields[12]),
         cpu=int(fields[36]),
         policy=int(fields[38]),
+        nice=int(fields[16]),
     )
 
 

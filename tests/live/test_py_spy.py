@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from gdbprof.model.errors import GdbprofError
 from gdbprof.standin import script
 from tests.live import machine
 from tests.live.hangs import is_at_rest
+from tests.live.ray_jobs import run_ray_job
 from tests.live.watching import has_ended, wait_until
 
 REAL = shutil.which("py-spy", path=os.path.dirname(sys.executable))
@@ -228,16 +228,7 @@ server.shutdown()
 @pytest.mark.extended
 @pytest.mark.timeout(900)
 def test_rays_dashboard_shows_a_workers_native_and_python_frames(on_path, spawn, tmp_path):
-    """Ray gets a network of its own, with only loopback."""
-    packages = machine.packages(sys.executable, "ray[default]")
-    isolated = "unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"
-    with tempfile.TemporaryDirectory() as short:  # for the paths of Ray's sockets
-        variables = {"HOME": short, "TMPDIR": short, "RAY_USAGE_STATS_ENABLED": "0"}
-        environment = on_path | variables | {"PYTHONPATH": str(packages)}
-        program = machine.PROGRAMS / "ray_dashboard.py"
-        job = spawn([*isolated, sys.executable, program], env=environment)
-        job.communicate()
-    assert job.returncode == 0
+    run_ray_job(spawn, "ray_dashboard.py", "ray[default]", on_path)
     stack, graph = ((tmp_path / name).read_text() for name in ("traceback", "cpu_profile"))
     assert re.search(r"PBKDF2.*\n(.*\n)*    Hasher.crunch \(ray_dashboard.py:\d+\)", stack), stack
     assert "PBKDF2" in graph and "Hasher.crunch" in graph and "<svg" in graph

@@ -2,12 +2,11 @@
 
 import os
 import sys
-import tempfile
 
 import pytest
 
-from tests.live import machine
 from tests.live.profiles import Profile
+from tests.live.ray_jobs import run_ray_job
 from tests.live.watching import has_ended, wait_until
 
 SIBLINGS = """
@@ -45,15 +44,7 @@ def test_a_process_records_its_siblings_and_leaves_nothing_when_it_dies(spawn, t
 @pytest.mark.extended
 @pytest.mark.timeout(900)
 def test_a_real_cluster_with_a_late_node_a_dying_worker_and_a_dying_driver(spawn, tmp_path):
-    """Ray gets a network of its own, with only loopback."""
-    packages = machine.packages(sys.executable, "ray")
-    isolated = "unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"
-    with tempfile.TemporaryDirectory() as short:  # for the paths of Ray's sockets
-        variables = {"HOME": short, "TMPDIR": short, "RAY_USAGE_STATS_ENABLED": "0"}
-        environment = os.environ | variables | {"PYTHONPATH": str(packages)}
-        job = spawn([*isolated, sys.executable, machine.PROGRAMS / "ray_job.py"], env=environment)
-        job.communicate()
-    assert job.returncode == 0
+    run_ray_job(spawn, "ray_job.py", "ray", os.environ)
     stacks = [each for path in tmp_path.glob("job-node-*") for each in Profile(path).stacks]
     expected = {name: {"task": name} for name in ("crunch", "doomed", "latecomer")}
     for name, labels in (expected | {"predict": {"actor": "Model"}}).items():

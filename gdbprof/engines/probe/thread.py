@@ -104,10 +104,12 @@ class SampledThread:
         Where a program has labels, they are the likely cause of misses. A capture at the tick
         still proves the stack then, and a visit follows only if the labels got away.
         """
-        is_unpredictable = self._is_volatile(now)
-        if is_unpredictable and self.reader.has_labels:
-            is_unpredictable = self.reader.reads_objects(self.thread.thread_pointer)
-        return self.needs_visit or is_unpredictable or self.pinning.is_needed(now)
+        return (
+            self.needs_visit
+            or (self._misses_often(now) and not self.reader.has_labels)
+            or self.reader.reads_objects(self.thread.thread_pointer)
+            or self.pinning.is_needed(now)
+        )
 
     def plan(self, event: SwitchEvent | None, guard: Guard | None) -> Plan:
         if (thread := self.process.located(self.thread.tid)) is not self.thread:
@@ -189,8 +191,11 @@ class SampledThread:
 
     def _is_volatile(self, now: float) -> bool:
         """True if the thread's copies read different pages each time, as for asyncio tasks."""
-        pointer = self.thread.thread_pointer
-        return now < self._volatile_at + _LATELY or self.reader.reads_objects(pointer)
+        return self._misses_often(now) or self.reader.reads_objects(self.thread.thread_pointer)
+
+    def _misses_often(self, now: float) -> bool:
+        """True if many of the thread's captures have lately lacked a page."""
+        return now < self._volatile_at + _LATELY
 
     def _revise_pages(self, used: set[int], missed: set[int], now: float) -> None:
         pages, count = self._pages, len(self._pages)
