@@ -197,25 +197,30 @@ def test_a_lost_connection_ends_with_a_whole_recording(start, recorder, layers):
 def test_a_program_that_gdbserver_starts_survives_its_first_stop(recorder, layers):
     program = f"{machine.python()} -B {machine.PROGRAMS / 'sandwich.py'} {layers}"
     profiler, recording = recorder("--wait", "--remote", f"| gdbserver - {program}")
-    wait_for_stacks(recording, *SANDWICH)
-    os.kill(Profile(recording).stacks[0].sample.thread.process.pid, signal.SIGKILL)
-    assert (profiler.wait(), Profile(recording).facts.exit_code) == (0, -signal.SIGKILL)
+    pid = wait_for_stacks(recording, *SANDWICH).stacks[0].sample.thread.process.pid
+    try:
+        profiler.send_signal(signal.SIGINT)
+        assert profiler.wait() == 0
+        wait_until(lambda: is_untouched(pid))
+    finally:
+        os.kill(pid, signal.SIGKILL)
 
 
-def test_a_remote_process_that_ends_is_no_error(start, recorder):
-    """Now and then the connection ends before gdb has heard why, and is reported as lost."""
-    for _ in range(4):
-        target = start("sleepers.py")
-        profiler, recording = recorder("--idle", "--remote", served(target.pid))
-        wait_for_stacks(recording, "in_recv", count=5)
+@pytest.mark.parametrize("exit_code", [3, -signal.SIGTERM])
+def test_a_remote_process_that_ends_leaves_its_exit_code(spawn, recorder, exit_code):
+    """The process has left /proc well before gdb hears of its end."""
+    program = "import os; os.write(1, b'\\n'); os.read(0, 1); os._exit(3)"
+    target = spawn([machine.python(), "-c", program])
+    target.stdout.readline()
+    remote = f"{served(target.pid)} | {machine.python()} {machine.PROGRAMS / 'late_link.py'}"
+    profiler, recording = recorder("--idle", "--no-native", "--root", "/", "--remote", remote)
+    wait_for_stacks(recording, count=5)
+    if exit_code < 0:
+        target.terminate()
+    else:
         target.stdin.close()
-        status, facts = profiler.wait(), Profile(recording).facts
-        assert facts.complete
-        if (status, facts.exit_code) == (0, 0):
-            return
-        assert b"connection to the remote process was lost" in profiler.stderr.read()
-        recording.unlink()
-    pytest.fail("its end was never seen")
+    status, facts = profiler.wait(), Profile(recording).facts
+    assert (status, facts.exit_code, facts.complete) == (0, exit_code, True)
 
 
 @pytest.mark.parametrize(

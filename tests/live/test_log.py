@@ -14,7 +14,7 @@ def test_the_log_has_the_choices_and_what_gdb_says(start, gdbprof, layers, tmp_p
     noisy = tmp_path / "noisy-gdb"
     noisy.write_text('#!/bin/sh\nprintf "a \\033[2J grumble" >&2\nexec gdb "$@"\n')
     noisy.chmod(0o755)
-    target = start("sandwich.py", layers)
+    target = start("steady_sandwich.py", layers)
     done = gdbprof("dump", "-p", target.pid, "--gdb", noisy, "-v", "--log", "run.log")
     assert done.returncode == 0
     log = (tmp_path / "run.log").read_text()

@@ -68,7 +68,7 @@ class Debugger:
     def __init__(self, program: str, with_symbols: bool = False, is_remote: bool = False) -> None:
         path = self._path = executable.find(program, for_any_processor=is_remote)
         self.stops: deque[GdbStop] = deque()  # of threads that wait to be resumed
-        self.exit_codes: dict[int, int] = {}
+        self._exit_codes: dict[int, int] = {}
         self.waited = 0.0  # seconds spent waiting for threads to stop
         self._last_to_end = 0
         self._unknown_processor = ""
@@ -149,6 +149,12 @@ class Debugger:
 
     def has(self, pid: int) -> bool:
         return pid in self._groups
+
+    def exit_code(self, pid: int) -> int | None:
+        """The exit code of a process that has ended, or -N for signal N. None if it is unknown."""
+        if pid not in self._exit_codes:
+            self._console("echo")  # gdb names the signal in a later record than the exit itself
+        return self._exit_codes.get(pid)
 
     def attach(self, pid: int) -> None:
         """Attach to a process, which stops each of its threads. Raises CommandFailed or OSError."""
@@ -231,7 +237,7 @@ class Debugger:
             code = int(self._mi(asked))
             is_first = fatal_signals.inner_pid(status) == 1
             if is_first and fatal_signals.is_fatal(status, number, code):
-                self.exit_codes[pid] = -number
+                self._exit_codes[pid] = -number
                 self._dying_until[pid] = time.monotonic() + _DYING
                 return True
         return False
@@ -361,10 +367,10 @@ class Debugger:
                 self._last_to_end = pid
                 self._free_groups.append(fields["id"])
                 if "exit-code" in fields:
-                    self.exit_codes[pid] = int(fields["exit-code"], 8)
+                    self._exit_codes[pid] = int(fields["exit-code"], 8)
         elif fields.get("reason") == "exited-signalled":
             with ignored(KeyError):
-                self.exit_codes[self._last_to_end] = -signal.Signals[fields["signal-name"]]
+                self._exit_codes[self._last_to_end] = -signal.Signals[fields["signal-name"]]
 
 
 def _fields(record: str) -> dict[str, str]:

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 MAX_UNSENT = 16 << 20  # bytes; past it the controller is behind, and ticks are skipped
 _LAST_WAIT = 1.0  # seconds for a thread to stop when no other tick will follow
+_NEWS_OF_EXIT = 10.0  # seconds for a gdbserver to report the end of a process that has gone
 _ARMING = 0.002  # seconds before a tick, by which its capture should be armed
 _OVERDUE = 0.02  # seconds after a tick, from which `end_round` takes over the wait for its capture
 _HEARTBEAT = 0.5  # seconds between heartbeats, while there is nothing else to send
@@ -333,8 +334,12 @@ class _Loop:
         """Read the exit code from the zombie, or from the pidfd if the zombie has been reaped."""
         self._has_target_ended = True
         if self._debugger and self._exit_code is None:
-            self._debugger.wait(0)
-            self._exit_code = self._debugger.exit_codes.get(self._target)
+            # A remote process leaves /proc before gdb hears how it ended.
+            deadline = time.monotonic() + _NEWS_OF_EXIT
+            while self._remote and self._debugger.has(self._target) and time.monotonic() < deadline:
+                self._snapshotter.wait(0.01)
+                self._send_heartbeat()
+            self._exit_code = self._debugger.exit_code(self._target)
         if self._pidfd is None:
             return
         status = None
