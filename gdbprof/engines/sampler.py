@@ -183,6 +183,8 @@ class Sampler:
             self._threads.pop(pid, None)
             self._pools.pop(pid, None)
             self._spans.pop(pid, None)
+            if self._causes:
+                self._causes.forget(pid)
         else:
             self._threads.get(pid, {}).pop(tid, None)
         self._events.append(Gone(pid, tid))

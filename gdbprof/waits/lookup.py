@@ -8,7 +8,6 @@ where the copy itself proves it. Any other wait has none, and reports infer one 
 
 from __future__ import annotations
 
-import weakref
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
@@ -51,8 +50,10 @@ class Looked(NamedTuple):
 class CauseFinder:
     def __init__(self) -> None:
         self._peers = Peers()
-        self._processes: weakref.WeakKeyDictionary[TargetReader, _Process]
-        self._processes = weakref.WeakKeyDictionary()
+        self._processes: dict[int, _Process] = {}  # by pid
+
+    def forget(self, pid: int) -> None:
+        self._processes.pop(pid, None)
 
     def look_up(
         self,
@@ -66,11 +67,11 @@ class CauseFinder:
 
         `signature` is that of its sleep, which ends with its run count from before the copy.
         """
-        if not isinstance(reader.target, LinuxProcess):
+        if not isinstance(target := reader.target, LinuxProcess):
             return Looked(snapshot)
-        process = self._processes.get(reader)
-        if not (process and process.runtime is copy.runtime):
-            process = self._processes[reader] = _Process(reader.target, copy, self._peers)
+        process = self._processes.get(target.pid)
+        if not (process and process.target is target and process.runtime is copy.runtime):
+            process = self._processes[target.pid] = _Process(target, copy, self._peers)
         runs = signature[-1] if isinstance(signature, tuple) else signature
         ticks = range(moments[0].tick, moments[-1].tick + 1)
         return _Lookup(process, copy, snapshot, runs, ticks).result()

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -186,3 +187,11 @@ def test_a_swapped_library_is_told_apart_among_many_mappings(start, record, tmp_
     profile = record(target, lambda p: all(len(p.matching(f"c_{n}")) > 20 for n in names), rate=200)
     for name in names:
         assert all(s.holds(f"py_{name}", f"c_{name}") for s in profile.stacks_with(f"c_{name}"))
+
+
+@pytest.mark.parametrize("engine", ["perf", "ptrace"])
+def test_the_probe_keeps_no_process_that_has_ended(start, engine):
+    pids = [str(start("variables.py").pid) for _ in range(5)]
+    argv = [GDBPROF[0], "-m", "tests.live.sampling_to_the_end", engine, *pids]
+    printed = subprocess.check_output(argv, cwd=machine.PROGRAMS.parent.parent, timeout=90)
+    assert printed.split() == [b"5", b"0"]
