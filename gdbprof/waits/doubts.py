@@ -45,7 +45,7 @@ def with_signal_doubts(waiter: Waiter, pid: int) -> Waiter:
     if waiter.doubt or not waiter.wait:
         return waiter
     is_gate = waiter.wait.kind == "Lock" and bool(waiter.outsiders)
-    with ignored(OSError):
+    with ignored(OSError, KeyError):  # gVisor does not show the handlers
         status = proc.status(pid)
         caught = int(status["SigCgt"], 16) & ~int(status["SigBlk"], 16)
         numbers = sorted(

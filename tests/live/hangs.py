@@ -8,6 +8,10 @@ from gdbprof.linux import proc
 from gdbprof.linux.threads import LiveThread
 from tests.live.watching import wait_until
 
+# The deadlock of the scene `locks` in tests/programs/hanging.py.
+CYCLE = (
+    "transfer waits for `bank.audit`, held by report, which waits for `accounts`, held by transfer"
+)
 ON_THE_WAY = ("nanosleep", "clock_nanosleep", "select", "pselect6")  # all that `time.sleep` uses
 
 

@@ -13,7 +13,7 @@ import gdbprof as library
 from gdbprof.linux import maps, proc
 from gdbprof.linux.memory import LiveMemory
 from tests.live import machine
-from tests.live.hangs import is_at_rest
+from tests.live.hangs import CYCLE, is_at_rest
 from tests.live.profiles import Profile
 from tests.live.watching import (
     GDBPROF,
@@ -101,34 +101,39 @@ def test_gdb_leaves_no_breakpoint_in_the_target(start, recorder, layers):
         assert loaded.startswith(Path(path).read_bytes()[offset : offset + end - start_at]), path
 
 
-def test_a_sandbox_needs_no_flag(layers, tmp_path):
-    """The sandbox sees this machine's files, but keeps what it writes."""
-    program = [machine.python(), "-B", machine.PROGRAMS / "sandwich.py", layers]
-    record = [*GDBPROF, "record", "-d", "3", "-f", "raw", "-o", "/tmp/out.txt"]
-    script = (
+def in_sandbox(script, folder):
+    """What a shell script prints in gVisor, which sees our files but keeps what it writes."""
+    runsc = "runsc", f"--root={folder / 'state'}", "--network=none", "--ignore-cgroups", "do"
+    with open(folder / "output", "w") as output:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        argv = [*runsc, "sh", "-c", f"exec 2>&1; {script}"]
+        subprocess.run(argv, timeout=240, check=False, **streams)
+    return (folder / "output").read_text()
+
+
+def once_ready(program, command):
+    """A script that starts the program, and runs the command once that has printed a line."""
+    return (
         f"mkfifo /tmp/ready; {shlex.join(map(str, program))} > /tmp/ready &"
-        f" read line < /tmp/ready; {shlex.join(record)} -p $! 2>&1; cat /tmp/out.txt"
+        f" read line < /tmp/ready; {command}"
     )
-    with open(tmp_path / "output", "w") as output:
-        runsc = [
-            "runsc",
-            f"--root={tmp_path / 'state'}",
-            "--network=none",
-            "--ignore-cgroups",
-            "do",
-        ]
-        subprocess.run(
-            [*runsc, "sh", "-c", script],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            timeout=240,
-            check=False,
-        )
-    said = (tmp_path / "output").read_text()
+
+
+def test_a_sandbox_needs_no_flag(layers, tmp_path):
+    program = [machine.python(), "-B", machine.PROGRAMS / "steady_sandwich.py", layers]
+    record = shlex.join([*GDBPROF, "record", "-d", "3", "-f", "raw", "-o", "/tmp/out.txt"])
+    said = in_sandbox(once_ready(program, f"{record} -p $!; cat /tmp/out.txt"), tmp_path)
     assert re.search(r"Engine +gdb.*\n +since .*gVisor", said), said
     assert re.search(r"[1-9]\d* exact, 0 ordered, 0 partial", said), said
     assert re.search(";".join(rf"{name} \(.*" for name in SANDWICH), said), said
+
+
+def test_a_deadlock_in_a_sandbox_is_told_by_its_names(tmp_path):
+    """`--check` succeeds until the threads have reached their deadlock."""
+    program = [machine.python(), "-B", machine.PROGRAMS / "hanging.py", "locks"]
+    dump = shlex.join([*GDBPROF, "dump", "--check", "--no-native"])
+    said = in_sandbox(once_ready(program, f"while {dump} -p $!; do :; done"), tmp_path)
+    assert f"Deadlock: {CYCLE}." in said
 
 
 @pytest.fixture

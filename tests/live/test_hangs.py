@@ -15,12 +15,8 @@ from gdbprof.dumping import dump as dumps
 from gdbprof.linux import proc
 from gdbprof.pipeline.options import Options
 from tests.live import machine
-from tests.live.hangs import settled, waits_in
+from tests.live.hangs import CYCLE, settled, waits_in
 from tests.live.watching import GDBPROF, profile_facts, wait_for_stacks, wait_until
-
-CYCLE = (
-    "transfer waits for `bank.audit`, held by report, which waits for `accounts`, held by transfer"
-)
 
 
 @pytest.fixture(scope="session")

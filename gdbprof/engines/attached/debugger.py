@@ -11,6 +11,7 @@ import signal
 import socket
 import time
 from collections import deque
+from collections.abc import Callable
 from importlib import resources
 from typing import NamedTuple
 
@@ -70,6 +71,7 @@ class Debugger:
         self.stops: deque[GdbStop] = deque()  # of threads that wait to be resumed
         self._exit_codes: dict[int, int] = {}
         self.waited = 0.0  # seconds spent waiting for threads to stop
+        self.on_command: Callable[[], None] = lambda: None
         self._last_to_end = 0
         self._unknown_processor = ""
         self.said: deque[str] = deque(maxlen=6)  # the end of gdb's log, and a pipe's stderr
@@ -330,9 +332,11 @@ class Debugger:
             self.gdb.listen()
 
     def _console(self, line: str) -> str:
+        self.on_command()
         return self.gdb.console(line, self._patience)
 
     def _mi(self, command: str) -> str:
+        self.on_command()
         self.gdb.send(command)
         return self.gdb.result(self._patience)
 

@@ -196,8 +196,18 @@ class GdbSnapshotter:
                 self._tell(_OUT_OF_FAMILY)
             return
         self.has_attached = True
-        process.memory.behind = GdbMemory(debugger.link, pid)
+        if not self._reads_directly(process):
+            process.memory.behind = GdbMemory(debugger.link, pid)
         self.settle()
+
+    def _reads_directly(self, process: LiveProcess) -> bool:
+        """True in gVisor, where gdb can read memory only while a thread is stopped."""
+        with ignored(OSError, IndexError):
+            is_sandbox = not self._can_see_sleepers(process)
+            return is_sandbox and bool(
+                process.direct_memory.read_some(process.mappings[0].start, 1)
+            )
+        return False
 
     def settle(self) -> None:
         """Resume the threads that attaching has stopped, and let sleepers go back to sleep."""

@@ -142,6 +142,8 @@ class _Loop:
 
     def _find_target(self) -> None:
         job, debugger, snapshotter = self._job, self._debugger, self._snapshotter
+        if debugger:  # in a sandbox, nothing else shows the controller that a slow tick goes on
+            debugger.on_command = self._send_heartbeat
         if job.remote and debugger and isinstance(snapshotter, GdbSnapshotter):
             self._target = debugger.connect(job.remote.target)
             # Fetching a large file takes long, and the controller must not think us hung.
