@@ -14,17 +14,22 @@ import contextlib
 import errno
 import os
 import select
+import shutil
 import signal
+import stat
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
-from gdbprof.linux import syscalls
+from gdbprof.linux import proc, ptrace, syscalls
 from gdbprof.model.errors import GdbprofError
 from gdbprof.model.frames import clean_text
+from gdbprof.model.log import ignored
 
 NUMBER = struct.Struct("i")
 _IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
+_SIGNAL_POLL = 0.01  # seconds for which a signal may hold up a command that is seized before exec
+_SHEBANG = 256  # bytes of a script's first line that the kernel reads
 
 
 class Command(NamedTuple):
@@ -42,14 +47,36 @@ class Launched(NamedTuple):
     keeper: int
 
 
-def launch(command: Command, spares: Sequence[int], take_over: Callable[[int], object]) -> Launched:
+class _Gate:
+    """Holds a child back until the processes that it was forked from have closed a pipe."""
+
+    def __init__(self) -> None:
+        self._reading, self._writing = os.pipe()
+
+    def open(self) -> None:
+        os.close(self._reading)
+        os.close(self._writing)
+
+    def wait(self) -> None:
+        os.close(self._writing)
+        os.read(self._reading, 1)
+
+
+def launch(
+    command: Command,
+    spares: Sequence[int],
+    take_over: Callable[[int], object],
+    seize: Callable[[int, int], object] | None = None,
+) -> Launched:
     """Start the command, and return once it has called exec.
 
-    `spares` are the sockets of the spare probes.
+    `spares` are the sockets of the spare probes. `seize` is called with the command's pid and tid
+    before the exec, unless a tracer would cost the program its privileges.
     """
     controller = os.getppid()
     os.set_inheritable(command.status_fd, False)
     reading, writing = os.pipe()
+    gate = _Gate()
     for fd in spares:
         os.set_inheritable(fd, False)
     if os.fork() == 0:
@@ -59,19 +86,42 @@ def launch(command: Command, spares: Sequence[int], take_over: Callable[[int], o
                 if os.fork():
                     _stand_by(fd)
                     take_over(fd)
-            _keep(command, writing, controller)
+            _keep(command, writing, gate, controller)
         finally:
             os._exit(0)
     os.close(writing)
-    with open(reading, "rb") as stream:
-        numbers = [number for (number,) in NUMBER.iter_unpack(stream.read())]
-    pid, keeper, *error = numbers or [0, 0, errno.EAGAIN]
+    pid, keeper, *error = _read_numbers(reading, 2) or [0, 0, errno.EAGAIN]
+    if pid and seize and not _may_gain_privileges(command):
+        seize(pid, pid)
+    gate.open()
+    while seize and not select.select([reading], [], [], _SIGNAL_POLL)[0]:
+        stop = ptrace.next_stop(pid)
+        if isinstance(stop, ptrace.Stop) and proc.stat(pid).has_not_execed:
+            ptrace.resume(stop)
+    error += _read_numbers(reading, 1)
+    os.close(reading)
     if error:
         raise GdbprofError(
             f"Cannot run {clean_text(command.argv[0])}: {os.strerror(error[0])}.",
             "Put a program and its arguments after `--`, such as `-- python app.py`.",
         )
     return Launched(pid, keeper)
+
+
+def _read_numbers(fd: int, count: int) -> list[int]:
+    return [number for (number,) in NUMBER.iter_unpack(os.read(fd, count * NUMBER.size))]
+
+
+def _may_gain_privileges(command: Command) -> bool:
+    """False if the program, or a script's interpreter, has no set-ID bit and no capabilities."""
+    folders = os.fsdecode(command.environment.get(b"PATH", os.defpath))
+    with ignored(OSError, IndexError):
+        with open(shutil.which(command.argv[0], path=folders) or "", "rb") as file:
+            line = file.readline(_SHEBANG)
+        program = line[2:].split()[0] if line.startswith(b"#!") else file.name
+        is_set_id = os.stat(program).st_mode & (stat.S_ISUID | stat.S_ISGID)
+        return bool(is_set_id) or "security.capability" in os.listxattr(program)
+    return True
 
 
 def _stand_by(fd: int) -> None:
@@ -81,14 +131,14 @@ def _stand_by(fd: int) -> None:
     select.select([fd], [], [])
 
 
-def _keep(command: Command, report: int, controller: int) -> None:
+def _keep(command: Command, report: int, gate: _Gate, controller: int) -> None:
     """Be the keeper: start the command, and reap children until the controller has gone."""
     syscalls.set_name("gdbprof-keeper")
     events = syscalls.child_event_fd()
     syscalls.adopt_orphans()
     pid = os.fork()
     if pid == 0:
-        _become(command, report, controller)
+        _become(command, report, gate, controller)
     syscalls.close_all_but(command.status_fd, events)
     poll = select.poll()
     poll.register(events, select.POLLIN)
@@ -101,10 +151,11 @@ def _keep(command: Command, report: int, controller: int) -> None:
                     os.write(command.status_fd, NUMBER.pack(ended[1]))
 
 
-def _become(command: Command, report: int, controller: int) -> NoReturn:
+def _become(command: Command, report: int, gate: _Gate, controller: int) -> NoReturn:
     try:
         os.write(report, NUMBER.pack(os.getpid()) + NUMBER.pack(os.getppid()))
         syscalls.allow_tracing_by(controller)  # for a probe that replaces this one
+        gate.wait()
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             ignored = number in command.ignored_signals
             signal.signal(number, signal.SIG_IGN if ignored else signal.SIG_DFL)

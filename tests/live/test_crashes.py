@@ -3,8 +3,11 @@
 import json
 import os
 import re
+import shutil
 import signal
+import stat
 import subprocess
+import sys
 
 import pytest
 
@@ -23,6 +26,20 @@ from tests.recordings import report
 
 FAULT = r'"worker" got signal 11 .*SIGSEGV, in walk \(hanging.c:39\), at address 0x10'
 STACK = r"walk \(hanging.c:39\)\n +n=0x10 .*fault \(hanging.c:45\).*handle \(crashing.py:10\)"
+# Launches a command as the probe does for --on-crash. It gets a signal, or 0, before its exec.
+LAUNCHER = """
+import os, sys
+from gdbprof.engines.launch import StartedCommand, launch
+from gdbprof.linux import ptrace
+def seize(pid, tid):
+    assert not ptrace.Interrupter(stays=True).seize(pid, tid)
+    os.kill(pid, int(sys.argv[1]))
+started = StartedCommand(sys.argv[2:], None)
+pid, _ = launch(started.command, (), print, seize)
+while not started.wait(0.01):
+    ptrace.next_stop(pid)
+print("ended with", started.exit_code)
+"""
 
 
 @pytest.fixture(scope="session")
@@ -71,6 +88,25 @@ def test_its_own_handler_runs_and_values_stay_out_of_the_recording(crash, tmp_pa
 )
 def test_other_deaths(crash, function, words):
     assert re.search(words + r".*handle \(crashing.py", crash(function).stderr, re.S)
+
+
+@pytest.mark.parametrize("is_script", [False, True])
+@pytest.mark.parametrize("bit", [0, stat.S_ISUID, stat.S_ISGID])
+def test_a_command_is_seized_before_its_exec_unless_it_is_set_id(spawn, tmp_path, bit, is_script):
+    program, script = tmp_path / "cat", tmp_path / "script"
+    shutil.copy(shutil.which("cat"), program)
+    script.write_text("#! ./cat -u\n")
+    program.chmod(0o755 | bit)
+    script.chmod(0o755)
+    command = script if is_script else program, "/proc/self/status"
+    launcher = spawn([sys.executable, "-c", LAUNCHER, 0, *command])
+    status, _ = launcher.communicate(timeout=90)
+    assert f"TracerPid:\t{0 if bit else launcher.pid}\n".encode() in status
+
+
+def test_a_signal_between_the_seizure_and_the_exec_is_passed_on(spawn):
+    launcher = spawn([sys.executable, "-c", LAUNCHER, int(signal.SIGUSR1), "true"])
+    assert launcher.communicate(timeout=90)[0] == b"ended with %d\n" % -signal.SIGUSR1
 
 
 @pytest.mark.parametrize("ending", ["duration", "kill"])

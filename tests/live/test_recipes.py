@@ -221,11 +221,10 @@ def test_the_page_on_hangs_shows_what_is_printed(shell, spawn):
 
 
 def test_the_page_on_crashes_catches_one_at_the_very_start(shell):
-    """A busy machine may keep the probe from its CPU for all of so short a life."""
     command = manual("crashed.md", "sh")[0].strip() + " 2>&1"
     story = r"SIGSEGV, in .*at address 0x7: .*describe \(crash.py:7\)\n +handle = 7"
-    runs = [shell(command, status=139, crash=example("crash")) for _ in range(3)]
-    assert any(re.search(story, printed, re.S) for printed in runs), runs[-1]
+    printed = shell(command, status=139, crash=example("crash"))
+    assert re.search(story, printed, re.S), printed
 
 
 def test_a_file_from_the_last_run_does_not_cost_pytest_its_configuration(shell, tmp_path):

@@ -67,8 +67,10 @@ class _Loop:
         self._debugger = debugger = (
             Debugger(options.gdb, is_remote=bool(job.remote)) if job.means.gdb else None
         )
+        crashes = self._crashes = CrashWatch(options.crash_locals) if options.on_crash else None
         if job.command:
-            pid, keeper = launch(job.command, job.spares, main)
+            seize = crashes.interrupter.seize if crashes else None
+            pid, keeper = launch(job.command, job.spares, main, seize)
             pids = (pid,)
         # In a session of its own, Ctrl-Z cannot freeze the probe while it holds a thread.
         with ignored(OSError):
@@ -82,7 +84,6 @@ class _Loop:
         def tell(event: Event) -> None:
             self._sampler.tell(event)
 
-        crashes = self._crashes = CrashWatch(options.crash_locals) if options.on_crash else None
         self._snapshotter: GdbSnapshotter | ProbeSnapshotter = (
             GdbSnapshotter(debugger, options, tell)
             if debugger
@@ -93,7 +94,7 @@ class _Loop:
         )
         if crashes:
             crashes.sampler = self._sampler
-            if job.command:  # it may crash before its interpreter has been looked for
+            if job.command:  # one that gains privileges could not be seized before its exec
                 crashes.interrupter.seize(pids[0], pids[0])
         self._processes = ProcessSet(options, finder, self._sampler, keeper, job.launched)
         if isinstance(self._snapshotter, GdbSnapshotter):
