@@ -304,9 +304,8 @@ class Sampler:
             for other in filter(None, map(self._threads[snapshot.pid].get, outdated)):
                 other.signature = None
         self._events += map(Note, snapshot.notes)
-        self._send(
-            request, snapshot._replace(name=self._name(reader, tid, snapshot.name), kernel=kernel)
-        )
+        name = snapshot.name if copy.python else self._name_without_copy(reader, tid)
+        self._send(request, snapshot._replace(name=self._name(reader, tid, name), kernel=kernel))
         return []
 
     @staticmethod
@@ -325,7 +324,8 @@ class Sampler:
         thread = self._thread(reader, tid)
         thread.signature = None
         self.announce(reader.image())
-        name, python = self._name(reader, tid, thread.name), PythonStack(damage=reason)
+        name = self._name(reader, tid, self._name_without_copy(reader, tid))
+        python = PythonStack(damage=reason)
         self._send(request, Snapshot(reader.target.pid, tid, name, status, python, None))
 
     def _send(self, request: Request, snapshot: Snapshot) -> None:
@@ -336,6 +336,13 @@ class Sampler:
 
     def _is_unasked(self, status: Status) -> bool:
         return status.state is not State.RUNNING and not is_wanted(self._idle, status.gil)
+
+    def _name_without_copy(self, reader: TargetReader, tid: int) -> str:
+        """The name for a sample that lacks Python's thread state. Empty if there is no Python."""
+        name = self._thread(reader, tid).name if reader.runtime else ""
+        with ignored(OSError):
+            name = name or reader.thread_name(tid)
+        return name
 
     def _name(self, reader: TargetReader, tid: int, python_name: str) -> str:
         """The thread's name.

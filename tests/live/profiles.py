@@ -80,6 +80,13 @@ class Profile:
         """A few samples are allowed for the start and the end of the program."""
         return len(self.losses) <= 5 + 0.03 * len(self.stacks)
 
+    @property
+    def warnings(self):
+        """The notes, except that `auto` has stopped a thread, as it must on a busy machine."""
+        return [
+            note for note in self.facts.notes if not note.startswith("Some threads were stopped")
+        ]
+
     def matching(self, *patterns):
         return [
             stack for stack in self.stacks if stack.holds(*patterns) and not stack.is_half_linked

@@ -1,10 +1,14 @@
 """The capture library copies what the Python executor does, and all that a thread's copy needs."""
 
+import functools
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +16,8 @@ from gdbprof.builds.interpreter import BuildOptions, InterpreterFinder
 from gdbprof.engines.capture import in_python, library
 from gdbprof.engines.capture.plan import AFAR
 from gdbprof.engines.capture.slots import Slot
+from gdbprof.engines.engine import SamplingOptions
+from gdbprof.engines.probe.capturer import Capturer
 from gdbprof.engines.probe.pinning import Pinning
 from gdbprof.engines.probe.thread import SampledThread
 from gdbprof.engines.sampler import Request
@@ -63,6 +69,24 @@ def test_both_executors_capture_the_same_of_a_stopped_process(start, layers, pyt
     assert each.reader.decode(thread.tid, copied.copy) == each.reader.decode(
         thread.tid, each.reader.copy(context)
     )
+
+
+def is_in_reach_after_a_cancelled_round(pid):
+    target = SimpleNamespace(pid=pid, send_signal=functools.partial(os.kill, pid))
+    each, now = stopped_thread(target), time.monotonic()
+    each.locate(now)
+    each.load.active_at, each.must_be_visited = now + 3600, lambda _: False
+    capturer = Capturer(SamplingOptions(), lambda each, _: each.plan(None, None), None)
+    assert capturer.arm_tick([each], now + 3600, now + 7200)
+    capturer.end_round(is_wanted=False)
+    return capturer.can_reach(each)
+
+
+def test_a_cancelled_round_puts_no_thread_out_of_reach(start, layers):
+    """The end of a run cancels a round, and then takes the samples that are still due."""
+    target = start("sandwich.py", layers)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:  # capture threads never end
+        assert pool.apply(is_in_reach_after_a_cancelled_round, [target.pid])
 
 
 def test_damaged_chains_upset_neither_sanitizer(tmp_path):

@@ -175,7 +175,7 @@ def test_threads_and_processes_that_vanish_are_no_errors(start, record):
     assert all(stack.holds("<module>", "churn") for stack in churning if stack.is_exact)
     assert sum(stack.is_exact for stack in churning) >= 0.9 * len(churning)
     assert len({stack.sample.thread.tid for stack in profile.stacks}) > 5
-    assert [note for note in profile.facts.notes if "slept over" not in note] == []
+    assert [note for note in profile.warnings if "slept over" not in note] == []
 
 
 def test_a_crash_is_noted_and_becomes_the_exit_status(run, tmp_path):

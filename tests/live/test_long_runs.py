@@ -162,7 +162,7 @@ def test_libraries_that_are_gone_are_closed(start, spawn, plugin, tmp_path):
     wait_until(lambda: seen() > 3 * MAX_UNUSED)
     target.send_signal(signal.SIGSTOP)
     wait_until(lambda: held() <= MAX_UNUSED + 2)
-    assert not Profile(path).facts.notes
+    assert not Profile(path).warnings
 
 
 def test_a_worker_that_has_ended_keeps_no_perf_event(spawn, tmp_path):

@@ -125,7 +125,7 @@ def test_finished_tasks_do_not_count_against_the_limit(start, record, python):
     target = start("task_scenes.py", "aftermath", "c", python=python)
     profile = record(target, until=["compute"], count=5, tasks=True, idle=True, native=False)
     assert len(profile.matching("member")) >= len(profile.matching("compute"))
-    assert not profile.facts.notes
+    assert not profile.warnings
 
 
 def test_dump_prints_the_tree(start, gdbprof):

@@ -173,6 +173,14 @@ def test_a_thread_that_never_stops_is_accounted_for_at_the_end():
     assert (snapshot.python.damage, len(snapshot.moments)) == (Reason.NOT_COPIED, 2)
 
 
+def test_a_first_sample_without_a_copy_has_the_threads_name_in_python():
+    run = Run("late")
+    run.reader.thread_name = {PID: "MainThread"}.get
+    run.tick()
+    run.sampler.finish(1.0)
+    assert [snapshot.name for snapshot in run.snapshots()] == ["MainThread"]
+
+
 @pytest.mark.parametrize(("word", "unmoved"), [("sleeps", [PID]), ("unwanted", [])])
 def test_a_sleeper_is_not_held_again_until_it_has_run(word, unmoved):
     run = Run(word)

@@ -114,7 +114,8 @@ class Capturer:
             if status == library.STOPPING:
                 self.stopping.add(each)
             elif status == library.WAITING and is_called_off:
-                each.is_out_of_reach, each.cpus = True, {each.cpu: 0.0}
+                if is_wanted:  # a round that we cancel says nothing about the thread's CPU
+                    each.is_out_of_reach, each.cpus = True, {each.cpu: 0.0}
                 continue
             self._results[each] = _result_in(each.slot, status)
         if capturers and self._armed:
