@@ -8,7 +8,7 @@ from gdbprof.model.frames import Quality, Reason
 from tests.live import machine
 from tests.live.ladder import is_true
 from tests.live.profiles import Profile
-from tests.live.watching import GDBPROF
+from tests.live.watching import GDBPROF, profile_so_far, wait_until
 from tests.vm import shadow
 from tests.vm.images import ARM, ARM_16K
 from tests.vm.scenes import (
@@ -126,6 +126,24 @@ def here(*arguments):
     return done
 
 
+def record_until(names, path, *arguments):
+    """Record until each function has been seen, since one tick can take seconds here."""
+
+    def has_all():
+        profile = profile_so_far(path)
+        return profile and all(map(profile.matching, names))
+
+    argv = [*GDBPROF, *map(str, ("record", "-o", path, *arguments))]
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True) as recorder:
+        try:
+            wait_until(lambda: recorder.poll() is not None or has_all(), patience=900)
+        finally:
+            recorder.terminate()
+        _, said = recorder.communicate()
+    assert "Traceback" not in said, said
+    return subprocess.CompletedProcess(argv, recorder.returncode, stderr=said)
+
+
 def root_with(guest, folder):
     """Stands for the machine's `/`."""
     folder.mkdir()
@@ -174,7 +192,7 @@ def test_a_gdbserver_is_sampled_from_another_processor(boot, tmp_path, gdb):
         with guest.started(f"dash -c '{serving}'", user=0):
             root, path = root_with(guest, tmp_path / "root"), tmp_path / "remote.gdbprof"
             where = "--remote", guest.spare_socket, "--root", root, "--gdb", gdb
-            done = here("record", *where, "--idle", "--rate", 2, "-d", 5, "-o", path)
+            done = record_until(names, path, *where, "--idle", "--rate", 2)
     if gdb != "gdb" and machine.CPU != "aarch64":
         assert done.returncode == 1 and "apt install gdb-multiarch" in done.stderr
         return
