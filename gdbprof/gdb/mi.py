@@ -16,6 +16,8 @@ from gdbprof.model.log import ignored
 
 _STEP = 0.25  # seconds; patience is counted in steps, so time spent suspended does not use it up
 _WHILE_WORKING = 20  # a gdb that is computing or reading gets this many times as long
+# When one of its assertions fails, gdb would write a core file, whatever the user's limit is.
+_NO_CORES = [f"-iex=maintenance set internal-{kind} corefile no" for kind in ("error", "warning")]
 _log = logging.getLogger(__name__)
 
 
@@ -40,7 +42,7 @@ class Gdb:
     ) -> None:
         parent = os.getpid()
         self._process = subprocess.Popen(
-            [*argv, "--interpreter=mi3"],
+            [*argv, *_NO_CORES, "--interpreter=mi3"],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
