@@ -1,7 +1,9 @@
 """gdb drives: attached here, in a sandbox, through a gdbserver, and as the user's own."""
 
+import contextlib
 import os
 import re
+import select
 import shlex
 import signal
 import subprocess
@@ -10,6 +12,8 @@ from pathlib import Path
 import pytest
 
 import gdbprof as library
+from gdbprof.engines.attached.debugger import Debugger
+from gdbprof.gdb.mi import GdbLost
 from gdbprof.linux import maps, proc
 from gdbprof.linux.memory import LiveMemory
 from tests.live import machine
@@ -87,6 +91,59 @@ def test_the_watchdog_revives_what_we_froze_and_not_what_the_user_stopped(start,
     assert spawn([GDBPROF[0], "-c", WATCHED, frozen.pid, users.pid]).wait() == -signal.SIGKILL
     assert answers(frozen)
     wait_until(lambda: proc.stat(users.pid).state == "T")
+
+
+HOG = """
+import os, time
+os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+end = time.monotonic() + 0.5
+print(flush=True)
+while time.monotonic() < end:
+    pass
+"""
+
+
+def test_the_watchdog_revives_a_target_that_waits_long_for_a_cpu(spawn):
+    """Until the thread runs, /proc shows nothing of the stop that gdb did not collect."""
+    pinned = ["taskset", "-c", max(os.sched_getaffinity(0))]
+    target = spawn([*pinned, "cat"], bufsize=0)
+    wait_until(lambda: proc.stat(target.pid)[:2] == ("cat", "S"))
+    with contextlib.closing(Debugger("gdb")) as debugger:
+        debugger.attach(target.pid)
+        wait_until(lambda: debugger.wait(0) or debugger.stops)
+        debugger.resume(debugger.stops.popleft())
+        wait_until(lambda: proc.stat(target.pid).state == "S")
+        os.kill(debugger.gdb.pid, signal.SIGSTOP)
+        wait_until(lambda: proc.stat(debugger.gdb.pid).state == "T")
+        target.send_signal(signal.SIGSTOP)
+        wait_until(lambda: proc.stat(target.pid).state == "t")
+        assert spawn([*pinned, machine.python(), "-c", HOG]).stdout.readline()
+    target.stdin.write(b"\n")
+    wait_until(lambda: select.select([target.stdout], [], [], 0)[0])
+
+
+def test_gdb_does_not_wait_for_a_vfork_whose_child_it_holds(spawn, tmp_path):
+    """The child opens a FIFO before its exec, so the parent stays in vfork."""
+    os.mkfifo(tmp_path / "gate")
+    program = (
+        "import os; gate = os.POSIX_SPAWN_OPEN, 0, 'gate', os.O_RDONLY, 0\n"
+        "os.posix_spawnp('true', ['true'], {}, file_actions=[gate])"
+    )
+    target = spawn([machine.python(), "-c", program])
+    (child,) = wait_until(lambda: proc.descendants(target.pid))
+    with contextlib.closing(Debugger("gdb")) as debugger:
+        debugger.attach(child)
+        with pytest.raises(BlockingIOError):
+            debugger.attach(target.pid)
+    (tmp_path / "gate").write_text("")
+    assert target.wait() == 0
+
+
+def test_a_gdb_that_fails_an_assertion_leaves_no_core_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with contextlib.closing(Debugger("gdb")) as debugger, pytest.raises(GdbLost):
+        debugger.gdb.console("maintenance internal-error on purpose", 30)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_gdb_leaves_no_breakpoint_in_the_target(start, recorder, layers):

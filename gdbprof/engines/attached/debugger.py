@@ -162,6 +162,8 @@ class Debugger:
         """Attach to a process, which stops each of its threads. Raises CommandFailed or OSError."""
         if time.monotonic() < self._dying_until.get(pid, 0):
             raise ProcessLookupError(f"process {pid} is dying of a fault")
+        if self._holds_fork_of(pid):
+            raise BlockingIOError(f"process {pid} may be in a vfork, whose child gdb holds")
         self._stop_at_faults_of(pid)
         self._watchdog = self._watchdog or Watchdog(self.gdb.pid)
         if not self._free_groups:
@@ -177,6 +179,19 @@ class Debugger:
         self._unresumed |= own
         self._interrupted |= own - {stop.number for stop in self.stops}
         _log.info("gdb has attached to process %d", pid)
+
+    def _holds_fork_of(self, pid: int) -> bool:
+        """True if gdb has stopped, or is stopping, a child of `pid` that has not called exec.
+
+        gdb resumes nothing while it waits for an attach, and a vfork's parent cannot stop before
+        its child goes on. So attaching now could freeze both.
+        """
+        held = {*self._interrupted, *(stop.number for stop in self.stops)}
+        for child in filter(None, set(map(self.pid_of, held))):
+            with ignored(OSError):
+                if (stat := proc.stat(child)).parent == pid and stat.has_not_execed:
+                    return True
+        return False
 
     def connect(self, target: str) -> int:
         """Connect to a gdbserver, and return the pid of the process that it serves."""

@@ -15,7 +15,7 @@ import time
 from gdbprof.linux import proc, syscalls
 
 _STOP_BIT = 1 << signal.SIGSTOP - 1
-_LOOKS, _BETWEEN_LOOKS = 5, 0.04  # seconds; a signal in flight is briefly invisible
+_LOOKS, _BETWEEN_LOOKS = 5, 0.04  # seconds
 _DETACHING, _DYING = 2.0, 5.0  # seconds for gdb, before and after it is killed
 
 
@@ -65,15 +65,51 @@ def _watch(orders: int, gdb: int, born: int) -> None:
         if proc.stat(gdb).started == born:
             os.kill(gdb, signal.SIGKILL)
     _await_end(gdb, born, _DYING)
-    for _ in range(_LOOKS if guarded else 0):
-        for pid in [*guarded, *proc.pids()]:
+    if guarded:
+        _revive(guarded)
+
+
+def _revive(guarded: dict[int, int]) -> None:
+    """Send SIGCONT to each process that gdb has stopped, or may be about to stop.
+
+    A thread that has taken SIGSTOP from its queue shows no sign of that until it gets a CPU. So a
+    thread that waits for one during all our looks may hold a stop, which SIGCONT cancels.
+    """
+    waiting = {pid: _runnable(pid) for pid in _exposed(guarded)}
+    for _ in range(_LOOKS):
+        for pid in _exposed(guarded):
             with contextlib.suppress(OSError):
-                stat = proc.stat(pid)
-                is_newborn = stat.parent in guarded and not stat.user_ticks + stat.system_ticks
-                is_ours = guarded.get(pid) == stat.started or (is_newborn and stat.has_not_execed)
-                if is_ours and _is_freezing(pid):
+                waiting[pid] = waiting.get(pid, set()) & _runnable(pid)
+                if _is_freezing(pid):
+                    del waiting[pid]
                     os.kill(pid, signal.SIGCONT)
         time.sleep(_BETWEEN_LOOKS)
+    for pid in filter(waiting.get, _exposed(guarded)):
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGCONT)
+
+
+def _exposed(guarded: dict[int, int]) -> list[int]:
+    """The guarded processes, and the children that they have just forked."""
+    found = []
+    for pid in {*guarded, *proc.pids()}:
+        with contextlib.suppress(OSError):
+            stat = proc.stat(pid)
+            is_newborn = stat.parent in guarded and not stat.user_ticks + stat.system_ticks
+            if guarded.get(pid) == stat.started or (is_newborn and stat.has_not_execed):
+                found.append(pid)
+    return found
+
+
+def _runnable(pid: int) -> set[tuple[int, int]]:
+    """The id and the CPU time of each thread that runs or waits for a CPU."""
+    found = set()
+    with contextlib.suppress(OSError):
+        for tid in proc.threads(pid):
+            with contextlib.suppress(OSError):
+                if (stat := proc.stat(pid, tid)).state == "R":
+                    found.add((tid, stat.user_ticks + stat.system_ticks))
+    return found
 
 
 def _await_end(pid: int, born: int, seconds: float) -> None:
