@@ -340,7 +340,7 @@ class Sampler:
     def _name_without_copy(self, reader: TargetReader, tid: int) -> str:
         """The name for a sample that lacks Python's thread state. Empty if there is no Python."""
         name = self._thread(reader, tid).name if reader.runtime else ""
-        with ignored(OSError):
+        with ignored(Exception):  # the sample may be lost to the very error that this would raise
             name = name or reader.thread_name(tid)
         return name
 

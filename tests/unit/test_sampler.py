@@ -205,6 +205,13 @@ def test_an_unexpected_error_marks_its_sample_and_the_run_goes_on(caplog):
     assert "KeyError: 'planted'" in caplog.text
 
 
+def test_an_error_that_also_hides_the_threads_name_costs_only_its_sample():
+    run = Run()
+    run.reader.faults.append(KeyError("planted"))
+    run.reader.thread_name = {}.__getitem__
+    assert [snapshot.python.damage for snapshot in run.tick()] == [Reason.INTERNAL_ERROR]
+
+
 @pytest.mark.parametrize(("sleeps", "seconds"), [(50, 0), (500, 3)])
 def test_only_a_thread_that_sleeps_very_often_counts_as_restless(sleeps, seconds):
     watch = ThreadLoad()
