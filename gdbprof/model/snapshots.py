@@ -10,6 +10,7 @@ from gdbprof.model.frames import Frame, PythonStack, Reason
 from gdbprof.model.growth import Release, Resident, Touch
 from gdbprof.model.mappings import Mapping
 from gdbprof.model.samples import Process, Spans, State, Status
+from gdbprof.model.sources import Home
 from gdbprof.model.waits import Blockage
 
 
@@ -170,6 +171,7 @@ class Fatal(NamedTuple):
     snapshots: tuple[Snapshot, ...] = ()
     # Each thread's latest handled signals, in order; None for a core.
     handled: tuple[Handled, ...] | None = None
+    home: Home | None = None  # read by the probe, since the process is soon gone
 
 
 class Touched(NamedTuple):

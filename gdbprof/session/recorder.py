@@ -260,6 +260,7 @@ class Recorder:
     def _store_crash(self, fatal: Fatal) -> None:
         pipeline, writer, threads, crash = self._pipeline, self._writer, [], None
         fatal = with_origin_first(pipeline, fatal)
+        home = fatal.home or pipeline.home(fatal.pid)
         for snapshot in fatal.snapshots:
             unwound, own = pipeline.unwind(snapshot), None
             thread, status, native, python = unwound
@@ -268,12 +269,12 @@ class Recorder:
                 crash, each = crashed(pipeline, fatal, snapshot, unwound, each)
                 own = crash
             threads.append(each)
-            merge, _ = self._merge(native, python, status.collecting, pipeline.home(fatal.pid))
+            merge, _ = self._merge(native, python, status.collecting, home)
             writer.add_crashed_thread(
                 writer.thread_id(thread), writer.status_id(status), merge, own
             )
         notes: list[str] = []
-        text = source_lines(tuple(threads), {fatal.pid: pipeline.home(fatal.pid)}, notes)
+        text = source_lines(tuple(threads), {fatal.pid: home}, notes)
         self.crashes.append(Dump(tuple(threads), tuple(notes), text, crash=crash))
         if crash:
             self.notes[

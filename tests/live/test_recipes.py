@@ -222,9 +222,11 @@ def test_the_page_on_hangs_shows_what_is_printed(shell, spawn):
 
 def test_the_page_on_crashes_catches_one_at_the_very_start(shell):
     command = manual("crashed.md", "sh")[0].strip() + " 2>&1"
-    story = r"SIGSEGV, in .*at address 0x7: .*describe \(crash.py:7\)\n +handle = 7"
     printed = shell(command, status=139, crash=example("crash"))
-    assert re.search(story, printed, re.S), printed
+    assert re.search(r"SIGSEGV, in .*at address 0x7: ", printed), printed
+    own_frames = manual("crashed.md", "text")[0].partition("…\n")[2]
+    assert "| return ctypes.string_at(handle)" in own_frames
+    assert re.search(re.sub(r"0x\w+", "0x[0-9a-f]+", re.escape(own_frames)), printed), printed
 
 
 def test_a_file_from_the_last_run_does_not_cost_pytest_its_configuration(shell, tmp_path):

@@ -100,7 +100,8 @@ class CrashWatch:
             snapshots = tuple(self._snapshots(reader, stop.tid))
             handled = tuple(each for s in snapshots for each in self._handled.pop(s.tid, ()))
             self.sampler.announce(reader.image())
-            self.sampler.tell(fatal._replace(snapshots=snapshots, handled=handled))
+            home = reader.target.home()
+            self.sampler.tell(fatal._replace(snapshots=snapshots, handled=handled, home=home))
         except Exception:
             _log.exception("copying process %d at its crash failed", pid)
             self.sampler.tell(
